@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench calibration
+
+demo: .venv/has-plot
+	$(BIN)/python examples/concrete_strength.py
+
+test: .venv/has-test
+	$(BIN)/python -m pytest -q -n 2 -rs
+
+lint: .venv/has-test .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/has-bench
+	$(BIN)/python -m tests.benchmarks.speed
+
+calibration: .venv/has-bench
+	$(BIN)/python -m tests.benchmarks.calibration
+
+# One stamp for each extra, so that a target installs only what it needs.
+.venv/has-%: pyproject.toml setup.cfg
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,70 @@
+"""What each family of estimators provides."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from symprop.arrays import Array
+from symprop.fitting.fitted import NotApplicable
+from symprop.fitting.summary import Summary
+from symprop.graph.terms import Term
+from symprop.inputs.laws import NORMAL, Law
+from symprop.inputs.source import Source
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Terms for each output. An observation is value + error + scatter·z, for independent z."""
+
+    values: Sequence[Term]
+    # The fit's own error, usually `FieldAt(...).errors`. Empty if it cannot be told from scatter.
+    errors: Sequence[Term]
+    # F of outputs × outputs, where F·Fᵀ is the covariance of one row's scatter.
+    scatter: Sequence[Sequence[Term]]
+
+
+class Predictor(ABC):
+    """A fitted estimator with its errors, as immutable plain data that needs no scikit-learn.
+
+    Subclasses are frozen dataclasses of numbers, text, arrays and other such dataclasses, which
+    lets a model file hold them.
+    """
+
+    dof: float = math.inf
+    # See `Source` for these three.
+    learning_rate: float | None = None
+    scatter_holds_model_error: bool = False
+    budget_note: str = ""
+    # Training or held-out rows × outputs: residuals that are honest about new rows, at weight 1.
+    residuals: Array
+    # The scatter's covariance between outputs, averaged over the training rows.
+    mean_scatter: Array
+
+    @property
+    def scatter_laws(self) -> tuple[Law, ...]:
+        return (NORMAL,) * len(self.mean_scatter)
+
+    @abstractmethod
+    def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
+        """`fit` is the source of the errors, and `node` names the model in messages."""
+
+    @abstractmethod
+    def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary: ...
+
+    def symbolic(self, output: int, features: Sequence[Any]) -> Any:
+        """The sympy formula of one output, or None if there is none."""
+        return None
+
+    def parameters(
+        self, features: Sequence[str], outputs: Sequence[str], fit: Source
+    ) -> dict[str, Term]:
+        """The coefficients by name, with errors that load on `fit` as the predictions' do."""
+        raise NotApplicable("This kind of model has no parameters. See .summary() instead.")
+
+    def out_of_bag(self, fit: Source, node: str) -> Prediction:
+        """Terms with one element for each training row."""
+        raise NotApplicable("Only forests and bagged trees have out-of-bag predictions.")

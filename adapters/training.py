@@ -1,0 +1,28 @@
+"""The data that an estimator was trained on, and the options of `from_sklearn`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from symprop.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    features: tuple[str, ...]
+    outputs: tuple[str, ...]
+    # X and y as the user gave them, for calls to the estimator itself.
+    raw_X: Any
+    raw_y: Any
+    # Rows × features, with a category as its position in `categories`.
+    X: Array
+    # Rows × outputs, on the scale of the last step: after any transformation of the target.
+    Y: Array
+    # The known values of each categorical feature, by the feature's position.
+    categories: dict[int, tuple[Any, ...]] = field(default_factory=dict)
+    sample_weight: Array | None = None
+    variance: str | None = None
+    # Rows × outputs × outputs.
+    y_cov: Array | None = None
+    holdout: tuple[Any, Any] | None = None
+    cv: Any = None
+    groups: Array | None = None

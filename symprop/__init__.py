@@ -1,0 +1,53 @@
+"""Symbolic error propagation through formulas and machine-learning models."""
+
+from symprop.errors import (
+    DomainWarning,
+    ExtrapolationWarning,
+    FitWarning,
+    NonlinearityWarning,
+    SympropError,
+    SympropWarning,
+)
+from symprop.fitting.fitted import Fit
+from symprop.graph.function import Function
+from symprop.inputs.correlated import Correlated
+from symprop.inputs.distributions import (
+    Arcsine,
+    Distribution,
+    LogNormal,
+    Normal,
+    Readings,
+    StudentT,
+    Triangular,
+    Uniform,
+)
+from symprop.kernels.threads import set_threads
+from symprop.model import Model
+from symprop.results.budget import Budget
+from symprop.results.estimate import Estimate
+from symprop.results.result import Result
+
+__all__ = [
+    "Arcsine",
+    "Budget",
+    "Correlated",
+    "Distribution",
+    "DomainWarning",
+    "Estimate",
+    "ExtrapolationWarning",
+    "Fit",
+    "FitWarning",
+    "Function",
+    "LogNormal",
+    "Model",
+    "NonlinearityWarning",
+    "Normal",
+    "Readings",
+    "Result",
+    "StudentT",
+    "SympropError",
+    "SympropWarning",
+    "Triangular",
+    "Uniform",
+    "set_threads",
+]

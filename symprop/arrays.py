@@ -1,0 +1,100 @@
+"""Array types, and the conversion of users' numbers."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symprop.errors import SympropError
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+# A float for a scalar quantity, otherwise an array.
+Numbers: TypeAlias = Any
+
+MAX_DENSE_ELEMENTS = 250_000_000  # 2 GB of float64
+
+
+def is_from(value: object, library: str, class_name: str) -> bool:
+    """Test a type without importing its library: if it is not loaded, it made no value."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, getattr(module, class_name, ()))
+
+
+def index_of(value: Any) -> Any:
+    """The row labels of a pandas object, otherwise None."""
+    labelled = is_from(value, "pandas", "Series") or is_from(value, "pandas", "DataFrame")
+    return value.index if labelled else None
+
+
+def as_floats(value: Any, what: str, copy: bool = True) -> Array:
+    """Real numbers as float64, with NaN for whatever is missing or masked."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O" and hasattr(value, "isna"):
+            array = np.where(value.isna(), np.nan, array)
+        if array.dtype.kind not in "biufO" or (array.dtype.kind == "O" and has_text(array)):
+            raise TypeError
+        floats = array.astype(np.float64, copy=copy)
+    except (TypeError, ValueError, OverflowError):
+        raise SympropError(
+            f"{what} must be real numbers within the range of float64, but got "
+            f"{_first_offender(value)}. Convert it to numbers, with NaN where one is missing."
+        ) from None
+    if isinstance(value, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(value), np.nan, floats)
+    return floats
+
+
+def has_text(array: Array) -> bool:
+    if array.dtype.kind == "O":
+        return any(isinstance(item, str | bytes) for item in array.flat)
+    return array.dtype.kind in "US"
+
+
+def _first_offender(value: Any) -> str:
+    try:
+        items = list(np.asarray(value, dtype=object).flat)
+    except ValueError:
+        items = [value]
+    for item in items:
+        try:
+            float(item)
+        except (TypeError, ValueError):
+            return f"{item!r:.60}"
+        except OverflowError:
+            return "a larger integer"
+    return f"{items[0] if items else value!r:.60}"
+
+
+def public(array: Array) -> Numbers:
+    """What users receive: a Python scalar, or an array that cannot alter the result."""
+    array = np.asarray(array)
+    if array.ndim == 0:
+        return array.item()
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def take_rows(array: Array, shape: Shape, rows: Array | slice) -> Array:
+    """Elements of `array` as broadcast to `shape`, by flat position. A scalar stays one."""
+    if array.size == 1:
+        return array.reshape(())
+    if array.shape == shape and (array.ndim == 1 or array.flags.c_contiguous):
+        return array.reshape(-1)[rows]
+    return np.asarray(np.broadcast_to(array, shape).flat[rows])
+
+
+def blocks(size: int, block_size: int) -> list[slice]:
+    step = max(block_size, 1)
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def require_memory(elements: int, request: str, alternative: str) -> None:
+    if elements > MAX_DENSE_ELEMENTS:
+        raise SympropError(
+            f"{request} needs {elements * 8 / 1e9:,.1f} GB, and the limit is "
+            f"{MAX_DENSE_ELEMENTS * 8 / 1e9:.0f} GB. {alternative}"
+        )

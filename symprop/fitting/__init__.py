@@ -1,0 +1,1 @@
+"""Fitted models, and least squares on a formula."""

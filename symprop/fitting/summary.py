@@ -1,0 +1,79 @@
+"""What a fit found, and by which method."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from symprop.arrays import Array
+from symprop.report.table import Column, Table, Tabular
+from symprop.results.rounding import figure, figure_beside
+
+_MOST_ROWS = 60
+
+
+@dataclass(frozen=True)
+class SummaryRow:
+    """A parameter or a feature's importance. An error that cannot be estimated is infinite."""
+
+    name: str
+    value: float
+    std: float
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary(Tabular):
+    """Prints as a table. `figures` holds the fit's own numbers by name, such as "chi-square"."""
+
+    title: str
+    rows: list[SummaryRow]
+    figures: dict[str, float] = field(default_factory=dict)
+    # The method, its assumptions and any doubts, a sentence or two each.
+    notes: list[str] = field(default_factory=list)
+    correlation: Array | None = None
+    level: float = 0.95
+    headings: tuple[str, str, str] = ("parameter", "estimate", "std. error")
+
+    def to_frame(self) -> Any:
+        """A pandas frame of value, std, low and high, by name."""
+        import pandas
+
+        columns = ["name", "value", "std", "low", "high"]
+        frame = pandas.DataFrame([vars(row) for row in self.rows], columns=columns)
+        return frame.set_index("name").astype(float)
+
+    def _table(self) -> Table:
+        name, value, std = self.headings
+        columns = [Column(name, numeric=False), Column(value), Column(std)]
+        columns += [
+            Column(f"{100 * self.level:g}% {end}", dispensable=1) for end in ("low", "high")
+        ]
+        body = [
+            [
+                row.name,
+                figure_beside(row.value, row.std),
+                figure(row.std),
+                figure_beside(row.low, row.std),
+                figure_beside(row.high, row.std),
+            ]
+            for row in self.rows[:_MOST_ROWS]
+        ]
+        notes = [f"{key}: {number:.6g}" for key, number in self.figures.items()]
+        if len(self.rows) > _MOST_ROWS:
+            notes.insert(0, f"... and {len(self.rows) - _MOST_ROWS} more, in .to_frame().")
+        return Table(self.title, columns, [body], [*notes, *self._correlations(), *self.notes])
+
+    def _correlations(self) -> list[str]:
+        if self.correlation is None:
+            return []
+        pairs = [
+            (self.correlation[a, b], self.rows[a].name, self.rows[b].name)
+            for b in range(min(len(self.rows), _MOST_ROWS))
+            for a in range(b)
+            if abs(self.correlation[a, b]) >= 0.1
+        ]
+        strongest = sorted(pairs, key=lambda pair: -abs(pair[0]))[:6]
+        listed = "; ".join(f"{a}, {b}: {r:+.4f}" for r, a, b in strongest)
+        return [f"strongest correlations: {listed}"] if pairs else []

@@ -1,0 +1,1 @@
+"""Formulas: the parser, the table of functions, and the bridge to sympy."""

@@ -1,0 +1,1 @@
+"""The graph: named nodes, and the terms that they become once bound to data."""

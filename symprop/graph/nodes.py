@@ -1,0 +1,247 @@
+"""The kinds of node. Each says what it depends on, and how it becomes a term."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symprop.arrays import Array, Shape
+from symprop.formula import functions
+from symprop.formula.formula import Formula
+from symprop.formula.operation import Operation
+from symprop.formula.symbolic import to_sympy
+from symprop.graph.noise import Draw, Noise, Population
+from symprop.graph.terms import Apply, Constant, Term, pickling_order
+from symprop.inputs.distributions import Input
+from symprop.inputs.source import Source
+
+if TYPE_CHECKING:
+    from symprop.graph.binding import Binding
+
+
+class Node(ABC):
+    """The definition of one name. Nodes are immutable."""
+
+    # Whether it is an input or constant, which a column of data must not silently shadow.
+    declares_value = False
+    # It came along with a whole result or fit, so it is no output even if nothing uses it.
+    carried = False
+    # Its errors may come from a fit, and so be correlated with another node's.
+    may_hold_fit = False
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The names that it uses. Its own name among them means the data's column."""
+        return ()
+
+    @abstractmethod
+    def bind(self, name: str, binding: Binding) -> Term:
+        """Its term. `binding[argument]` gives the term of each argument."""
+
+    def renamed(self, mapping: Mapping[str, str]) -> Node:
+        return self
+
+    def symbolic(self, name: str, argument: Callable[[str], Any]) -> Any:
+        """Its sympy expression, given those of its arguments. None marks a leaf."""
+        return None
+
+    def shapes(self) -> list[Shape]:
+        """The shapes of the arrays that it holds."""
+        return []
+
+    def same_as(self, other: Node) -> bool:
+        return self is other
+
+
+@dataclass(frozen=True, eq=False)
+class ConstantNode(Node):
+    value: Array
+    index: Any = None
+    carried: bool = False
+    declares_value = True
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        binding.data.align(self.index, repr(name))
+        return Constant(self.value, name)
+
+    def shapes(self) -> list[Shape]:
+        return [self.value.shape]
+
+    def same_as(self, other: Node) -> bool:
+        return isinstance(other, ConstantNode) and np.array_equal(self.value, other.value, True)
+
+    def __repr__(self) -> str:
+        return f"<array {self.value.shape}>" if self.value.ndim else f"{float(self.value):.12g}"
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaNode(Node):
+    formula: Formula
+
+    @property
+    def declares_value(self) -> bool:  # type: ignore[override]
+        return not self.formula.names
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.formula.names
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        term = formula_term(self.formula, name, binding.__getitem__)
+        # An alias needs a term of its own, to have a sensitivity of its own.
+        is_alias = isinstance(self.formula.steps[-1], str)
+        return Apply(functions.IDENTITY, (term,), name) if is_alias else term
+
+    def renamed(self, mapping: Mapping[str, str]) -> Node:
+        return FormulaNode(self.formula.renamed(mapping))
+
+    def symbolic(self, name: str, argument: Callable[[str], Any]) -> Any:
+        return to_sympy(self.formula, argument)
+
+    def same_as(self, other: Node) -> bool:
+        return isinstance(other, FormulaNode) and other.formula == self.formula
+
+    def __repr__(self) -> str:
+        return str(self.formula)
+
+
+def formula_term(formula: Formula, node: str, term_of: Callable[[str], Term]) -> Term:
+    def apply(operation: Operation, *args: Term) -> Term:
+        if not args:
+            return Constant(operation.numpy())
+        last = args[-1]
+        # Only a literal has no node: a named exponent may change without recompiling.
+        literal = float(last.value) if isinstance(last, Constant) and not last.node else None
+        if operation is functions.POWER and literal in functions.LITERAL_POWERS:
+            return Apply(functions.LITERAL_POWERS[literal], args[:1], node)
+        return Apply(operation, args, node)
+
+    term = formula.fold(Constant, term_of, apply)
+    return Constant(term.value, node) if isinstance(term, Constant) and not term.node else term
+
+
+@dataclass(frozen=True, eq=False)
+class InputNode(Node):
+    """An uncertain input, alone or as one member of a correlated group."""
+
+    distribution: Input
+    source: Source
+    member: int = 0
+    # The shapes of the other members' parameters, which share its rows.
+    group_shape: Shape = ()
+    carried: bool = False
+    declares_value = True
+
+    @classmethod
+    def named(cls, name: str, distribution: Input) -> InputNode:
+        distribution.check(name)
+        # The name is part of the identity: one distribution under two names is two quantities.
+        identity = hashlib.sha256(f"{distribution.identity} {name!r}".encode()).hexdigest()[:32]
+        source = Source(
+            identity, (name,), distribution.kind, float(distribution.dof), laws=(distribution.law,)
+        )
+        return cls(distribution, source)
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.distribution.names
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        distribution = self.distribution
+        for index in distribution.indexes:
+            binding.data.align(index, repr(name))
+        parameters = {
+            key: formula_term(value, name, binding.__getitem__)
+            if isinstance(value, Formula)
+            else Constant(value, name)
+            for key, value in distribution.parameters.items()
+        }
+        # Arithmetic on a parameter then belongs to this node, whoever supplied the parameter.
+        own = {
+            key: term if term.node == name else Apply(functions.IDENTITY, (term,), name)
+            for key, term in parameters.items()
+        }
+        centre, deviation = distribution.centre_and_deviation(**own)
+        anchors = () if self.source.members else tuple(parameters.values())
+        draw = binding.once(
+            (self.source, *anchors), lambda: self._draw(Term(tuple(own.values())), anchors, binding)
+        )
+        noise = Noise(draw, self.member, centre, deviation, *distribution.shape_parameters(**own))
+        term: Term = distribution.perturbed(centre, deviation, noise)
+        return term
+
+    def _draw(self, parameters: Term, anchors: tuple[Term, ...], binding: Binding) -> Draw:
+        if self.distribution.per_row is None:
+            shape = parameters.shape if not self.source.members else self.group_shape
+            return Draw(Population(self.source, shape, anchors))
+        if self.distribution.per_row:
+            return Draw(binding.one_for_each_row(self.source))
+        return Draw(Population(self.source))
+
+    def renamed(self, mapping: Mapping[str, str]) -> Node:
+        return replace(
+            self,
+            distribution=self.distribution.renamed(mapping),
+            source=self.source.renamed(mapping),
+        )
+
+    def shapes(self) -> list[Shape]:
+        values = self.distribution.parameters.values()
+        return [value.shape for value in values if not isinstance(value, Formula)]
+
+    def same_as(self, other: Node) -> bool:
+        return (
+            isinstance(other, InputNode)
+            and self.distribution.same_as(other.distribution)
+            and (self.source == other.source or not (self.source.members or other.source.members))
+        )
+
+    def __repr__(self) -> str:
+        group = f", in the group {self.source.label!r}" if self.source.members else ""
+        return f"{self.distribution!r}{group}"
+
+
+@dataclass(frozen=True, eq=False)
+class EstimateNode(Node):
+    """A quantity from an earlier propagation, with all its sources."""
+
+    term: Term
+    index: Any = None
+    carried: bool = False
+    declares_value = may_hold_fit = True
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        binding.data.align(self.index, repr(name))
+        return self.term
+
+    def shapes(self) -> list[Shape]:
+        return [self.term.shape]
+
+    def same_as(self, other: Node) -> bool:
+        return isinstance(other, EstimateNode) and other.term is self.term
+
+    def __repr__(self) -> str:
+        return f"<estimate of {self.term.node}>"
+
+
+def terms_to_pickle_first(nodes: Mapping[str, Node]) -> list[Term]:
+    return pickling_order(node.term for node in nodes.values() if isinstance(node, EstimateNode))
+
+
+class Declares(ABC):
+    """Something that a model accepts as a part, such as another model or a result."""
+
+    @abstractmethod
+    def _as_nodes(self) -> Mapping[str, Node]: ...
+
+
+class Defines(ABC):
+    """Something that a model accepts as a node, such as an estimate."""
+
+    @abstractmethod
+    def _as_node(self) -> Node: ...

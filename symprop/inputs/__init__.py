@@ -1,0 +1,1 @@
+"""Uncertain inputs: distributions, correlated groups and their sources."""

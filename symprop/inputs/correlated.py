@@ -1,0 +1,171 @@
+"""Groups of correlated inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Array, as_floats, is_from
+from symprop.errors import SympropError, listing
+from symprop.inputs.distributions import Input, Normal, Readings
+from symprop.inputs.source import EPISTEMIC, Source, new_identity
+
+# Rounding that a matrix computed in float64 may carry.
+_TOLERANCE = 1e-10
+
+
+class Correlated:
+    """Inputs whose errors are correlated. They form one source, with one kind and dof.
+
+    `corr` is their correlation matrix, or a number for a pair.
+    """
+
+    def __init__(self, members: Mapping[str, Input], corr: Any, name: str | None = None) -> None:
+        self.members = _named(members)
+        names = tuple(self.members)
+        for member_name, member in self.members.items():
+            if not isinstance(member, Input) or member.names:
+                raise SympropError(
+                    f"Correlated member {member_name!r} is {member!r:.60}. It must be a "
+                    "distribution of numbers or arrays, such as Normal(1.0, 0.1)."
+                )
+            member.check(member_name)
+        for setting in ("kind", "dof", "per_row"):
+            values = {key: getattr(member, setting) for key, member in self.members.items()}
+            if len(set(values.values())) > 1:
+                raise SympropError(
+                    f"Correlated members must share one {setting}, but have {values}. "
+                    f"Give each the same {setting}."
+                )
+        self.corr = _correlation_matrix(corr, names)
+        first = self.members[names[0]]
+        self.source = Source(
+            new_identity(),
+            subjects=names,
+            kind=first.kind,
+            dof=float(first.dof),
+            title=name,
+            laws=tuple(member.law for member in self.members.values()),
+            members=names,
+            factor=correlation_factor(self.corr, names),
+        )
+
+    @classmethod
+    def from_cov(
+        cls,
+        values: Mapping[str, Any],
+        cov: Any,
+        name: str | None = None,
+        *,
+        kind: str = EPISTEMIC,
+        dof: float | None = None,
+    ) -> Correlated:
+        """Normal inputs with these values and this covariance matrix."""
+        names = tuple(_named(values))
+        matrix = _square_matrix(cov, names, "covariance")
+        variances = matrix.diagonal()
+        for member, variance, row in zip(names, variances, matrix, strict=True):
+            if variance < 0 or (variance == 0 and row.any()):
+                raise SympropError(
+                    f"The variance of {member!r} is {variance:g}. It must be positive, or zero "
+                    "along with its covariances. Correct the covariance matrix."
+                )
+        stds = np.sqrt(variances)
+        scales = np.where(stds > 0, stds, 1)
+        corr = matrix / scales[:, None] / scales
+        np.fill_diagonal(corr, 1)
+        members = {
+            member: Normal(values[member], std, kind=kind, dof=dof)
+            for member, std in zip(names, stds, strict=True)
+        }
+        return cls(members, corr, name)
+
+    @classmethod
+    def from_readings(
+        cls, readings: Mapping[str, Any], name: str | None = None, *, kind: str = EPISTEMIC
+    ) -> Correlated:
+        """The means of readings taken together, correlated as the readings are (GUM 5.2.3)."""
+        members = {key: Readings(values, kind=kind) for key, values in _named(readings).items()}
+        for key, member in members.items():
+            member.check(key)
+        counts = {key: member.values.size for key, member in members.items()}
+        if len(set(counts.values())) > 1:
+            raise SympropError(
+                f"Simultaneous readings need equal counts, but have {counts}. "
+                "Give one reading of each quantity for every occasion."
+            )
+        deviations = [member.values - member.values.mean() for member in members.values()]
+        directions = np.array([row / (math.hypot(*row) or 1) for row in deviations])
+        corr = directions @ directions.T
+        np.fill_diagonal(corr, 1)
+        return cls(members, corr, name)
+
+    def __repr__(self) -> str:
+        return f"Correlated({self.members!r}, corr={self.corr.round(6).tolist()})"
+
+
+def correlation_factor(corr: Array, names: Sequence[str]) -> Array:
+    """F with F·Fᵀ = corr. Unlike Cholesky's, it exists for a singular matrix too."""
+    eigenvalues, eigenvectors = np.linalg.eigh(corr)
+    if eigenvalues[0] < -_TOLERANCE * len(corr):
+        involved = [
+            name
+            for name, weight in zip(names, eigenvectors[:, 0], strict=True)
+            if abs(weight) > 1e-3
+        ]
+        raise SympropError(
+            f"The correlations among {listing(involved)} cannot all hold: the matrix has the "
+            f"negative eigenvalue {eigenvalues[0]:.3g}. Check their signs, and give more digits "
+            "if they were rounded."
+        )
+    kept = eigenvalues > np.finfo(float).eps * len(corr) * eigenvalues[-1]
+    factor = eigenvectors[:, kept] * np.sqrt(eigenvalues[kept])
+    factor /= np.linalg.norm(factor, axis=1, keepdims=True)
+    # Fully correlated members get the very same row, so that their difference is exact.
+    twin = np.argmax(abs(corr) >= 1, axis=1)
+    return np.asarray(factor[twin] * np.sign(corr[np.arange(len(corr)), twin])[:, None])
+
+
+def _named(members: Any) -> dict[str, Any]:
+    named = dict(members.items()) if hasattr(members, "items") else {}
+    if not named or not all(isinstance(name, str) for name in named):
+        raise SympropError(f"Correlated needs a dict with names as keys, but got {members!r:.60}.")
+    return named
+
+
+def _square_matrix(matrix: Any, names: tuple[str, ...], what: str) -> Array:
+    if is_from(matrix, "pandas", "DataFrame") and {*matrix.index} == {*matrix} == {*names}:
+        matrix = matrix.loc[list(names), list(names)]
+    array = as_floats(matrix, f"The {what} of {listing(names)}")
+    if array.shape != (len(names), len(names)) or not np.isfinite(array).all():
+        raise SympropError(
+            f"The {what} of {listing(names)} must be a {len(names)} by {len(names)} matrix of "
+            f"finite numbers, but got {array.tolist()!r:.80}."
+        )
+    return array
+
+
+def _correlation_matrix(corr: Any, names: tuple[str, ...]) -> Array:
+    if len(names) == 2 and np.isscalar(corr):
+        corr = [[1, corr], [corr, 1]]
+    matrix = _square_matrix(corr, names, "correlation")
+    faults = {
+        "must be 1. For a covariance matrix, use Correlated.from_cov": np.diag(
+            abs(matrix.diagonal() - 1) > _TOLERANCE
+        ),
+        "must lie between -1 and 1": abs(matrix) > 1 + _TOLERANCE,
+        "differs from its mirror image. Make the matrix symmetric": abs(matrix - matrix.T)
+        > _TOLERANCE,
+    }
+    for fault, places in faults.items():
+        for row, column in np.argwhere(places):
+            raise SympropError(
+                f"The correlation of {names[row]!r} with {names[column]!r} is "
+                f"{matrix[row, column]:g}, and {fault}."
+            )
+    matrix = ((matrix + matrix.T) / 2).clip(-1, 1)
+    np.fill_diagonal(matrix, 1)
+    return np.asarray(matrix)

@@ -1,0 +1,376 @@
+"""Distributions of inputs."""
+
+from __future__ import annotations
+
+import copy
+import math
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import sympy
+
+from symprop.arrays import Array, as_floats, index_of
+from symprop.errors import SympropError, require_choice
+from symprop.formula import functions
+from symprop.formula.formula import Formula
+from symprop.formula.parser import parse_formula
+from symprop.formula.symbolic import from_sympy
+from symprop.inputs import laws
+from symprop.inputs.source import EPISTEMIC, KINDS, new_identity
+
+Parameter: TypeAlias = Array | Formula
+# Arithmetic that serves arrays and the graph's terms alike.
+Quantity: TypeAlias = Any
+
+
+class Input(ABC):
+    """An uncertain input: a function of its parameters and of one standardised source.
+
+    Values are checked when a model names the input, so that an error can name it too.
+    """
+
+    law: laws.Law = laws.NORMAL
+
+    def __init__(
+        self,
+        parameters: Mapping[str, Any],
+        kind: str,
+        dof: float | None,
+        unit: str | None,
+        per_row: bool | None,
+    ) -> None:
+        self.parameters = {name: self._parameter(name, value) for name, value in parameters.items()}
+        self.indexes = [index_of(value) for value in parameters.values()]
+        self.kind = kind
+        self.dof = math.inf if dof is None else dof
+        self.unit = unit
+        self.per_row = per_row
+        self.identity = new_identity()
+
+    def _parameter(self, name: str, value: Any) -> Parameter:
+        if isinstance(value, str):
+            return parse_formula(value)
+        if isinstance(value, sympy.Basic):
+            return from_sympy(value)
+        return as_floats(value, f"The {name} of {type(self).__name__}")
+
+    @abstractmethod
+    def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
+        """The value and standard uncertainty at first order."""
+
+    def perturbed(self, centre: Quantity, deviation: Quantity, score: Quantity) -> Quantity:
+        """The input, given its standardised source."""
+        return centre + deviation * score
+
+    def shape_parameters(self, **parameters: Quantity) -> tuple[Quantity, ...]:
+        return ()
+
+    def _problem(self) -> str | None:
+        """What is wrong with the scalar parameters. A bad element of an array spoils its row."""
+        return None
+
+    def check(self, name: str) -> None:
+        try:
+            self._check()
+        except SympropError as error:
+            raise SympropError(f"Input {name!r} = {self!r}: {error}") from None
+
+    def _check(self) -> None:
+        require_choice("kind", self.kind, KINDS)
+        if not (isinstance(self.dof, numbers.Real) and self.dof > 0):
+            raise SympropError(f"dof={self.dof!r} must be a positive number. Omit it if unknown.")
+        if self.per_row is not None and not isinstance(self.per_row, bool | np.bool_):
+            raise SympropError(f"per_row={self.per_row!r} must be True, False or None.")
+        for name, value in self._scalars().items():
+            if not math.isfinite(value):
+                raise SympropError(f"its {name} is missing or not finite. Give a number.")
+        if problem := self._problem():
+            raise SympropError(problem)
+
+    def _scalars(self) -> dict[str, float]:
+        return {
+            name: float(value)
+            for name, value in self.parameters.items()
+            if not isinstance(value, Formula) and value.ndim == 0
+        }
+
+    def _negative(self, *names: str) -> str | None:
+        scalars = self._scalars()
+        for name in names:
+            if scalars.get(name, 0) < 0:
+                return f"its {name} is negative ({scalars[name]:g}). Give zero or more."
+        return None
+
+    def _unordered(self) -> str | None:
+        values = list(self._scalars().values())
+        if values != sorted(values):
+            return f"it needs {' <= '.join(self.parameters)}. Put them in that order."
+        return None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        formulas = [value for value in self.parameters.values() if isinstance(value, Formula)]
+        return tuple(dict.fromkeys(name for formula in formulas for name in formula.names))
+
+    def renamed(self, mapping: Mapping[str, str]) -> Self:
+        renamed = copy.copy(self)
+        renamed.parameters = {
+            name: value.renamed(mapping) if isinstance(value, Formula) else value
+            for name, value in self.parameters.items()
+        }
+        return renamed
+
+    def same_as(self, other: Input) -> bool:
+        def settings(one: Input) -> tuple[Any, ...]:
+            return type(one), one.law, one.kind, one.dof, one.unit, one.per_row, *one.parameters
+
+        def same(a: Parameter, b: Parameter) -> bool:
+            if isinstance(a, Formula) or isinstance(b, Formula):
+                return type(a) is type(b) and bool(a == b)
+            return np.array_equal(a, b, equal_nan=True)
+
+        return settings(self) == settings(other) and all(
+            same(value, other.parameters[name]) for name, value in self.parameters.items()
+        )
+
+    def __repr__(self) -> str:
+        def shown(value: Parameter) -> str:
+            if isinstance(value, Formula):
+                return repr(str(value))
+            return f"{float(value):.10g}" if value.ndim == 0 else f"<array {value.shape}>"
+
+        parts = [f"{name}={shown(value)}" for name, value in self.parameters.items()]
+        defaults = {"kind": EPISTEMIC, "dof": math.inf, "unit": None, "per_row": None}
+        for name, default in defaults.items():
+            if not np.array_equal(getattr(self, name), default):  # type: ignore[arg-type]
+                parts.append(f"{name}={getattr(self, name)!r}")
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def _spread(width: Quantity) -> Quantity:
+    """The width itself, or no value where it is negative."""
+    if isinstance(width, np.ndarray | np.floating):
+        return functions.SPREAD.numpy(width)
+    return width.through(functions.SPREAD)
+
+
+class Normal(Input):
+    """A normal distribution, with the standard deviation `std`, or `rel` times |mean|."""
+
+    def __init__(
+        self,
+        mean: Any,
+        std: Any = None,
+        *,
+        rel: Any = None,
+        kind: str = EPISTEMIC,
+        dof: float | None = None,
+        unit: str | None = None,
+        per_row: bool | None = None,
+    ) -> None:
+        widths = {name: value for name, value in [("std", std), ("rel", rel)] if value is not None}
+        super().__init__({"mean": mean, **widths}, kind, dof, unit, per_row)
+
+    def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
+        mean = parameters["mean"]
+        if "rel" in parameters:
+            return mean, abs(mean) * _spread(parameters["rel"])
+        return mean, _spread(parameters["std"])
+
+    def _problem(self) -> str | None:
+        if len(self.parameters) == 1:
+            return "its standard deviation is missing. Give std or rel, or use a plain number."
+        if len(self.parameters) == 3:
+            return "it has both std and rel. Give one standard deviation."
+        return self._negative("std", "rel")
+
+
+class _Bounded(Input):
+    """A symmetric distribution between two limits."""
+
+    width_in_deviations: float
+
+    def __init__(
+        self,
+        low: Any,
+        high: Any,
+        *,
+        kind: str = EPISTEMIC,
+        dof: float | None = None,
+        unit: str | None = None,
+        per_row: bool | None = None,
+    ) -> None:
+        super().__init__({"low": low, "high": high}, kind, dof, unit, per_row)
+
+    def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
+        low, high = parameters["low"], parameters["high"]
+        return (low + high) / 2, _spread(high - low) / self.width_in_deviations
+
+    def _problem(self) -> str | None:
+        return self._unordered()
+
+
+class Uniform(_Bounded):
+    """Every value between `low` and `high` is equally likely."""
+
+    law = laws.UniformLaw()
+    width_in_deviations = math.sqrt(12)
+
+
+class Arcsine(_Bounded):
+    """The U-shaped distribution of a quantity that cycles between `low` and `high`."""
+
+    law = laws.ArcsineLaw()
+    width_in_deviations = math.sqrt(8)
+
+
+class Triangular(Input):
+    """A triangular distribution. Its value is its mean, not its mode."""
+
+    def __init__(
+        self,
+        low: Any,
+        mode: Any,
+        high: Any,
+        *,
+        kind: str = EPISTEMIC,
+        dof: float | None = None,
+        unit: str | None = None,
+        per_row: bool | None = None,
+    ) -> None:
+        super().__init__({"low": low, "mode": mode, "high": high}, kind, dof, unit, per_row)
+        known = list(self._scalars().values())
+        has_one_shape = len(known) == 3 and known[2] > known[0]
+        self.law = laws.TriangularLaw(
+            (known[1] - known[0]) / (known[2] - known[0]) if has_one_shape else 0.5
+        )
+
+    def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
+        low, mode, high = parameters["low"], parameters["mode"], parameters["high"]
+        rise, fall = _spread(mode - low), _spread(high - mode)
+        return (low + mode + high) / 3, ((rise * rise + rise * fall + fall * fall) / 18) ** 0.5
+
+    def shape_parameters(self, **parameters: Quantity) -> tuple[Quantity, ...]:
+        low, mode, high = parameters["low"], parameters["mode"], parameters["high"]
+        return ((mode - low) / (high - low),)
+
+    def _problem(self) -> str | None:
+        return self._unordered()
+
+
+class LogNormal(Input):
+    """median·exp(sigma·z), for a standard normal z."""
+
+    def __init__(
+        self,
+        median: Any,
+        sigma: Any,
+        *,
+        kind: str = EPISTEMIC,
+        dof: float | None = None,
+        unit: str | None = None,
+        per_row: bool | None = None,
+    ) -> None:
+        super().__init__({"median": median, "sigma": sigma}, kind, dof, unit, per_row)
+
+    def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
+        median = _spread(parameters["median"])
+        return median, median * _spread(parameters["sigma"])
+
+    def perturbed(self, centre: Quantity, deviation: Quantity, score: Quantity) -> Quantity:
+        return centre * (deviation / centre * score).through(functions.EXP)
+
+    def _problem(self) -> str | None:
+        if self._scalars().get("median", 1) <= 0:
+            return "its median must be positive. Give the median itself, not its logarithm."
+        return self._negative("sigma")
+
+
+class StudentT(Input):
+    """A shifted and scaled t distribution. At first order its standard uncertainty is `scale`."""
+
+    def __init__(
+        self,
+        loc: Any,
+        scale: Any,
+        dof: float,
+        *,
+        kind: str = EPISTEMIC,
+        unit: str | None = None,
+        per_row: bool | None = None,
+    ) -> None:
+        super().__init__({"loc": loc, "scale": scale}, kind, dof, unit, per_row)
+        self.law = laws.StudentLaw(self.dof)
+
+    def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
+        return parameters["loc"], _spread(parameters["scale"])
+
+    def _problem(self) -> str | None:
+        return self._negative("scale")
+
+
+class Readings(Normal):
+    """The mean of n repeated readings, with n − 1 degrees of freedom (GUM 4.2)."""
+
+    def __init__(
+        self,
+        values: Any,
+        *,
+        kind: str = EPISTEMIC,
+        dof: float | None = None,
+        unit: str | None = None,
+        per_row: bool | None = None,
+    ) -> None:
+        self.values = as_floats(values, "Readings")
+        count = self.values.size
+        mean = std = math.nan
+        if self._usable():
+            mean = float(self.values.mean())
+            std = math.hypot(*(self.values - mean)) / math.sqrt(count * (count - 1))
+        dof = count - 1 if dof is None else dof
+        super().__init__(mean, std, kind=kind, dof=dof, unit=unit, per_row=per_row)
+
+    def _usable(self) -> bool:
+        values = self.values
+        return values.ndim == 1 and values.size > 1 and bool(np.isfinite(values).all())
+
+    def _check(self) -> None:
+        if not self._usable():
+            raise SympropError("it needs a flat list of two or more readings, with none missing.")
+        super()._check()
+
+    def __repr__(self) -> str:
+        return f"Readings({np.array2string(self.values, separator=', ', threshold=8)})"
+
+
+class Distribution(Normal):
+    """Any frozen SciPy distribution with a finite mean and standard deviation."""
+
+    def __init__(
+        self,
+        scipy_distribution: Any,
+        *,
+        kind: str = EPISTEMIC,
+        dof: float | None = None,
+        unit: str | None = None,
+        per_row: bool | None = None,
+    ) -> None:
+        try:
+            mean, std = laws.scipy_moments(scipy_distribution)
+        except (AttributeError, TypeError):
+            raise SympropError(
+                f"Distribution got {scipy_distribution!r:.60}. Give a SciPy distribution with its "
+                "parameters set, such as scipy.stats.gamma(3, scale=2)."
+            ) from None
+        super().__init__(mean, std, kind=kind, dof=dof, unit=unit, per_row=per_row)
+        self.law = laws.ScipyLaw(copy.deepcopy(scipy_distribution))
+
+    def _check(self) -> None:
+        if not all(np.isfinite(np.asarray(value)).all() for value in self.parameters.values()):
+            raise SympropError(
+                "it has no finite mean and standard deviation. Truncate it, or use StudentT."
+            )
+        super()._check()

@@ -1,0 +1,107 @@
+"""Shapes of distributions, standardised to mean 0 and standard uncertainty 1.
+
+A law turns a standard normal score into its own variable, which makes every input part of one
+Gaussian copula.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from symprop.arrays import Array
+
+
+class Law(ABC):
+    name: str
+
+    @abstractmethod
+    def from_score(self, score: Array, *shape_parameters: Array) -> Array:
+        """The quantile at the probability of this standard normal score."""
+
+
+@dataclass(frozen=True)
+class NormalLaw(Law):
+    name = "normal"
+
+    def from_score(self, score: Array, *shape_parameters: Array) -> Array:
+        return score
+
+
+@dataclass(frozen=True)
+class UniformLaw(Law):
+    name = "uniform"
+
+    def from_score(self, score: Array, *shape_parameters: Array) -> Array:
+        return np.asarray(math.sqrt(3) * special.erf(score / math.sqrt(2)))
+
+
+@dataclass(frozen=True)
+class ArcsineLaw(Law):
+    name = "arcsine"
+
+    def from_score(self, score: Array, *shape_parameters: Array) -> Array:
+        return np.asarray(math.sqrt(2) * np.sin(np.pi / 2 * special.erf(score / math.sqrt(2))))
+
+
+@dataclass(frozen=True)
+class TriangularLaw(Law):
+    """`peak` is the mode's place between the ends, from 0 to 1. A shape parameter overrides it."""
+
+    name = "triangular"
+    peak: float = 0.5
+
+    def from_score(self, score: Array, *shape_parameters: Array) -> Array:
+        peak = np.nan_to_num(shape_parameters[0] if shape_parameters else self.peak).clip(0, 1)
+        below, above = special.ndtr(score), special.ndtr(-score)
+        place = np.where(below < peak, np.sqrt(below * peak), 1 - np.sqrt(above * (1 - peak)))
+        return np.asarray((place - (1 + peak) / 3) / np.sqrt((1 - peak + peak**2) / 18))
+
+
+@dataclass(frozen=True)
+class StudentLaw(Law):
+    """Standardised by its scale, which JCGM 101 takes as the standard uncertainty."""
+
+    name = "t"
+    dof: float
+
+    def from_score(self, score: Array, *shape_parameters: Array) -> Array:
+        return np.asarray(-np.sign(score) * special.stdtrit(self.dof, special.ndtr(-abs(score))))
+
+
+@dataclass(frozen=True)
+class ScipyLaw(Law):
+    name = "scipy"
+    distribution: Any
+
+    def from_score(self, score: Array, *shape_parameters: Array) -> Array:
+        frozen = self.distribution
+        quantile = frozen.ppf if hasattr(frozen, "ppf") else frozen.icdf
+        probability = special.ndtr(score).clip(1e-300, 1 - 1e-16)
+        mean, std = scipy_moments(frozen)
+        return np.asarray((quantile(probability) - mean) / std)
+
+
+@dataclass(frozen=True, eq=False)
+class EmpiricalLaw(Law):
+    """Sorted residuals with a root mean square of 1. Even first-order intervals keep their skew."""
+
+    name = "empirical"
+    residuals: Array
+
+    def from_score(self, score: Array, *shape_parameters: Array) -> Array:
+        # A new residual falls below the k-th of n with probability k/(n + 1).
+        count = len(self.residuals)
+        place = special.ndtr(score) * (count + 1) - 1
+        return np.asarray(np.interp(place, np.arange(count), self.residuals))
+
+
+def scipy_moments(frozen: Any) -> tuple[Any, Any]:
+    """Mean and standard deviation, from either of SciPy's two interfaces."""
+    return frozen.mean(), frozen.std() if hasattr(frozen, "std") else frozen.standard_deviation()
+
+
+NORMAL = NormalLaw()

@@ -1,0 +1,1 @@
+"""Evaluation of terms, by NumPy or by compiled row loops."""

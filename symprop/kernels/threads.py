@@ -1,0 +1,48 @@
+"""Blocks of rows on several threads. Block sizes never depend on the number of threads."""
+
+import numbers
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from symprop.errors import SympropError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_limit: int | None = None
+
+
+def set_threads(count: int | None) -> None:
+    """Limit the threads of this process. None restores the default.
+
+    The default is SYMPROP_NUM_THREADS, or else OMP_NUM_THREADS, or else the number of cores.
+    """
+    global _limit
+    if count is not None and not (isinstance(count, numbers.Integral) and count > 0):
+        raise SympropError(f"set_threads got {count!r}. Give a whole number from 1, or None.")
+    _limit = count
+
+
+def thread_count() -> int:
+    if _limit:
+        return _limit
+    # joblib and Dask set the second one in their workers, to share out the cores.
+    for variable in ("SYMPROP_NUM_THREADS", "OMP_NUM_THREADS"):
+        setting = os.environ.get(variable, "")
+        if setting.isdecimal() and int(setting):
+            return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_threaded(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    workers = min(thread_count(), len(items))
+    if workers <= 1:
+        return [work(item) for item in items]
+    # A pool of its own for each call stays safe across fork and between calling threads.
+    pool = ThreadPoolExecutor(workers)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

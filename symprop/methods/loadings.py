@@ -1,0 +1,160 @@
+"""Each element's loadings on the independent variables of one source, and their products."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from symprop.arrays import Array, blocks
+from symprop.graph.noise import Field, FieldAt, FieldError, Noise
+from symprop.graph.routines import as_column
+from symprop.kernels.evaluation import evaluate
+from symprop.methods.jacobian import Block, Jacobian
+from symprop.methods.populations import representatives
+
+
+class Loadings(ABC):
+    @abstractmethod
+    def std(self) -> Array:
+        """The length of each element's loadings."""
+
+    @abstractmethod
+    def covariance(self) -> Array:
+        """The products of every element's loadings with every other's."""
+
+
+def loadings(parts: Jacobian, factor: Array | None, size: int, engine: str) -> list[Loadings]:
+    """Independent sets of loadings, from the Jacobian's parts that belong to one source."""
+    noises = [error for error in parts if isinstance(error, Noise)]
+    if not noises:
+        return [FieldLoadings(parts, size, engine)] if parts else []
+    same = representatives(noise.draw.population for noise in noises)
+    groups: dict[Any, list[tuple[Block, Array | None]]] = {}
+    for noise in noises:
+        row = None if factor is None else factor[noise.member]
+        groups.setdefault(same[noise.draw.population], []).extend((b, row) for b in parts[noise])
+    return [SparseLoadings(group, size) for group in groups.values()]
+
+
+def _spread_over(matrix: Any, row: Array | None) -> Any:
+    """Replace each column by as many as `row` has entries, weighted by them."""
+    return matrix if row is None else sparse.kron(matrix, sparse.csr_array(row[None]), "csr")
+
+
+def _largest(values: Array) -> float:
+    return float(abs(values[np.isfinite(values)]).max(initial=0))
+
+
+class SparseLoadings(Loadings):
+    def __init__(self, parts: list[tuple[Block, Array | None]], size: int) -> None:
+        narrow = [_spread_over(b.written_out(), row) for b, row in parts if b.is_narrow()]
+        found = [
+            (block.weights, block.rows, _spread_over(block.matrix, row))
+            for block, row in parts
+            if not block.is_narrow()
+        ]
+        if narrow:
+            found.append((np.ones(size), np.arange(size), sum(narrow[1:], narrow[0])))
+        # Products are taken at a scale near 1, where they neither overflow nor underflow.
+        sizes = [(_largest(weights), _largest(matrix.data)) for weights, _, matrix in found]
+        self.scale = max(outer * inner for outer, inner in sizes) or 1.0
+        self.blocks = [
+            Block(weights * (inner / self.scale), rows, matrix.shape[1], matrix / (inner or 1))
+            for (weights, rows, matrix), (_, inner) in zip(found, sizes, strict=True)
+        ]
+
+    def std(self) -> Array:
+        variance: Any = 0
+        for place, a in enumerate(self.blocks):
+            squares = a.matrix.multiply(a.matrix).sum(axis=1)
+            variance = variance + a.weights**2 * squares[a.rows]
+            for b in self.blocks[:place]:
+                products = (a.matrix @ b.matrix.T)[a.rows, b.rows]
+                variance = variance + 2 * a.weights * b.weights * products
+        return np.asarray(self.scale * np.sqrt(np.maximum(variance, 0)))
+
+    def covariance(self) -> Array:
+        covariance: Any = 0
+        for a in self.blocks:
+            for b in self.blocks:
+                products = (a.matrix @ b.matrix.T).toarray()[np.ix_(a.rows, b.rows)]
+                products *= self.scale * a.weights[:, None]
+                products *= self.scale * b.weights
+                covariance += products
+        return np.asarray(covariance)
+
+
+class FieldLoadings(Loadings):
+    def __init__(self, parts: Jacobian, size: int, engine: str) -> None:
+        errors = [error for error in parts if isinstance(error, FieldError)]
+        self.size = size
+        self.points = field_points(list(dict.fromkeys(error.place for error in errors)), engine)
+        self.rank = max(field.rank for field, _ in self.points.values())
+        self.narrow: dict[FieldAt, Any] = {}
+        self.wide: list[tuple[Block, Array]] = []
+        for error in errors:
+            place = error.place
+            unit = np.eye(place.field.output_count)[error.output]
+            for block in parts[error]:
+                if block.is_narrow():
+                    matrix = _spread_over(block.written_out(), unit)
+                    self.narrow[place] = self.narrow.get(place, 0) + matrix
+                else:
+                    self.wide.append(
+                        (block, self._project(place, _spread_over(block.matrix, unit)))
+                    )
+
+    def _project(self, place: FieldAt, weights: Any) -> Array:
+        """Only the points that carry weight are computed."""
+        field, columns = self.points[place]
+        count = field.output_count
+        weights.eliminate_zeros()
+        used, position = np.unique(weights.indices // count, return_inverse=True)
+        layout = weights.data, position * count + weights.indices % count, weights.indptr
+        compact = sparse.csr_array(layout, shape=(weights.shape[0], len(used) * count))
+        if not used.size:
+            return np.zeros((weights.shape[0], self.rank))
+        return field.project([column[used] for column in columns], compact)
+
+    def vectors(self) -> Iterator[tuple[slice, Array]]:
+        for rows in blocks(self.size, 4_000_000 // (self.rank + 1)):
+            vectors = np.zeros((rows.stop - rows.start, self.rank))
+            for place, weights in self.narrow.items():
+                vectors += self._project(place, weights[rows])
+            for block, projected in self.wide:
+                vectors += block.weights[rows, None] * projected[block.rows[rows]]
+            yield rows, vectors
+
+    def std(self) -> Array:
+        std = np.zeros(self.size)
+        for rows, vectors in self.vectors():
+            largest = abs(vectors).max(axis=1, initial=1e-300)
+            length = largest * np.linalg.norm(vectors / largest[:, None], axis=1)
+            # Infinite loadings mark a point that the fit cannot estimate.
+            std[rows] = np.where(np.isnan(length), np.inf, length)
+        return std
+
+    def covariance(self) -> Array:
+        vectors = np.concatenate([part for _, part in self.vectors()])
+        return np.asarray(vectors @ vectors.T)
+
+
+def field_points(places: list[FieldAt], engine: str) -> dict[FieldAt, tuple[Field, list[Array]]]:
+    """Each place's feature columns, and its field in a basis that all these places share."""
+    columns: dict[FieldAt, list[Array]] = {}
+    for place in places:
+        values = [as_column(evaluate([term], engine)[0], place.shape) for term in place.features]
+        complete = np.isfinite(values).all(axis=0) if values else np.True_
+        # A row with a missing feature has no result, so any other row can stand in for it.
+        stand_in = np.where(complete, np.arange(math.prod(place.shape)), np.argmax(complete))
+        columns[place] = values if complete.all() else [np.nan_to_num(v[stand_in]) for v in values]
+    bases: dict[Field, Field] = {}
+    for place in places:
+        if place.field not in bases:
+            alike = [own for own in columns.values() if len(own) == len(place.features)]
+            together = alike[0] if len(alike) == 1 else list(np.concatenate(alike, axis=1))
+            bases[place.field] = place.field.basis_for(together)
+    return {place: (bases[place.field], columns[place]) for place in places}

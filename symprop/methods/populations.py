@@ -1,0 +1,46 @@
+"""Which copies of a source are the same quantities, when results of several calls meet."""
+
+import hashlib
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from symprop.graph.noise import Draw, Population
+from symprop.kernels.evaluation import evaluate
+
+
+def representatives(populations: Iterable[Population]) -> dict[Population, Population]:
+    """For each population, the first one that holds the same quantities."""
+    by_source: dict[Hashable, list[Population]] = {}
+    for population in dict.fromkeys(populations):
+        by_source.setdefault(population.source, []).append(population)
+    found: dict[Population, Population] = {}
+    for rivals in by_source.values():
+        first: dict[Hashable, Population] = {}
+        for population in rivals:
+            key = _fingerprint(population) if len(rivals) > 1 else None
+            found[population] = first.setdefault(key, population)
+    return found
+
+
+def _fingerprint(population: Population) -> Hashable:
+    if population.fingerprint is None:
+        digest = hashlib.sha256(repr(population.shape).encode())
+        arrays = [evaluate([anchor])[0] for anchor in population.anchors]
+        for array in arrays if population.labels is None else [*arrays, population.labels]:
+            digest.update(np.ascontiguousarray(array).data)
+        population.fingerprint = digest.digest()
+    return population.fingerprint
+
+
+def has_repeated_rows(draw: Draw) -> bool:
+    """Whether two of the copies in use have the same anchors."""
+    import pandas
+
+    population = draw.population
+    if population.size < 2 or not population.anchors:
+        return False
+    used = slice(None) if draw.chosen is None else np.unique(draw.chosen)
+    columns = evaluate(population.anchors, shape=population.shape)
+    rows = pandas.DataFrame(dict(enumerate(column.reshape(-1)[used] for column in columns)))
+    return bool(rows.dropna().duplicated().any())

@@ -1,0 +1,127 @@
+"""The uncertainty budget: who contributes what."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from symprop.report.table import Column, Table, Tabular
+from symprop.results.rounding import figure, figure_beside
+
+MOST_LINES = 20
+MOST_MEMBERS = 8
+_BAR_WIDTH = 12
+_COLUMNS = [
+    Column("source", numeric=False),
+    Column("value", dispensable=5),
+    Column("std. unc.", dispensable=3),
+    Column("sensitivity", dispensable=4),
+    Column("contribution", dispensable=1),
+    Column("share"),
+    Column("", numeric=False, dispensable=6),
+    Column("kind", numeric=False, dispensable=2),
+]
+
+
+@dataclass(frozen=True)
+class Line:
+    """`contribution` is the root of the line's variance, and negative if that variance is."""
+
+    label: str
+    contribution: float
+    kind: str = ""
+    value: float | None = None
+    std: float | None = None
+    sensitivity: float | None = None
+    members: list[Line] = field(default_factory=list)
+
+    @property
+    def variance(self) -> float:
+        return self.contribution * abs(self.contribution)
+
+
+def combined(contributions: list[float]) -> float:
+    """The signed root of the sum of signed squares, without overflow or underflow."""
+    scale = max(map(abs, contributions), default=0.0)
+    if not 0 < scale < math.inf:
+        return scale
+    variance = math.fsum(part / scale * abs(part / scale) for part in contributions)
+    return math.copysign(scale * math.sqrt(abs(variance)), variance)
+
+
+class Budget(Tabular):
+    """The lines of a budget, largest first. Over many rows, each variance is the rows' mean."""
+
+    def __init__(
+        self, title: str, lines: list[Line], kinds: dict[str, float], notes: list[str]
+    ) -> None:
+        self._title, self._lines, self._kinds, self._notes = title, lines, kinds, notes
+        self._std = combined(list(kinds.values()))
+
+    @property
+    def variances(self) -> dict[str, float]:
+        return {line.label: line.variance for line in self._lines}
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Fractions of the variance. They sum to 1, unless the variance is zero."""
+        return {line.label: self._share(line.contribution) for line in self._lines}
+
+    def _share(self, contribution: float) -> float:
+        if not self._std:
+            return 0.0
+        ratio = contribution / self._std
+        return ratio * abs(ratio)
+
+    def to_frame(self) -> Any:
+        """A pandas frame with one row for each line."""
+        import pandas
+
+        figures = ["value", "std", "sensitivity", "contribution", "variance"]
+        frame = pandas.DataFrame(
+            [[getattr(line, name) for name in figures] for line in self._lines],
+            index=pandas.Index([line.label for line in self._lines], name="source"),
+            columns=figures,
+            dtype=float,
+        )
+        return frame.assign(share=[*self.shares.values()], kind=[line.kind for line in self._lines])
+
+    def to_text(self, width: int | None = None, *, lines: int | None = MOST_LINES) -> str:
+        """The printed table. Lines past the limit are summed into one; None shows all."""
+        return self._table(lines).text(width)
+
+    def _table(self, most: int | None = MOST_LINES) -> Table:
+        body = []
+        for line in _shortened(self._lines, most):
+            body.append(self._row(line))
+            members = _shortened(line.members, most and MOST_MEMBERS)
+            body += [self._row(member, indent="  ") for member in members]
+        totals = [self._row(Line(kind, std)) for kind, std in self._kinds.items()]
+        if [line.label for line in self._lines] == list(self._kinds):
+            totals = []
+        whole = self._row(Line("total", self._std))
+        whole[6] = ""
+        return Table(self._title, _COLUMNS, [body, [*totals, whole]], self._notes)
+
+    def _row(self, line: Line, indent: str = "") -> list[str]:
+        share = self._share(line.contribution)
+        halves = round(2 * _BAR_WIDTH * min(share, 1)) if share > 0 and not indent else 0
+        return [
+            indent + line.label,
+            figure_beside(line.value, line.std),
+            figure(line.std),
+            figure(line.sensitivity),
+            figure(line.contribution),
+            "" if math.isnan(share) else f"{share:.1%}".replace("-0.0%", "0.0%"),
+            "█" * (halves // 2) + "▌" * (halves % 2),
+            line.kind,
+        ]
+
+
+def _shortened(lines: list[Line], most: int | None) -> list[Line]:
+    if most is None or len(lines) <= most + 1:
+        return lines
+    ranked = sorted(range(len(lines)), key=lambda place: -abs(lines[place].contribution))
+    rest = combined([lines[place].contribution for place in ranked[most:]])
+    return [*(lines[p] for p in sorted(ranked[:most])), Line(f"{len(lines) - most} more", rest)]

@@ -1,0 +1,175 @@
+"""The ways to split a variance into the lines of a budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symprop.errors import SympropError, suggestion
+from symprop.graph.noise import Noise, error_terms, sources_of
+from symprop.graph.terms import Constant, Term, upstream, zeros
+from symprop.inputs.source import KINDS, Source, unique_labels
+from symprop.kernels.evaluation import evaluate
+from symprop.methods.base import TOTAL, Propagation, root_mean_square
+from symprop.methods.linear import FirstOrder
+from symprop.methods.summaries import RowSummary, summarise
+from symprop.results.budget import Line, combined
+
+
+def kind_totals(propagation: Propagation) -> dict[str, float]:
+    return {kind: root_mean_square(np.asarray(propagation.std(kind))) for kind in KINDS}
+
+
+def by_kind(propagation: Propagation) -> list[Line]:
+    return [Line(kind, std, kind) for kind, std in kind_totals(propagation).items()]
+
+
+def by_source(propagation: Propagation) -> list[Line]:
+    deviations = propagation.source_deviations()
+    members = _member_lines(propagation)
+    lines = []
+    for source, label in unique_labels(propagation.sources).items():
+        own, std = members.get(source, []), deviations[source]
+        if len(source.members) > 1 and own:
+            cross = combined([std, *(-member.contribution for member in own)])
+            beneath = [*own, Line("correlation", cross)] if len(own) > 1 else own
+            shown = beneath if isinstance(propagation, FirstOrder) and std < math.inf else []
+            lines.append(Line(label, std, source.kind, members=shown))
+        elif len(own) == 1 and not source.role:
+            lines.append(
+                Line(label, std, source.kind, own[0].value, own[0].std, own[0].sensitivity)
+            )
+        else:
+            lines.append(Line(label, std, source.kind))
+    return _ranked(lines) + _remainder(propagation, lines)
+
+
+def _member_lines(propagation: Propagation) -> dict[Source, list[Line]]:
+    """Each input's value, uncertainty and slope, where its rows agree on them."""
+    noises: dict[tuple[Source, int], Noise] = {}
+    for error in error_terms([propagation.term]):
+        if isinstance(error, Noise) and (error.source.members or not error.source.role):
+            noises.setdefault((error.source, error.member), error)
+    parts: list[tuple[list[Term], bool]] = [([], False)] * len(noises)
+    slopes = iter(list[RowSummary]())
+    if isinstance(propagation, FirstOrder):
+        parts = [propagation.contributions.of_member(*key) for key in noises]
+        slopes = iter(propagation.summarise([part for own, _ in parts for part in own]))
+    inputs = _input_summaries(list(noises.values()), propagation.engine)
+    lines: dict[Source, list[Line]] = {}
+    for (source, member), (own, signed), (centre, deviation) in zip(
+        noises, parts, inputs, strict=True
+    ):
+        summaries = [next(slopes) for _ in own]
+        slope = summaries[0].common if signed else None
+        # The standardised members of a fit need not have unit variance.
+        scale = 1.0 if source.factor is None else float(np.linalg.norm(source.factor[member]))
+        lines.setdefault(source, []).append(
+            Line(
+                source.members[member] if source.members else source.label,
+                scale * math.hypot(*(summary.root_mean_square for summary in summaries)),
+                value=centre.common,
+                std=scale * deviation.root_mean_square,
+                sensitivity=slope / deviation.common
+                if slope is not None and deviation.common
+                else None,
+            )
+        )
+    return lines
+
+
+def _input_summaries(noises: Sequence[Noise], engine: str) -> list[tuple[RowSummary, RowSummary]]:
+    """Each input's centre and deviation over its own rows, which a sum may have left behind."""
+    by_shape: dict[Any, list[Term]] = {}
+    for noise in noises:
+        for term in (noise.centre, noise.deviation):
+            by_shape.setdefault(term.shape, []).append(term)
+    found = {
+        term: summary
+        for shape, terms in by_shape.items()
+        for term, summary in zip(terms, summarise(terms, shape, engine), strict=True)
+    }
+    return [(found[noise.centre], found[noise.deviation]) for noise in noises]
+
+
+def by_groups(propagation: Propagation, groups: Mapping[str, Any]) -> list[Line]:
+    deviations = propagation.source_deviations()
+    sources = {label: source for source, label in unique_labels(propagation.sources).items()}
+    placed: dict[Source, str] = {}
+    grouped: dict[str, list[Source]] = {name: [] for name in groups}
+    for name, labels in groups.items():
+        several = isinstance(labels, Iterable) and not isinstance(labels, str)
+        for label in labels if several else [labels]:
+            source = find_source(label, sources)
+            if source in placed:
+                raise SympropError(
+                    f"The source {label!r} is in {placed[source]!r} and again in {name!r}. "
+                    "Name each source once."
+                )
+            placed[source] = name
+            grouped[name].append(source)
+    if rest := [source for source in sources.values() if source not in placed]:
+        grouped.setdefault("other", []).extend(rest)
+    lines = [
+        Line(name, combined([deviations[source] for source in own]), _shared_kind(own))
+        for name, own in grouped.items()
+    ]
+    return _ranked(lines) + _remainder(propagation, lines)
+
+
+def find_source(label: Any, sources: Mapping[str, Source]) -> Source:
+    if isinstance(label, str) and label in sources:
+        return sources[label]
+    for group, source in sources.items():
+        if label in (*source.members, *source.subjects):
+            raise SympropError(f"{label!r} is part of the source {group!r}. Use that name.")
+    raise SympropError(f"{label!r} is no source of this estimate. {suggestion(label, sources)}")
+
+
+def by_nodes(
+    propagation: Propagation,
+    nodes: Mapping[str, Term],
+    root: Term,
+    with_replaced: Callable[[dict[Term, Term]], Propagation],
+) -> list[Line]:
+    """Each node's line is the variance that is left when every other way in is held still."""
+    names = {term: name for name, term in nodes.items()}
+    for name, term in nodes.items():
+        for earlier in upstream(term.args):
+            if earlier in names:
+                raise SympropError(
+                    f"{names[earlier]!r} is upstream of {name!r}, so its variance would count "
+                    "twice. Keep one of the two in the list."
+                )
+    held: dict[Term, Term] = {term: Constant(evaluate([term])[0]) for term in nodes.values()}
+    bypasses: dict[Term, Term] = {error: zeros(error.shape) for error in error_terms([root])}
+    lines = []
+    for name, term in nodes.items():
+        alone = with_replaced({**bypasses, **held, term: term})
+        lines.append(Line(name, _spread(alone), _shared_kind(sources_of([term]))))
+    lines = [*_ranked(lines), Line("other", _spread(with_replaced(held)))]
+    cross = combined([_spread(propagation), *(-line.contribution for line in lines)])
+    return [*lines[:-1], Line("correlation", cross), lines[-1]]
+
+
+def _spread(propagation: Propagation) -> float:
+    return root_mean_square(np.asarray(propagation.std(TOTAL)))
+
+
+def _shared_kind(sources: list[Source]) -> str:
+    kinds = {source.kind for source in sources}
+    return "both" if len(kinds) > 1 else "".join(kinds)
+
+
+def _ranked(lines: list[Line]) -> list[Line]:
+    return sorted(lines, key=lambda line: -line.contribution)
+
+
+def _remainder(propagation: Propagation, lines: list[Line]) -> list[Line]:
+    if propagation.remainder_label is None:
+        return []
+    rest = combined([_spread(propagation), *(-line.contribution for line in lines)])
+    return [Line(propagation.remainder_label, rest)]

@@ -1,0 +1,321 @@
+"""One quantity, with its uncertainty."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Array, Numbers, Shape, as_floats, index_of, public, require_memory
+from symprop.errors import FitWarning, SympropError, printable, require_choice, suggestion, warn
+from symprop.graph.nodes import Defines, EstimateNode, Node
+from symprop.graph.noise import Noise, error_terms
+from symprop.graph.rewriting import substitute
+from symprop.graph.terms import Term, pickling_order
+from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS
+from symprop.lazy import cached_property
+from symprop.methods.base import TOTAL, Method, Propagation
+from symprop.methods.populations import has_repeated_rows
+from symprop.methods.sensitivity import sensitivity
+from symprop.results import budgeting
+from symprop.results.budget import Budget
+from symprop.results.coverage import Coverage, coverage
+from symprop.results.rounding import measurement
+from symprop.results.rows import Selection, Summation
+from symprop.results.validity import report_invalid
+
+_FORMAT = re.compile(r"(?P<layout>.?[<>^]\d+|\d*)(?:\.(?P<digits>[1-9])u?)?(?P<sign>±|\+-)?")
+
+
+@dataclass(eq=False, repr=False)
+class Estimate(Defines):
+    """A quantity from `Model.propagate`. Figures are floats for a scalar, and otherwise arrays."""
+
+    name: str
+    _root: Term
+    # Every node of the model that it came from.
+    _terms: Mapping[str, Term]
+    _method: Method
+    _index: Any = None
+    # The selections and sums that lead from the node's rows to this estimate.
+    _steps: tuple[Callable[[Term], Term], ...] = field(default=())
+
+    __array_ufunc__ = None
+
+    @cached_property
+    def _term(self) -> Term:
+        return self._with_replaced({})
+
+    @cached_property
+    def _propagation(self) -> Propagation:
+        return self._method.propagate(self._term)
+
+    def _with_replaced(self, replacements: dict[Term, Term]) -> Term:
+        term = substitute([self._root], replacements)[self._root] if replacements else self._root
+        for step in self._steps:
+            term = step(term)
+        return term
+
+    @property
+    def shape(self) -> Shape:
+        return self._term.shape
+
+    @property
+    def method(self) -> str:
+        return self._propagation.method
+
+    @property
+    def value(self) -> Numbers:
+        """The formula at the inputs' values at first order, and otherwise the mean."""
+        return public(self._propagation.value)
+
+    @property
+    def nominal(self) -> Numbers:
+        """The formula at the inputs' values."""
+        return public(self._propagation.nominal)
+
+    @property
+    def std(self) -> Numbers:
+        """The standard uncertainty."""
+        return public(self._propagation.std(TOTAL))
+
+    @property
+    def var(self) -> Numbers:
+        return public(self._propagation.variance(TOTAL))
+
+    @property
+    def epistemic_var(self) -> Numbers:
+        """The variance that more knowledge would remove."""
+        return public(self._propagation.variance(EPISTEMIC))
+
+    @property
+    def aleatoric_var(self) -> Numbers:
+        """The variance from scatter, which stays."""
+        return public(self._propagation.variance(ALEATORIC))
+
+    @property
+    def dof(self) -> Numbers:
+        """Effective degrees of freedom, by Welch–Satterthwaite and not truncated."""
+        return public(self._where_valid(self._propagation.dof(TOTAL)))
+
+    @property
+    def valid(self) -> Numbers:
+        """False in rows that have no result."""
+        invalid = self._propagation.invalid
+        return public(np.broadcast_to(True, self.shape) if invalid is None else ~invalid)
+
+    def _where_valid(self, figures: Array) -> Array:
+        invalid = self._propagation.invalid
+        if invalid is None:
+            return np.broadcast_to(figures, np.broadcast_shapes(np.shape(figures), self.shape))
+        return np.where(invalid, np.nan, figures)
+
+    def interval(
+        self,
+        level: float = 0.95,
+        *,
+        kind: str = TOTAL,
+        side: str = "two-sided",
+        shortest: bool = False,
+    ) -> tuple[Numbers, Numbers]:
+        """(low, high): the prediction interval, or with kind="epistemic" the confidence interval.
+
+        side="lower" gives (low, inf), and side="upper" gives (-inf, high).
+        """
+        require_level(level)
+        require_choice("kind", kind, (TOTAL, *KINDS))
+        require_choice("side", side, ("two-sided", "lower", "upper"))
+        if side == "two-sided":
+            low, high = self._propagation.interval(level, kind, shortest)
+        else:
+            probability = np.asarray(1 - level if side == "lower" else level)
+            limit = self._propagation.quantile(probability, kind)
+            endless = self._where_valid(np.asarray(np.inf))
+            low, high = (limit, endless) if side == "lower" else (-endless, limit)
+        return public(low), public(high)
+
+    def quantile(self, q: Any) -> Numbers:
+        """For several probabilities, the first axis runs over them."""
+        probabilities = as_floats(q, "The probability q")
+        if not ((probabilities > 0) & (probabilities < 1)).all():
+            raise SympropError(f"q={q!r:.60} must lie strictly between 0 and 1, such as 0.95.")
+        spread_out = probabilities.reshape(probabilities.shape + (1,) * len(self.shape))
+        return public(self._propagation.quantile(spread_out, TOTAL))
+
+    def probability(self, above: Any = None, below: Any = None) -> Numbers:
+        """That the quantity is above one limit, below one, or between two."""
+        if above is None and below is None:
+            raise SympropError("probability needs a limit. Give above=, below= or both.")
+        low = self._per_row(-np.inf if above is None else above, "above")
+        high = self._per_row(np.inf if below is None else below, "below")
+        if (low > high).any():
+            raise SympropError(
+                f"above={above!r:.40} exceeds below={below!r:.40}, and nothing lies between them. "
+                "For both tails, add two calls."
+            )
+        return public(self._propagation.probability(low, high))
+
+    def _per_row(self, values: Any, what: str) -> Array:
+        array, index = as_floats(values, what), index_of(values)
+        if not (index is None or self._index is None or index.equals(self._index)):
+            raise SympropError(
+                f"The pandas indexes of {what} and of {self.name!r} differ. Align them with "
+                "reindex, or pass .to_numpy() to pair the rows by position."
+            )
+        try:
+            np.broadcast_shapes(array.shape, self.shape)
+        except ValueError:
+            raise SympropError(
+                f"{what} has the shape {array.shape}, and {self.name!r} has {self.shape}. "
+                "Give one number, or one for each row."
+            ) from None
+        return array
+
+    def sensitivity(self, name: str) -> Numbers:
+        """The derivative by any upstream node, at the inputs' values."""
+        slope = sensitivity(self._with_replaced, self._node(name), self._method.engine)
+        return public(self._where_valid(slope) if slope.shape == self.shape else slope)
+
+    def _node(self, name: Any) -> Term:
+        if not isinstance(name, str) or name not in self._terms:
+            raise SympropError(
+                f"{name!r} is no node of this model. {suggestion(name, self._terms)}"
+            )
+        return self._terms[name]
+
+    def __getitem__(self, key: Any) -> Estimate:
+        """Rows by position, as in NumPy. They keep the errors that they share with the others."""
+        selection = Selection.of(self.name, self.shape, key)
+        labelled = self._index is not None and len(self.shape) == selection.rows.ndim == 1
+        label = key if isinstance(key, numbers.Integral) else "..."
+        return replace(
+            self,
+            name=f"{self.name}[{label}]",
+            _index=self._index[selection.rows] if labelled else None,
+            _steps=(*self._steps, selection),
+        )
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self.name!r} is a scalar, and has no rows.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Estimate]:
+        return (self[row] for row in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def mean(self, axis: Any = None) -> Estimate:
+        """The mean of the rows. Errors that rows share do not average out."""
+        return self._summed("mean", axis)
+
+    def sum(self, axis: Any = None) -> Estimate:
+        return self._summed("sum", axis)
+
+    def _summed(self, how: str, axis: Any) -> Estimate:
+        step = Summation.of(self.name, self.shape, axis, mean=how == "mean")
+        self._warn_of_repeated_specimens()
+        name = f"{how}({self.name})"
+        summed = replace(self, name=name, _index=None, _steps=(*self._steps, step))
+        report_invalid({name: summed._propagation}, None)
+        return summed
+
+    def cov(self) -> Numbers:
+        """The covariance between rows, with the estimate's shape twice over."""
+        require_memory(
+            math.prod(self.shape) ** 2,
+            f"The covariance of all {math.prod(self.shape):,} rows of {self.name!r}",
+            "Select rows first, as in x[:1000].cov(), or use .mean() or .sum(), which keep "
+            "shared errors without it.",
+        )
+        self._warn_of_repeated_specimens()
+        return public(self._propagation.row_covariance().reshape(self.shape * 2))
+
+    def _warn_of_repeated_specimens(self) -> None:
+        errors = error_terms([self._term])
+        for draw in dict.fromkeys(error.draw for error in errors if isinstance(error, Noise)):
+            if draw.population.warn_of_repeats and has_repeated_rows(draw):
+                warn(
+                    FitWarning,
+                    f"Some rows have the same features, yet {draw.source.label!r} is taken as "
+                    "independent between them. If they are one specimen, pass groups=<column> to "
+                    "propagate. If they are separate specimens, pass groups=False.",
+                )
+
+    def budget(self, by: str | Mapping[str, Any] | Sequence[str] = "source") -> Budget:
+        """Who contributes what: by "source", by "kind", by {group: sources}, or by [nodes]."""
+        propagation = self._propagation
+        if propagation.invalid is not None and propagation.invalid.all():
+            raise SympropError(f"{self.name!r} has no valid row, so it has no budget.")
+        if isinstance(by, Mapping):
+            lines = budgeting.by_groups(propagation, by)
+        elif isinstance(by, list | tuple):
+            lines = budgeting.by_nodes(
+                propagation,
+                {name: self._node(name) for name in by},
+                self._root,
+                lambda replacements: self._method.propagate(self._with_replaced(replacements)),
+            )
+        elif by in ("source", "kind"):
+            lines = (budgeting.by_source if by == "source" else budgeting.by_kind)(propagation)
+        else:
+            raise SympropError(
+                f"by={by!r} is unknown. Use 'source', 'kind', a dict of groups of sources, or a "
+                "list of nodes."
+            )
+        notes = list(dict.fromkeys(source.note for source in propagation.sources if source.note))
+        return Budget(self._budget_title(), lines, budgeting.kind_totals(propagation), notes)
+
+    def coverage(self, observed: Any) -> Coverage:
+        """How often the intervals hold these observations, at several levels."""
+        return coverage(self, self._per_row(observed, "observed"))
+
+    def _budget_title(self) -> str:
+        if self.shape:
+            return f"Budget of {self.name}, averaged over {np.count_nonzero(self.valid):,} rows"
+        dof = f", {self.dof:.3g} degrees of freedom" if self.dof < 1000 else ""
+        return f"Budget of {self.name} = {self:±}{dof}"
+
+    def __format__(self, spec: str) -> str:
+        """ "By default 9.960(96). "±" or "+-" gives 9.960 ± 0.096, and ".1" gives 10.0(1)."""
+        match = _FORMAT.fullmatch(spec)
+        if not match:
+            raise SympropError(
+                f"The format {spec!r} is unknown. Use '±', '.1', '>20' or a mix such as '>20.1±', "
+                "or format .value and .std as numbers."
+            )
+        values, stds = (np.asarray(figures).flat for figures in (self.value, self.std))
+
+        def rounded(row: Any) -> str:
+            text = measurement(values[row], stds[row], int(match["digits"] or 2), not match["sign"])
+            return text.replace("±", "+-") if match["sign"] == "+-" else text
+
+        rows = np.arange(math.prod(self.shape)).reshape(self.shape)
+        text = np.array2string(rows, separator=", ", formatter={"int": rounded}, threshold=30)
+        return format(text, match["layout"])
+
+    def __repr__(self) -> str:
+        return f"{printable(self.name)} = {self}"
+
+    def _as_node(self) -> Node:
+        return EstimateNode(self._term, self._index)
+
+    def __getstate__(self) -> tuple[list[Term], dict[str, Any]]:
+        state = {key: value for key, value in vars(self).items() if key != "_propagation"}
+        return pickling_order([*self._terms.values(), self._root, self._term]), state
+
+    def __setstate__(self, state: tuple[list[Term], dict[str, Any]]) -> None:
+        vars(self).update(state[1])
+
+
+def require_level(level: Any) -> None:
+    if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
+        raise SympropError(
+            f"level={level!r} must lie strictly between 0 and 1. For 95%, give 0.95."
+        )

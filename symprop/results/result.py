@@ -1,0 +1,160 @@
+"""Everything that one propagation found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Array, Numbers, public
+from symprop.errors import SympropError, suggestion
+from symprop.graph.binding import missing_input
+from symprop.graph.nodes import ConstantNode, Declares, EstimateNode, Node
+from symprop.graph.terms import Constant, ShapeMismatch, Term, pickling_order
+from symprop.inputs.source import KINDS
+from symprop.methods.base import TOTAL, Method
+from symprop.results.estimate import Estimate
+from symprop.results.validity import report_invalid, report_undetermined
+
+
+class UnknownNode(SympropError, KeyError):
+    """A name that a result lacks."""
+
+    __str__ = SympropError.__str__  # KeyError would quote the message
+
+
+class Result(Declares, Mapping[str, Estimate]):
+    """Each node's `Estimate`, by name. Nodes besides the outputs are computed when first read."""
+
+    def __init__(
+        self,
+        terms: Mapping[str, Term],
+        outputs: Sequence[str],
+        method: Method,
+        index: Any = None,
+        lacking: Mapping[str, str] | None = None,
+    ) -> None:
+        self.outputs = tuple(outputs)
+        self._terms, self._method, self._index = terms, method, index
+        self._lacking = lacking or {}
+        self._estimates: dict[str, Estimate] = {}
+        self._compute(self.outputs)
+
+    def _compute(self, names: Sequence[str]) -> None:
+        estimates = {
+            name: Estimate(name, self._terms[name], self._terms, self._method, self._index_of(name))
+            for name in names
+        }
+        found = {name: estimate._propagation for name, estimate in estimates.items()}
+        report_invalid(found, self._terms)
+        report_undetermined(found)
+        self._estimates.update(estimates)
+
+    def _index_of(self, name: str) -> Any:
+        labelled = self._index is not None and self._terms[name].shape[-1:] == (len(self._index),)
+        return self._index if labelled else None
+
+    def __getitem__(self, name: str) -> Estimate:
+        if name not in self._estimates:
+            if name in self._lacking:
+                raise UnknownNode(str(missing_input(name, self._lacking[name], [], [])))
+            if name not in self._terms:
+                raise UnknownNode(f"{name!r} is no node of this model. {suggestion(name, self)}")
+            self._compute([name])
+        return self._estimates[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._terms)
+
+    def __len__(self) -> int:
+        return len(self._terms)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._terms
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def corr(self, a: str | Estimate, b: str | Estimate) -> Numbers:
+        """The correlation of two nodes or estimates, row by row. NaN where either is exact."""
+        return public(self._correlation(self._estimate(a), self._estimate(b)))
+
+    def cov(self, a: str | Estimate, b: str | Estimate) -> Numbers:
+        """The covariance of two nodes or estimates, row by row."""
+        first, second = self._estimate(a), self._estimate(b)
+        correlation = self._correlation(first, second)
+        with np.errstate(all="ignore"):
+            scale = np.multiply(first.std, second.std)
+            return public(np.where(scale == 0, 0.0, correlation * scale))
+
+    def _estimate(self, which: str | Estimate) -> Estimate:
+        return which if isinstance(which, Estimate) else self[which]
+
+    def _correlation(self, a: Estimate, b: Estimate) -> Array:
+        """From the variances of the standardised sum and difference, so by any method."""
+        x, y = (
+            one._term / Constant(np.where((one.std > 0) & (one.std < np.inf), one.std, np.nan))
+            for one in (a, b)
+        )
+        try:
+            pair = x + y, x - y
+        except ShapeMismatch:
+            raise SympropError(
+                f"{a.name!r} has the shape {a.shape} and {b.name!r} has {b.shape}, which do not "
+                "broadcast. Select matching rows first."
+            ) from None
+        together, apart = (self._method.propagate(term).variance(TOTAL) for term in pair)
+        return np.asarray((together - apart) / (together + apart))
+
+    def to_frame(self, names: Sequence[str] | None = None) -> Any:
+        """A pandas frame of the outputs, or of the named nodes, on the data's index."""
+        import pandas
+
+        columns: dict[str, Array] = {}
+        for name in [names] if isinstance(names, str) else names or self.outputs:
+            estimate = self[name]
+            own = {
+                name: estimate.value,
+                f"{name}_std": estimate.std,
+                **{f"{name}_{kind}_std": estimate._propagation.std(kind) for kind in KINDS},
+                f"{name}_valid": estimate.valid,
+            }
+            for clash in own.keys() & columns.keys():
+                raise SympropError(f"Two columns would be named {clash!r}. Rename that node.")
+            columns.update(own)
+        shapes = {np.shape(column) for column in columns.values()}
+        try:
+            shape = np.broadcast_shapes(*shapes, () if self._index is None else self._index.shape)
+        except ValueError:
+            raise SympropError(
+                f"The shapes {sorted(shapes)} do not make one table. Name nodes of one shape, "
+                "as in to_frame(['y'])."
+            ) from None
+        index = self._index
+        if len(shape) > 1:
+            index = pandas.MultiIndex.from_product([range(size) for size in shape])
+        elif index is not None and shape != index.shape:
+            index = None
+        flat = {
+            name: np.broadcast_to(column, shape).reshape(-1) for name, column in columns.items()
+        }
+        return pandas.DataFrame(flat, index=index)
+
+    def __repr__(self) -> str:
+        return "\n".join(repr(self[name]) for name in self.outputs)
+
+    def _as_nodes(self) -> Mapping[str, Node]:
+        return {
+            name: ConstantNode(np.asarray(term.value), self._index_of(name), carried=True)
+            if isinstance(term, Constant)
+            else EstimateNode(term, self._index_of(name), carried=name not in self.outputs)
+            for name, term in self._terms.items()
+        }
+
+    def __getstate__(self) -> tuple[list[Term], dict[str, Any]]:
+        # An estimate lists every node when pickled, so they are made anew instead.
+        return pickling_order(self._terms.values()), {**vars(self), "_estimates": {}}
+
+    def __setstate__(self, state: tuple[list[Term], dict[str, Any]]) -> None:
+        vars(self).update(state[1])

@@ -1,0 +1,55 @@
+"""Numbers rounded as GUM 7.2 advises: the uncertainty to two digits, the value to match."""
+
+import math
+from decimal import ROUND_HALF_UP, Context, Decimal
+
+_EXACT = Context(prec=700, rounding=ROUND_HALF_UP)
+_FLOAT_DIGITS = 17
+
+
+def measurement(value: float, std: float, digits: int = 2, concise: bool = True) -> str:
+    """9.960(96), or 9.960 ± 0.096."""
+    if math.isnan(value) or math.isnan(std):
+        return "nan"
+    if math.isinf(std):
+        return f"{value:.6g} (uncertainty cannot be estimated)"
+    if std == 0:
+        return f"{value + 0.0:.15g}" + ("(0)" if concise else " ± 0")
+    # The shortest decimal form is what the user typed: 0.95 is a tie, though not in binary.
+    centre, spread = Decimal(repr(float(value))), Decimal(repr(float(std)))
+    spread = Context(prec=digits, rounding=ROUND_HALF_UP).plus(spread)
+    place = spread.adjusted() - digits + 1
+    if centre.adjusted() - place > _FLOAT_DIGITS:
+        return f"{float(value)!r} ± {spread:.{digits - 1}e}"
+    centre, spread = (_EXACT.quantize(x, Decimal(1).scaleb(place)) for x in (centre, spread))
+    centre = centre if centre else abs(centre)
+    size = max(centre.copy_abs(), spread).adjusted()
+    exponent = size if place > 0 or not -4 < size < 10 else 0
+    shown, suffix = f"{centre.scaleb(-exponent):f}", f"e{exponent}" if exponent else ""
+    if concise:
+        return f"{shown}({spread.scaleb(-place):f}){suffix}"
+    both = f"{shown} ± {spread.scaleb(-exponent):f}"
+    return f"({both}){suffix}" if suffix else both
+
+
+def figure(number: float | None, digits: int = 3) -> str:
+    """A number in a table, to so many significant digits."""
+    if number is None:
+        return ""
+    if math.isinf(number):
+        return "unknown"
+    if number == 0 or math.isnan(number):
+        return f"{abs(number):g}"
+    rounded = Context(prec=digits, rounding=ROUND_HALF_UP).plus(Decimal(repr(float(number))))
+    rounded = _EXACT.quantize(rounded, Decimal(1).scaleb(rounded.adjusted() - digits + 1))
+    if -4 < rounded.adjusted() < max(digits, 5):
+        return f"{rounded:f}"
+    return f"{rounded:e}".replace("e+", "e")
+
+
+def figure_beside(value: float | None, std: float | None) -> str:
+    """A value in a table, with the digits that its uncertainty in the next column warrants."""
+    if not (value and std and math.isfinite(value) and math.isfinite(std)):
+        return "" if value is None else f"{value:.6g}"
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(std)) + 3
+    return figure(value, min(max(digits, 1), 15))
