@@ -10,7 +10,8 @@ from symprop.arrays import Array
 class Training:
     features: tuple[str, ...]
     outputs: tuple[str, ...]
-    # X and y as the user gave them, for calls to the estimator itself.
+    # As the user gave them, pipeline and all.
+    estimator: Any
     raw_X: Any
     raw_y: Any
     # Rows × features, with a category as its position in `categories`.

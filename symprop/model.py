@@ -111,6 +111,7 @@ class Model(Declares):
         *,
         outputs: Sequence[str] | str | None = None,
         method: str = "linear",
+        check: bool = True,
         engine: str = "auto",
         groups: Any = None,
         copy: bool = True,
