@@ -3,7 +3,9 @@
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 
@@ -29,18 +31,45 @@ class ExtrapolationWarning(SympropWarning):
 class DomainWarning(SympropWarning):
     """Some rows or draws have no result."""
 
+    # For each node, its bad rows and all its rows.
+    counts: dict[str, tuple[int, int]]
+
 
 class FitWarning(SympropWarning):
     """A fit's uncertainty is incomplete, or rests on a doubtful assumption."""
 
 
-def warn(category: type[SympropWarning], message: str) -> None:
+_collector: ContextVar[list[SympropWarning] | None] = ContextVar("collector", default=None)
+
+
+def warn(category: type[SympropWarning], message: str, **attributes: object) -> None:
     """Warn, pointing at the first caller outside symprop."""
+    warning = category("\n".join(map(printable, message.split("\n"))))
+    vars(warning).update(attributes)
+    reissue([warning])
+
+
+def reissue(collected: Iterable[SympropWarning]) -> None:
+    if (collector := _collector.get()) is not None:
+        collector.extend(collected)
+        return
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("symprop", "functools"):
         frame, level = frame.f_back, level + 1
-    warnings.warn("\n".join(map(printable, message.split("\n"))), category, stacklevel=level)
+    for warning in collected:
+        warnings.warn(warning, stacklevel=level)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[SympropWarning]]:
+    """Gather this thread's warnings in a list, instead of issuing them."""
+    collected: list[SympropWarning] = []
+    token = _collector.set(collected)
+    try:
+        yield collected
+    finally:
+        _collector.reset(token)
 
 
 def printable(text: str) -> str:

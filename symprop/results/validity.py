@@ -14,13 +14,13 @@ _ROWS_EXPLAINED = 12
 
 def report_invalid(found: Mapping[str, Propagation], terms: Mapping[str, Term] | None) -> None:
     """One warning for all bad rows. Given the nodes' `terms`, a bad scalar is an error."""
-    counts: list[str] = []
+    counts: dict[str, tuple[int, int]] = {}
     causes: dict[tuple[str, str], str] = {}
     for name, propagation in found.items():
         if propagation.invalid is None:
             continue
         shape, bad = propagation.term.shape, np.flatnonzero(propagation.invalid)
-        counts.append(f"{len(bad):,} of {propagation.invalid.size:,} rows of {name!r}")
+        counts[name] = len(bad), propagation.invalid.size
         for row in np.unique(bad[np.linspace(0, len(bad) - 1, _ROWS_EXPLAINED).astype(int)]):
             node, cause = explain(propagation.required_terms, RowPicker(shape, row))
             node = node or name
@@ -30,10 +30,12 @@ def report_invalid(found: Mapping[str, Propagation], terms: Mapping[str, Term] |
             example = f"In {node!r}, row {place}: {cause}."
             causes.setdefault((node, cause.partition("(")[0]), example)
     if counts:
+        shown = [f"{bad:,} of {rows:,} rows of {name!r}" for name, (bad, rows) in counts.items()]
         warn(
             DomainWarning,
-            f"No result in {', '.join(counts[:5])}; they are NaN, and .valid is False there. "
+            f"No result in {', '.join(shown[:5])}; they are NaN, and .valid is False there. "
             + " ".join(list(causes.values())[:4]),
+            counts=counts,
         )
 
 
