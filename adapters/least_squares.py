@@ -1,5 +1,73 @@
+"""Ordinary and weighted least squares: Cov(β) = S ⊗ (XᵀWX)⁻¹, for the residual covariance S."""
+
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LinearRegression
+
+from symprop.adapters.basis import Basis
+from symprop.adapters.linear_design import Design
+from symprop.adapters.linear_fit import LinearFit, is_one_of
+from symprop.adapters.predictor import Predictor
+from symprop.adapters.training import Training
+from symprop.errors import FitWarning, warn
 
 
 def accepts(last_step: Any) -> bool:
-    return False
+    return is_one_of(last_step, LinearRegression)
+
+
+def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
+    fit = LinearFit(last_step, basis, training)
+    fit.variance_method()
+    design = fit.design(penalised=False)
+    _check_optimum(fit, design, last_step)
+    notes = [
+        "The errors assume that the model's form is right, and that rows scatter independently "
+        + ("with variances inverse to their weights." if fit.weighted else "with one variance.")
+    ]
+    if last_step.positive and (held := int((fit.slopes == 0).sum())):
+        notes.append(
+            f"positive=True holds {held} of the coefficients at zero, where symmetric errors do "
+            "not apply. The errors given are those of the fit without bounds."
+        )
+        warn(FitWarning, f"{fit.label}: {notes[-1]} Drop those features to be rid of the bounds.")
+    dof = fit.rows - design.rank
+    _, residuals = fit.centred(design.centre)
+    predictor = fit.predictor(
+        "weighted least squares" if fit.weighted else "least squares",
+        design,
+        [design.ridge_factor()],
+        design.unseen(),
+        fit.scatter(residuals, np.full(len(fit.slopes), dof)),
+        dof,
+        notes,
+        {"rank": design.rank},
+    )
+    return replace(predictor, learning_rate=1, exact_in_training_rows=True)
+
+
+def _check_optimum(fit: LinearFit, design: Design, estimator: Any) -> None:
+    """At the optimum, the residuals are orthogonal to every column."""
+    residuals = fit.centred(design.centre)[1]
+    weighted = design.root_weights[:, None] * residuals
+    gradient = design.weighted.T @ weighted
+    level = abs(design.root_weights @ weighted) / np.sqrt(design.total_weight) * fit.intercept
+    fit.require_optimum(fit.distance(level, residuals), False, "")
+    if estimator.positive:
+        gradient = np.where(fit.slopes.T == 0, np.maximum(gradient, 0), gradient)
+        misfit = (abs(gradient) / np.maximum(design.lengths, 1e-300)[:, None]).max(axis=0)
+    else:
+        misfit = np.linalg.norm(design.left.T @ weighted, axis=0)
+    # The solver ignores directions weaker than `tol`, in the columns' own units.
+    tolerance = 2 * max(getattr(estimator, "tol", 0), max(fit.matrix.shape) * fit.precision)
+    size = np.linalg.norm(design.lengths)
+    allowed = tolerance * np.linalg.norm(weighted, axis=0)
+    if not hasattr(estimator, "rank_"):  # its iterative solver also stops at a small residual
+        allowed += tolerance * size * np.linalg.norm(fit.slopes, axis=1)
+    fit.require_optimum(
+        fit.distance(misfit, residuals),
+        bool((np.linalg.norm(gradient, axis=0) <= size * allowed).all()),
+        "Its solver ignores directions weaker than tol: scale the features, or lower tol.",
+    )

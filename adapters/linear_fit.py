@@ -1,0 +1,160 @@
+"""A fitted linear estimator beside its training data: where each linear family starts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symprop.adapters.basis import Basis
+from symprop.adapters.linear_design import EPSILON, Design
+from symprop.adapters.linear_field import LinearField, Unseen
+from symprop.adapters.linear_predictor import LinearPredictor
+from symprop.adapters.training import Training
+from symprop.arrays import Array
+from symprop.errors import FitWarning, SympropError, listing, require_choice, warn
+
+# Distances from the optimum, in standard errors: one that is nothing, and one worth a warning.
+NEGLIGIBLE, NOTABLE = 1e-3, 0.5
+
+
+def is_one_of(estimator: Any, *classes: Any) -> bool:
+    """A subclass counts only if it fits and predicts as its parent does."""
+    own = type(estimator)
+    return any(
+        isinstance(estimator, known) and own.fit is known.fit and own.predict is known.predict
+        for known in classes
+    )
+
+
+class LinearFit:
+    def __init__(self, estimator: Any, basis: Basis, training: Training) -> None:
+        self.basis, self.training = basis, training
+        self.kind = type(estimator).__name__
+        self.label = f"The {self.kind} for {listing(training.outputs)}"
+        self.matrix, self.Y = np.asarray(basis.transform(training.X), dtype=float), training.Y
+        self.weighted = training.sample_weight is not None
+        given = 1.0 if training.sample_weight is None else training.sample_weight
+        self.weights = np.broadcast_to(given, len(self.Y)).astype(float)
+        self.rows = int(np.count_nonzero(self.weights))
+        self.intercept = bool(estimator.fit_intercept)
+        self.slopes = np.array(estimator.coef_, dtype=float, ndmin=2)
+        if self.slopes.shape != (self.Y.shape[1], self.matrix.shape[1]):
+            raise SympropError(
+                f"{self.label} has coefficients for {self.slopes.shape[0]} outputs and "
+                f"{self.slopes.shape[1]} columns, but the data gives {self.Y.shape[1]} and "
+                f"{self.matrix.shape[1]}. Pass the X and y that it was trained on."
+            )
+        self.intercepts = np.broadcast_to(estimator.intercept_, len(self.slopes)).astype(float)
+        single = np.asarray(estimator.coef_).dtype == np.float32
+        self.precision = float(np.finfo(np.float32).eps) if single else EPSILON
+        # For each output, how far rounding can move a fitted value.
+        sizes = abs(self.slopes) @ abs(self.matrix).max(axis=0) + abs(self.intercepts)
+        self.rounding = 16 * self.precision * sizes
+
+    def variance_method(self, *choices: str) -> str | None:
+        """The user's `variance`, if it is one of the choices."""
+        chosen = self.training.variance
+        if chosen is not None and not choices:
+            raise SympropError(f"variance={chosen!r} is unknown for {self.kind}. Leave it out.")
+        if chosen is not None:
+            require_choice("variance", chosen, choices)
+        return chosen
+
+    def design(self, penalised: bool, weights: Array | None = None) -> Design:
+        weights = self.weights if weights is None else weights
+        return Design(self.matrix, weights, self.intercept, self.precision, penalised)
+
+    def centred(self, centre: Array) -> tuple[Array, Array]:
+        """The coefficients about `centre`, and the residuals."""
+        levels = self.intercepts + self.slopes @ centre
+        residuals = self.Y - levels - (self.matrix - centre) @ self.slopes.T
+        if self.intercept and self.precision == EPSILON:
+            # Far from the origin the intercept has lost digits, which the residuals' mean restores.
+            lost = self.weights @ residuals / self.weights.sum()
+            lost = np.where(abs(lost) <= self.rounding, lost, 0)
+            levels, residuals = levels + lost, residuals - lost
+        return np.column_stack([levels, self.slopes]), residuals
+
+    def refusal(self, evidence: str) -> SympropError:
+        weights = "the same sample_weight" if self.weighted else "sample_weight if it had any"
+        return SympropError(
+            f"{self.label} was not trained on this data: {evidence}. Pass the X and y of its "
+            f"training, with the rows of both in one order, and {weights}. If you did, its solver "
+            "failed: scale the features and fit it again."
+        )
+
+    def require_optimum(self, distance: float, solver_explains: bool, remedy: str) -> None:
+        """Judge coefficients that are `distance` standard errors from the best for this data."""
+        if distance <= NEGLIGIBLE:
+            return
+        if not solver_explains:
+            raise self.refusal(f"its coefficients are {distance:.2g} standard errors from the best")
+        if distance > NOTABLE:
+            warn(
+                FitWarning,
+                f"{self.label} stopped {distance:.2g} standard errors short of the best fit to "
+                f"this data, and its uncertainty leaves that out. {remedy}",
+            )
+
+    def distance(self, misfit: Array, residuals: Array) -> float:
+        """In standard errors, from each output's length of the misfit in weighted fitted values."""
+        excess = misfit - self.rounding * math.sqrt(self.weights.sum())
+        spread = np.sqrt(self.weights @ residuals**2 / self.rows)
+        return float((excess[excess > 0] / np.maximum(spread[excess > 0], 1e-300)).max(initial=0))
+
+    def scatter(self, residuals: Array, dofs: Array) -> Array:
+        """The triangular factor of the residuals' covariance at weight 1."""
+        count = residuals.shape[1]
+        if dofs.min() < 1:
+            left = max(dofs.min(), 0)
+            outcome = (
+                "rests on very little" if left > 1e-6 else "cannot be estimated: it is infinite"
+            )
+            warn(
+                FitWarning,
+                f"{self.label} leaves {left:.2g} residual degrees of freedom in {self.rows} rows, "
+                f"so its uncertainty {outcome}. Add rows, drop features or use a stronger penalty.",
+            )
+            if left <= 1e-6:
+                return np.diag(np.full(count, np.inf))
+        triangle = np.linalg.qr(np.sqrt(self.weights)[:, None] * residuals, mode="r")
+        triangle *= np.where(triangle.diagonal() < 0, -1, 1)[:, None]
+        factor = np.zeros((count, count))
+        factor[:, : len(triangle)] = triangle.T / np.sqrt(dofs)[:, None]
+        return factor
+
+    def predictor(
+        self,
+        title: str,
+        design: Design,
+        factors: Sequence[Array],
+        unseen: Unseen | None,
+        scatter: Array,
+        dof: float,
+        notes: Sequence[str],
+        figures: dict[str, float],
+    ) -> LinearPredictor:
+        coefficients, residuals = self.centred(design.centre)
+        known = np.isfinite(scatter).all()
+        inflation = math.sqrt(self.rows / min(dof, self.rows)) if known else 1
+        if self.weighted:
+            notes = [
+                *notes,
+                "The scatter is that of a row of weight 1. Give new rows their own weights with "
+                ".with_scatter(weight=...).",
+            ]
+        return LinearPredictor(
+            title=title,
+            errors=LinearField(self.basis, design.centre, np.array(factors), scatter, unseen),
+            coefficients=coefficients,
+            intercepts=self.intercepts if self.intercept else None,
+            scatter=scatter,
+            residuals=np.sqrt(self.weights)[:, None] * residuals * inflation,
+            mean_scatter=scatter @ scatter.T if known else scatter,
+            dof=float(dof) if known else 0.0,
+            figures={"rows": self.rows, **figures},
+            notes=tuple(notes),
+        )

@@ -1,0 +1,200 @@
+"""What all linear families share: a formula in the design's columns, evaluated as vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import sympy
+from scipy import special
+
+from symprop.adapters.basis import RawFeatures, as_matrix
+from symprop.adapters.linear_field import LinearField, ParameterField
+from symprop.adapters.predictor import Prediction, Predictor
+from symprop.arrays import Array, blocks
+from symprop.errors import ExtrapolationWarning, warn
+from symprop.fitting.summary import Summary, SummaryRow
+from symprop.graph.noise import FieldAt
+from symprop.graph.routines import Call, Routine
+from symprop.graph.terms import Constant, Term
+from symprop.inputs.source import Source
+from symprop.kernels.threads import map_threaded
+
+# A summary of more parameters than this leaves out their correlation matrix.
+_MOST_CORRELATED = 1000
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinearPredictor(Predictor):
+    title: str
+    errors: LinearField
+    # Outputs × (1 + columns): the value at the design's centre, then the slopes.
+    coefficients: Array
+    # As the estimator has them. None for a model without.
+    intercepts: Array | None
+    # Lower triangular F, where F·Fᵀ is the covariance of the scatter at weight 1.
+    scatter: Array
+    residuals: Array
+    mean_scatter: Array
+    dof: float
+    learning_rate: float | None = None
+    exact_in_training_rows: bool = False
+    figures: dict[str, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
+        outputs = Call(_Predict(self, node), features, node).outputs
+        count = len(self.coefficients)
+        errors = FieldAt(fit, self.errors, features, outputs[count:]).errors
+        scatter = [[Constant(entry, node) for entry in row] for row in self.scatter]
+        return Prediction(outputs[:count], errors, scatter)
+
+    def symbolic(self, output: int, features: Sequence[Any]) -> Any:
+        columns = self.errors.basis.symbolic(features)
+        slopes = self.coefficients[output, 1:].tolist()
+        parts = [slope * column for slope, column in zip(slopes, columns, strict=True) if slope]
+        if self.intercepts is not None:
+            parts.append(sympy.Float(self.intercepts[output]))
+        return sympy.Add(*parts)
+
+    def parameters(
+        self, features: Sequence[str], outputs: Sequence[str], fit: Source
+    ) -> dict[str, Term]:
+        places = [(k, int(place)) for k in range(len(outputs)) for place in self._places]
+        terms: dict[str, Term] = {}
+        for name, value, std, (output, place) in zip(
+            self._names(features, outputs), self._values(), self._stds(), places, strict=True
+        ):
+            at = FieldAt(fit, ParameterField(self.errors, output, place), (), [Constant(std)])
+            terms[name] = Constant(value, name) + at.errors[0]
+        return terms
+
+    def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
+        values, stds = self._values(), self._stds()
+        reach = -special.stdtrit(self.dof, (1 - level) / 2) if self.dof else np.inf
+        rows = [
+            SummaryRow(name, value, std, value - reach * std, value + reach * std)
+            for name, value, std in zip(
+                self._names(features, outputs), values.tolist(), stds.tolist(), strict=True
+            )
+        ]
+        figures = {**self.figures, "degrees of freedom": self.dof}
+        for name, variance in zip(outputs, self.mean_scatter.diagonal(), strict=True):
+            suffix = f" of {name}" if len(outputs) > 1 else ""
+            figures[f"residual standard deviation{suffix}"] = float(np.sqrt(variance))
+        notes = list(self.notes)
+        if self.errors.has_blind_spots:
+            notes.append(
+                "The design's columns are collinear, so an error shown as unknown cannot be "
+                "estimated. Predictions can be, at points that keep the same collinearity."
+            )
+        title = f"{', '.join(outputs)}: {self.title}"
+        return Summary(title, rows, figures, notes, self._correlation(stds), level)
+
+    @property
+    def _places(self) -> Array:
+        return np.arange(self.intercepts is None, self.coefficients.shape[1])
+
+    def _names(self, features: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        columns = ["intercept", *self.errors.basis.column_names(features)]
+        names: dict[str, None] = {}
+        for name in (f"{output}_{columns[place]}" for output in outputs for place in self._places):
+            while name in names or name in features or name in outputs:
+                name += "_"
+            names[name] = None
+        return list(names)
+
+    def _values(self) -> Array:
+        slopes = self.coefficients[:, 1:]
+        both = slopes if self.intercepts is None else np.column_stack([self.intercepts, slopes])
+        return both.ravel()
+
+    def _stds(self) -> Array:
+        factors = [
+            self.errors.row_factor_at(self.errors.parameter_points(self._places[part]))
+            for part in blocks(len(self._places), 256)
+        ]
+        return np.asarray(np.hypot.reduce(abs(np.concatenate(factors, axis=2)), axis=1).ravel())
+
+    def _correlation(self, stds: Array) -> Array | None:
+        if len(stds) > _MOST_CORRELATED:
+            return None
+        points = self.errors.parameter_points(self._places)
+        loadings = [self.errors.loadings_at(points, k) for k in range(len(self.coefficients))]
+        known = (stds > 0) & (stds < np.inf)
+        units = np.concatenate(loadings)[known] / stds[known, None]
+        correlation = np.full((len(stds), len(stds)), np.nan)
+        correlation[np.ix_(known, known)] = units @ units.T
+        return correlation
+
+
+class _Predict(Routine):
+    """The values, then the row factor of their errors, in one pass over the rows."""
+
+    def __init__(self, predictor: LinearPredictor, node: str) -> None:
+        self.errors, self.coefficients, self.node = predictor.errors, predictor.coefficients, node
+        self.output_count = len(self.coefficients) * (len(self.coefficients) + 1)
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        count, size = len(self.coefficients), len(columns[0])
+        outputs = np.empty((self.output_count, size))
+
+        def fill(rows: slice) -> None:
+            with np.errstate(all="ignore"):
+                points = self.errors.points([column[rows] for column in columns])
+                outputs[:count, rows] = self.coefficients @ points
+                outputs[count:, rows] = self.errors.row_factor_at(points).reshape(count**2, -1)
+
+        map_threaded(fill, self.errors.row_blocks(size))
+        return list(outputs)
+
+    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
+        slopes: Sequence[Term]
+        if isinstance(self.errors.basis, RawFeatures):
+            slopes = [Constant(slope, call.node) for slope in self.coefficients[:, 1 + argument]]
+        else:
+            slopes = Call(_Slope(self, argument), call.args, call.node).outputs
+        return [*slopes, *[None] * len(slopes) ** 2]
+
+    def warn_about(self, columns: Sequence[Array]) -> None:
+        if not self.errors.has_blind_spots:
+            return
+        with np.errstate(all="ignore"):
+            found = [
+                self.errors.inestimable(self.errors.points([column[rows] for column in columns]))
+                for rows in self.errors.row_blocks(len(columns[0]))
+            ]
+        rows = np.flatnonzero(np.concatenate(found))
+        if rows.size:
+            shown = [f"{column[rows[0]]:.6g}" for column in columns[:8]]
+            example = ", ".join(shown + ["..."] * (len(columns) > 8))
+            warn(
+                ExtrapolationWarning,
+                f"{self.node!r} cannot be estimated at {rows.size:,} of {len(columns[0]):,} "
+                f"points, such as ({example}): its training columns are collinear, and these "
+                "points do not keep that relation. Their values are arbitrary and their "
+                "uncertainty is infinite. Drop the redundant features, or add training rows.",
+            )
+
+
+class _Slope(Routine):
+    """The values' derivatives by one raw feature."""
+
+    def __init__(self, predict: _Predict, argument: int) -> None:
+        self.errors, self.slopes = predict.errors, predict.coefficients[:, 1:]
+        self.argument, self.output_count = argument, len(self.slopes)
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        outputs = np.empty((self.output_count, len(columns[0])))
+
+        def fill(rows: slice) -> None:
+            features = as_matrix([column[rows] for column in columns])
+            direction = np.zeros_like(features)
+            direction[:, self.argument] = 1
+            with np.errstate(all="ignore"):
+                outputs[:, rows] = self.slopes @ self.errors.basis.derivative(features, direction).T
+
+        map_threaded(fill, self.errors.row_blocks(len(columns[0])))
+        return list(outputs)
