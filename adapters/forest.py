@@ -1,5 +1,244 @@
+"""Random forests, extra trees and bagged trees, with variances from their out-of-bag errors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
+from sklearn.tree import DecisionTreeRegressor
+
+from symprop.adapters.basis import Basis, as_matrix
+from symprop.adapters.forest_bootstrap import columns_of_trees, read_bootstrap
+from symprop.adapters.forest_calibration import Calibration, calibrate, factor
+from symprop.adapters.forest_trees import COMPILE_FROM, Leaves, Tally, Trees, Votes, row_blocks
+from symprop.adapters.forest_trend import Stepped
+from symprop.adapters.predictor import Prediction, Predictor
+from symprop.adapters.training import Training
+from symprop.arrays import Array
+from symprop.errors import require_choice
+from symprop.fitting.summary import Summary, SummaryRow
+from symprop.graph.noise import Field, FieldAt
+from symprop.graph.routines import Call
+from symprop.graph.terms import Constant, Term
+from symprop.inputs.laws import NORMAL, EmpiricalLaw, Law
+from symprop.inputs.source import Source
+from symprop.kernels.threads import map_threaded
+
+_METHODS = {
+    "calibrated": "The two variances add up to the out-of-bag error on average, and follow the "
+    "errors of nearby training rows and the spread of the trees.",
+    "marginal": "Every row has the same scatter, with the distribution of the out-of-bag "
+    "residuals. The two variances add up to the out-of-bag error on average.",
+    "trees": "The epistemic variance is that across trees, and the aleatoric variance is the "
+    "whole out-of-bag error. This counts some error twice, so intervals are too wide.",
+}
+_LIMITS = (
+    "The epistemic part is the variation under refitting. The forest's bias is in the aleatoric "
+    "part, so an epistemic interval is no confidence interval for the true function."
+)
+_WEIGHTED = (
+    "Sample weights are taken as inverse variances, and new rows have the scatter of weight 1. "
+    "Use with_scatter(weight=...) for any other."
+)
 
 
 def accepts(last_step: Any) -> bool:
-    return False
+    if isinstance(last_step, BaggingRegressor):
+        return last_step.estimator is None or isinstance(last_step.estimator, DecisionTreeRegressor)
+    return isinstance(last_step, RandomForestRegressor | ExtraTreesRegressor)
+
+
+def adapt(last_step: Any, basis: Basis, training: Training) -> Forest:
+    variance = "calibrated" if training.variance is None else training.variance
+    require_choice("variance", variance, tuple(_METHODS))
+    design = basis.transform(training.X)
+    bootstrap = read_bootstrap(last_step, design, training.Y, training.sample_weight)
+    calibration, leaves, tally = calibrate(bootstrap, training.Y, variance)
+    usable, weight = bootstrap.usable, bootstrap.sample_weight
+    residuals = (training.Y - tally.mean) * np.sqrt(weight)[:, None]
+    moments = _moments(calibration, tally, np.where(weight > 0, weight, 1))
+    moments[bootstrap.out_of_bag.counts < 2] = np.nan
+    importances = np.zeros((len(bootstrap.trees), design.shape[1]))
+    for row, tree, columns in zip(
+        importances, last_step.estimators_, columns_of_trees(last_step), strict=True
+    ):
+        np.add.at(row, columns, tree.feature_importances_)
+    return Forest(
+        type(last_step).__name__,
+        variance,
+        training.sample_weight is not None,
+        basis,
+        bootstrap.trees,
+        leaves,
+        calibration,
+        bootstrap.out_of_bag,
+        moments,
+        usable,
+        np.where(usable[:, None], residuals, np.nan),
+        calibration.aleatoric(tally)[usable].mean(axis=0),
+        np.nan_to_num(np.ma.masked_invalid(training.X).std(axis=0).filled(0)),
+        importances.mean(axis=0),
+        importances.std(axis=0, ddof=1),
+    )
+
+
+def _moments(calibration: Calibration, tally: Tally, weight: Array | None = None) -> Array:
+    """For each row: the values, then a factor of the epistemic and of the aleatoric covariance."""
+    aleatoric = calibration.aleatoric(tally)
+    if weight is not None:
+        aleatoric = aleatoric / weight[:, None, None]
+    parts = tally.mean, factor(calibration.epistemic(tally)), factor(aleatoric)
+    return np.hstack([part.reshape(len(part), -1) for part in parts])
+
+
+@dataclass(frozen=True, eq=False)
+class Forest(Predictor):
+    title: str
+    variance: str
+    weighted: bool
+    basis: Basis
+    trees: Trees
+    leaves: Leaves
+    calibration: Calibration
+    # The training rows out of bag. Those that are not `usable` have NaN as residuals.
+    training_votes: Votes
+    training_moments: Array
+    usable: Array
+    residuals: Array
+    mean_scatter: Array
+    feature_std: Array
+    importance: Array
+    importance_std: Array
+
+    scatter_holds_model_error = True
+
+    def __post_init__(self) -> None:
+        self.leaves.require_match(self.trees)
+
+    @property
+    def output_count(self) -> int:
+        return int(self.trees.values.shape[1])
+
+    @property
+    def scatter_laws(self) -> tuple[Law, ...]:
+        if self.variance != "marginal":
+            return (NORMAL,) * self.output_count
+        lower = factor(self.calibration.overall[None])[0]
+        scores = np.linalg.lstsq(lower, self.residuals[self.usable].T)[0]
+        return tuple(EmpiricalLaw(np.sort(row)) if row.any() else NORMAL for row in scores)
+
+    def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
+        walk = _Walk(self)
+        call = Call(walk, features, node)
+        moments: list[Term] = list(call.outputs)
+        for output, residual in enumerate(walk.residuals(call, fit)):
+            moments[output] += residual
+        return self._prediction(moments, _Error(self), features, fit)
+
+    def out_of_bag(self, fit: Source, node: str) -> Prediction:
+        moments = [Constant(column, node) for column in self.training_moments.T]
+        rows = Constant(np.arange(len(self.training_moments)), node)
+        return self._prediction(moments, _OutOfBagError(self), [rows], fit)
+
+    def _prediction(
+        self, moments: Sequence[Term], field: Field, features: Sequence[Term], fit: Source
+    ) -> Prediction:
+        count = self.output_count
+        values, epistemic = moments[:count], moments[count : count + count**2]
+        scatter = [moments[-count * (count - row) :][:count] for row in range(count)]
+        return Prediction(values, FieldAt(fit, field, features, epistemic).errors, scatter)
+
+    def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
+        names = self.basis.column_names(features)
+        rows = [
+            SummaryRow(names[column], self.importance[column], self.importance_std[column])
+            for column in np.argsort(-self.importance, kind="stable")
+        ]
+        figures: dict[str, float] = {"trees": len(self.trees), "training rows": len(self.usable)}
+        for place, output in enumerate(outputs):
+            which = f" of {output}" if len(outputs) > 1 else ""
+            figures[f"out-of-bag RMS error{which}"] = self.calibration.overall[place, place] ** 0.5
+            figures[f"residual std{which}"] = self.mean_scatter[place, place] ** 0.5
+        notes = [f'variance="{self.variance}". {_METHODS[self.variance]}', _LIMITS]
+        if self.weighted:
+            notes.append(_WEIGHTED)
+        headings = ("feature", "importance", "std. across trees")
+        return Summary(self.title, rows, figures, notes, level=level, headings=headings)
+
+
+class _Walk(Stepped):
+    """The values and both variances' factors, from one walk through the trees."""
+
+    def __init__(self, forest: Forest) -> None:
+        self.forest, self.feature_std = forest, forest.feature_std
+        self.value_count = forest.output_count
+        self.output_count = self.value_count + 2 * self.value_count**2
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        forest, size = self.forest, len(columns[0])
+        compiled = size * len(forest.trees) >= COMPILE_FROM
+        moments = np.empty((self.output_count, size))
+
+        def fill(rows: slice) -> None:
+            design = forest.basis.transform(as_matrix([column[rows] for column in columns]))
+            tally = forest.leaves.tally(forest.trees, design, compiled)
+            moments[:, rows] = _blank_undefined(_moments(forest.calibration, tally), design).T
+
+        map_threaded(fill, row_blocks(size, len(forest.trees)))
+        return list(moments)
+
+    def values(self, features: Array) -> Array:
+        design = self.forest.basis.transform(features)
+        return _blank_undefined(self.forest.trees.predict(design), design)
+
+
+def _blank_undefined(results: Array, design: Array) -> Array:
+    """A pipeline's step may have no value, as for the logarithm of a negative feature."""
+    if not np.isfinite(design).all():
+        results[~np.isfinite(design).all(axis=1)] = np.nan
+    return results
+
+
+class _Error(Field):
+    """Loadings on each training row's scatter, through the leaf weights, and on each tree."""
+
+    def __init__(self, forest: Forest) -> None:
+        self.forest, self.output_count = forest, forest.output_count
+        self.rank = len(forest.leaves.member_scatter) * self.output_count + len(forest.trees)
+
+    def votes(self, columns: Sequence[Array]) -> Votes:
+        return Votes.of_all(
+            self.forest.trees.leaves(self.forest.basis.transform(as_matrix(columns)))
+        )
+
+    def loadings(self, columns: Sequence[Array]) -> Array:
+        each = sparse.eye_array(len(columns[0]) * self.output_count)
+        return self.project(columns, each).reshape(-1, self.output_count, self.rank)
+
+    def project(self, columns: Sequence[Array], weights: Any) -> Array:
+        trees, leaves, count = self.forest.trees, self.forest.leaves, self.output_count
+        weights = sparse.csc_array(weights)
+        on_members = np.zeros((weights.shape[0], len(leaves.member_scatter), count))
+        on_trees = np.zeros((weights.shape[0], len(trees)))
+        for rows in row_blocks(len(columns[0]), len(trees)):
+            votes = self.votes([column[rows] for column in columns])
+            shares, deviations = votes.shares(len(trees.values)), votes.spread(trees.values)[1]
+            for output in range(count):
+                part = weights[:, rows.start * count + output : rows.stop * count : count].tocsr()
+                members = (part @ shares @ leaves.matrix).tocoo()
+                scatter = leaves.member_scatter[members.col, output]
+                on_members[members.row, members.col] += members.data[:, None] * scatter
+                on_trees += part @ deviations[:, output]
+        on_trees *= np.sqrt(self.forest.calibration.tree_share)
+        return np.hstack([on_members.reshape(len(on_trees), -1), on_trees])
+
+
+class _OutOfBagError(_Error):
+    """Its one feature is the number of a training row."""
+
+    def votes(self, columns: Sequence[Array]) -> Votes:
+        return self.forest.training_votes[columns[0].astype(int)]

@@ -1,0 +1,172 @@
+"""A forest's two variances, calibrated out of bag. The formulas are in docs/forests.md."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from symprop.adapters.forest_bootstrap import Bootstrap
+from symprop.adapters.forest_trees import Leaves, Tally, Votes, row_blocks
+from symprop.arrays import Array
+
+# The shares of the overall error, the neighbours' errors and the trees' spread in the scatter.
+_BLEND = (0.2, 0.4, 0.4)
+_LEAST_ALEATORIC_SHARE = 0.1
+# Larger leaves are represented by a sample of about this many rows, which keeps the work linear.
+_LEAF_SAMPLE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """From a row's `Tally` to its variances. Matrices are outputs × outputs."""
+
+    # M, the second moment of the out-of-bag residuals.
+    overall: Array
+    # T, where T·V·Tᵀ averages to M over the training rows, for the trees' covariance V.
+    spread_to_error: Array
+    blend: tuple[float, float, float]
+    # κ, the share of V that is epistemic.
+    tree_share: float
+    # H, where H·S·Hᵀ is what remains of the local error S after the epistemic part.
+    remainder: Array
+
+    def local_error(self, evidence: Array, covariance: Array) -> Array:
+        count, products = evidence[:, :1, None], evidence[:, 1:].reshape(covariance.shape)
+        seen = count > 1e-9
+        neighbours = np.where(seen, products / np.where(seen, count, 1), self.overall)
+        spread = _transformed(self.spread_to_error, covariance)
+        flat, near, wide = self.blend
+        return np.asarray(flat * self.overall + near * neighbours + wide * spread)
+
+    def epistemic(self, tally: Tally) -> Array:
+        return np.asarray(tally.label_noise + self.tree_share * tally.covariance)
+
+    def aleatoric(self, tally: Tally) -> Array:
+        return _transformed(self.remainder, self.local_error(tally.evidence, tally.covariance))
+
+
+def calibrate(bootstrap: Bootstrap, Y: Array, variance: str) -> tuple[Calibration, Leaves, Tally]:
+    """Also gives the training rows' tally out of bag, where no row is its own neighbour."""
+    votes, usable, values = bootstrap.out_of_bag, bootstrap.usable, bootstrap.trees.values
+    (rows, trees), outputs = votes.leaves.shape, Y.shape[1]
+    parts = row_blocks(rows, trees)
+    weight = np.where(bootstrap.sample_weight > 0, bootstrap.sample_weight, 1)[:, None, None]
+
+    mean, covariance = np.empty_like(Y), np.empty((rows, outputs, outputs))
+    for part in parts:
+        mean[part], deviations = votes[part].spread(values)
+        covariance[part] = deviations @ deviations.mT
+    residuals = Y - mean
+    products = weight * residuals[:, :, None] * residuals[:, None]
+    overall = products[usable].mean(axis=0)
+    colour, whiten = _whitening(overall)
+
+    own = np.column_stack([np.ones(rows), products.reshape(rows, -1)]) * usable[:, None]
+    shares = votes.shares(len(values))
+    evidence = shares.sign().T @ own
+    others = shares @ evidence - own
+
+    mean_spread = _transformed(whiten, covariance[usable].mean(axis=0))
+    spread_to_error = colour @ matrix_power(mean_spread, -0.5) @ whiten
+    blend = _BLEND if variance == "calibrated" else (1.0, 0.0, 0.0)
+    calibration = Calibration(overall, spread_to_error, blend, 1.0, np.eye(outputs))
+    if variance == "trees":
+        leaves = _leaves(evidence, sparse.csr_array((len(values), 0)), covariance[:0])
+        return calibration, leaves, Tally(mean, covariance, others, np.zeros_like(covariance))
+
+    scatter = calibration.local_error(others, covariance)
+    scatter[~usable] = overall
+    memberships, chance = _memberships(bootstrap)
+    leaves = _leaves(evidence, memberships, factor(scatter / weight / chance[:, None, None]))
+    label_noise = np.concatenate([leaves.label_noise(votes[part]) for part in parts])
+    tally = Tally(mean, covariance, others, label_noise)
+
+    explained = np.trace(_transformed(whiten, label_noise[usable].mean(axis=0)))
+    unexplained = max(_jackknife(bootstrap, whiten) - explained, 0)
+    tree_share = float(unexplained / (np.trace(mean_spread) or 1) + 1 / trees)
+    calibration = replace(calibration, tree_share=tree_share)
+    epistemic = (weight * calibration.epistemic(tally))[usable].mean(axis=0)
+    shares_left, axes = np.linalg.eigh(np.eye(outputs) - _transformed(whiten, epistemic))
+    root = axes * np.sqrt(np.maximum(shares_left, _LEAST_ALEATORIC_SHARE)) @ axes.T
+    return replace(calibration, remainder=colour @ root @ whiten), leaves, tally
+
+
+def _leaves(evidence: Array, memberships: Any, member_scatter: Array) -> Leaves:
+    starts, members = memberships.indptr.astype(np.int64), memberships.indices.astype(np.int32)
+    return Leaves(evidence, starts, members, memberships.data, member_scatter)
+
+
+def _memberships(bootstrap: Bootstrap) -> tuple[Any, Array]:
+    """Each training row's weight in each leaf, and the chance that the row was kept in them.
+
+    Dividing a kept row's variance by that chance leaves every Σ wᵢ(x) wᵢ(x') Sᵢ unbiased.
+    """
+    in_bag = Votes(bootstrap.leaves, bootstrap.tree_weights > 0)
+    matrix = in_bag.shares(len(bootstrap.trees.values))
+    weights, leaves = bootstrap.tree_weights[in_bag.counted], matrix.indices
+    mean_share = matrix @ (1 / np.maximum(np.bincount(leaves, minlength=matrix.shape[1]), 1))
+    chance = np.where(mean_share > 0, np.minimum(_LEAF_SAMPLE * mean_share, 1), 1)
+    kept = np.random.default_rng(0).random(len(chance)) < chance
+    matrix.data = weights / np.bincount(leaves, weights)[leaves] * np.repeat(kept, in_bag.counts)
+    matrix.eliminate_zeros()
+    return matrix.T.tocsr(), chance
+
+
+def _jackknife(bootstrap: Bootstrap, whiten: Array) -> float:
+    """The infinitesimal jackknife's variance (Wager et al., 2014), averaged over the rows.
+
+    It takes products of different trees only, which carry no Monte Carlo bias. One row's figure
+    is too noisy to use, and often negative.
+    """
+    rows = np.flatnonzero(bootstrap.usable)
+    votes, expected = bootstrap.out_of_bag, bootstrap.expected_draws
+    trees = len(bootstrap.trees)
+    overlap, found = np.zeros((trees, trees)), 0.0
+    for part in row_blocks(len(expected), trees):
+        excess = bootstrap.draws[part] - expected[part, None]
+        overlap += excess.T @ excess
+    np.fill_diagonal(overlap, 0)
+    for part in row_blocks(len(rows), trees):
+        own = votes[rows[part]]
+        deviations = whiten @ own.spread(bootstrap.trees.values)[1]
+        crossed = (deviations.reshape(-1, trees) @ overlap).reshape(deviations.shape)
+        # Take out the row's own term of the overlap, using Σ_{b≠c} d_b d_c = -Σ d².
+        crossed += expected[rows[part], None, None] ** 2 * deviations
+        found += np.sum((crossed * deviations).sum(axis=(1, 2)) / own.counts)
+    return float(found / len(rows))
+
+
+def _transformed(matrix: Array, covariance: Array) -> Array:
+    if len(matrix) == 1:
+        return np.asarray(matrix**2 * covariance)
+    return np.asarray(matrix @ covariance @ matrix.T)
+
+
+def _whitening(covariance: Array) -> tuple[Array, Array]:
+    """F with F·Fᵀ = covariance, and its inverse on the outputs' combinations that vary."""
+    std = np.sqrt(covariance.diagonal())
+    unit = np.where(std > 0, std, 1)
+    correlation = covariance / unit / unit[:, None]
+    return std[:, None] * matrix_power(correlation, 0.5), matrix_power(correlation, -0.5) / unit
+
+
+def matrix_power(symmetric: Array, power: float) -> Array:
+    """Of each positive semi-definite matrix. Directions without variance stay at zero."""
+    sizes, axes = np.linalg.eigh(symmetric)
+    real = sizes > 1e-12 * sizes[..., -1:].clip(0)
+    powers = np.where(real, np.where(real, sizes, 1) ** power, 0)
+    return np.asarray(axes * powers[..., None, :] @ axes.mT)
+
+
+def factor(covariance: Array) -> Array:
+    """The Cholesky factor of each of rows × n × n matrices, which may be singular."""
+    lower = np.zeros_like(covariance)
+    for j in range(covariance.shape[1]):
+        column = covariance[:, j:, j] - (lower[:, j:, :j] * lower[:, j, None, :j]).sum(axis=2)
+        pivot = column[:, :1]
+        real = pivot > 1e-14 * abs(covariance[:, j, j, None])
+        lower[:, j:, j] = column * real / np.sqrt(np.where(real, pivot, 1))
+    return lower

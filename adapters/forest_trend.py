@@ -1,0 +1,197 @@
+"""First order through a step function, whose derivative is zero wherever it has one.
+
+The slopes come from a regression on points that follow the features' joint uncertainty. What the
+regression leaves over is a source of its own.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+from scipy import special
+
+from symprop.adapters.basis import as_matrix
+from symprop.adapters.forest_calibration import factor, matrix_power
+from symprop.arrays import Array, blocks
+from symprop.graph.noise import Draw, Noise, Population, sources_of
+from symprop.graph.routines import Call, Routine
+from symprop.graph.terms import ONE, ZERO, Term, total
+from symprop.inputs.laws import NORMAL
+from symprop.inputs.source import EPISTEMIC, KINDS, Source
+from symprop.methods.contributions import Contributions
+
+_POINTS = 128
+_ELEMENTS_AT_ONCE = 2_000_000
+# The sensitivity to an exact feature is the trend over this share of its training deviation.
+_EXACT_WINDOW = 0.25
+_NOTE = (
+    "A forest's response to its features is stepped: the slopes are trends, and the 'steps' line "
+    "is what they leave out. If the training features had the same errors, the scatter already "
+    "holds them."
+)
+
+
+class Stepped(Routine):
+    """A routine whose first `value_count` outputs are step functions. The rest have no slope."""
+
+    smooth = False
+    value_count: int
+    feature_std: Array
+
+    @abstractmethod
+    def values(self, features: Array) -> Array:
+        """Rows × features to rows × values."""
+
+    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
+        self._regress(call)
+        return call.slopes[argument]
+
+    def residuals(self, call: Call, fit: Source) -> list[Term]:
+        """For each value, the error that its slopes leave out. Empty if the features are exact."""
+        if not call.uncertain:
+            return []
+        trend, factors = self._regress(call)
+        count = self.value_count
+        entries, errors = iter(factors), [ZERO] * count
+        sums: list[Term] = list(errors)
+        for kind in trend.kinds:
+            source = Source(
+                f"{fit.identity} {kind} steps",
+                fit.subjects,
+                kind,
+                title=fit.title,
+                role="steps" if len(trend.kinds) == 1 else f"{kind} steps",
+                laws=(NORMAL,) * count,
+                linearisation_residual=True,
+                note=_NOTE,
+            )
+            draw = Draw(Population(source, call.shape, call.args))
+            scores = [Noise(draw, member, ZERO, ONE) for member in range(count)]
+            sums = [total([error, *(next(entries) * z for z in scores)]) for error in sums]
+        return sums
+
+    def _regress(self, call: Call) -> tuple[_Trend, Sequence[Term]]:
+        """Fill in all the call's slopes, since one regression gives them together."""
+        varied = [place for place, arg in enumerate(call.args) if arg.uncertain]
+        scale = np.where(self.feature_std > 0, self.feature_std, 1)[varied]
+        features = [call.args[place] / size for place, size in zip(varied, scale, strict=True)]
+        covariances = _covariances(features)
+        probed = [any(s.role == "probe" for s in sources_of([feature])) for feature in features]
+        trend = _Trend(self, varied, scale, probed, list(covariances))
+        outputs = Call(trend, [*call.args, *covariances.values()], call.node).outputs
+        count = self.value_count
+        for order, place in enumerate(varied):
+            slopes = outputs[order * count : (order + 1) * count]
+            call.slopes[place] = [*slopes, *[None] * (self.output_count - count)]
+        return trend, outputs[len(varied) * count :]
+
+
+def _covariances(features: Sequence[Term]) -> dict[tuple[str, int, int], Term]:
+    """The first-order covariances within a row, by kind and pair. Known zeros are left out."""
+
+    def variances(term: Term) -> dict[Source, Term]:
+        by_source = Contributions(term, "auto").by_source
+        return {
+            s: total(p**2 for p in parts) for s, parts in by_source.items() if s.role != "probe"
+        }
+
+    own = [variances(feature) for feature in features]
+    found: dict[tuple[str, int, int], list[Term]] = {}
+    for a, by_source in enumerate(own):
+        for source, variance in by_source.items():
+            found.setdefault((source.kind, a, a), []).append(variance)
+    for a, b in combinations(range(len(features)), 2):
+        if shared := [source for source in own[a] if source in own[b]]:
+            of_sum = variances(features[a] + features[b])
+            for source in shared:
+                covariance = (of_sum[source] - own[a][source] - own[b][source]) / 2
+                found.setdefault((source.kind, a, b), []).append(covariance)
+    return {key: total(parts) for key, parts in found.items()}
+
+
+@cache
+def _scores(dimensions: int) -> Array:
+    """Sobol points as normal scores, with exactly zero mean and unit covariance."""
+    from scipy.stats import qmc
+
+    power = int(np.ceil(np.log2(max(_POINTS, 4 * dimensions))))
+    scores = special.ndtri(qmc.Sobol(dimensions, rng=0).random_base2(power).clip(1e-9))
+    scores -= scores.mean(axis=0)
+    return np.asarray(scores @ matrix_power(scores.T @ scores / len(scores), -0.5))
+
+
+class _Trend(Routine):
+    """From the features and their covariances to the slopes, then each kind's residual factor."""
+
+    smooth = False
+
+    def __init__(
+        self,
+        stepped: Stepped,
+        varied: list[int],
+        scale: Array,
+        probed: list[bool],
+        entries: list[tuple[str, int, int]],
+    ) -> None:
+        self.stepped, self.varied, self.scale = stepped, varied, scale
+        self.probed, self.entries = np.array(probed), entries
+        present = {kind for kind, _, _ in entries} or {EPISTEMIC}
+        self.kinds = [kind for kind in KINDS if kind in present]
+        count = stepped.value_count
+        self.output_count = len(varied) * count + len(self.kinds) * count**2
+
+    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
+        return [None] * self.output_count
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        width, size = len(columns) - len(self.entries), len(self.varied)
+        results = np.zeros((len(columns[0]), self.output_count))
+        for rows in blocks(len(results), _ELEMENTS_AT_ONCE // (max(_POINTS, 12 * size) * width)):
+            centres = as_matrix([column[rows] for column in columns[:width]])
+            covariance = np.zeros((len(self.kinds), len(centres), size, size))
+            for (kind, a, b), column in zip(self.entries, columns[width:], strict=True):
+                own = covariance[self.kinds.index(kind)]
+                own[:, a, b] = own[:, b, a] = column[rows]
+            exact = covariance.sum(axis=0).diagonal(axis1=1, axis2=2) == 0
+            covariance[0] += np.eye(size) * (_EXACT_WINDOW**2 * (exact & self.probed))[:, None]
+            if (moving := covariance.any(axis=(0, 2, 3))).any():
+                results[rows][moving] = self._regression(centres[moving], covariance[:, moving])
+        return list(results.T)
+
+    def _regression(self, centres: Array, covariance: Array) -> Array:
+        std = np.sqrt(covariance.sum(axis=0).diagonal(axis1=1, axis2=2))
+        unit = np.where(std > 0, std, 1)
+        correlation = covariance / unit[:, :, None] / unit[:, None]
+        roots, inverse = matrix_power(correlation, 0.5), matrix_power(correlation.sum(axis=0), -1)
+        # With both kinds, a third set of scores draws the aleatoric errors a second time.
+        sets = 2 * len(self.kinds) - 1
+        scores = np.hsplit(_scores(sets * len(self.varied)), sets)
+        points = len(scores[0])
+
+        def response(offsets: Array) -> Array:
+            features = np.repeat(centres[:, None], points, axis=1)
+            features[:, :, self.varied] += offsets * (std * self.scale)[:, None]
+            values = self.stepped.values(features.reshape(-1, centres.shape[1]))
+            values = values.reshape(len(centres), points, -1)
+            values = values - values[:, :1]
+            return np.asarray(values - values.mean(axis=1, keepdims=True))
+
+        offsets = np.sum([z @ root for z, root in zip(scores, roots, strict=False)], axis=0)
+        values = response(offsets)
+        slopes = inverse @ (offsets.mT @ values) / points
+        residuals = values - offsets @ slopes
+        factors = [factor(residuals.mT @ residuals / points)]
+        if sets > 1:
+            # What two draws with the same epistemic errors have in common is epistemic.
+            offsets = scores[0] @ roots[0] + scores[2] @ roots[1]
+            again = response(offsets) - offsets @ slopes
+            squares = (residuals**2 + again**2).sum(axis=1) / 2
+            share = (residuals * again).sum(axis=1) / np.where(squares > 0, squares, 1)
+            share = share.clip(0, 1)[:, :, None]
+            factors = [factors[0] * np.sqrt(part) for part in (share, 1 - share)]
+        parts = slopes / (unit * self.scale)[:, :, None], *factors
+        return np.hstack([part.reshape(len(centres), -1) for part in parts])
