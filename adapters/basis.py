@@ -1,11 +1,17 @@
-"""What a pipeline does to raw features before its last step."""
+"""What a pipeline does to raw features before its last step, and the ways that steps combine.
+
+A basis is immutable plain data that needs no scikit-learn, so a model file can hold it. It never
+writes to its arguments, though it may return them.
+"""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import sympy
 
 from symprop.arrays import Array
 
@@ -13,7 +19,8 @@ from symprop.arrays import Array
 class Basis(ABC):
     """Raw features, as a matrix of rows × features, to the last step's design matrix.
 
-    A category arrives as its position in `Training.categories`.
+    A category arrives as its position in `Training.categories`. A row outside a step's domain
+    gets NaN in the columns concerned.
     """
 
     @abstractmethod
@@ -29,6 +36,10 @@ class Basis(ABC):
 
     @abstractmethod
     def column_names(self, features: Sequence[str]) -> list[str]: ...
+
+    def carried(self, marks: Sequence[Any]) -> list[Any]:
+        """For each column, the mark of the feature that it copies, or None if it is computed."""
+        return [None] * len(self.column_names([""] * len(marks)))
 
     @property
     def notes(self) -> list[str]:
@@ -49,6 +60,152 @@ class RawFeatures(Basis):
 
     def column_names(self, features: Sequence[str]) -> list[str]:
         return list(features)
+
+    def carried(self, marks: Sequence[Any]) -> list[Any]:
+        return list(marks)
+
+
+@dataclass(frozen=True)
+class Selection(Basis):
+    positions: tuple[int, ...]
+
+    def transform(self, features: Array) -> Array:
+        first, count = min(self.positions, default=0), len(self.positions)
+        if self.positions == tuple(range(first, first + count)):
+            return features[:, first : first + count]  # a view
+        return features[:, self.positions]
+
+    def derivative(self, features: Array, direction: Array) -> Array:
+        return self.transform(direction)
+
+    def symbolic(self, features: Sequence[Any]) -> list[Any]:
+        return self.carried(features)
+
+    def column_names(self, features: Sequence[str]) -> list[str]:
+        return self.carried(features)
+
+    def carried(self, marks: Sequence[Any]) -> list[Any]:
+        return [marks[position] for position in self.positions]
+
+
+@dataclass(frozen=True, eq=False)
+class Imputation(Basis):
+    """Fills the gaps in training rows. A new row with a gap is a bad row, and never comes here."""
+
+    kept: Selection
+    fill: Array  # one value for each kept feature
+    flagged: Selection  # these get a further column, which is 1 at a gap
+
+    def transform(self, features: Array) -> Array:
+        filled = self.kept.transform(features)
+        if (gaps := np.isnan(filled)).any():
+            filled = np.where(gaps, self.fill, filled)
+        if not self.flagged.positions:
+            return filled
+        return np.hstack([filled, np.isnan(self.flagged.transform(features))])
+
+    def derivative(self, features: Array, direction: Array) -> Array:
+        change = np.where(
+            np.isnan(self.kept.transform(features)), 0, self.kept.transform(direction)
+        )
+        return np.hstack([change, np.zeros((len(features), len(self.flagged.positions)))])
+
+    def symbolic(self, features: Sequence[Any]) -> list[Any]:
+        return self.kept.carried(features) + [sympy.S.Zero] * len(self.flagged.positions)
+
+    def column_names(self, features: Sequence[str]) -> list[str]:
+        flags = [f"missing({name})" for name in self.flagged.carried(features)]
+        return self.kept.carried(features) + flags
+
+    def carried(self, marks: Sequence[Any]) -> list[Any]:
+        return self.kept.carried(marks) + [None] * len(self.flagged.positions)
+
+
+@dataclass(frozen=True)
+class Chain(Basis):
+    """One step after another."""
+
+    steps: tuple[Basis, ...]
+    remarks: tuple[str, ...] = ()
+
+    def transform(self, features: Array) -> Array:
+        for step in self.steps:
+            features = step.transform(features)
+        return features
+
+    def derivative(self, features: Array, direction: Array) -> Array:
+        for count, step in enumerate(self.steps, start=1):
+            direction = step.derivative(features, direction)
+            if count < len(self.steps):
+                features = step.transform(features)
+        return direction
+
+    def symbolic(self, features: Sequence[Any]) -> list[Any]:
+        for step in self.steps:
+            features = step.symbolic(features)
+        return list(features)
+
+    def column_names(self, features: Sequence[str]) -> list[str]:
+        for step in self.steps:
+            features = step.column_names(features)
+        return list(features)
+
+    def carried(self, marks: Sequence[Any]) -> list[Any]:
+        for step in self.steps:
+            marks = step.carried(marks)
+        return list(marks)
+
+    @property
+    def notes(self) -> list[str]:
+        inner = [note for step in self.steps for note in step.notes]
+        return list(dict.fromkeys([*inner, *self.remarks]))
+
+
+@dataclass(frozen=True)
+class SideBySide(Basis):
+    """The columns of several steps that all see the same features."""
+
+    parts: tuple[Basis, ...]
+
+    def transform(self, features: Array) -> Array:
+        return np.hstack([features[:, :0], *(part.transform(features) for part in self.parts)])
+
+    def derivative(self, features: Array, direction: Array) -> Array:
+        changes = [part.derivative(features, direction) for part in self.parts]
+        return np.hstack([direction[:, :0], *changes])
+
+    def symbolic(self, features: Sequence[Any]) -> list[Any]:
+        return [column for part in self.parts for column in part.symbolic(features)]
+
+    def column_names(self, features: Sequence[str]) -> list[str]:
+        # Names become those of parameters, so a repeat gets a number.
+        seen: Counter[str] = Counter()
+        names = []
+        for name in (name for part in self.parts for name in part.column_names(features)):
+            seen[name] += 1
+            names.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+        return names
+
+    def carried(self, marks: Sequence[Any]) -> list[Any]:
+        return [mark for part in self.parts for mark in part.carried(marks)]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for part in self.parts for note in part.notes))
+
+
+def chained(steps: Sequence[Basis], remarks: Sequence[str] = ()) -> Basis:
+    """The simplest basis that takes these steps in turn."""
+    kept = tuple(step for step in steps if not isinstance(step, RawFeatures))
+    if remarks or len(kept) > 1:
+        return Chain(kept, tuple(remarks))
+    return kept[0] if kept else RawFeatures()
+
+
+def along(slopes: Array, direction: Array) -> Array:
+    """Their product, in which a feature that stays put outweighs an undefined slope."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(direction == 0, 0.0, slopes * direction)
 
 
 def as_matrix(columns: Sequence[Array]) -> Array:

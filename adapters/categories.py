@@ -1,22 +1,121 @@
 """Categorical features, which travel through the graph as numbers."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas
+import sympy
 
-from symprop.arrays import Array
+from symprop.adapters.basis import Basis
+from symprop.arrays import Array, has_text
 from symprop.errors import SympropError, listing
+from symprop.formula.symbolic import sympy_number
 
 
 def encode(values: Array, known: tuple[Any, ...], feature: str) -> Array:
-    """Each value's position among the known ones, and NaN where it is missing."""
+    """Each value's position among the known ones, and NaN where it is missing.
+
+    Nothing is known of text that the pipeline drops, such as a sample's name, so any will do.
+    """
+    if not known:
+        return np.zeros(values.shape)
     flat = values.reshape(-1)
-    codes = pandas.Index(known, dtype=object).get_indexer(flat)
-    unknown = flat[(codes < 0) & ~pandas.isna(flat)]
-    if unknown.size:
+    codes = positions(flat, known)
+    unplaced = flat[np.isnan(codes)]
+    unknown = unplaced[~pandas.isna(unplaced)][:1].tolist()
+    if unknown:
         raise SympropError(
             f"{feature!r} holds the category {unknown[0]!r}, which the estimator never saw. "
             f"It knows {listing(known)}. Correct the value, or drop those rows."
         )
-    return np.where(codes < 0, np.nan, codes).reshape(values.shape)
+    return codes.reshape(values.shape)
+
+
+def positions(values: Array, known: Sequence[Any]) -> Array:
+    """Positions among the known values, with NaN for any other."""
+    codes, distinct = pandas.factorize(values)
+    # A dict takes True, 1 and 1.0 for one category, as scikit-learn does and pandas does not.
+    places = {label: place for place, label in enumerate(known)}
+    found = [places.get(label, np.nan) for label in distinct]
+    return np.array([*found, np.nan])[codes]
+
+
+def is_labelled(column: Array) -> bool:
+    """Whether it holds text or dates, which no float can stand for."""
+    if column.dtype.kind != "O":
+        return column.dtype.kind not in "biuf"
+    kind = pandas.api.types.infer_dtype(column)
+    return kind.startswith(("date", "time", "period", "interval")) or has_text(column)
+
+
+@dataclass(frozen=True, eq=False)
+class CategoryValues(Basis):
+    """Turns the categories that are numbers from positions back into those numbers."""
+
+    features: tuple[int, ...]
+    values: tuple[Array, ...]
+
+    def transform(self, features: Array) -> Array:
+        decoded = features.copy(order="K")
+        for feature, values in zip(self.features, self.values, strict=True):
+            places = _find(np.arange(len(values), dtype=float), features[:, feature])
+            decoded[:, feature] = np.append(values, np.nan)[places]
+        return decoded
+
+    def derivative(self, features: Array, direction: Array) -> Array:
+        change = direction.copy(order="K")
+        change[:, self.features] = 0
+        return change
+
+    def symbolic(self, features: Sequence[Any]) -> list[Any]:
+        return list(features)  # a symbol stands for the number itself
+
+    def column_names(self, features: Sequence[str]) -> list[str]:
+        return list(features)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding(Basis):
+    """One categorical feature to a number in one of several columns, and zero in the others."""
+
+    keys: Array  # sorted: the numbers that stand for the categories, with any NaN last
+    labels: tuple[str, ...] | None  # the text of each key, unless the categories are numbers
+    columns: Array  # of each key, or -1 for a category that is all zeros
+    values: Array  # of each key
+    titles: tuple[str, ...]  # of each column
+
+    def transform(self, features: Array) -> Array:
+        places = _find(self.keys, features[:, 0])
+        design = np.zeros((len(features), len(self.titles) + 1))  # -1 lands in the spare column
+        design[np.arange(len(features)), self.columns[places]] = self.values[places]
+        design[places < 0] = np.nan
+        return design[:, :-1]
+
+    def derivative(self, features: Array, direction: Array) -> Array:
+        return np.zeros((len(features), len(self.titles)))
+
+    def symbolic(self, features: Sequence[Any]) -> list[Any]:
+        terms: list[list[Any]] = [[] for _ in range(len(self.titles) + 1)]
+        for place in np.flatnonzero(~np.isnan(self.keys)):
+            indicator = self._indicator(features[0], place)
+            terms[self.columns[place]].append(sympy_number(self.values[place]) * indicator)
+        return [sympy.Add(*column) for column in terms[:-1]]
+
+    def _indicator(self, feature: Any, place: int) -> Any:
+        if self.labels is not None and feature.is_Symbol:
+            return sympy.Symbol(f"{feature.name}[{self.labels[place]}]")
+        return sympy.Piecewise(
+            (1, sympy.Eq(feature - sympy_number(self.keys[place]), 0)), (0, True)
+        )
+
+    def column_names(self, features: Sequence[str]) -> list[str]:
+        return [f"{features[0]}[{title}]" for title in self.titles]
+
+
+def _find(keys: Array, values: Array) -> Array:
+    """Each value's place among the sorted keys, or -1."""
+    places = np.minimum(np.searchsorted(keys, values), len(keys) - 1)
+    found = keys[places]
+    return np.where((found == values) | (np.isnan(found) & np.isnan(values)), places, -1)

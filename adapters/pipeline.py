@@ -1,10 +1,25 @@
 """An estimator taken apart into its transformations and its last step."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
-from symprop.adapters.basis import Basis, RawFeatures
-from symprop.adapters.link import Link
+import numpy as np
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.feature_selection import RFE
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from symprop.adapters.basis import Basis, chained
+from symprop.adapters.categories import CategoryValues
+from symprop.adapters.layout import Layout, Sample
+from symprop.adapters.link import Link, linked
+from symprop.adapters.step_reader import GAPS_NOTE, StepReader, agree, apply, read_link
+from symprop.adapters.transformers import behaves_as
+from symprop.arrays import Array, as_floats
+from symprop.errors import SympropError
+
+SEARCH_NOTE = "The errors take the settings that the search chose as given."
 
 
 @dataclass(frozen=True)
@@ -14,7 +29,95 @@ class Unwrapped:
     link: Link = field(default_factory=Link)
     # The known values of each categorical feature, by the feature's position.
     categories: dict[int, tuple[Any, ...]] = field(default_factory=dict)
+    # Its `restore` puts a design matrix in the form that the last step was trained on.
+    layout: Layout | None = None
 
 
 def unwrap(estimator: Any, X: Any, y: Any) -> Unwrapped:
-    return Unwrapped(estimator, RawFeatures())
+    """`X` and `y` are the training data, on which every formula is checked against its step."""
+    last_step, steps, target_steps, notes = _peel(estimator)
+    # Copies, so that a refit cannot alter the model, nor a step's transform the estimator.
+    steps, target_steps = copy.deepcopy((steps, target_steps))
+    raw = Sample.of_features(X)
+    reader = StepReader()
+    basis, design = reader.read_in_turn(steps, raw)
+    reader.use(design)
+    if steps:
+        _require_same_design(steps, X, basis.transform(raw.matrix), design)
+        if np.isnan(raw.matrix).any() and not np.isnan(design.matrix).any():
+            notes.append(GAPS_NOTE)
+    categories, decoding = _categories(raw, reader)
+    basis = chained([*decoding, basis], [*reader.notes, *notes])
+    return Unwrapped(last_step, basis, _link(target_steps, y), categories, design.layout)
+
+
+def _peel(estimator: Any) -> tuple[Any, list[Any], list[Any], list[str]]:
+    """The innermost estimator, the steps on the features and on the target, and notes."""
+    steps: list[Any] = []
+    target_steps: list[Any] = []
+    notes: list[str] = []
+    while True:
+        if isinstance(estimator, FrozenEstimator):
+            estimator = estimator.estimator
+        elif behaves_as(estimator, Pipeline, "predict"):
+            *earlier, estimator = (step for _, step in estimator.steps)
+            steps += earlier
+        elif behaves_as(estimator, TransformedTargetRegressor, "predict"):
+            target_steps.append(_fitted(estimator, "transformer_"))
+            estimator = estimator.regressor_
+        elif behaves_as(estimator, RFE, "predict"):
+            steps.append(estimator)
+            estimator = _fitted(estimator, "estimator_")
+        elif hasattr(estimator, "best_estimator_"):
+            notes.append(SEARCH_NOTE)
+            estimator = estimator.best_estimator_
+        elif hasattr(estimator, "cv_results_") and getattr(estimator, "refit", True) is False:
+            raise SympropError(
+                f"The {type(estimator).__name__} has refit=False, so it kept no estimator. "
+                "Fit it with refit=True."
+            )
+        else:
+            return estimator, steps, target_steps, notes
+
+
+def _fitted(estimator: Any, attribute: str) -> Any:
+    if not hasattr(estimator, attribute):
+        raise SympropError(f"The {type(estimator).__name__} is not fitted. Call fit(X, y) first.")
+    return getattr(estimator, attribute)
+
+
+def _require_same_design(steps: list[Any], X: Any, found: Array, design: Sample) -> None:
+    """The steps were read on float64 copies of X. They must do the same to X as it is."""
+    data = copy.deepcopy(X)
+    for step in steps:
+        if step is not None and not isinstance(step, str):
+            data = apply(step, data)
+    # Loose enough for a pipeline that computes in float32.
+    if not agree(found, Sample.of(data, design.columns).matrix, tolerance=1e-3):
+        raise SympropError(
+            "The pipeline gives other numbers for X than for the same X as float64, as whole-"
+            "number division or float32 timestamps do. Convert X to float64, and fit again."
+        )
+
+
+def _categories(raw: Sample, reader: StepReader) -> tuple[dict[int, tuple[Any, ...]], list[Basis]]:
+    """Each categorical feature's values, and a first step that restores those that are numbers."""
+    categories: dict[int, tuple[Any, ...]] = {}
+    numeric: dict[int, Array] = {}
+    for place, column in enumerate(raw.columns):
+        if column.labels is not None:
+            categories[place] = column.labels if place in reader.used else ()
+        elif place in reader.encoded:
+            values = np.unique(raw.matrix[:, place])
+            numeric[place] = values[~np.isnan(values)]
+            numbers = numeric[place].tolist()
+            categories[place] = tuple(int(x) if x.is_integer() else x for x in numbers)
+    return categories, [CategoryValues(tuple(numeric), tuple(numeric.values()))] if numeric else []
+
+
+def _link(target_steps: list[Any], y: Any) -> Link:
+    links: list[Link] = []
+    for step in target_steps:
+        targets = as_floats(y, "y")
+        links.append(read_link(step, linked(links).forward(targets.reshape(len(targets), -1))))
+    return linked(links)

@@ -1,0 +1,140 @@
+"""Steps with no known formula, which keep a copy of the transformer and call it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+
+from symprop.adapters.basis import Basis, along, as_matrix
+from symprop.adapters.layout import Layout
+from symprop.adapters.link import Link
+from symprop.arrays import Array, blocks
+from symprop.errors import SympropError
+from symprop.graph.routines import Call, NumericalSlope, Routine
+from symprop.graph.terms import Term
+
+# A step refuses a whole batch for one bad row. Finding such rows takes a call for each halving.
+MAX_REFUSALS = 1000
+# The ladder of differences holds some dozens of copies of a block.
+BLOCK_ELEMENTS = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class NumericalStep(Basis):
+    transformer: Any
+    takes: Layout
+    gives: Layout
+    method: str = "transform"
+
+    @property
+    def title(self) -> str:
+        return type(self.transformer).__name__
+
+    def call(self, features: Array) -> Array:
+        with np.errstate(all="ignore"):
+            output = getattr(self.transformer, self.method)(self.takes.restore(features))
+        return self.gives.matrix(output)
+
+    def transform(self, features: Array) -> Array:
+        design = np.full((len(features), len(self.gives.columns)), np.nan)
+        complete = np.isfinite(features).all(axis=1)
+        batches, refusals = [np.flatnonzero(~complete), np.flatnonzero(complete)], 0
+        while batches:
+            rows = batches.pop()
+            try:
+                if len(rows):
+                    design[rows] = self.call(features[rows])
+            except ValueError as error:
+                if len(rows) == 1 or not complete[rows[0]]:
+                    continue
+                batches += np.array_split(rows, 2)
+                refusals += 1
+                if refusals > MAX_REFUSALS:
+                    raise SympropError(
+                        f"The pipeline's {self.title} refuses many of these rows or draws: "
+                        f"{error} Keep its inputs within its domain."
+                    ) from error
+        design[np.isinf(design)] = np.nan
+        return design
+
+    def derivative(self, features: Array, direction: Array) -> Array:
+        width = len(self.gives.columns)
+        change = np.zeros((len(features), width))
+        if not direction.any():
+            return change
+        defined = ~np.isnan(self.transform(features)).all(axis=1)
+        change[~defined] = np.nan
+        for feature, column in enumerate(self.takes.columns):
+            if column.labels is not None or column.dtype is not None:
+                continue  # a category cannot move
+            slope = NumericalSlope(_OnColumns(self.call, width), feature)
+            moving = np.flatnonzero(
+                defined & (direction[:, feature] != 0) & ~np.isnan(features[:, feature])
+            )
+            for block in blocks(len(moving), BLOCK_ELEMENTS // max(width, 1)):
+                rows = moving[block]
+                slopes = as_matrix(slope.compute(list(features[rows].T)))
+                change[rows] += along(slopes, direction[rows, feature, None])
+        return change
+
+    def symbolic(self, features: Sequence[Any]) -> list[Any]:
+        # Two steps of one class differ, so their functions must not share a name.
+        return [
+            sympy.Function(name, real=True, step=id(self))(*features)
+            for name in self.column_names([])
+        ]
+
+    def column_names(self, features: Sequence[str]) -> list[str]:
+        return [f"{self.title}_{index}" for index in range(len(self.gives.columns))]
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{self.title} has no known formula, and is differentiated numerically."]
+
+
+class _OnColumns(Routine):
+    """A function of a matrix as a routine."""
+
+    def __init__(self, function: Callable[[Array], Array], output_count: int) -> None:
+        self.function, self.output_count = function, output_count
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        return list(self.function(as_matrix(columns)).T)
+
+
+class _StepRoutine(_OnColumns):
+    """A step as a routine. Its differences skip the search for refused rows."""
+
+    def __init__(self, step: NumericalStep) -> None:
+        super().__init__(step.transform, len(step.gives.columns))
+        self.step = step
+
+    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
+        direct = _OnColumns(self.step.call, self.output_count)
+        return Call(NumericalSlope(direct, argument), call.args, call.node).outputs
+
+
+@dataclass(frozen=True)
+class NumericalLink(Link):
+    there: NumericalStep
+    back: NumericalStep
+
+    def forward(self, targets: Array) -> Array:
+        return self.there.transform(targets)
+
+    def inverse(self, terms: Sequence[Term]) -> Sequence[Term]:
+        return Call(_StepRoutine(self.back), terms, terms[0].node).outputs
+
+    def symbolic_inverse(self, output: int, expression: Any) -> Any:
+        if len(self.back.takes.columns) > 1:
+            return None
+        return sympy.Function(f"inverse_{self.back.title}", real=True, step=id(self))(expression)
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"The target's {self.back.title} has no known formula, and is differentiated "
+            "numerically. The parameters, sigma and errors are those of the transformed target."
+        ]
