@@ -96,4 +96,9 @@ def _operation_text(operation: Operation, *arguments: tuple[str, int]) -> tuple[
         sign, binding = _SIGNS[operation]
         spaced = sign if binding == PRODUCT else f" {sign} "
         return f"{text(0, binding)}{spaced}{text(1, binding + 1)}", binding
-    return f"{operation.name}({', '.join(source for source, _ in arguments)})", ATOM
+    listed = [source for source, _ in arguments]
+    opening = f"{operation.name}("
+    if operation in functions.ASSOCIATIVE and arguments[0][1] == ATOM:
+        # max(a, b, c) stays flat, or a long one would pass the limit on nesting.
+        listed[0] = listed[0][len(opening) : -1] if listed[0].startswith(opening) else listed[0]
+    return f"{opening}{', '.join(listed)})", ATOM

@@ -65,7 +65,9 @@ def _comparison(name: str, sign: str, relation: Callable[..., Any]) -> Operation
 
 def _symbolic_power(base: Any, exponent: Any) -> Any:
     # sympy would work out a huge whole power digit by digit.
-    huge = exponent.is_Rational and abs(exponent.p) > 1000
+    factors = [factor.as_base_exp()[0] for factor in sp.Mul.make_args(base)]
+    bits = sum(max(abs(f.p), f.q).bit_length() for f in factors if f.is_Rational)
+    huge = exponent.is_Rational and abs(exponent.p) * max(bits, 1) > 4000
     return base ** (sp.Float(exponent) if huge else exponent)
 
 
@@ -144,7 +146,7 @@ SQRT = _function("sqrt", np.sqrt, sp.sqrt, _NOT_NEGATIVE, lambda a, y: (1 / (2 *
 _function(
     "cbrt",
     np.cbrt,
-    lambda a: sp.sign(a) * sp.cbrt(sp.Abs(a)),
+    lambda a: sp.sign(a, evaluate=a.is_number) * sp.cbrt(sp.Abs(a, evaluate=a.is_number)),
     slopes=lambda a, y: (1 / (3 * y**2),),
 )
 HYPOT = _function(
@@ -184,7 +186,8 @@ _function(
 _function("erf", scipy.special.erf, sp.erf)
 _function("erfc", scipy.special.erfc, sp.erfc)
 
-ABS = _function("abs", np.absolute, sp.Abs)
+# Evaluated, sympy would take a name for complex, and turn |exp(x)| into exp(re(x)).
+ABS = _function("abs", np.absolute, lambda a: sp.Abs(a, evaluate=a.is_number))
 MINIMUM = _function(
     "min",
     _unless_missing("select({0} <= {1}, {0}, {1})"),
@@ -220,6 +223,14 @@ LITERAL_POWERS = {
 
 # A product that is zero wherever its first factor is, even if the second is undefined.
 GATE = _operator("gate", "select({0} == 0, 0.0, {0} * {1})", lambda a, b: a * b, branches=True)
+# The product of the last two, but zero wherever the first is.
+GATED = _operator(
+    "gated",
+    "select({0} == 0, 0.0, {1} * {2})",
+    lambda used, a, b: _either(sp.Eq(used, 0), 0, a * b),
+    stable_slopes=lambda used, a, b, y: (0, b, a),
+    branches=True,
+)
 # Infinite where a reach into what a fit cannot determine is more than rounding of the second.
 UNDETERMINED = _operator("undetermined", "select({0} > 1e-7 * {1}, inf, 0.0)", lambda a, b: sp.oo)
 SPREAD = _operator(

@@ -59,6 +59,12 @@ def _require_number(expression: Any) -> None:
         )
 
 
+def _require_comparisons(tests: Any) -> None:
+    for test in tests:
+        if isinstance(test, sympy.Symbol):
+            raise SympropError(f"{test} is used as a test. Write a comparison, as in {test} > 0.")
+
+
 def _append(expression: Any, steps: list[Step], depth: int) -> None:
     if depth > MAX_NESTING or len(steps) > MAX_FORMULA_LENGTH:
         raise SympropError(
@@ -79,8 +85,11 @@ def _postfix(expression: Any) -> list[Any]:
         return [str(expression.name)]
     if expression is sympy.pi:
         return [functions.PI]
+    if expression is sympy.true or expression is sympy.false:
+        return [float(bool(expression))]
     if expression.is_Atom:
-        if not (expression.is_real and math.isfinite(float(expression))):
+        size = abs(float(expression)) if expression.is_real else math.nan
+        if not (0 < size < math.inf or expression.is_zero):
             raise SympropError(
                 f"The formula holds {expression}, which is no real number in the range of float64. "
                 "For a quantity of that name, use sympy.Symbol."
@@ -93,6 +102,8 @@ def _postfix(expression: Any) -> list[Any]:
     if kind == "Heaviside":
         step, at_zero = expression.args
         return _piecewise([(0.0, step < 0), (1.0, step > 0), (at_zero, sympy.true)])
+    if kind in ("And", "Or", "Not"):
+        _require_comparisons(expression.args)
     if kind == "ITE":
         return [expression.to_nnf()]
     if kind in _RECIPROCALS:
@@ -104,6 +115,8 @@ def _postfix(expression: Any) -> list[Any]:
         )
     operation = _BY_CLASS_NAME[kind]
     first, *rest = expression.args
+    if kind == "log" and rest:  # unevaluated, with a base
+        return [first, operation, *rest, operation, functions.DIVIDE]
     if not rest:
         return [first, operation]
     return [first, *(part for argument in rest for part in (argument, operation))]
@@ -115,5 +128,6 @@ def _piecewise(cases: Any) -> list[Any]:
         raise SympropError(
             f"The Piecewise has no value where {last_test} fails. End it with (value, True)."
         )
+    _require_comparisons([test for _, test in earlier])
     choices = [part for value, test in earlier for part in (test, value)]
     return [*choices, last, *[functions.CHOOSE] * len(earlier)]

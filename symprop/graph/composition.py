@@ -37,7 +37,9 @@ def compose(parts: Iterable[Any], keywords: Mapping[str, Any]) -> dict[str, Node
     for part in parts:
         for name, node in _definitions(part):
             define(name, node)
-    for name, value in as_typed(keywords, nodes).items():
+    # A keyword's formula may use another keyword, so its names count too.
+    formulas = {key: as_node(key, v) for key, v in keywords.items() if isinstance(v, str)}
+    for name, value in as_typed({**keywords, **formulas}, {**nodes, **formulas}).items():
         define(name, as_node(name, value))
     _require_pi_unambiguous(nodes)
     return nodes
@@ -163,7 +165,10 @@ def _require_pi_unambiguous(nodes: Mapping[str, Node]) -> None:
     if "pi" not in nodes:
         return
     for name, node in nodes.items():
-        if isinstance(node, FormulaNode) and functions.PI in node.formula.steps and name != "pi":
+        held = [node.formula] if isinstance(node, FormulaNode) else []
+        if isinstance(node, InputNode):
+            held = [p for p in node.distribution.parameters.values() if isinstance(p, Formula)]
+        if name != "pi" and any(functions.PI in formula.steps for formula in held):
             raise SympropError(
                 f"The model defines 'pi', but in the formula of {name!r} pi is the constant. "
                 "Remove the definition, or write `pi` in backticks to use it."

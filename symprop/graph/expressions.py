@@ -1,12 +1,13 @@
 """The sympy view of a graph."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import sympy
 
 from symprop.errors import SympropError
-from symprop.graph.nodes import Node
+from symprop.graph.nodes import FormulaNode, Node
 
 # sympy recurses over an expression, and visits a repeated part each time.
 MAX_DEPTH = 100
@@ -30,10 +31,19 @@ def expression(name: str, nodes: Mapping[str, Node], upstream: Sequence[str]) ->
 
     for step in upstream:
         try:
-            found = nodes[step].symbolic(step, argument) if step in nodes else None
+            # A named number is a leaf, whether a keyword or an equation gave it.
+            node = nodes.get(step)
+            is_number = isinstance(node, FormulaNode) and not node.arguments
+            found = None if node is None or is_number else node.symbolic(step, argument)
             depth, size = (0, 0) if found is None else depth_and_size(found)
         except RecursionError:
             depth, size = MAX_DEPTH + 1, 0
+        except SympropError:
+            raise
+        except (TypeError, ValueError) as error:  # sympy will not order what it finds undefined
+            raise SympropError(
+                f"{step!r} has no real value for any input ({error}). Correct its formula."
+            ) from None
         if depth > MAX_DEPTH or size > MAX_SIZE:
             raise SympropError(
                 f"As one expression, {name!r} nests more than {MAX_DEPTH} deep or has more than "
@@ -46,24 +56,36 @@ def expression(name: str, nodes: Mapping[str, Node], upstream: Sequence[str]) ->
 
 
 def gradient(formula: Any) -> dict[str, Any]:
-    """Derivatives by each symbol, taken as real so that abs and sign differentiate."""
+    """Derivatives by each symbol, with every part of the formula taken as real."""
+    real = formula.replace(sympy.Abs, _RealAbs)
+    for step, stand_in in _STEPS.items():
+        real = real.replace(step, stand_in)
+
+    def restored(slope: Any) -> Any:
+        for step, stand_in in _STEPS.items():
+            slope = slope.replace(stand_in, partial(step, evaluate=False))
+        smooth = slope.replace(sympy.DiracDelta, lambda *_: sympy.S.Zero)
+        return smooth.replace(_RealAbs, partial(sympy.Abs, evaluate=False))
+
     symbols = sorted(formula.free_symbols, key=lambda symbol: symbol.name)
-    real = {symbol: sympy.Dummy(symbol.name, real=True) for symbol in symbols}
-    plain = {dummy: symbol for symbol, dummy in real.items()}
-    real_formula = formula.xreplace(real)
-    return {
-        symbol.name: _without_steps(real_formula.diff(dummy)).xreplace(plain)
-        for symbol, dummy in real.items()
-    }
+    return {symbol.name: restored(real.diff(symbol)) for symbol in symbols}
 
 
-def _without_steps(derivative: Any) -> Any:
+class _Step(sympy.Function):  # type: ignore[misc]
     """A step function has slope zero wherever it has a slope."""
 
-    def is_slope_of_step(part: Any) -> bool:
-        inner = part.expr if isinstance(part, sympy.Subs) else part
-        steps = sympy.floor | sympy.ceiling | sympy.sign
-        return isinstance(inner, sympy.Derivative) and isinstance(inner.expr, steps)
+    def fdiff(self, argindex: int = 1) -> Any:
+        return sympy.S.Zero
 
-    smooth = derivative.replace(sympy.DiracDelta, lambda *_: sympy.S.Zero)
-    return smooth.replace(is_slope_of_step, lambda _: sympy.S.Zero)
+
+_STEPS = {
+    step: type(f"_{step.__name__}", (_Step,), {})
+    for step in (sympy.sign, sympy.floor, sympy.ceiling)
+}
+
+
+class _RealAbs(sympy.Function):  # type: ignore[misc]
+    """sympy's own Abs differentiates into real and imaginary parts."""
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        return _STEPS[sympy.sign](self.args[0])

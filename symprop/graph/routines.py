@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from symprop.arrays import Array, Shape
+from symprop.graph.differences import differentiate
 from symprop.graph.terms import RowPicker, Term
 
 
@@ -98,50 +100,29 @@ def as_column(array: Array, shape: Shape) -> Array:
 
 
 class NumericalSlope(Routine):
-    """Central differences with Richardson extrapolation, over a ladder of step sizes.
-
-    No one step suits both sin(x) at 1e9 and 1 + x at 1e-20, so each row takes the step whose
-    neighbours on the ladder agree with it best.
-    """
-
-    STEPS = 16
+    """A routine's derivatives by one argument, from finite differences."""
 
     def __init__(self, routine: Routine, argument: int) -> None:
         self.routine, self.argument = routine, argument
         self.output_count = routine.output_count
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        size = abs(columns[self.argument])
-        smallest, largest = np.where(size > 0, size * 1e-13, 1e-16), np.maximum(size, 1) / 8
-        ratio = np.exp((np.log(largest) - np.log(smallest)) / (self.STEPS - 1))
-        with np.errstate(all="ignore"):
-            ladder = [self._difference(columns, smallest * ratio**k) for k in range(self.STEPS)]
-            slopes, rounding = map(np.array, zip(*ladder, strict=True))
-            slopes = slopes[:-1] + (slopes[:-1] - slopes[1:]) / (ratio**2 - 1)
-            # Rounding spoils a step's smaller neighbour, and truncation its larger one.
-            error = rounding[1:-1] + abs(np.diff(slopes, axis=0))
-            error[:-1] = np.maximum(error[:-1], error[1:] / ratio**4)
-            slopes = slopes[1:]
-            relative = np.nan_to_num(error / abs(slopes), nan=np.inf, posinf=np.inf)
-            absolute = np.nan_to_num(error, nan=np.inf, posinf=np.inf)
-            # Where no step gives two digits, the slope is as good as zero.
-            best = np.where(relative.min(0) < 0.01, relative.argmin(0), absolute.argmin(0))
-            # Flat at the steps that can tell, though a distant one reaches a kink.
-            flat = ((slopes == 0) & (error < abs(np.take_along_axis(slopes, best[None], 0)))).any(0)
-        chosen = np.take_along_axis(slopes, best[None], 0)[0]
-        return list(np.where(flat & ~(relative.min(0) < 0.01), 0.0, chosen))
+        centres = columns[self.argument]
+        lowest, highest = centres.min(), centres.max()
 
-    def _difference(self, columns: Sequence[Array], step: Array) -> tuple[Array, Array]:
-        """The central difference, and the error that rounding alone can cause in it."""
-        centre = columns[self.argument]
-        ends = centre + step, centre - step
-        above, below = (self._shifted(columns, end) for end in ends)
-        width = ends[0] - ends[1]
-        return (above - below) / width, np.finfo(float).eps * (abs(above) + abs(below)) / width
-
-    def _shifted(self, columns: Sequence[Array], value: Array) -> Array:
-        shifted = [*columns[: self.argument], value, *columns[self.argument + 1 :]]
-        try:
+        def at(rows: Array, values: Array) -> Array:
+            shifted = [column[rows] for column in columns]
+            shifted[self.argument] = values
             return np.array(self.routine.compute(shifted))
-        except ValueError:  # a step left the function's domain, as a table's range
-            return np.full((self.output_count, len(value)), np.nan)
+
+        def where_defined(rows: Array, values: Array) -> Array:
+            """A function may refuse a whole batch for one step outside its range, as tables do."""
+            found = np.full((self.output_count, len(rows)), np.nan)
+            for tried in (np.isfinite(values), (lowest <= values) & (values <= highest)):
+                with contextlib.suppress(ValueError):
+                    if tried.any():
+                        found[:, tried] = at(rows[tried], values[tried])
+                    break
+            return found
+
+        return list(differentiate(where_defined, centres, self.output_count))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symprop.arrays import Array, as_floats, is_from
+from symprop.arrays import Array, as_floats, index_of, is_from
 from symprop.errors import SympropError, listing
 from symprop.inputs.distributions import Input, Normal, Readings
 from symprop.inputs.source import EPISTEMIC, Source, new_identity
@@ -24,6 +24,8 @@ class Correlated:
     """
 
     def __init__(self, members: Mapping[str, Input], corr: Any, name: str | None = None) -> None:
+        if not isinstance(name, str | None):
+            raise SympropError(f"A correlated group's name must be text, but got {name!r:.60}.")
         self.members = _named(members)
         names = tuple(self.members)
         for member_name, member in self.members.items():
@@ -62,6 +64,7 @@ class Correlated:
         *,
         kind: str = EPISTEMIC,
         dof: float | None = None,
+        per_row: bool | None = None,
     ) -> Correlated:
         """Normal inputs with these values and this covariance matrix."""
         names = tuple(_named(values))
@@ -78,7 +81,7 @@ class Correlated:
         corr = matrix / scales[:, None] / scales
         np.fill_diagonal(corr, 1)
         members = {
-            member: Normal(values[member], std, kind=kind, dof=dof)
+            member: Normal(values[member], std, kind=kind, dof=dof, per_row=per_row)
             for member, std in zip(names, stds, strict=True)
         }
         return cls(members, corr, name)
@@ -97,6 +100,14 @@ class Correlated:
                 f"Simultaneous readings need equal counts, but have {counts}. "
                 "Give one reading of each quantity for every occasion."
             )
+        indexes = {key: index_of(readings[key]) for key in members}
+        labelled = [(key, index) for key, index in indexes.items() if index is not None]
+        for key, index in labelled[1:]:
+            if not index.equals(labelled[0][1]):
+                raise SympropError(
+                    f"The pandas indexes of {key!r} and of {labelled[0][0]!r} differ. Align them "
+                    "with reindex, or pass .to_numpy() to pair the readings by position."
+                )
         deviations = [member.values - member.values.mean() for member in members.values()]
         directions = np.array([row / (math.hypot(*row) or 1) for row in deviations])
         corr = directions @ directions.T
@@ -149,7 +160,7 @@ def _square_matrix(matrix: Any, names: tuple[str, ...], what: str) -> Array:
 
 
 def _correlation_matrix(corr: Any, names: tuple[str, ...]) -> Array:
-    if len(names) == 2 and np.isscalar(corr):
+    if len(names) == 2 and (np.isscalar(corr) or getattr(corr, "ndim", None) == 0):
         corr = [[1, corr], [corr, 1]]
     matrix = _square_matrix(corr, names, "correlation")
     faults = {

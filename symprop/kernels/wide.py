@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from scipy import special
 
 from symprop.arrays import Array
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _EXPONENT_OF_ZERO = -1e300
+_LARGEST_EXPONENT = 1e15  # beyond it, an exponent is no longer a whole number exactly
+_TINY = 1e-300
 
 
 class Wide(NDArrayOperatorsMixin):
@@ -71,8 +74,9 @@ def _of_like_size(ufunc: Any) -> Callable[[Wide, Wide], Wide]:
 
 
 def _exp(x: Wide) -> Wide:
-    value = np.clip(x.narrowed(), -1e15, 1e15)
-    doublings = np.where(abs(value) > 700, np.round(value / np.log(2)), 0)
+    value = x.narrowed()
+    shifted = (abs(value) > 700) & (abs(value) < _LARGEST_EXPONENT)
+    doublings = np.where(shifted, np.round(value / np.log(2)), 0)
     return Wide(np.exp(value - doublings * _LN2_HIGH - doublings * _LN2_LOW), doublings)
 
 
@@ -94,8 +98,8 @@ def _power(base: Wide, exponent: Wide) -> Any:
     whole = np.round(base.exponent * power)
     rest = base.exponent * power - whole + power * np.log2(abs(base.mantissa))
     size = np.exp2(rest - np.round(rest)) * np.power(np.sign(base.mantissa), power)
-    special = (base.mantissa == 0) | ~np.isfinite(base.mantissa * power)
-    return _where(in_range | special, plain, Wide(size, np.nan_to_num(whole + np.round(rest))))
+    unscalable = (base.mantissa == 0) | ~np.isfinite(base.mantissa * power)
+    return _where(in_range | unscalable, plain, Wide(size, np.nan_to_num(whole + np.round(rest))))
 
 
 def _where(test: Array, a: Any, b: Any) -> Any:
@@ -105,6 +109,33 @@ def _where(test: Array, a: Any, b: Any) -> Any:
 def _beyond(limit: float, ufunc: Any, large: Callable[[Any], Any]) -> Callable[[Wide], Any]:
     """The ufunc itself, or its asymptote where the argument's size passes the limit."""
     return lambda x: _where(abs(x) > limit, large(x), ufunc(x.narrowed()))
+
+
+def _linear_near_zero(rule: Callable[[Wide], Any], slope: float = 1.0) -> Callable[[Wide], Any]:
+    return lambda x: _where(abs(x) < _TINY, slope * x, rule(x))
+
+
+def _narrowly(ufunc: Any) -> Callable[[Wide], Wide]:
+    return lambda x: Wide(ufunc(x.narrowed()))
+
+
+def _cbrt(x: Wide) -> Wide:
+    third = np.floor(x.exponent / 3)
+    return Wide(np.cbrt(_scaled(x.mantissa, x.exponent - 3 * third)), third)
+
+
+def _erfc(x: Wide) -> Any:
+    tail = special.erfcx(x.narrowed()) * _exp(-x * x)
+    return _where(x > 25, tail, special.erfc(x.narrowed()))
+
+
+def _arctan2(a: Wide, b: Wide) -> Any:
+    return _where((b > 0) & (abs(a) < _TINY * b), a / b, np.arctan2(*_aligned(a, b)[:2]))
+
+
+def _rounding(ufunc: Any) -> Callable[[Wide], Any]:
+    """A huge number is whole already, and a tiny one rounds as any fraction of its sign."""
+    return lambda x: _where(x.exponent > 60, x, ufunc(_scaled(x.mantissa, x.exponent.clip(-1))))
 
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
@@ -118,19 +149,29 @@ _RULES: dict[Any, Callable[..., Any]] = {
     np.absolute: lambda x: Wide(abs(x.mantissa), x.exponent),
     np.sign: lambda x: Wide(np.sign(x.mantissa)),
     np.isfinite: lambda x: np.isfinite(x.mantissa),
-    np.arctan2: lambda a, b: Wide(np.arctan2(*_aligned(a, b)[:2])),
+    np.arctan2: _arctan2,
+    np.floor: _rounding(np.floor),
+    np.ceil: _rounding(np.ceil),
     np.sqrt: _sqrt,
-    np.cbrt: _beyond(1e300, np.cbrt, lambda x: np.sign(x) * abs(x) ** (1 / 3)),
+    np.cbrt: _cbrt,
     np.power: _power,
     np.exp: _exp,
     np.exp2: lambda x: _power(Wide(2.0), x),
-    np.expm1: _beyond(700, np.expm1, lambda x: _exp(x) - 1),
-    np.sinh: _beyond(700, np.sinh, lambda x: np.sign(x) * _exp(abs(x)) / 2),
+    np.expm1: _linear_near_zero(_beyond(700, np.expm1, lambda x: _exp(x) - 1)),
+    np.sinh: _linear_near_zero(_beyond(700, np.sinh, lambda x: np.sign(x) * _exp(abs(x)) / 2)),
     np.cosh: _beyond(700, np.cosh, lambda x: _exp(abs(x)) / 2),
     np.log: _log,
     np.log2: lambda x: _where(x.fits(), np.log2(x.narrowed()), _log(x) / np.log(2)),
     np.log10: lambda x: _where(x.fits(), np.log10(x.narrowed()), _log(x) / np.log(10)),
-    np.log1p: _beyond(1e300, np.log1p, _log),
-    np.arcsinh: _beyond(1e300, np.arcsinh, lambda x: np.sign(x) * _log(2 * abs(x))),
+    np.log1p: _linear_near_zero(_beyond(1e300, np.log1p, _log)),
+    np.arcsinh: _linear_near_zero(
+        _beyond(1e300, np.arcsinh, lambda x: np.sign(x) * _log(2 * abs(x)))
+    ),
     np.arccosh: _beyond(1e300, np.arccosh, lambda x: _log(2 * x)),
+    special.erf: _linear_near_zero(_narrowly(special.erf), 2 / np.sqrt(np.pi)),
+    special.erfc: _erfc,
+    **{
+        ufunc: _linear_near_zero(_narrowly(ufunc))
+        for ufunc in (np.sin, np.tan, np.arcsin, np.arctan, np.tanh, np.arctanh)
+    },
 }

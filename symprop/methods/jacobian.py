@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from symprop.arrays import Array, Shape, blocks
+from symprop.arrays import Array, Shape, blocks, require_memory
 from symprop.graph.chain_rule import Entry, derivatives
 from symprop.graph.noise import FieldError, Noise
 from symprop.graph.terms import RowSum, Term, flat_positions
@@ -41,7 +41,23 @@ class Block:
             layout = entries.ravel(), self.rows[rows.ravel()], np.arange(count + 1) * length
             sums = sparse.csr_array(layout, shape=(count, height))
             sums.sum_duplicates()
-        return sums if self.matrix is None else sums @ self.matrix
+        if self.matrix is None:
+            return sums
+        filled = min(int(np.diff(self.matrix.indptr)[sums.indices].sum()), count * self.width)
+        require_memory(
+            2 * filled,
+            f"Tracing {count:,} sums, each of quantities that are sums themselves,",
+            "Select fewer rows, or take the sums in the other order.",
+        )
+        return sums @ self.matrix
+
+    def after_sums(self, rows: Array, weight: float) -> "Block":
+        """The block of those sums. Multiples of one row stay multiples of it."""
+        count = math.prod(rows.shape[:-1])
+        if self.matrix is not None and self.matrix.shape[0] == 1:
+            weights = weight * self.weights[rows].sum(axis=-1).reshape(-1)
+            return Block(weights, np.zeros(count, dtype=np.intp), self.width, self.matrix)
+        return Block(np.ones(count), np.arange(count), self.width, self.summed(rows, weight))
 
     def written_out(self) -> Any:
         return self.summed(np.arange(len(self.rows))[:, None])
@@ -67,9 +83,12 @@ def jacobian(slopes: Mapping[Entry, Term], shape: Shape, engine: str) -> Jacobia
             own = entry.draw.copies if isinstance(entry, Noise) else flat_positions(entry.shape)
             weights, rows = value.reshape(-1), np.broadcast_to(own, shape).reshape(-1)
             if isinstance(entry, RowSum):
-                for error, matrix in _jacobian_of_sum(entry, engine).items():
-                    found.setdefault(error, []).append(
-                        Block(weights, rows, matrix.shape[1], matrix)
+                for error, parts in _jacobian_of_sum(entry, engine).items():
+                    found.setdefault(error, []).extend(
+                        Block(
+                            weights * part.weights[rows], part.rows[rows], part.width, part.matrix
+                        )
+                        for part in parts
                     )
             else:
                 width = entry.draw.population.size if isinstance(entry, Noise) else own.size
@@ -77,16 +96,27 @@ def jacobian(slopes: Mapping[Entry, Term], shape: Shape, engine: str) -> Jacobia
     return found
 
 
-def _jacobian_of_sum(total: RowSum, engine: str) -> dict[Noise | FieldError, Any]:
+def _jacobian_of_sum(total: RowSum, engine: str) -> Jacobian:
     if total.jacobian is None:
         summand = total.args[0]
         slopes = list(derivatives(summand).items())
-        sums: dict[Noise | FieldError, Any] = {}
+        sums: Jacobian = {}
         for some in blocks(len(slopes), _ELEMENTS_AT_ONCE // (math.prod(summand.shape) + 1)):
             for error, parts in jacobian(dict(slopes[some]), summand.shape, engine).items():
-                for part in parts:
-                    matrix = part.summed(total.rows, total.weight)
-                    sums[error] = sums[error] + matrix if error in sums else matrix
+                with np.errstate(all="ignore"):
+                    summed = [part.after_sums(total.rows, total.weight) for part in parts]
+                sums[error] = _merged([*sums.get(error, []), *summed])
         total.jacobian = sums
-    found: dict[Noise | FieldError, Any] = total.jacobian
+    found: Jacobian = total.jacobian
     return found
+
+
+def _merged(parts: list[Block]) -> list[Block]:
+    """The narrow blocks as one, so that repeated sums do not multiply their number."""
+    narrow = [part.written_out() for part in parts if part.is_narrow()]
+    wide = [part for part in parts if not part.is_narrow()]
+    if not narrow:
+        return wide
+    matrix = sum(narrow[1:], narrow[0])
+    count, width = matrix.shape
+    return [Block(np.ones(count), np.arange(count), width, matrix), *wide]

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,15 @@ def _spread_over(matrix: Any, row: Array | None) -> Any:
     return matrix if row is None else sparse.kron(matrix, sparse.csr_array(row[None]), "csr")
 
 
-def _largest(values: Array) -> float:
-    return float(abs(values[np.isfinite(values)]).max(initial=0))
+def _with_unit_rows(weights: Array, rows: Array, matrix: Any) -> Block:
+    """The same block, with the size of each of the matrix's rows moved into the weights."""
+    owner = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    sizes = np.zeros(matrix.shape[0])
+    np.maximum.at(sizes, owner, np.where(np.isfinite(matrix.data), abs(matrix.data), 1))
+    layout = matrix.data / np.where(sizes > 0, sizes, 1)[owner], matrix.indices, matrix.indptr
+    return Block(
+        weights * sizes[rows], rows, matrix.shape[1], sparse.csr_array(layout, matrix.shape)
+    )
 
 
 class SparseLoadings(Loadings):
@@ -58,13 +66,11 @@ class SparseLoadings(Loadings):
         ]
         if narrow:
             found.append((np.ones(size), np.arange(size), sum(narrow[1:], narrow[0])))
-        # Products are taken at a scale near 1, where they neither overflow nor underflow.
-        sizes = [(_largest(weights), _largest(matrix.data)) for weights, _, matrix in found]
-        self.scale = max(outer * inner for outer, inner in sizes) or 1.0
-        self.blocks = [
-            Block(weights * (inner / self.scale), rows, matrix.shape[1], matrix / (inner or 1))
-            for (weights, rows, matrix), (_, inner) in zip(found, sizes, strict=True)
-        ]
+        # Each element's products are taken near 1, where they neither overflow nor underflow.
+        units = [_with_unit_rows(*block) for block in found]
+        largest = np.max([abs(block.weights) for block in units], axis=0)
+        self.scale = np.where((largest > 0) & (largest < np.inf), largest, 1.0)
+        self.blocks = [replace(block, weights=block.weights / self.scale) for block in units]
 
     def std(self) -> Array:
         variance: Any = 0
@@ -81,7 +87,7 @@ class SparseLoadings(Loadings):
         for a in self.blocks:
             for b in self.blocks:
                 products = (a.matrix @ b.matrix.T).toarray()[np.ix_(a.rows, b.rows)]
-                products *= self.scale * a.weights[:, None]
+                products *= (self.scale * a.weights)[:, None]
                 products *= self.scale * b.weights
                 covariance += products
         return np.asarray(covariance)
@@ -115,9 +121,13 @@ class FieldLoadings(Loadings):
         used, position = np.unique(weights.indices // count, return_inverse=True)
         layout = weights.data, position * count + weights.indices % count, weights.indptr
         compact = sparse.csr_array(layout, shape=(weights.shape[0], len(used) * count))
-        if not used.size:
-            return np.zeros((weights.shape[0], self.rank))
-        return field.project([column[used] for column in columns], compact)
+        # A field of lower rank loads on the first of the source's variables.
+        projected = np.zeros((weights.shape[0], self.rank))
+        if used.size:
+            projected[:, : field.rank] = field.project(
+                [column[used] for column in columns], compact
+            )
+        return projected
 
     def vectors(self) -> Iterator[tuple[slice, Array]]:
         for rows in blocks(self.size, 4_000_000 // (self.rank + 1)):
@@ -155,6 +165,6 @@ def field_points(places: list[FieldAt], engine: str) -> dict[FieldAt, tuple[Fiel
     for place in places:
         if place.field not in bases:
             alike = [own for own in columns.values() if len(own) == len(place.features)]
-            together = alike[0] if len(alike) == 1 else list(np.concatenate(alike, axis=1))
+            together = [np.concatenate(column) for column in zip(*alike, strict=True)]
             bases[place.field] = place.field.basis_for(together)
     return {place: (bases[place.field], columns[place]) for place in places}

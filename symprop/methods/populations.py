@@ -28,7 +28,10 @@ def _fingerprint(population: Population) -> Hashable:
         digest = hashlib.sha256(repr(population.shape).encode())
         arrays = [evaluate([anchor])[0] for anchor in population.anchors]
         for array in arrays if population.labels is None else [*arrays, population.labels]:
-            digest.update(np.ascontiguousarray(array).data)
+            # Equal numbers can differ in their bits: the two zeros, and the many NaNs.
+            canonical = np.where(np.isnan(array), np.nan, array + 0.0)
+            digest.update(repr(canonical.shape).encode())
+            digest.update(np.ascontiguousarray(canonical).data)
         population.fingerprint = digest.digest()
     return population.fingerprint
 

@@ -18,7 +18,7 @@ def sensitivity(with_replaced: Callable[[dict[Term, Term]], Term], by: Term, eng
 
     A sum of many elements of `by` has one derivative for each, in the shape of `by`.
     """
-    probe = Source(new_identity(), (by.node,))
+    probe = Source(new_identity(), (by.node,), role="probe")
     target = with_replaced({by: by + Noise(Draw(Population(probe, by.shape)), 0, ZERO, ONE)})
     slopes = {
         entry: slope

@@ -1,7 +1,7 @@
 """Numbers rounded as GUM 7.2 advises: the uncertainty to two digits, the value to match."""
 
 import math
-from decimal import ROUND_HALF_UP, Context, Decimal
+from decimal import ROUND_HALF_UP, Context, Decimal, localcontext
 
 _EXACT = Context(prec=700, rounding=ROUND_HALF_UP)
 _FLOAT_DIGITS = 17
@@ -11,15 +11,20 @@ def measurement(value: float, std: float, digits: int = 2, concise: bool = True)
     """9.960(96), or 9.960 ± 0.096."""
     if math.isnan(value) or math.isnan(std):
         return "nan"
-    if math.isinf(std):
+    if math.isinf(std) or math.isinf(value):
         return f"{value:.6g} (uncertainty cannot be estimated)"
     if std == 0:
         return f"{value + 0.0:.15g}" + ("(0)" if concise else " ± 0")
+    with localcontext(_EXACT):  # the caller's own decimal settings must not matter
+        return _rounded_pair(value, std, digits, concise)
+
+
+def _rounded_pair(value: float, std: float, digits: int, concise: bool) -> str:
     # The shortest decimal form is what the user typed: 0.95 is a tie, though not in binary.
     centre, spread = Decimal(repr(float(value))), Decimal(repr(float(std)))
     spread = Context(prec=digits, rounding=ROUND_HALF_UP).plus(spread)
     place = spread.adjusted() - digits + 1
-    if centre.adjusted() - place > _FLOAT_DIGITS:
+    if centre and centre.adjusted() - place > _FLOAT_DIGITS:
         return f"{float(value)!r} ± {spread:.{digits - 1}e}"
     centre, spread = (_EXACT.quantize(x, Decimal(1).scaleb(place)) for x in (centre, spread))
     centre = centre if centre else abs(centre)

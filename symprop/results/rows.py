@@ -25,9 +25,7 @@ class Selection:
     def of(cls, name: str, shape: Shape, key: Any) -> "Selection":
         key = key if index_of(key) is None else np.asarray(key)
         try:
-            if len(shape) == 1 and isinstance(key, numbers.Integral | slice) and key is not True:
-                return cls(np.array(range(shape[0])[key], dtype=np.int64))
-            return cls(np.asarray(flat_positions(shape)[key]))
+            return cls(_positions(shape, key))
         except (IndexError, TypeError, ValueError) as error:
             raise RowIndexError(
                 f"{name!r} has the shape {shape}, and no rows [{key!r:.60}] ({error}). "
@@ -37,6 +35,17 @@ class Selection:
     def __call__(self, term: Term) -> Term:
         picked = select_rows([term], RowPicker(term.shape, self.rows))[term]
         return picked if picked.shape == self.rows.shape else picked + zeros(self.rows.shape)
+
+
+def _positions(shape: Shape, key: Any) -> Array:
+    """flat_positions(shape)[key]. Looping over the rows must not list them all each time."""
+    if shape and isinstance(key, numbers.Integral) and not isinstance(key, bool):
+        first = range(shape[0])[int(key)] * math.prod(shape[1:])
+        return np.asarray(first + flat_positions(shape[1:]))
+    if shape and isinstance(key, slice):
+        firsts = np.arange(*key.indices(shape[0])) * math.prod(shape[1:])
+        return np.asarray(np.add.outer(firsts, flat_positions(shape[1:])))
+    return np.asarray(flat_positions(shape)[key])
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,95 @@
+"""Finite differences with Richardson extrapolation, over a ladder of step sizes.
+
+No one step suits both sin(x) at 1e9 and 1 + x at 1e-20, so each row takes the step whose
+neighbours on the ladder agree with it best.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from symprop.arrays import Array, blocks
+
+# From some rows and the argument's values there, an array of outputs × rows. NaN where undefined.
+Sampler: TypeAlias = Callable[[Array, Array], Array]
+
+_RATIO = 6.3  # no whole number, or all steps could be multiples of one period
+_STEPS = _RATIO ** np.arange(-15, 1) / 8  # from 1e-13 to 1/8 of a ladder's scale
+# An argument near zero says nothing of the scale on which the function varies.
+_SCALES_NEAR_ZERO = (1.0, 1e-10, 1e-20, 1e-30)
+_ACCURATE, _USABLE = 1e-8, 1e-2
+_ROWS_AT_ONCE = 32_768
+
+
+def differentiate(sample: Sampler, centres: Array, output_count: int) -> Array:
+    """Outputs × rows of slopes. NaN where the slope is infinite, as at a jump."""
+    slopes = np.empty((output_count, len(centres)))
+    with np.errstate(all="ignore"):
+        for block in blocks(len(centres), _ROWS_AT_ONCE // output_count):
+            rows = np.arange(block.start, block.stop)
+            slopes[:, block] = _on_best_ladder(sample, rows, centres[block])
+    return slopes
+
+
+def _on_best_ladder(sample: Sampler, rows: Array, centres: Array) -> Array:
+    size = np.where(centres == 0, 1.0, abs(centres))
+    slope, error, steep = _on_ladder(sample, rows, centres, size)
+    for scale in _SCALES_NEAR_ZERO:
+        rough = ~(error < _ACCURATE * abs(slope)).all(axis=0)
+        again = np.flatnonzero(rough & (abs(centres) < scale / 10) & (size != scale))
+        if again.size:
+            other = _on_ladder(sample, rows[again], centres[again], np.full(again.size, scale))
+            slope[:, again], error[:, again] = _best(
+                np.array([slope[:, again], other[0]]), np.array([error[:, again], other[1]])
+            )
+            # Only the finest ladder can tell a steep function from a vertical one.
+            steep[:, again] = np.where(scale < size[again], other[2], steep[:, again])
+    return np.where((steep & ~(error < _USABLE * abs(slope))) | np.isinf(error), np.nan, slope)
+
+
+def _on_ladder(
+    sample: Sampler, rows: Array, centres: Array, scale: Array
+) -> tuple[Array, Array, Array]:
+    """The best slope, its error, and whether slopes only grow as the step shrinks."""
+    middle = sample(rows, centres)
+
+    def one_sided(sign: int) -> tuple[Array, Array]:
+        ends = centres + sign * _STEPS[:, None] * scale
+        values, steps = np.array([sample(rows, end) for end in ends]), (ends - centres)[:, None]
+        rounding = np.finfo(float).eps * (abs(values) + abs(middle)) / abs(steps)
+        return (values - middle) / steps, rounding
+
+    (forward, rounding), (backward, backward_rounding) = one_sided(1), one_sided(-1)
+    rounding = np.fmin(rounding, backward_rounding)
+    central = _extrapolated((forward + backward) / 2, order=2)
+    # At the edge of the domain, one side has to do.
+    inner = _extrapolated(
+        np.where(np.isnan(forward + backward), np.fmax(forward, backward), np.nan), 1
+    )
+    slopes = np.where(np.isnan(central), inner, central)
+    # Steps that straddle a kink agree well on the mean of its slopes, but their two sides do not.
+    kink = np.nan_to_num(abs(_extrapolated((forward - backward) / 2, order=1)))
+    error = (rounding[:-1] + kink)[1:] + abs(np.diff(slopes, axis=0))
+    # Rounding spoils a step's smaller neighbour, and truncation its larger one.
+    error[:-1] = np.maximum(error[:-1], np.nan_to_num(error[1:]) / _RATIO**4)
+    steep = (slopes[:7] / slopes[1:8] > 1.1).all(axis=0)
+    return *_best(slopes[1:], error), steep
+
+
+def _extrapolated(differences: Array, order: int) -> Array:
+    """Less their leading error, which goes as the step to this power."""
+    return np.asarray(differences[:-1] - np.diff(differences, axis=0) / (_RATIO**order - 1))
+
+
+def _best(slopes: Array, errors: Array) -> tuple[Array, Array]:
+    """Along the first axis. Where none has two digits, the slope is as good as zero."""
+    errors = np.where(np.isfinite(slopes + errors), errors, np.inf)
+    relative = np.nan_to_num(errors / abs(slopes), nan=np.inf, posinf=np.inf)
+    # Long steps see only the trend under a ripple, so the first that is sure overrules them.
+    sure = relative < _USABLE / 10
+    first = np.take_along_axis(slopes, sure.argmax(axis=0)[None], 0)
+    relative[sure.any(axis=0) & (abs(slopes - first) > _USABLE * abs(first))] = np.inf
+    best = np.where(relative.min(axis=0) < _USABLE, relative.argmin(axis=0), errors.argmin(axis=0))
+    slope, error = (np.take_along_axis(both, best[None], 0)[0] for both in (slopes, errors))
+    return slope, error
