@@ -52,9 +52,8 @@ def _check_optimum(fit: LinearFit, design: Design, estimator: Any) -> None:
     """At the optimum, the residuals are orthogonal to every column."""
     residuals = fit.centred(design.centre)[1]
     weighted = design.root_weights[:, None] * residuals
-    gradient = design.weighted.T @ weighted
-    level = abs(design.root_weights @ weighted) / np.sqrt(design.total_weight) * fit.intercept
-    fit.require_optimum(fit.distance(level, residuals), False, "")
+    gradient = design.gradient(residuals)
+    fit.require_level(residuals, False, "")
     if estimator.positive:
         gradient = np.where(fit.slopes.T == 0, np.maximum(gradient, 0), gradient)
         misfit = (abs(gradient) / np.maximum(design.lengths, 1e-300)[:, None]).max(axis=0)

@@ -53,6 +53,10 @@ class Design:
     def rank(self) -> int:
         return len(self.singular) + self.intercept
 
+    def gradient(self, residuals: Array) -> Array:
+        """XᵀWr, as columns × outputs."""
+        return np.asarray(self.weighted.T @ (self.root_weights[:, None] * residuals))
+
     def factor(self, slopes: Array) -> Array:
         """A factor for `LinearField`, from the slopes' loadings on each column of `left`."""
         factor = np.column_stack([-slopes @ self.drift, slopes])

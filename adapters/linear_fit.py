@@ -17,7 +17,8 @@ from symprop.arrays import Array
 from symprop.errors import FitWarning, SympropError, listing, require_choice, warn
 
 # Distances from the optimum, in standard errors: one that is nothing, and one worth a warning.
-NEGLIGIBLE, NOTABLE = 1e-3, 0.5
+_NEGLIGIBLE, _NOTABLE = 1e-3, 1.0
+_LARGEST_VALUE = 1e140
 
 
 def is_one_of(estimator: Any, *classes: Any) -> bool:
@@ -27,6 +28,12 @@ def is_one_of(estimator: Any, *classes: Any) -> bool:
         isinstance(estimator, known) and own.fit is known.fit and own.predict is known.predict
         for known in classes
     )
+
+
+def ran_out(estimator: Any, default_limit: int | None = None) -> bool:
+    """Whether its solver stopped at the limit of iterations."""
+    limit, steps = estimator.max_iter or default_limit, estimator.n_iter_
+    return limit is not None and steps is not None and bool(np.max(steps) >= limit)
 
 
 class LinearFit:
@@ -53,6 +60,11 @@ class LinearFit:
         # For each output, how far rounding can move a fitted value.
         sizes = abs(self.slopes) @ abs(self.matrix).max(axis=0) + abs(self.intercepts)
         self.rounding = 16 * self.precision * sizes
+        if not sizes.max() < _LARGEST_VALUE:
+            raise SympropError(
+                f"{self.label} gives values of about {sizes.max():.2g}, whose variance overflows. "
+                "Rescale y, or scale the features if its solver diverged, and fit it again."
+            )
 
     def variance_method(self, *choices: str) -> str | None:
         """The user's `variance`, if it is one of the choices."""
@@ -67,13 +79,16 @@ class LinearFit:
         weights = self.weights if weights is None else weights
         return Design(self.matrix, weights, self.intercept, self.precision, penalised)
 
+    def mean(self, values: Array) -> Array:
+        return np.asarray(self.weights @ values / self.weights.sum())
+
     def centred(self, centre: Array) -> tuple[Array, Array]:
         """The coefficients about `centre`, and the residuals."""
         levels = self.intercepts + self.slopes @ centre
         residuals = self.Y - levels - (self.matrix - centre) @ self.slopes.T
         if self.intercept and self.precision == EPSILON:
             # Far from the origin the intercept has lost digits, which the residuals' mean restores.
-            lost = self.weights @ residuals / self.weights.sum()
+            lost = self.mean(residuals)
             lost = np.where(abs(lost) <= self.rounding, lost, 0)
             levels, residuals = levels + lost, residuals - lost
         return np.column_stack([levels, self.slopes]), residuals
@@ -88,16 +103,22 @@ class LinearFit:
 
     def require_optimum(self, distance: float, solver_explains: bool, remedy: str) -> None:
         """Judge coefficients that are `distance` standard errors from the best for this data."""
-        if distance <= NEGLIGIBLE:
+        if distance <= _NEGLIGIBLE:
             return
         if not solver_explains:
             raise self.refusal(f"its coefficients are {distance:.2g} standard errors from the best")
-        if distance > NOTABLE:
+        if distance > _NOTABLE:
             warn(
                 FitWarning,
                 f"{self.label} stopped {distance:.2g} standard errors short of the best fit to "
-                f"this data, and its uncertainty leaves that out. {remedy}",
+                "this data, and its uncertainty leaves that out. Check that X, y and "
+                f"sample_weight are those of its training. {remedy}",
             )
+
+    def require_level(self, residuals: Array, solver_explains: bool, remedy: str) -> None:
+        """With an intercept, the weighted mean of the residuals is zero."""
+        misfit = self.intercept * abs(self.mean(residuals)) * math.sqrt(self.weights.sum())
+        self.require_optimum(self.distance(misfit, residuals), solver_explains, remedy)
 
     def distance(self, misfit: Array, residuals: Array) -> float:
         """In standard errors, from each output's length of the misfit in weighted fitted values."""

@@ -1,0 +1,156 @@
+"""Poisson, Gamma and Tweedie regression, where Var(y) = φ·μᵖ/w (McCullagh and Nelder, 1989).
+
+Cov(β) = φ(XᵀWX + λI)⁻¹ with the working weights W = w·(dμ/dη)²/μᵖ. As for Ridge, the penalty
+λ = α·Σw counts as a prior.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import sympy
+from scipy import special
+from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
+
+from symprop.adapters.basis import Basis
+from symprop.adapters.linear_design import Design
+from symprop.adapters.linear_fit import LinearFit, is_one_of, ran_out
+from symprop.adapters.linear_predictor import LinearPredictor
+from symprop.adapters.predictor import Prediction, Predictor
+from symprop.adapters.training import Training
+from symprop.arrays import Array
+from symprop.errors import FitWarning, warn
+from symprop.formula import functions
+from symprop.graph.terms import Term
+from symprop.inputs.source import Source
+
+# Poisson scatter is given up if it would give so extreme a Pearson statistic less often than this.
+_DISPERSION_LEVEL = 1e-3
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GeneralisedLinear(LinearPredictor):
+    """The linear part is η, and `scatter` is √φ."""
+
+    log_link: bool
+    power: float
+
+    def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
+        linear = super().predict(features, fit, node)
+        mean, error, scatter = linear.values[0], linear.errors[0], linear.scatter[0][0]
+        if self.log_link:
+            mean = mean.through(functions.EXP)
+            error = mean * (error.through(functions.EXP) - 1)
+        return Prediction([mean], [error], [[scatter * mean ** (self.power / 2)]])
+
+    def symbolic(self, output: int, features: Sequence[Any]) -> Any:
+        linear = super().symbolic(output, features)
+        return sympy.exp(linear, evaluate=False) if self.log_link else linear
+
+
+def accepts(last_step: Any) -> bool:
+    return is_one_of(last_step, PoissonRegressor, GammaRegressor, TweedieRegressor)
+
+
+def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
+    fit = LinearFit(last_step, basis, training)
+    counts = isinstance(last_step, PoissonRegressor)
+    method = fit.variance_method("pearson", *["poisson"] * counts)
+    power = float(getattr(last_step, "power", 1 if counts else 2))
+    link = getattr(last_step, "link", "log")
+    log_link = link == "log" or (link == "auto" and power > 0)
+
+    with np.errstate(all="ignore"):
+        linear = fit.matrix @ fit.slopes[0] + fit.intercepts[0]
+        means = np.exp(linear) if log_link else linear
+        spreads = means ** (power / 2)
+        gains = (means if log_link else 1) / spreads
+        pearson = (fit.Y[:, 0] - means) / spreads
+    if not (np.isfinite(gains).all() and np.isfinite(pearson).all()):
+        raise fit.refusal("it predicts means outside the range of its distribution")
+    penalty = last_step.alpha * fit.weights.sum()
+    design = fit.design(penalised=penalty > 0, weights=fit.weights * gains**2)
+    _check_optimum(fit, design, pearson, gains, penalty, last_step)
+
+    used = design.ridge_parameters(penalty)
+    dof = fit.rows - used
+    if counts and method is None:
+        method = _poisson_or_pearson(fit, pearson, means, dof)
+    if method == "poisson":
+        scatter, dof, origin = np.ones((1, 1)), math.inf, "The dispersion is 1, as for counts."
+    else:
+        scatter = fit.scatter(pearson[:, None], np.array([dof]))
+        origin = "The dispersion is estimated from the Pearson residuals."
+    notes = [
+        f"The scatter's variance is dispersion × mean^{power:g}. {origin} Intervals have that "
+        "variance, but not the distribution's skew.",
+    ]
+    if log_link:
+        notes.append("The parameters are those of the logarithm of the mean.")
+    if penalty:
+        notes.append(f"The penalty alpha={last_step.alpha:g} counts as a Gaussian prior.")
+    predictor = fit.predictor(
+        f"{fit.kind}, {'log' if log_link else 'identity'} link",
+        design,
+        [design.ridge_factor(penalty)],
+        design.unseen(np.array([penalty**-0.5]) if penalty else None),
+        scatter,
+        dof,
+        notes,
+        {"dispersion": float(scatter[0, 0] ** 2)},
+    )
+    predictor = replace(
+        predictor,
+        coefficients=np.append(fit.intercepts + fit.slopes @ design.centre, fit.slopes)[None],
+        residuals=np.sqrt(fit.weights)[:, None] * (fit.Y - means[:, None]),
+        mean_scatter=scatter**2 * np.mean(spreads[fit.weights > 0] ** 2),
+        learning_rate=None if penalty else 1,
+    )
+    return GeneralisedLinear(**vars(predictor), log_link=log_link, power=power)
+
+
+def _poisson_or_pearson(fit: LinearFit, pearson: Array, means: Array, dof: float) -> str:
+    if dof < 1:
+        return "poisson"
+    dispersion = fit.weights @ pearson**2 / dof
+    # A squared Pearson residual of a count with mean m has the variance 2 + 1/m. Chi-square
+    # with fewer degrees of freedom allows for that.
+    expected = (fit.weights * means)[fit.weights > 0]
+    effective = 2 * dof / np.mean(2 + 1 / np.maximum(expected, 1 / fit.rows))
+    below = special.chdtr(effective, effective * dispersion)
+    if min(below, 1 - below) > _DISPERSION_LEVEL / 2:
+        return "poisson"
+    warn(
+        FitWarning,
+        f"{fit.label} has residuals with {dispersion:.3g} times the variance of Poisson counts, "
+        'so its errors are scaled to match. Pass variance="pearson" to accept that, or '
+        'variance="poisson" to keep the dispersion at 1.',
+    )
+    return "pearson"
+
+
+def _check_optimum(
+    fit: LinearFit, design: Design, pearson: Array, gains: Array, penalty: float, estimator: Any
+) -> None:
+    """At the optimum, the score Σ w(y − μ)(dμ/dη)x/μᵖ equals λβ."""
+    scores = fit.weights * pearson * gains
+    level = scores.sum() * fit.intercept
+    gradient = scores @ fit.matrix - penalty * fit.slopes[0]
+    step = design.ridge_factor(penalty) @ np.append(level, gradient - level * design.centre)
+    spread = math.sqrt(fit.weights @ pearson**2 / fit.rows)
+    rounding = fit.rounding[0] * math.sqrt(design.total_weight)
+    distance = (np.linalg.norm(step) - rounding) / max(spread, 1e-300)
+    # Its solvers stop on the largest entry of the mean gradient, or when a step gains nothing.
+    largest = max(abs(level), abs(gradient).max())
+    size = math.sqrt(design.root_weights**2 @ (fit.intercept + (fit.matrix**2).sum(axis=1)))
+    stalled = 30 * math.sqrt(fit.precision) * size * max(spread, 1) * math.sqrt(fit.weights.sum())
+    allowed = max(2 * estimator.tol * fit.weights.sum(), stalled)
+    never_moved = not fit.slopes.any()  # its first step overflowed
+    saturated = not penalty and fit.matrix.shape[1] >= fit.rows  # there may be no optimum
+    fit.require_optimum(
+        float(distance),
+        bool(largest <= allowed or ran_out(estimator) or never_moved or saturated),
+        "Scale the features, lower tol or raise max_iter, and fit it again.",
+    )
