@@ -1,15 +1,12 @@
-"""Compiled kernels that outlive the process.
+"""Kernels written in numba, which outlive the process.
 
 numba's own `cache=True` needs a source file, writes beside it, has no bound, loads damaged
 entries, and overlooks changes to the functions that a kernel calls.
 """
 
-import hashlib
 import os
 import pickle
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -24,6 +21,16 @@ from numba.core.runtime import rtsys
 
 from symprop.kernels import store
 
+# The libraries and settings that decide what a function compiles to.
+_NUMBA = (
+    [library.__version__ for library in (numba, llvmlite, np)],
+    sorted(
+        (name, value)
+        for name, value in os.environ.items()
+        if name.startswith("NUMBA_") and name != "NUMBA_NUM_THREADS"
+    ),
+)
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Like `numba.njit`, but it releases the GIL, divides as NumPy does, and is kept on disk.
@@ -35,21 +42,12 @@ def kernel(function: Callable[..., Any]) -> Any:
     code = function.__code__
     literals = [value for value in code.co_consts if not isinstance(value, CodeType)]
     name = function.__module__, function.__qualname__
-    identity = _digest(_BUILD, name, code.co_code, code.co_names, literals, pickle.dumps(held))
+    identity = store.key(_NUMBA, name, code.co_code, code.co_names, literals, pickle.dumps(held))
     # Machine code is linked by name, so two kernels from two processes must never share one.
     function.__qualname__ += f"_{identity[:24]}"
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
     dispatcher._cache = _DiskCache(identity)
     return dispatcher
-
-
-def generated_kernel(source: str, namespace: dict[str, Any]) -> Any:
-    """The kernel for source that defines `loop`. Only symprop's own tables may write it."""
-    scope = {**namespace, "__name__": __name__}
-    exec(source, scope)
-    function = scope["loop"]
-    function.__qualname__ = f"loop_{_digest(source)[:32]}"
-    return kernel(function)
 
 
 class _DiskCache(NullCache):  # type: ignore[misc]
@@ -60,7 +58,7 @@ class _DiskCache(NullCache):  # type: ignore[misc]
 
     def _key(self, argument_types: Any, context: Any) -> str:
         processor = context.codegen().magic_tuple()  # its architecture, model and features
-        return _digest(self.identity, [str(kind) for kind in argument_types], processor)
+        return store.key(self.identity, [str(kind) for kind in argument_types], processor)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         argument_types, _ = sigutils.normalize_signature(signature)
@@ -82,30 +80,6 @@ class _DiskCache(NullCache):  # type: ignore[misc]
             return
         store.write(self._key(compiled.signature.args, compiled.target_context), content)
 
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def _build() -> str:
-    """Everything but the processor that decides what a kernel compiles to."""
-    package = Path(__file__).parent.parent
-    sources = hashlib.sha256()
-    for path in sorted([*package.glob("*.py"), *package.glob("*/*.py")]):
-        try:
-            sources.update(path.read_bytes())
-        except OSError:
-            continue
-    settings = sorted(
-        (name, value)
-        for name, value in os.environ.items()
-        if name.startswith("NUMBA_") and name != "NUMBA_NUM_THREADS"
-    )
-    versions = [library.__version__ for library in (numba, llvmlite, np)]
-    return _digest(sys.version, versions, settings, sources.hexdigest())
-
-
-_BUILD = _build()
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would wait for that thread for ever.

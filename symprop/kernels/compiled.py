@@ -1,170 +1,185 @@
-"""A tape as fused row loops, compiled by numba and run on several threads."""
+"""A tape as fused row loops, in machine code, on several threads."""
 
 import math
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
-import numba
 import numpy as np
 
-from symprop.arrays import Array, Shape, blocks, take_rows
-from symprop.graph.terms import Apply, SlopeOf, Term
-from symprop.kernels.evaluation import run_numpy
-from symprop.kernels.tape import ORDINARY_SIZE, Evaluated, Tape
+from symprop.arrays import Array, Shape, take_rows
+from symprop.graph.terms import Term
+from symprop.kernels.evaluation import flat_block, run_numpy
+from symprop.kernels.loops import DOUBTFUL, WIDTH
+from symprop.kernels.peaks import Peak, highest, merged
+from symprop.kernels.plan import Plan
+from symprop.kernels.tape import Evaluated, Tape
 from symprop.kernels.threads import map_threaded
-from symprop.kernels.vector_math import KERNEL_NAMESPACE
 
-# Compile time grows faster than a loop's length, so a long tape is cut into segments.
-SEGMENT_STEPS = 120
-_ROWS_PER_TASK = 262_144
-_SCRATCH_ELEMENTS = 4_000_000
-_COMPILING = threading.Lock()
-
-
-@dataclass
-class _Segment:
-    kernel: Callable[..., int]
-    scalars: Array
-    reads: list[Term]
-    writes: list[Term]
+# Values that pass between loops, and copies of broadcast columns, should stay in the cache.
+_SCRATCH_ELEMENTS = 131_072
+_FEWEST_BLOCK_ROWS = 1024
+# In rows × steps: less does not pay for a thread, and more would keep Ctrl-C waiting.
+_SMALLEST_TASK, _LARGEST_TASK = 4_000_000, 200_000_000
+_MOST_TASK_ROWS = 1_000_000
+_TASKS = 16
 
 
 def run_compiled(
     tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool
 ) -> Evaluated:
     size = math.prod(shape)
-    columns = {leaf: value for leaf, value in leaves.items() if value.size > 1 or size == 1}
-    steps, scalars = _split_off_scalars(tape, leaves, columns)
-    segments = _segments(steps, scalars, tape.outputs, careful)
-    wanted = set(tape.outputs)
-    results: dict[Term, Array] = {step: np.empty(size) for step in steps if step in wanted}
-    carried = sum(len(segment.writes) for segment in segments) - len(results)
-    task_size = min(max(_SCRATCH_ELEMENTS // (carried + len(columns) + 1), 1024), _ROWS_PER_TASK)
-    scalars_are_ordinary = not any(abs(value) > ORDINARY_SIZE for value in scalars.values())
+    varying = tuple(leaf for leaf in tape.leaves if leaves[leaf].size > 1 or size == 1)
+    if size < WIDTH:
+        return _run_padded(tape, leaves, shape, careful, varying)
+    if (varying, careful) not in tape.plans:
+        tape.plans[varying, careful] = Plan(tape, varying, careful)
+    plan: Plan = tape.plans[varying, careful]
+    scalars = _scalars(plan, leaves, careful) if plan.compiles else None
+    if scalars is None:
+        return run_numpy(tape, leaves, shape, careful)
 
-    def work(rows: slice) -> bool:
-        count = rows.stop - rows.start
-        values = {
-            leaf: np.ascontiguousarray(take_rows(column, shape, rows)).reshape(count)
-            for leaf, column in columns.items()
-        }
-        values.update({term: result[rows] for term, result in results.items()})
-        suspect = np.zeros(count if careful else 0, dtype=np.uint8)
-        irregular = not scalars_are_ordinary
-        for segment in segments:
-            values.update({term: np.empty(count) for term in segment.writes if term not in values})
-            arrays = [values[term] for term in (*segment.reads, *segment.writes)]
-            irregular |= segment.kernel(count, segment.scalars, suspect, *arrays) > 0
-        if careful and irregular:
-            again = rows.start + np.flatnonzero(suspect | (not scalars_are_ordinary))
-            taken = {leaf: take_rows(value, shape, again) for leaf, value in leaves.items()}
-            repaired = run_numpy(tape, taken, again.shape, careful)
-            for term, value in zip(tape.outputs, repaired, strict=True):
-                if term in results:
-                    results[term][again] = value
-        return irregular
-
-    irregular = map_threaded(work, blocks(size, task_size) if segments else [])
-    known = {**leaves, **scalars, **{term: value.reshape(shape) for term, value in results.items()}}
-    outputs = Evaluated(known[output] for output in tape.outputs)
+    job = _Job(tape, plan, leaves, varying, scalars, shape)
+    peaks = map_threaded(job.run, _tasks(size, plan.step_count) if plan.loops else [])
+    known = {
+        **leaves,
+        **dict(zip(plan.scalars.outputs, scalars, strict=True)),
+        **{term: value.reshape(shape) for term, value in job.results.items()},
+    }
+    outputs = Evaluated(known[output] for output in tape.kept)
     outputs.known_finite = (
         careful
-        and not any(irregular)
-        and all(np.isfinite(known[term]).all() for term in wanted.difference(results))
+        and not job.irregular
+        and all(np.isfinite(known[term]).all() for term in tape.kept if term not in job.results)
     )
+
+    def peaks_of(term: Term) -> list[Peak]:
+        if term not in known:
+            return [peak for found in peaks for peak in found[term]]
+        return highest(np.broadcast_to(known[term], shape).ravel()) if known[term].size > 1 else []
+
+    outputs.peaks = [merged(peaks_of(term)) for term in tape.outputs[len(tape.kept) :]]
     return outputs
 
 
-def _split_off_scalars(
-    tape: Tape, leaves: Mapping[Term, Array], columns: Mapping[Term, Array]
-) -> tuple[list[Apply], dict[Term, Array]]:
-    """The steps that differ from row to row, and the values of all that do not."""
-    varying = set(columns)
-    steps = []
-    for step in tape.steps:
-        if not varying.isdisjoint(step.args):
-            varying.add(step)
-            steps.append(step)
-    used = [*(arg for step in steps for arg in step.args), *tape.outputs]
-    fixed = Tape([term for term in dict.fromkeys(used) if term not in varying], given=leaves)
-    values = {leaf: leaves[leaf].reshape(-1)[0] for leaf in fixed.leaves}
-    return steps, dict(zip(fixed.outputs, fixed.run_checked(values), strict=True))
+def _scalars(plan: Plan, leaves: Mapping[Term, Array], careful: bool) -> Array | None:
+    """What all rows share. None if some of it left the range of float64: all rows are suspect."""
+    fixed = {leaf: leaves[leaf].reshape(-1)[0] for leaf in plan.scalars.leaves}
+    troubles: set[str] = set()
+    with np.errstate(all="call", call=lambda kind, _: troubles.add(kind)):
+        values = plan.scalars.run(fixed)
+    if not (careful and troubles):
+        return np.array([values[term] for term in plan.scalars.outputs], dtype=np.float64)
+    if troubles & {"overflow", "underflow"}:
+        return None
+    return np.array(plan.scalars.run_checked(fixed), dtype=np.float64)
 
 
-def _segments(
-    steps: Sequence[Apply], scalars: Mapping[Term, Array], outputs: Sequence[Term], careful: bool
-) -> list[_Segment]:
-    segments: list[_Segment] = []
-    needed_later = set(outputs)
-    for part in reversed(blocks(len(steps), SEGMENT_STEPS)):
-        inside = steps[part]
-        own = set(inside)
-        used = list(dict.fromkeys(arg for step in inside for arg in step.args if arg not in own))
-        constants = [term for term in used if term in scalars]
-        reads = [term for term in used if term not in scalars]
-        writes: list[Term] = [step for step in inside if step in needed_later]
-        needed_later.update(reads)
-        with _COMPILING:
-            kernel = _compiled(
-                _source(inside, constants, reads, writes, careful), len(reads), len(writes)
-            )
-        values = np.array([scalars[term] for term in constants], dtype=np.float64)
-        segments.append(_Segment(kernel, values, reads, writes))
-    return segments[::-1]
+class _Job:
+    """One run of a plan. Threads fill their own rows of `results`."""
+
+    def __init__(
+        self,
+        tape: Tape,
+        plan: Plan,
+        leaves: Mapping[Term, Array],
+        varying: Sequence[Term],
+        scalars: Array,
+        shape: Shape,
+    ) -> None:
+        self.tape, self.plan, self.leaves = tape, plan, leaves
+        self.scalars, self.shape = scalars, shape
+        self.results = {term: np.empty(math.prod(shape)) for term in plan.results}
+        self.irregular = False
+        columns = [leaves[leaf] for leaf in varying]
+        # By slot, the columns that a loop cannot read where they lie.
+        self.copied = {
+            slot: column
+            for slot, column in enumerate(columns, len(scalars))
+            if not (column.shape == shape and column.flags.c_contiguous and column.dtype == float)
+        }
+        starts = [_address(array) for array in (*columns, *self.results.values())]
+        self.addresses = np.concatenate(
+            [_address(scalars) + 8 * np.arange(len(scalars), dtype=np.int64), starts]
+        )
+
+    def run(self, rows: slice) -> dict[Term, list[Peak]]:
+        suspect = np.zeros(rows.stop - rows.start, dtype=bool)
+        peaks: dict[Term, list[Peak]] = {term: [] for term in self.plan.searched}
+        doubtful = False
+        for block, found, scratch in self._blocks(rows, suspect):
+            if found:
+                self.irregular = True
+            doubtful |= bool(found & DOUBTFUL)
+            for term, scores in zip(peaks, scratch, strict=False):
+                if found & DOUBTFUL:
+                    scores[suspect[block.start - rows.start : block.stop - rows.start]] = np.nan
+                peaks[term] += highest(scores, block.start)
+        if doubtful:
+            self._repair(rows.start + np.flatnonzero(suspect), peaks)
+        return peaks
+
+    def _blocks(self, rows: slice, suspect: Array) -> Iterator[tuple[slice, int, Array]]:
+        """Run the loops on each block. Yields it, what they found, and the scratch columns."""
+        plan, count = self.plan, len(suspect)
+        held = plan.scratch_count + len(self.copied)
+        most = min(max(_SCRATCH_ELEMENTS // held, _FEWEST_BLOCK_ROWS), count) if held else count
+        # Columns a power of two apart would compete for the same lines of the cache.
+        scratch = np.empty((plan.scratch_count, (most // WIDTH | 1) * WIDTH + 2 * WIDTH))
+        in_scratch = _address(scratch) + scratch.strides[0] * np.arange(plan.scratch_count)
+        first_mark = _address(suspect) - rows.start
+        for block in _spans(rows.start, rows.stop, most):
+            addresses = np.concatenate([self.addresses, in_scratch])
+            addresses[len(self.scalars) : len(self.addresses)] += 8 * block.start
+            copies = {
+                slot: np.ascontiguousarray(flat_block(column, self.shape, block), dtype=float)
+                for slot, column in self.copied.items()
+            }
+            for slot, copy in copies.items():
+                addresses[slot] = _address(copy)
+            table = addresses[plan.slots]
+            start, length, found = _address(table), block.stop - block.start, 0
+            for loop, offset in plan.loops:
+                found |= loop(length, start + offset, first_mark + block.start)
+            yield block, found, scratch[:, :length]
+
+    def _repair(self, rows: Array, peaks: dict[Term, list[Peak]]) -> None:
+        taken = {leaf: take_rows(self.leaves[leaf], self.shape, rows) for leaf in self.tape.leaves}
+        repaired = run_numpy(self.tape, taken, rows.shape, careful=True)
+        for term, value in zip(self.tape.kept, repaired, strict=True):
+            if term in self.results:
+                self.results[term][rows] = value
+        searched = self.tape.outputs[len(repaired) :]
+        for term, (places, scores) in dict(zip(searched, repaired.peaks, strict=True)).items():
+            if term in peaks:
+                peaks[term] += map(Peak, rows[places], scores)
 
 
-def _source(
-    steps: Sequence[Apply],
-    constants: Sequence[Term],
-    reads: Sequence[Term],
-    writes: Sequence[Term],
-    careful: bool,
-) -> str:
-    """The loop, with numbered names and no values: one structure compiles once."""
-    name = {term: f"v{number}" for number, term in enumerate([*constants, *reads, *steps])}
-    arrays = [f"{name[term]}_rows" for term in (*reads, *writes)]
-    body = [f"{name[term]} = {name[term]}_rows[row]" for term in reads]
-    for step in steps:
-        body.append(f"{name[step]} = {step.operation.code.format(*map(name.get, step.args))}")
-    body += [f"{name[term]}_rows[row] = {name[term]}" for term in writes]
-    if careful:
-        # The same tests as in Tape.run_checked.
-        tests = [f"(abs({name[term]}) > {ORDINARY_SIZE})" for term in (*reads, *steps)]
-        for slope in (step for step in steps if isinstance(step, SlopeOf)):
-            defined = [f"({name[arg]} == {name[arg]})" for arg in slope.args]
-            tests.append(f"(({name[slope]} != {name[slope]}) & {' & '.join(defined)})")
-        missing = " | ".join(f"({name[term]} != {name[term]})" for term in writes) or "False"
-        body += [
-            f"doubtful = {' | '.join(tests)}",
-            "suspect[row] |= doubtful",
-            f"irregular += doubtful | {missing}",
-        ]
-    lines = [
-        f"def kernel(count, scalars, suspect, {', '.join(arrays)}):",
-        *(f"    {name[term]} = scalars[{place}]" for place, term in enumerate(constants)),
-        "    irregular = 0",
-        "    for row in range(count):",
-        *(f"        {line}" for line in body),
-        "    return irregular",
+def _run_padded(
+    tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool, varying: Sequence[Term]
+) -> Evaluated:
+    """Fewer rows than a vector holds, repeated to fill one."""
+    padded = {leaf: leaves[leaf].reshape(-1)[0] for leaf in tape.leaves}
+    for leaf in varying:
+        padded[leaf] = np.resize(np.broadcast_to(leaves[leaf], shape), WIDTH)
+    outputs = run_compiled(tape, padded, (WIDTH,), careful)
+    size = math.prod(shape)
+    outputs[:] = [value[:size].reshape(shape) if value.ndim else value for value in outputs]
+    outputs.peaks = [
+        (rows % size, scores) if size > 1 else merged([]) for rows, scores in outputs.peaks
     ]
-    return "\n".join(lines)
+    return outputs
 
 
-@lru_cache(maxsize=1024)
-def _compiled(source: str, reads: int, writes: int) -> Callable[..., int]:
-    namespace: dict[str, Any] = dict(KERNEL_NAMESPACE)
-    exec(source, namespace)  # built from the table of functions alone, never from users' text
-    column = numba.float64[::1]
-    signature = numba.int64(
-        numba.int64,
-        column,
-        numba.uint8[::1],
-        *[column.copy(readonly=True)] * reads,
-        *[column] * writes,
-    )
-    compile_kernel = numba.njit(signature, nogil=True, error_model="numpy")
-    kernel: Callable[..., int] = compile_kernel(namespace["kernel"])
-    return kernel
+def _tasks(size: int, steps: int) -> list[slice]:
+    work = min(max(size * steps // _TASKS + steps, _SMALLEST_TASK), _LARGEST_TASK)
+    return _spans(0, size, min(work // steps + 1, _MOST_TASK_ROWS))
+
+
+def _spans(start: int, stop: int, most: int) -> list[slice]:
+    """Nearly equal parts, none shorter than a vector."""
+    count = min(math.ceil((stop - start) / most), (stop - start) // WIDTH)
+    ends = [start + (stop - start) * part // count for part in range(count + 1)]
+    return list(map(slice, ends, ends[1:]))
+
+
+def _address(array: Array) -> int:
+    return int(array.ctypes.data)

@@ -5,29 +5,45 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from symprop.arrays import Array, Shape, blocks, take_rows
+from symprop.arrays import Array, Shape, blocks
 from symprop.graph.noise import FieldError, Noise
 from symprop.graph.routines import Call, Output
 from symprop.graph.terms import ZERO, Apply, Constant, RowSum, Term, upstream
+from symprop.kernels.peaks import Peak, highest, merged
 from symprop.kernels.tape import Evaluated, Tape
 
 ENGINES = ("auto", "numpy", "numba")
-# From this many elements on, "auto" compiles. Size alone decides, so that runs repeat exactly.
-COMPILE_FROM = 250_000
+# What starting the compiler and compiling a step cost, in NumPy's time for one step in one row.
+_STARTING_COST, _COST_OF_A_STEP = 20_000_000, 250_000
+_TYPICAL_STEPS = 30
 # NumPy keeps every step's value for one block of rows.
 _NUMPY_ELEMENTS = 8_000_000
 _NUMPY_BLOCK = 16_384
+# A block that is handed out should still be in the processor's cache when it is read.
+_BLOCK_ELEMENTS = 500_000
 
 
-def evaluate(terms: Sequence[Term], engine: str = "auto", shape: Shape | None = None) -> Evaluated:
+def evaluate(
+    terms: Sequence[Term],
+    engine: str = "auto",
+    shape: Shape | None = None,
+    peaks: Sequence[Term] = (),
+) -> Evaluated:
     """The terms at the inputs' values, with NaN wherever a formula has none.
 
     Each array has `shape`, or by default its own term's shape, and may be a broadcast view.
+    The terms in `peaks` are computed alongside but not kept: `.peaks` has their highest rows.
     """
-    tape = Tape(terms)
-    values = run(tape, leaf_values(tape, engine), engine)
+    tape = Tape([*terms, *peaks], peak_count=len(peaks))
+    leaves = leaf_values(tape, engine)
+    values = run(tape, leaves, engine)
     for place, term in enumerate(terms):
         values[place] = _fitted(values[place], term.shape if shape is None else shape)
+    if any(len(rows) for rows, _ in values.peaks):
+        values.peaks = [
+            (_moved(rows, _common_shape(leaves), term.shape if shape is None else shape), scores)
+            for term, (rows, scores) in zip(peaks, values.peaks, strict=True)
+        ]
     return values
 
 
@@ -38,16 +54,17 @@ def evaluate_blocks(
     tape = Tape(terms)
     leaves = leaf_values(tape, engine)
     size = math.prod(shape)
-    engine = choose_engine(engine, size)
-    for rows in blocks(size, max(_NUMPY_ELEMENTS // (len(terms) + 1), 1024)):
-        taken = {leaf: take_rows(value, shape, rows) for leaf, value in leaves.items()}
+    engine = choose_engine(engine, size, len(tape.steps))
+    for rows in blocks(size, max(_BLOCK_ELEMENTS // (len(terms) + 1), 4096)):
+        taken = {leaf: flat_block(value, shape, rows) for leaf, value in leaves.items()}
         yield rows, run(tape, taken, engine)
 
 
-def choose_engine(engine: str, size: int) -> str:
-    if engine == "auto":
-        return "numba" if size >= COMPILE_FROM else "numpy"
-    return engine
+def choose_engine(engine: str, size: int, steps: int = _TYPICAL_STEPS) -> str:
+    """The job alone decides, not what is compiled already, so that runs repeat exactly."""
+    if engine != "auto":
+        return engine
+    return "numba" if size * steps >= _STARTING_COST + _COST_OF_A_STEP * steps else "numpy"
 
 
 def run(tape: Tape, leaves: Mapping[Term, Array], engine: str, careful: bool = True) -> Evaluated:
@@ -55,36 +72,77 @@ def run(tape: Tape, leaves: Mapping[Term, Array], engine: str, careful: bool = T
 
     Without `careful`, overflow and poles follow plain floating point, which suits random draws.
     """
-    shapes = {value.shape for value in leaves.values()}
-    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    shape = _common_shape(leaves)
     size = math.prod(shape)
-    if not tape.steps:
+    if not tape.steps and not tape.peak_count:
         return Evaluated(leaves[output] for output in tape.outputs)
-    if size and choose_engine(engine, size) == "numba":
+    if size and tape.steps and choose_engine(engine, size, len(tape.steps)) == "numba":
         from symprop.kernels.compiled import run_compiled
 
         return run_compiled(tape, leaves, shape, careful)
-    return Evaluated(run_numpy(tape, leaves, shape, careful))
+    return run_numpy(tape, leaves, shape, careful)
 
 
-def run_numpy(tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool) -> list[Array]:
-    def run_block(values: Mapping[Term, Array]) -> list[Array]:
-        if careful:
-            return tape.run_checked(values)
-        with np.errstate(all="ignore"):
-            computed = tape.run(values)
-        return [computed[output] for output in tape.outputs]
-
-    size = math.prod(shape)
+def run_numpy(tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool) -> Evaluated:
+    size, kept = math.prod(shape), len(tape.kept)
     block_size = min(max(_NUMPY_ELEMENTS // (len(tape.steps) + 1), 256), _NUMPY_BLOCK)
+    found: list[list[Peak]] = [[] for _ in range(tape.peak_count)]
+
+    def run_block(values: Mapping[Term, Array], start: int, block_shape: Shape) -> list[Array]:
+        block = tape.run_checked(values) if careful else tape.run_plainly(values)
+        for peaks, scores in zip(found, block[kept:], strict=True):
+            if np.size(scores) > 1:
+                peaks += highest(np.broadcast_to(scores, block_shape).reshape(-1), start)
+        return block[:kept]
+
     if size <= block_size:
-        return run_block(leaves)
-    outputs = [np.empty(size) for _ in tape.outputs]
-    for rows in blocks(size, block_size):
-        taken = {leaf: take_rows(value, shape, rows) for leaf, value in leaves.items()}
-        for output, block in zip(outputs, run_block(taken), strict=True):
-            output[rows] = block
-    return [output.reshape(shape) for output in outputs]
+        outputs = Evaluated(run_block(leaves, 0, shape))
+    else:
+        flat = [np.empty(size) for _ in tape.kept]
+        for rows in blocks(size, block_size):
+            taken = {leaf: flat_block(value, shape, rows) for leaf, value in leaves.items()}
+            computed = run_block(taken, rows.start, (rows.stop - rows.start,))
+            for output, block in zip(flat, computed, strict=True):
+                output[rows] = block
+        outputs = Evaluated(output.reshape(shape) for output in flat)
+    outputs.peaks = [merged(peaks) for peaks in found]
+    return outputs
+
+
+def _common_shape(leaves: Mapping[Term, Array]) -> Shape:
+    shapes = {value.shape for value in leaves.values()}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def _moved(rows: Array, shape: Shape, other: Shape) -> Array:
+    """The same flat rows in another shape, which broadcasts with this one."""
+    if shape == other or not other:
+        return rows if other else rows * 0
+    index = (*[rows * 0] * len(other), *np.unravel_index(rows, shape))[-len(other) :]
+    return np.asarray(np.ravel_multi_index(index, other, mode="clip"))
+
+
+def flat_block(array: Array, shape: Shape, rows: slice) -> Array:
+    """A run of the flat elements of `array` as broadcast to `shape`. A scalar stays one."""
+    if array.size == 1:
+        return array.reshape(())
+    if array.shape == shape and (array.ndim == 1 or array.flags.c_contiguous):
+        return array.reshape(-1)[rows]
+    return _flat_run(np.broadcast_to(array, shape), rows.start, rows.stop)
+
+
+def _flat_run(array: Array, start: int, stop: int) -> Array:
+    """Copies whole slabs, which is many times as fast as `array.flat[start:stop]`."""
+    slab = math.prod(array.shape[1:])
+    first, last = start // slab, (stop - 1) // slab
+    if slab <= stop - start:
+        return array[first : last + 1].reshape(-1)[start - first * slab : stop - first * slab]
+    return np.concatenate(
+        [
+            _flat_run(array[at], max(start - at * slab, 0), min(stop - at * slab, slab))
+            for at in range(first, last + 1)
+        ]
+    )
 
 
 def leaf_values(tape: Tape, engine: str) -> dict[Term, Array]:

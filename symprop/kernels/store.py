@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,23 @@ _CHECKSUM_BYTES = 32
 def folder() -> Path:
     root = os.environ.get("SYMPROP_CACHE_DIR") or platformdirs.user_cache_dir("symprop", False)
     return Path(os.path.expanduser(root), "kernels")
+
+
+def _build() -> str:
+    """The interpreter, and all of symprop's source: a kernel may inline any part of it."""
+    package = Path(__file__).parent.parent
+    sources = hashlib.sha256(sys.version.encode())
+    for path in sorted([*package.glob("*.py"), *package.glob("*/*.py")]):
+        with suppress(OSError):
+            sources.update(path.read_bytes())
+    return sources.hexdigest()
+
+
+_BUILD = _build()
+
+
+def key(*parts: object) -> str:
+    return hashlib.sha256(repr((_BUILD, parts)).encode()).hexdigest()
 
 
 def read(key: str) -> bytes | None:

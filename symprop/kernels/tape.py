@@ -1,16 +1,26 @@
 """The elementwise operations behind some terms, in order, and their evaluation by NumPy."""
 
 from collections.abc import Container, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.graph.terms import Apply, SlopeOf, Term, upstream
+from symprop.formula.operation import Operation
+from symprop.graph.terms import Apply, SlopeOf, Term
 from symprop.kernels.wide import Wide, narrowed, widened
+from symprop.lazy import cached_property
 
-# While no number in a row is larger, nothing overflowed there and no underflow matters.
+# While no number in a row is larger, nothing overflowed there.
 ORDINARY_SIZE = 1e150
+SMALLEST_NORMAL = 2.0**-1022
+
+# A result of these that is tiny, though no operand is zero, has underflowed.
+_SHRINKING = {"multiply", "divide", "gate", "gated", "pow", "exp", "exp2", "exp10", "erfc", "atan2"}
+_SHRINKING |= {"square", "cube", "fourth_power", "reciprocal", "inverse_square"}
+# These cannot magnify what an operand lost to underflow.
+_HARMLESS = {"add", "subtract", "negate", "identity", "abs", "square", "hypot"}
 
 Values = dict[Term, Any]
 
@@ -19,33 +29,66 @@ class Evaluated(list[Array]):
     """The outputs of a tape. A kernel that saw them all finite says so, and saves a pass."""
 
     known_finite = False
+    # For each of the tape's peak terms: some flat rows where it is highest, and its values there.
+    peaks: Sequence[tuple[Array, Array]] = ()
 
 
 class Tape:
-    """`steps` compute `outputs` from `leaves`. A term in `given` counts as a leaf."""
+    """`steps` compute `outputs` from `leaves`. A term in `given` counts as a leaf.
 
-    def __init__(self, outputs: Sequence[Term], given: Container[Term] = ()) -> None:
-        self.outputs = outputs
+    The last `peak_count` outputs are not kept, but searched for their highest rows.
+    """
+
+    def __init__(
+        self, outputs: Sequence[Term], given: Container[Term] = (), peak_count: int = 0
+    ) -> None:
+        self.outputs, self.peak_count = outputs, peak_count
+        self.kept = outputs[: len(outputs) - peak_count]
+        self.plans: dict[object, Any] = {}  # the compiled engine's, since draws rerun one tape
         self.steps: list[Apply] = []
         self.leaves: list[Term] = []
+        # Depth first, as in `upstream`, but without a call for each term.
+        seen: set[Term] = set()
+        stack: list[Any] = list(reversed(outputs))
+        while stack:
+            term = stack.pop()
+            if term is None:  # the operands of the term beneath are done
+                self.steps.append(stack.pop())
+            elif term not in seen:
+                seen.add(term)
+                if isinstance(term, Apply) and term not in given:
+                    stack += (term, None, term.by) if type(term) is SlopeOf else (term, None)
+                    stack += term.args[::-1]
+                else:
+                    self.leaves.append(term)
 
-        def operands(term: Term) -> tuple[Term, ...]:
-            if not isinstance(term, Apply) or term in given:
-                return ()
-            return (*term.args, term.by) if isinstance(term, SlopeOf) else term.args
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "plans": {}}
 
-        for term in upstream(outputs, operands):
-            if isinstance(term, Apply) and term not in given:
-                self.steps.append(term)
-            else:
-                self.leaves.append(term)
+    @cached_property
+    def fragile(self) -> set[Term]:
+        """The steps that may underflow, and whose loss a later step may magnify."""
+        magnified: set[Term] = set()
+        for step in reversed(self.steps):
+            if step in magnified or step.operation.name not in _HARMLESS:
+                magnified.update(step.args)
+        return {step for step in self.steps if step in magnified and _shrinks(step.operation)}
 
     def run(self, leaves: Mapping[Term, Any]) -> Values:
         """Every term's value, in plain floating point. The caller sets NumPy's error state."""
         values = dict(leaves)
         for step in self.steps:
-            values[step] = step.operation.numpy(*[values[arg] for arg in step.args])
+            args = step.args
+            if len(args) == 2:  # most are, and this halves the time of a scalar model
+                values[step] = step.operation.numpy(values[args[0]], values[args[1]])
+            else:
+                values[step] = step.operation.numpy(*[values[arg] for arg in args])
         return values
+
+    def run_plainly(self, leaves: Mapping[Term, Array]) -> list[Array]:
+        with np.errstate(all="ignore"):
+            values = self.run(leaves)
+        return [values[output] for output in self.outputs]
 
     def run_checked(self, leaves: Mapping[Term, Array]) -> list[Array]:
         """The outputs, by the careful path if plain floating point met any trouble."""
@@ -62,6 +105,11 @@ class Tape:
                 suspect |= abs(value) > ORDINARY_SIZE
                 if isinstance(term, SlopeOf):  # undefined, though its operands are not
                     suspect |= np.isnan(value) & ~np.isnan(sum(values[arg] for arg in term.args))
+            for step in self.fragile if "underflow" in troubles else ():
+                lost = abs(values[step]) < SMALLEST_NORMAL
+                for arg in step.args:
+                    lost = lost & (values[arg] != 0)
+                suspect |= lost
             if not suspect.any():
                 return outputs
             chosen = {leaf: np.broadcast_to(leaves[leaf], shape)[suspect] for leaf in self.leaves}
@@ -97,3 +145,10 @@ class Tape:
                 step = by * (1 + (place * 0.6180339887498949) % 1)
                 nudged[leaf] = leaves[leaf] + step * (1 + abs(leaves[leaf]))
         return nudged
+
+
+@lru_cache(maxsize=4096)
+def _shrinks(operation: Operation) -> bool:
+    if operation.slope_of:
+        return not operation.slope_of[0].branches
+    return operation.name in _SHRINKING

@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -12,6 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _limit: int | None = None
+_this_thread = threading.local()
 
 
 def set_threads(count: int | None) -> None:
@@ -38,10 +40,10 @@ def thread_count() -> int:
 
 def map_threaded(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     workers = min(thread_count(), len(items))
-    if workers <= 1:
+    if workers <= 1 or hasattr(_this_thread, "is_worker"):  # nested pools would pass the limit
         return [work(item) for item in items]
     # A pool of its own for each call stays safe across fork and between calling threads.
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(workers, "symprop", setattr, (_this_thread, "is_worker", True))
     try:
         return list(pool.map(work, items))
     finally:

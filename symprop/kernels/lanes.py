@@ -1,0 +1,174 @@
+"""Several rows side by side in a vector register. Arithmetic on them writes LLVM instructions.
+
+So an operation's code, run once on `Lanes`, becomes its machine code, vectorised by construction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+DOUBLE, INTEGER, TRUTH = ir.DoubleType(), ir.IntType(64), ir.IntType(1)
+
+Operand: TypeAlias = "Lanes | float"
+
+
+def _arithmetic(of_floats: str, of_integers: str = "", swapped: bool = False) -> Any:
+    def method(self: Lanes, other: Operand) -> Lanes:
+        write = getattr(self.builder, of_floats if self.element == DOUBLE else of_integers)
+        operands = self.value, self.like(other).value
+        return Lanes(self.builder, write(*(operands[::-1] if swapped else operands)))
+
+    return method
+
+
+def _comparison(sign: str) -> Any:
+    def method(self: Lanes, other: Operand) -> Lanes:
+        builder = self.builder
+        of_floats = builder.fcmp_unordered if sign == "!=" else builder.fcmp_ordered
+        write = of_floats if self.element == DOUBLE else builder.icmp_signed
+        return Lanes(builder, write(sign, self.value, self.like(other).value))
+
+    return method
+
+
+class Lanes:
+    """Floats, 64-bit integers or truth values: a vector of them, or a single one."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+        self.width: int | None = getattr(value.type, "count", None)
+        self.element = value.type.element if self.width else value.type
+
+    def like(self, other: Operand, element: Any = None) -> Lanes:
+        if isinstance(other, Lanes):
+            return other
+        element = element or self.element
+        text = float(other).hex() if element == DOUBLE else str(int(other))
+        return Lanes(self.builder, _constant(text, element, self.width))
+
+    def viewed_as(self, element: Any) -> Lanes:
+        return Lanes(self.builder, self.builder.bitcast(self.value, _kind(element, self.width)))
+
+    def any(self) -> Any:
+        """One LLVM truth value, to branch on."""
+        if not self.width:
+            return self.value
+        packed = self.builder.bitcast(self.value, ir.IntType(self.width))
+        return self.builder.icmp_unsigned("!=", packed, packed.type(0))
+
+    __add__ = __radd__ = _arithmetic("fadd", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swapped=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv"), _arithmetic("fdiv", swapped=True)
+    __and__ = __rand__ = _arithmetic("", "and_")
+    __or__ = __ror__ = _arithmetic("", "or_")
+    __xor__ = _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+
+    def __invert__(self) -> Lanes:
+        return Lanes(self.builder, self.builder.xor(self.value, self.like(1).value))
+
+    def __neg__(self) -> Lanes:
+        return Lanes(self.builder, self.builder.fneg(self.value))
+
+    def __abs__(self) -> Lanes:
+        return instruction("fabs", self)
+
+    def __pow__(self, exponent: int) -> Lanes:
+        if exponent == 1:
+            return self
+        root = self ** (exponent // 2)
+        power: Lanes = root * root * self if exponent % 2 else root * root
+        return power
+
+    def __bool__(self) -> bool:
+        raise TypeError("Rows differ, so code for them cannot branch. Use select.")
+
+
+def _kind(element: Any, width: int | None) -> Any:
+    return ir.VectorType(element, width) if width else element
+
+
+@lru_cache(maxsize=4096)
+def _constant(text: str, element: Any, width: int | None) -> Any:
+    """Keyed by text, which tells -0 from 0."""
+    one = element(float.fromhex(text) if element == DOUBLE else int(text))
+    return ir.Constant(_kind(element, width), [one] * width) if width else one
+
+
+def floats(*operands: Operand) -> list[Lanes]:
+    """The operands, of which one at least is `Lanes`, with plain numbers repeated in each lane."""
+    model = next(operand for operand in operands if isinstance(operand, Lanes))
+    return [model.like(operand, DOUBLE) for operand in operands]
+
+
+def _declared(module: Any, name: str, kind: Any, arity: int) -> Any:
+    return module.globals.get(name) or ir.Function(
+        module, ir.FunctionType(kind, [kind] * arity), name
+    )
+
+
+def instruction(name: str, *operands: Operand) -> Lanes:
+    """One of LLVM's exactly rounded functions, such as sqrt."""
+    first, *_ = lanes = floats(*operands)
+    suffix = f"v{first.width}f64" if first.width else "f64"
+    function = _declared(
+        first.builder.module, f"llvm.{name}.{suffix}", first.value.type, len(operands)
+    )
+    return Lanes(first.builder, first.builder.call(function, [one.value for one in lanes]))
+
+
+def library_call(name: str, *operands: Operand) -> Lanes:
+    """A function of the C library, one lane after another."""
+    first, *_ = lanes = floats(*operands)
+    builder = first.builder
+    function = _declared(builder.module, name, DOUBLE, len(operands))
+    if not first.width:
+        return Lanes(builder, builder.call(function, [one.value for one in lanes]))
+    result = first.value
+    for lane in map(INTEGER, range(first.width)):
+        arguments = [builder.extract_element(one.value, lane) for one in lanes]
+        result = builder.insert_element(result, builder.call(function, arguments), lane)
+    return Lanes(builder, result)
+
+
+def select(test: Lanes, then: Operand, otherwise: Operand) -> Lanes:
+    _, first, second = floats(test, then, otherwise)
+    return Lanes(test.builder, test.builder.select(test.value, first.value, second.value))
+
+
+def rarely(test: Lanes, then: Callable[[], Lanes], otherwise: Lanes) -> Lanes:
+    """Like `select`, but `then` costs nothing unless some lane needs it."""
+    builder = test.builder
+    usual = builder.block
+    with builder.if_then(test.any(), likely=False):
+        mended = select(test, then(), otherwise)
+        rare = builder.block
+    merged = builder.phi(otherwise.value.type)
+    merged.add_incoming(otherwise.value, usual)
+    merged.add_incoming(mended.value, rare)
+    return Lanes(builder, merged)
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Lanes:
+    """a·b + c with one rounding. A processor without the instruction emulates it, slowly."""
+    return instruction("fma", a, b, c)
+
+
+def copysign(size: Operand, sign: Operand) -> Lanes:
+    return instruction("copysign", size, sign)
+
+
+def bits(x: Lanes) -> Lanes:
+    return x.viewed_as(INTEGER)
+
+
+def from_bits(x: Lanes) -> Lanes:
+    return x.viewed_as(DOUBLE)
