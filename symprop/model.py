@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import networkx as nx
 
-from symprop.errors import SympropError, listing, printable, require_choice, suggestion
+from symprop.arrays import is_from
+from symprop.errors import SympropError, listing, printable, suggestion
 from symprop.formula.formula import quoted
 from symprop.graph import expressions
 from symprop.graph.binding import Binding
 from symprop.graph.composition import as_node, as_typed, compose, dependency_graph, evaluation_order
 from symprop.graph.data import Data
 from symprop.graph.nodes import Declares, Node, terms_to_pickle_first
-from symprop.kernels.evaluation import ENGINES
 from symprop.lazy import cached_property
-from symprop.methods.linear import Linear
+from symprop.methods.choice import choose_method
 from symprop.results.result import Result
 
 _MOST_LINES = 40
@@ -39,6 +39,9 @@ class Model(Declares):
         self._nodes = nodes
         self._graph = dependency_graph(nodes)
         self._order = evaluation_order(self._graph)
+        seen: dict[Hashable, Any] = {}
+        for node in nodes.values():
+            node.check_among(seen)
         for cached in ("inputs", "outputs"):
             vars(self).pop(cached, None)
 
@@ -115,21 +118,31 @@ class Model(Declares):
         engine: str = "auto",
         groups: Any = None,
         copy: bool = True,
+        samples: int | None = None,
+        seed: int = 0,
     ) -> Result:
         """Carry the inputs' uncertainty to every node.
 
-        `data` is a mapping, or a pandas or Polars frame, that fills `.inputs`. Rows with one label
-        in `groups` share a fitted model's scatter. `copy=False` skips the snapshot of plain
+        `data` is a mapping, or a pandas, Polars or Dask frame, that fills `.inputs`. `method` is
+        "linear", "quadratic", "montecarlo", or "auto" for first order where the check passes and
+        Monte Carlo otherwise. `check` warns where the method does not suit a result. Rows with one
+        label in `groups` share a fitted model's scatter. `copy=False` skips the snapshot of plain
         arrays, which must then stay unchanged while the result is in use.
         """
-        require_choice("method", method, ("linear",))
-        require_choice("engine", engine, ENGINES)
+        chosen = choose_method(method, engine, check, samples, seed)
         names = self.outputs if outputs is None else outputs
-        names = list(dict.fromkeys([names] if isinstance(names, str) else names))
+        several = isinstance(names, Iterable) and not isinstance(names, str)
+        names = list(dict.fromkeys(names)) if several else [names]  # type: ignore[list-item]
         self._require_known(names)
+        if is_from(data, "dask.dataframe", "DataFrame"):
+            from symprop.distributed import propagate_lazily
+
+            return propagate_lazily(
+                self, data, outputs=names, method=method, check=check, engine=engine, groups=groups
+            )
         binding = Binding(self._nodes, self._order, self.inputs, Data(data, copy), groups)
         binding.require(names)
-        return Result(binding.terms, names, Linear(engine), binding.data.index, binding.lacking)
+        return Result(binding.terms, names, chosen, binding.data.index, binding.lacking)
 
     def _require_known(self, names: Sequence[Any]) -> None:
         if unknown := [name for name in names if name not in self._graph]:

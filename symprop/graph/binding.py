@@ -60,8 +60,11 @@ class Binding:
                 self.lacking[name] = self.lacking[argument]
                 return
         self._current = name
+        self.terms[name] = self._term_of(name, node)
+
+    def _term_of(self, name: str, node: Node) -> Term:
         try:
-            self.terms[name] = node.bind(name, self)
+            return node.bind(name, self)
         except ShapeMismatch:
             known = {**self._columns, **self.terms}
             shapes = [f"{arg!r} has {known[arg].shape}" for arg in node.arguments if arg in known]
@@ -85,7 +88,7 @@ class Binding:
                         f"Declare it in the model: Model(model, {name}=...)."
                     )
                 self._fitted_nodes += node.may_hold_fit
-                self._columns[name] = node.bind(name, self)
+                self._columns[name] = self._term_of(name, node)
             else:
                 self._columns[name] = Constant(self.data.numbers(name), name)
         return self._columns[name]

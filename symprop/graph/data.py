@@ -48,8 +48,6 @@ class Data:
         what = f"The data for {name!r}"
         if index_of(column) is not None:
             return np.asarray(_Snapshot(column, as_floats(column, what, copy=False)))
-        if is_from(column, "polars", "Series"):  # its numbers never change in place
-            return as_floats(column, what, copy=False)
         return as_floats(column, what, copy=self.copy)
 
     def categories(self, name: str) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +56,9 @@ class Node(ABC):
 
     def same_as(self, other: Node) -> bool:
         return self is other
+
+    def check_among(self, seen: dict[Hashable, Any]) -> None:  # noqa: B027
+        """Raise if it cannot share a model with the nodes that left their marks in `seen`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,8 +156,8 @@ class InputNode(Node):
 
     def bind(self, name: str, binding: Binding) -> Term:
         distribution = self.distribution
-        for index in distribution.indexes:
-            binding.data.align(index, repr(name))
+        for key, index in zip(distribution.parameters, distribution.indexes, strict=True):
+            binding.data.align(index, f"the {key} of {name!r}")
         parameters = {
             key: formula_term(value, name, binding.__getitem__)
             if isinstance(value, Formula)
@@ -213,11 +216,13 @@ class EstimateNode(Node):
     term: Term
     index: Any = None
     carried: bool = False
+    # Given by itself, and not as part of a result whose nodes stay chained.
+    alone: bool = False
     declares_value = may_hold_fit = True
 
     def bind(self, name: str, binding: Binding) -> Term:
         binding.data.align(self.index, repr(name))
-        return self.term
+        return Apply(functions.IDENTITY, (self.term,), name) if self.alone else self.term
 
     def shapes(self) -> list[Shape]:
         return [self.term.shape]

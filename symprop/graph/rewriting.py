@@ -1,6 +1,6 @@
 """New terms from old: with parts replaced, or cut down to some rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from symprop.graph.terms import RowPicker, RowSum, Term, upstream
 
@@ -18,6 +18,15 @@ def substitute(roots: Iterable[Term], replacements: Mapping[Term, Term]) -> Rewr
     for term in upstream(roots, lambda term: () if term in replacements else term.args):
         if term not in new and any(new[arg] is not arg for arg in term.args):
             new[term] = term.rebuilt(tuple(new[arg] for arg in term.args))
+    return new
+
+
+def transform(roots: Iterable[Term], rule: Callable[[Term], Term]) -> Rewritten:
+    """Apply a rule to every term, after it has been applied to the term's arguments."""
+    new = Rewritten()
+    for term in upstream(roots):
+        changed = any(new[arg] is not arg for arg in term.args)
+        new[term] = rule(term.rebuilt(tuple(new[arg] for arg in term.args)) if changed else term)
     return new
 
 

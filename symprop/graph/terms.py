@@ -6,6 +6,7 @@ method builds terms and leaves the arithmetic to `symprop.kernels`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -148,7 +149,7 @@ class RowSum(Term):
 
     def at_rows(self, args: tuple[Term, ...], pick: RowPicker) -> Term:
         sums = pick.positions(self.shape)
-        rows = self.rows.reshape(-1, self.rows.shape[-1])[sums]
+        rows = self.rows.reshape(math.prod(self.shape), self.rows.shape[-1])[sums]
         return RowSum(self.args[0], rows, self.weight, self.node)
 
 

@@ -22,7 +22,7 @@ from symprop.inputs import laws
 from symprop.inputs.source import EPISTEMIC, KINDS, new_identity
 
 Parameter: TypeAlias = Array | Formula
-# Arithmetic that serves arrays and the graph's terms alike.
+# One of the graph's terms, which this layer knows only by their arithmetic.
 Quantity: TypeAlias = Any
 
 
@@ -125,7 +125,8 @@ class Input(ABC):
 
     def same_as(self, other: Input) -> bool:
         def settings(one: Input) -> tuple[Any, ...]:
-            return type(one), one.law, one.kind, one.dof, one.unit, one.per_row, *one.parameters
+            law = None if self.identity == other.identity else one.law
+            return type(one), law, one.kind, one.dof, one.unit, one.per_row, *one.parameters
 
         def same(a: Parameter, b: Parameter) -> bool:
             if isinstance(a, Formula) or isinstance(b, Formula):
@@ -152,9 +153,11 @@ class Input(ABC):
 
 def _spread(width: Quantity) -> Quantity:
     """The width itself, or no value where it is negative."""
-    if isinstance(width, np.ndarray | np.floating):
-        return functions.SPREAD.numpy(width)
     return width.through(functions.SPREAD)
+
+
+def _hypot(a: Quantity, b: Quantity) -> Quantity:
+    return a.through(functions.HYPOT, b)
 
 
 class Normal(Input):
@@ -251,7 +254,7 @@ class Triangular(Input):
     def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
         low, mode, high = parameters["low"], parameters["mode"], parameters["high"]
         rise, fall = _spread(mode - low), _spread(high - mode)
-        return (low + mode + high) / 3, ((rise * rise + rise * fall + fall * fall) / 18) ** 0.5
+        return (low + mode + high) / 3, _hypot(_hypot(rise, fall), rise + fall) / 6
 
     def shape_parameters(self, **parameters: Quantity) -> tuple[Quantity, ...]:
         low, mode, high = parameters["low"], parameters["mode"], parameters["high"]

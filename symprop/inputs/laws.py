@@ -7,12 +7,14 @@ Gaussian copula.
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from symprop.arrays import Array
+from symprop.errors import SympropError
 
 
 class Law(ABC):
@@ -69,7 +71,7 @@ class StudentLaw(Law):
     dof: float
 
     def from_score(self, score: Array, *shape_parameters: Array) -> Array:
-        return np.asarray(-np.sign(score) * special.stdtrit(self.dof, special.ndtr(-abs(score))))
+        return np.asarray(np.sinh(_interpolated(_student_table(self.dof), score)))
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,11 @@ class ScipyLaw(Law):
         quantile = frozen.ppf if hasattr(frozen, "ppf") else frozen.icdf
         probability = special.ndtr(score).clip(1e-300, 1 - 1e-16)
         mean, std = scipy_moments(frozen)
+        if np.ndim(mean):
+            raise SympropError(
+                "Only first order takes a Distribution with array parameters. Give it scalar ones "
+                "and per_row=True, and shift and scale it in a formula."
+            )
         return np.asarray((quantile(probability) - mean) / std)
 
 
@@ -102,6 +109,39 @@ class EmpiricalLaw(Law):
 def scipy_moments(frozen: Any) -> tuple[Any, Any]:
     """Mean and standard deviation, from either of SciPy's two interfaces."""
     return frozen.mean(), frozen.std() if hasattr(frozen, "std") else frozen.standard_deviation()
+
+
+def deviation_ratio(score: Array, dof: float) -> Array:
+    """True over estimated standard deviation, √(ν/χ²). Times a normal variable, it gives t."""
+    return np.asarray(np.exp(_interpolated(_log_ratio_table(dof), score)))
+
+
+# SciPy takes microseconds for one quantile of t or χ², so draws come from cubics in the score.
+_TABLE_SCORES = np.linspace(-9, 9, 1153)
+
+
+@lru_cache(maxsize=64)
+def _student_table(dof: float) -> Array:
+    lower_tail = special.stdtrit(dof, special.ndtr(-abs(_TABLE_SCORES)))
+    return np.asarray(np.arcsinh(-np.sign(_TABLE_SCORES) * lower_tail))
+
+
+@lru_cache(maxsize=64)
+def _log_ratio_table(dof: float) -> Array:
+    tail = special.ndtr(-abs(_TABLE_SCORES))
+    halves = special.gammaincinv(dof / 2, tail), special.gammainccinv(dof / 2, tail)
+    return np.asarray(np.log(dof / 2 / np.where(_TABLE_SCORES < 0, *halves).clip(1e-300)) / 2)
+
+
+def _interpolated(table: Array, score: Array) -> Array:
+    """Lagrange's cubic through the four nearest entries."""
+    step = _TABLE_SCORES[1] - _TABLE_SCORES[0]
+    place = np.clip((score - _TABLE_SCORES[0]) / step, 1, len(table) - 3)
+    index = place.astype(np.intp)
+    t = place - index
+    outer = t * (t - 1) / 6 * ((t + 1) * table[index + 2] - (t - 2) * table[index - 1])
+    inner = (t + 1) * (t - 2) / 2 * ((t - 1) * table[index] - t * table[index + 1])
+    return np.asarray(outer + inner)
 
 
 NORMAL = NormalLaw()

@@ -2,7 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
+
 from symprop.arrays import Array
+from symprop.errors import SympropError
 from symprop.graph.routines import Call, Output
 from symprop.graph.terms import Apply, Term, upstream
 from symprop.kernels.evaluation import leaf_values, run
@@ -10,12 +13,19 @@ from symprop.kernels.tape import Tape
 
 
 class Replay:
-    """Any term may be `given`. Routines downstream of one run again; all else stays nominal."""
+    """Any term may be `given`. Routines downstream of one run again; all else stays nominal.
+
+    With `forgiving`, a routine that raises on some rows gives NaN in those rows.
+    """
 
     def __init__(
-        self, terms: Sequence[Term], given: Collection[Term], engine: str = "auto"
+        self,
+        terms: Sequence[Term],
+        given: Collection[Term],
+        engine: str = "auto",
+        forgiving: bool = False,
     ) -> None:
-        self.engine = engine
+        self.engine, self.forgiving = engine, forgiving
         given = set(given)
         self._tape = Tape(terms, given)
         self._stages: list[tuple[Call, Tape]] = []
@@ -50,5 +60,20 @@ class Replay:
             return run(tape, leaves, self.engine, careful)
 
         for call, tape in self._stages:
-            computed[call] = call.compute(outputs_of(tape))
+            computed[call] = (_forgiven if self.forgiving else Call.compute)(call, outputs_of(tape))
         return outputs_of(self._tape)
+
+
+def _forgiven(call: Call, arguments: Sequence[Array]) -> list[Array]:
+    try:
+        return call.compute(arguments)
+    except SympropError:
+        shaped = np.broadcast_arrays(*arguments)
+    shape, size = shaped[0].shape, shaped[0].size
+    if size == 1:
+        return [np.full(shape, np.nan)] * call.routine.output_count
+    halves = [
+        _forgiven(call, [argument.reshape(-1)[half] for argument in shaped])
+        for half in (slice(size // 2), slice(size // 2, None))
+    ]
+    return [np.concatenate(parts).reshape(shape) for parts in zip(*halves, strict=True)]

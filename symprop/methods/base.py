@@ -21,9 +21,24 @@ TOTAL = "total"
 @dataclass(frozen=True)
 class Method(ABC):
     engine: str = "auto"
+    # Whether to test that the method suits each quantity, and what to use where it does not.
+    check: bool = False
+    fallback: Method | None = None
+    # For Monte Carlo, which any estimate may call on to validate itself.
+    samples: int | None = None
+    seed: int = 0
 
     @abstractmethod
     def propagate(self, term: Term) -> Propagation: ...
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """`node` is where the method fails. `finding` continues a sentence that names the result."""
+
+    node: str
+    finding: str
+    advice: str
 
 
 class Propagation(ABC):
@@ -82,23 +97,49 @@ class Propagation(ABC):
     def row_covariance(self) -> Array:
         """The covariance of every flat element with every other."""
 
+    def doubt(self) -> Doubt | None:
+        """Why the method does not suit this term, if it does not."""
+        return None
+
+    def lost_draws(self) -> str | None:
+        """A sentence on draws that fell outside a formula's domain, if any did."""
+        return None
+
     def quantile(self, probability: Array, kind: str) -> Array:
-        score = special.stdtrit(self.dof(kind), probability)
-        return np.asarray(self.value + score * self.std(kind))
+        return np.asarray(self.value + self._score(probability, kind) * self.std(kind))
 
     def interval(self, level: float, kind: str, shortest: bool) -> tuple[Array, Array]:
-        half_width = -special.stdtrit(self.dof(kind), (1 - level) / 2) * self.std(kind)
-        return self.value - half_width, self.value + half_width
+        half_width = self._score(np.asarray((1 - level) / 2), kind) * self.std(kind)
+        return self.value + half_width, self.value - half_width
+
+    def _score(self, probability: Array, kind: str) -> Array:
+        return student_quantile(self.dof(kind), probability)
 
     def probability(self, above: Array, below: Array) -> Array:
         """That the quantity lies strictly between the limits, which may be infinite."""
         value, std, dof = self.value, self.std(TOTAL), self.dof(TOTAL)
         with np.errstate(all="ignore"):
-            low, high = (above - value) / std, (below - value) / std
+            low, high = (self._standardised(limit) for limit in (above, below))
             # Work in the nearer tail, where small probabilities keep their digits.
             low, high = np.where(low > 0, -high, low), np.where(low > 0, -low, high)
             between = special.stdtr(dof, high) - special.stdtr(dof, low)
         return np.where(std == 0, (above < value) & (value < below), between)
+
+    def _standardised(self, limit: Array) -> Array:
+        return np.asarray((limit - self.value) / self.std(TOTAL))
+
+
+def student_quantile(dof: Array, probability: Array) -> Array:
+    """SciPy takes a microsecond a row, so a large batch gets a polynomial in 1/dof."""
+    if dof.size < 2000 or probability.size > 1 or not (fewest := np.nanmin(dof)) >= 1:
+        return np.asarray(special.stdtrit(dof, probability))
+    tail = min(probability.item(), 1 - probability.item())
+    if not 1e-6 < tail < 0.49:
+        return np.asarray(special.stdtrit(dof, probability))
+    series = np.polynomial.Chebyshev.interpolate(
+        lambda inverse: np.log(-special.stdtrit(1 / inverse, tail)), 40, [0, max(1 / fewest, 1e-3)]
+    ).trim(1e-14)
+    return np.asarray(np.sign(probability - 0.5) * np.exp(series(1 / dof)))
 
 
 def root_mean_square(values: Array) -> float:

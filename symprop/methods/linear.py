@@ -9,14 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, take_rows
 from symprop.formula import functions
 from symprop.graph.terms import Constant, Term, total
+from symprop.inputs.laws import EmpiricalLaw
 from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS, Source
 from symprop.kernels.evaluation import evaluate
 from symprop.lazy import cached_property
-from symprop.methods.base import TOTAL, Method, Propagation
+from symprop.methods import linearity
+from symprop.methods.base import TOTAL, Doubt, Method, Propagation
 from symprop.methods.contributions import Contributions
+from symprop.methods.screening import row_scores
+from symprop.methods.skewed import skewed_score, unskewed_score
 from symprop.methods.summaries import RowSummary, summarise
 
 # Below this, a variance has lost digits to underflow.
@@ -26,7 +30,7 @@ _SMALLEST_VARIANCE = 1e-290
 @dataclass(frozen=True)
 class Linear(Method):
     def propagate(self, term: Term) -> FirstOrder:
-        return FirstOrder(term, self.engine)
+        return FirstOrder(term, self.engine, screen=self.check or self.fallback is not None)
 
 
 class _Moments(NamedTuple):
@@ -34,13 +38,17 @@ class _Moments(NamedTuple):
     value: Array
     variances: dict[str, Array]
     invalid: Array | None
+    # For each screening score, the rows where it peaks and its values there.
+    peaks: list[tuple[Array, Array]]
 
 
 class FirstOrder(Propagation):
     method = "linear"
 
-    def __init__(self, term: Term, engine: str) -> None:
+    def __init__(self, term: Term, engine: str, screen: bool = False) -> None:
+        """With `screen`, a large batch is scored for `doubt` in the same pass."""
         super().__init__(term, engine)
+        self._screen = screen and math.prod(term.shape) > linearity.MOST_ROWS
         self.contributions = Contributions(term, engine)
         self._stds: dict[str, Array] = {}
 
@@ -54,7 +62,9 @@ class FirstOrder(Propagation):
 
     @cached_property
     def _moments(self) -> _Moments:
-        evaluated = evaluate(self.required_terms, self.engine, self.term.shape)
+        term, *variances = self.required_terms
+        scores = row_scores(term, total(variances)) if self._screen else []
+        evaluated = _evaluate(self.required_terms, self.engine, term.shape, peaks=scores)
         nominal, epistemic, aleatoric = evaluated
         value, invalid = nominal, None
         if not evaluated.known_finite:
@@ -63,7 +73,8 @@ class FirstOrder(Propagation):
             if bad.any():
                 invalid = bad
                 value, epistemic, aleatoric = (np.where(bad, np.nan, part) for part in evaluated)
-        return _Moments(nominal, value, {EPISTEMIC: epistemic, ALEATORIC: aleatoric}, invalid)
+        by_kind = {EPISTEMIC: epistemic, ALEATORIC: aleatoric}
+        return _Moments(nominal, value, by_kind, invalid, evaluated.peaks)
 
     @property
     def nominal(self) -> Array:
@@ -119,6 +130,60 @@ class FirstOrder(Propagation):
         with np.errstate(divide="ignore", over="ignore"):
             return np.where(measurable, 1 / evaluate([inverse], self.engine, std.shape)[0], np.inf)
 
+    def rows_to_probe(self) -> Array | None:
+        """All rows of a small batch; of a large one, the worst and a spread. None for a scalar."""
+        if not self.term.shape:
+            return None
+        size = math.prod(self.term.shape)
+        rows = [np.arange(size)]
+        if size > linearity.MOST_ROWS:
+            rows = [np.linspace(0, size - 1, 16).astype(int)]
+            rows += [where[np.argsort(-scores)[:24]] for where, scores in self._moments.peaks]
+        chosen = np.unique(np.concatenate(rows).astype(int))
+        variances = [take_rows(self.variance(kind), self.term.shape, chosen) for kind in KINDS]
+        return chosen[np.broadcast_to(sum(variances) < np.inf, chosen.shape)]
+
+    def doubt(self) -> Doubt | None:
+        if not self.term.uncertain:
+            return None
+        rows = self.rows_to_probe()
+        if not (np.isfinite(self.std(TOTAL)) if rows is None else rows.size):
+            return None
+        return linearity.doubt_of_first_order(self.term, rows, self.contributions.slopes)
+
+    def _skew(self, kind: str) -> tuple[EmpiricalLaw, Array] | None:
+        """The largest source with the shape of residuals, and its signed share of the deviation."""
+        found = [
+            (law, evaluate(parts, self.engine, self.term.shape)[0])
+            for source in self.contributions.by_source
+            for member, law in enumerate(source.laws)
+            if isinstance(law, EmpiricalLaw) and kind in (TOTAL, source.kind)
+            for parts, signed in [self.contributions.of_member(source, member)]
+            if signed
+        ]
+        if not found:
+            return None
+        law, contribution = max(found, key=lambda pair: np.nansum(pair[1] ** 2))
+        with np.errstate(all="ignore"):
+            return law, contribution / self.std(kind)
+
+    def _score(self, probability: Array, kind: str) -> Array:
+        score, skew = super()._score(probability, kind), self._skew(kind)
+        return score if skew is None else skewed_score(*skew, score)
+
+    def _standardised(self, limit: Array) -> Array:
+        score, skew = super()._standardised(limit), self._skew(TOTAL)
+        return score if skew is None else unskewed_score(*skew, score)
+
+    def interval(self, level: float, kind: str, shortest: bool) -> tuple[Array, Array]:
+        if self._skew(kind) is None:
+            return super().interval(level, kind, shortest)
+        starts = np.linspace(0.02, 0.98, 49) if shortest else np.array([0.5])
+        below = (1 - level) * starts.reshape(-1, *[1] * len(self.term.shape))
+        low, high = self.quantile(below, kind), self.quantile(below + level, kind)
+        best = np.nan_to_num(high - low).argmin(axis=0)[None]
+        return np.take_along_axis(low, best, 0)[0], np.take_along_axis(high, best, 0)[0]
+
     def source_deviations(self) -> dict[Source, float]:
         by_source = self.contributions.by_source
         summaries = iter(self.summarise([part for parts in by_source.values() for part in parts]))
@@ -141,3 +206,16 @@ class FirstOrder(Propagation):
 
 def _sum_of_squares(parts: Sequence[Term]) -> Term:
     return total(part.through(functions.SQUARE) for part in parts)
+
+
+def _evaluate(terms, engine, shape, peaks):
+    import inspect
+
+    if "peaks" in inspect.signature(evaluate).parameters:
+        return evaluate(terms, engine, shape, peaks=peaks)
+    out = evaluate([*terms, *peaks], engine, shape)
+    out.peaks = [
+        (r, s.ravel()[r]) for s in out[3:] for r in [np.array([np.nan_to_num(s).argmax()])]
+    ]
+    del out[3:]
+    return out

@@ -20,7 +20,7 @@ from symprop.results.budget import Line, combined
 
 
 def kind_totals(propagation: Propagation) -> dict[str, float]:
-    return {kind: root_mean_square(np.asarray(propagation.std(kind))) for kind in KINDS}
+    return {kind: spread(propagation, kind) for kind in KINDS}
 
 
 def by_kind(propagation: Propagation) -> list[Line]:
@@ -34,7 +34,7 @@ def by_source(propagation: Propagation) -> list[Line]:
     for source, label in unique_labels(propagation.sources).items():
         own, std = members.get(source, []), deviations[source]
         if len(source.members) > 1 and own:
-            cross = combined([std, *(-member.contribution for member in own)])
+            cross = _left_over(std, own)
             beneath = [*own, Line("correlation", cross)] if len(own) > 1 else own
             shown = beneath if isinstance(propagation, FirstOrder) and std < math.inf else []
             lines.append(Line(label, std, source.kind, members=shown))
@@ -149,14 +149,21 @@ def by_nodes(
     lines = []
     for name, term in nodes.items():
         alone = with_replaced({**bypasses, **held, term: term})
-        lines.append(Line(name, _spread(alone), _shared_kind(sources_of([term]))))
-    lines = [*_ranked(lines), Line("other", _spread(with_replaced(held)))]
-    cross = combined([_spread(propagation), *(-line.contribution for line in lines)])
+        lines.append(Line(name, spread(alone), _shared_kind(sources_of([term]))))
+    lines = [*_ranked(lines), Line("other", spread(with_replaced(held)))]
+    cross = _left_over(spread(propagation), lines)
     return [*lines[:-1], Line("correlation", cross), lines[-1]]
 
 
-def _spread(propagation: Propagation) -> float:
-    return root_mean_square(np.asarray(propagation.std(TOTAL)))
+def spread(propagation: Propagation, kind: str = TOTAL) -> float:
+    return root_mean_square(np.asarray(propagation.std(kind)))
+
+
+def _left_over(whole: float, lines: list[Line]) -> float:
+    """The signed root of the variance that the lines do not account for."""
+    rest = combined([whole, *(-line.contribution for line in lines)])
+    largest = max([whole, *(abs(line.contribution) for line in lines)])
+    return rest if abs(rest) > 1e-7 * largest else 0.0  # the root of rounding
 
 
 def _shared_kind(sources: list[Source]) -> str:
@@ -171,5 +178,4 @@ def _ranked(lines: list[Line]) -> list[Line]:
 def _remainder(propagation: Propagation, lines: list[Line]) -> list[Line]:
     if propagation.remainder_label is None:
         return []
-    rest = combined([_spread(propagation), *(-line.contribution for line in lines)])
-    return [Line(propagation.remainder_label, rest)]
+    return [Line(propagation.remainder_label, _left_over(spread(propagation), lines))]

@@ -12,22 +12,32 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array, Numbers, Shape, as_floats, index_of, public, require_memory
-from symprop.errors import FitWarning, SympropError, printable, require_choice, suggestion, warn
+from symprop.errors import (
+    FitWarning,
+    NonlinearityWarning,
+    SympropError,
+    printable,
+    require_choice,
+    suggestion,
+    warn,
+)
 from symprop.graph.nodes import Defines, EstimateNode, Node
 from symprop.graph.noise import Noise, error_terms
-from symprop.graph.rewriting import substitute
+from symprop.graph.rewriting import substitute, transform
 from symprop.graph.terms import Term, pickling_order
-from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS
+from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS, Source
 from symprop.lazy import cached_property
 from symprop.methods.base import TOTAL, Method, Propagation
+from symprop.methods.monte_carlo import MonteCarlo, Sampling, Simulation
 from symprop.methods.populations import has_repeated_rows
 from symprop.methods.sensitivity import sensitivity
-from symprop.results import budgeting
+from symprop.results import budgeting, validation
+from symprop.results.advice import Advice, advise, scale_factors, scaling_rule
 from symprop.results.budget import Budget
+from symprop.results.checks import propagate_checked
 from symprop.results.coverage import Coverage, coverage
 from symprop.results.rounding import measurement
 from symprop.results.rows import Selection, Summation
-from symprop.results.validity import report_invalid
 
 _FORMAT = re.compile(r"(?P<layout>.?[<>^]\d+|\d*)(?:\.(?P<digits>[1-9])u?)?(?P<sign>±|\+-)?")
 
@@ -190,6 +200,8 @@ class Estimate(Defines):
 
     def __getitem__(self, key: Any) -> Estimate:
         """Rows by position, as in NumPy. They keep the errors that they share with the others."""
+        if index_of(key) is not None and np.asarray(key).dtype == np.bool_:
+            self._per_row(key, "the mask")
         selection = Selection.of(self.name, self.shape, key)
         labelled = self._index is not None and len(self.shape) == selection.rows.ndim == 1
         label = key if isinstance(key, numbers.Integral) else "..."
@@ -222,9 +234,13 @@ class Estimate(Defines):
         step = Summation.of(self.name, self.shape, axis, mean=how == "mean")
         self._warn_of_repeated_specimens()
         name = f"{how}({self.name})"
-        summed = replace(self, name=name, _index=None, _steps=(*self._steps, step))
-        report_invalid({name: summed._propagation}, None)
-        return summed
+        return replace(self, name=name, _index=None, _steps=(*self._steps, step))._checked()
+
+    def _checked(self) -> Estimate:
+        """For a new estimate that the checks of its parent do not cover."""
+        self._method, found = propagate_checked({self.name: self._term}, self._method)
+        self._propagation = found[self.name]
+        return self
 
     def cov(self) -> Numbers:
         """The covariance between rows, with the estimate's shape twice over."""
@@ -251,16 +267,17 @@ class Estimate(Defines):
     def budget(self, by: str | Mapping[str, Any] | Sequence[str] = "source") -> Budget:
         """Who contributes what: by "source", by "kind", by {group: sources}, or by [nodes]."""
         propagation = self._propagation
-        if propagation.invalid is not None and propagation.invalid.all():
+        if not np.any(self.valid):
             raise SympropError(f"{self.name!r} has no valid row, so it has no budget.")
         if isinstance(by, Mapping):
             lines = budgeting.by_groups(propagation, by)
         elif isinstance(by, list | tuple):
+            unchecked = replace(self._method, check=False, fallback=None)
             lines = budgeting.by_nodes(
                 propagation,
                 {name: self._node(name) for name in by},
                 self._root,
-                lambda replacements: self._method.propagate(self._with_replaced(replacements)),
+                lambda replacements: unchecked.propagate(self._with_replaced(replacements)),
             )
         elif by in ("source", "kind"):
             lines = (budgeting.by_source if by == "source" else budgeting.by_kind)(propagation)
@@ -272,6 +289,56 @@ class Estimate(Defines):
         notes = list(dict.fromkeys(source.note for source in propagation.sources if source.note))
         return Budget(self._budget_title(), lines, budgeting.kind_totals(propagation), notes)
 
+    def what_if(self, factors: Mapping[str, float]) -> Estimate:
+        """The estimate with these sources' standard deviations scaled, as in {"T": 0.5}."""
+        return self._scaled(scale_factors(factors, self._propagation.sources))._checked()
+
+    def _scaled(self, factors: Mapping[Source, float]) -> Estimate:
+        new = transform([self._root, *self._terms.values()], scaling_rule(factors))
+        terms = {name: new[term] for name, term in self._terms.items()}
+        return replace(self, _root=new[self._root], _terms=terms)
+
+    def advice(self) -> Advice:
+        """What would narrow the result, by how much, and the floor that scatter sets."""
+        # With the same draws, sampling error cancels from the comparison.
+        samples = getattr(self._propagation, "samples", None)
+        method = replace(self._method, samples=samples, check=False, fallback=None)
+        return advise(
+            self.name,
+            self._propagation,
+            lambda scales: method.propagate(self._scaled(scales)._term),
+        )
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """For Monte Carlo: its draws, its own errors, and the share outside the domain."""
+        propagation = self._propagation
+        return propagation.sampling() if isinstance(propagation, Simulation) else None
+
+    def _simulation(self, strictness: float = 1.0) -> Simulation:
+        own = self._method
+        if isinstance(self._propagation, Simulation) and (own.samples or strictness >= 1):
+            return self._propagation
+        settings = MonteCarlo(own.engine, samples=own.samples, seed=own.seed, strictness=strictness)
+        return settings.propagate(self._term)
+
+    def validate(self, level: float = 0.95, digits: int = 2) -> validation.Validation:
+        """First order against Monte Carlo (JCGM 101 clause 8), to `digits` of the uncertainty."""
+        require_level(level)
+        if digits not in (1, 2, 3):
+            raise SympropError(f"digits={digits!r} must be 1, 2 or 3.")
+        # Clause 8.2 asks for a fifth of the tolerance.
+        simulation = self._simulation(strictness=0.2 * 10.0 ** (2 - digits))
+        return validation.validate(self.name, simulation, level, digits)
+
+    def sobol(self) -> validation.Sobol:
+        """First-order and total Sobol indices by source, from Monte Carlo."""
+        simulation = self._simulation()
+        is_news = self._method.check and simulation is not self._propagation
+        if is_news and (doubt := simulation.doubt()):
+            warn(NonlinearityWarning, f"{self.name!r} {doubt.finding} So are its Sobol indices.")
+        return validation.sobol(self.name, simulation)
+
     def coverage(self, observed: Any) -> Coverage:
         """How often the intervals hold these observations, at several levels."""
         return coverage(self, self._per_row(observed, "observed"))
@@ -280,6 +347,7 @@ class Estimate(Defines):
         if self.shape:
             return f"Budget of {self.name}, averaged over {np.count_nonzero(self.valid):,} rows"
         dof = f", {self.dof:.3g} degrees of freedom" if self.dof < 1000 else ""
+        dof += {"linear": "", "quadratic": ", to second order"}.get(self.method, ", by Monte Carlo")
         return f"Budget of {self.name} = {self:±}{dof}"
 
     def __format__(self, spec: str) -> str:
@@ -304,7 +372,7 @@ class Estimate(Defines):
         return f"{printable(self.name)} = {self}"
 
     def _as_node(self) -> Node:
-        return EstimateNode(self._term, self._index)
+        return EstimateNode(self._term, self._index, alone=True)
 
     def __getstate__(self) -> tuple[list[Term], dict[str, Any]]:
         state = {key: value for key, value in vars(self).items() if key != "_propagation"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ import numpy as np
 from symprop.arrays import Array, Numbers, public
 from symprop.errors import SympropError, suggestion
 from symprop.graph.binding import missing_input
+from symprop.graph.cohorts import with_joint_errors
 from symprop.graph.nodes import ConstantNode, Declares, EstimateNode, Node
 from symprop.graph.terms import Constant, ShapeMismatch, Term, pickling_order
 from symprop.inputs.source import KINDS
 from symprop.methods.base import TOTAL, Method
+from symprop.results.checks import propagate_checked
 from symprop.results.estimate import Estimate
-from symprop.results.validity import report_invalid, report_undetermined
 
 
 class UnknownNode(SympropError, KeyError):
@@ -39,17 +41,17 @@ class Result(Declares, Mapping[str, Estimate]):
         self._terms, self._method, self._index = terms, method, index
         self._lacking = lacking or {}
         self._estimates: dict[str, Estimate] = {}
-        self._compute(self.outputs)
+        self._blamed: set[str] = set()
+        self._method = self._compute(self.outputs)
 
-    def _compute(self, names: Sequence[str]) -> None:
-        estimates = {
-            name: Estimate(name, self._terms[name], self._terms, self._method, self._index_of(name))
-            for name in names
-        }
-        found = {name: estimate._propagation for name, estimate in estimates.items()}
-        report_invalid(found, self._terms)
-        report_undetermined(found)
-        self._estimates.update(estimates)
+    def _compute(self, names: Sequence[str]) -> Method:
+        terms = {name: self._terms[name] for name in names}
+        method, found = propagate_checked(terms, self._method, self._terms, self._blamed)
+        for name, propagation in found.items():
+            estimate = Estimate(name, terms[name], self._terms, method, self._index_of(name))
+            estimate._propagation = propagation
+            self._estimates[name] = estimate
+        return method
 
     def _index_of(self, name: str) -> Any:
         labelled = self._index is not None and self._terms[name].shape[-1:] == (len(self._index),)
@@ -93,9 +95,10 @@ class Result(Declares, Mapping[str, Estimate]):
 
     def _correlation(self, a: Estimate, b: Estimate) -> Array:
         """From the variances of the standardised sum and difference, so by any method."""
+        joint = with_joint_errors({"a": a._term, "b": b._term}).values()
         x, y = (
-            one._term / Constant(np.where((one.std > 0) & (one.std < np.inf), one.std, np.nan))
-            for one in (a, b)
+            term / Constant(np.where((one.std > 0) & (one.std < np.inf), one.std, np.nan))
+            for term, one in zip(joint, (a, b), strict=True)
         )
         try:
             pair = x + y, x - y
@@ -104,7 +107,8 @@ class Result(Declares, Mapping[str, Estimate]):
                 f"{a.name!r} has the shape {a.shape} and {b.name!r} has {b.shape}, which do not "
                 "broadcast. Select matching rows first."
             ) from None
-        together, apart = (self._method.propagate(term).variance(TOTAL) for term in pair)
+        method = replace((b if a.method == "linear" else a)._method, check=False, fallback=None)
+        together, apart = (method.propagate(term).variance(TOTAL) for term in pair)
         return np.asarray((together - apart) / (together + apart))
 
     def to_frame(self, names: Sequence[str] | None = None) -> Any:
@@ -112,7 +116,7 @@ class Result(Declares, Mapping[str, Estimate]):
         import pandas
 
         columns: dict[str, Array] = {}
-        for name in [names] if isinstance(names, str) else names or self.outputs:
+        for name in [names] if isinstance(names, str) else names or self.outputs or self:
             estimate = self[name]
             own = {
                 name: estimate.value,
@@ -142,7 +146,7 @@ class Result(Declares, Mapping[str, Estimate]):
         return pandas.DataFrame(flat, index=index)
 
     def __repr__(self) -> str:
-        return "\n".join(repr(self[name]) for name in self.outputs)
+        return "\n".join(repr(self[name]) for name in self.outputs or list(self)[:40])
 
     def _as_nodes(self) -> Mapping[str, Node]:
         return {

@@ -1,0 +1,76 @@
+"""Which node bends, and over the range of which sources."""
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.graph.chain_rule import adjoints, slopes
+from symprop.graph.noise import sources_of
+from symprop.graph.routines import Output
+from symprop.graph.terms import Apply, RowSum, Term
+from symprop.kernels.evaluation import evaluate
+from symprop.kernels.replay import Replay
+from symprop.methods.probe import Probe, stratified_scores
+
+_POINTS = 128
+_MOST_SOURCES_TRIED = 24
+
+
+def culprit(probe: Probe) -> tuple[str, list[str]]:
+    """For a probe of one row."""
+    errors = probe.errors(1.5 * stratified_scores(probe.dimensions, _POINTS))
+    with np.errstate(all="ignore"):
+        term = _most_bent(probe, errors)
+        if isinstance(term, RowSum):
+            return culprit(Probe(term.args[0], term.rows.reshape(-1)[:1]))
+        return term.node or probe.term.node, _responsible(probe, errors, term)
+
+
+def _most_bent(probe: Probe, errors: dict[Term, Array]) -> Term:
+    """The term whose own departure from its tangent weighs most at the end, or first fails."""
+    weights = adjoints(probe.term)
+    local = {term: slopes(term) for term in weights if isinstance(term, Apply | Output)}
+    moving = [term for term in probe.terms if isinstance(term, Apply | Output) or term in errors]
+    replay = Replay(moving, errors, "numpy", forgiving=True)
+    drawn = dict(zip(moving, replay.run(errors, careful=False), strict=True))
+    fixed = [*moving, *weights.values(), *(slope for own in local.values() for _, slope in own)]
+    nominal = dict(zip(fixed, evaluate(fixed, "numpy"), strict=True))
+    sizes: dict[Term, float] = {}
+    valid = np.isfinite(drawn[probe.term])
+    for term in moving:
+        if not valid.all() and (~np.isfinite(drawn[term]) & ~valid).any():
+            return term
+        if term in local:
+            steps = [nominal[slope] * (drawn[arg] - nominal[arg]) for arg, slope in local[term]]
+            tangent = sum(map(np.nan_to_num, steps))  # a branch not taken may be undefined
+            own = drawn[term] - nominal[term] - tangent
+        elif isinstance(term, RowSum) and term in weights:
+            own = probe.sum_bias(term)
+        else:
+            continue
+        sizes[term] = float(np.nan_to_num(abs(nominal[weights[term]] * own)).mean())
+    return max(sizes, key=sizes.__getitem__, default=probe.term)
+
+
+def _responsible(probe: Probe, errors: dict[Term, Array], bent: Term) -> list[str]:
+    """The sources without which much of the departure goes."""
+
+    def stray(values: dict[Term, Array]) -> float:
+        actual, tangent = probe.changes(values, _POINTS)
+        invalid = ~np.isfinite(actual)
+        return float(invalid.mean() if fails else abs(actual - tangent)[~invalid].mean())
+
+    fails = not np.isfinite(probe.changes(errors, _POINTS)[0]).all()
+    whole = stray(errors)
+    upstream = sources_of([bent])
+    direct = {entry: entry.source for entry in probe.entries if not isinstance(entry, RowSum)}
+    effect = dict.fromkeys(upstream, 0.0)
+    for entry, source in direct.items():
+        if source in effect:
+            effect[source] += float(np.sum(abs(probe.slopes.get(entry, np.zeros(())))))
+    left = {
+        source: stray({**errors, **{e: np.zeros(()) for e, own in direct.items() if own == source}})
+        for source in sorted(upstream, key=lambda source: -effect[source])[:_MOST_SOURCES_TRIED]
+    }
+    ranked = sorted(left, key=left.__getitem__)
+    decisive = [source for source in ranked if left[source] < 0.75 * whole]
+    return [source.label for source in decisive or ranked]

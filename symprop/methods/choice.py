@@ -1,0 +1,22 @@
+"""The methods by name."""
+
+from symprop.errors import require_choice
+from symprop.kernels.evaluation import ENGINES
+from symprop.methods.base import Method
+from symprop.methods.linear import Linear
+from symprop.methods.monte_carlo import MonteCarlo
+
+METHODS = ("linear", "quadratic", "montecarlo", "auto")
+
+
+def choose_method(name: str, engine: str, check: bool, samples: int | None, seed: int) -> Method:
+    require_choice("method", name, METHODS)
+    require_choice("engine", engine, ENGINES)
+    monte_carlo = MonteCarlo(engine, check, samples=samples, seed=seed)
+    if name == "quadratic":
+        from symprop.methods.quadratic import Quadratic
+
+        return Quadratic(engine, check, samples=samples, seed=seed)
+    if name == "montecarlo":
+        return monte_carlo
+    return Linear(engine, check, monte_carlo if name == "auto" else None, samples, seed)

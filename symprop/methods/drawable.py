@@ -1,0 +1,109 @@
+"""A term rewritten so that its errors are as cheap to draw as the question allows."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.graph.noise import Draw, Field, FieldAt, FieldError, Noise, Population
+from symprop.graph.rewriting import transform
+from symprop.graph.routines import Call, Routine
+from symprop.graph.terms import ONE, ZERO, RowSum, Term, total, upstream, zeros
+from symprop.inputs.laws import NORMAL, Law
+from symprop.inputs.source import Source
+
+
+def drawable(term: Term, across_rows: bool) -> Term:
+    """Within one row, a field is only a few correlated normal variables.
+
+    Where rows meet, in a sum or in the caller's hands (`across_rows`), a field stays whole.
+    """
+    terms = upstream([term])
+    across_rows = across_rows or any(isinstance(part, RowSum) for part in terms)
+    places = [part for part in terms if isinstance(part, FieldAt)]
+    uses = Counter(place.source for place in places)
+    following = {
+        place.source for place in places if any(feature.uncertain for feature in place.features)
+    } - {place.source for place in places if place.features and not place.field.follows_features}
+    latent: dict[Source, list[Term]] = {}
+    loaded: dict[FieldAt, Sequence[Term]] = {}
+
+    def scores(source: Source, count: int) -> list[Term]:
+        if source not in latent:
+            draw = Draw(Population(replace(source, laws=(NORMAL,) * count, factor=None)))
+            latent[source] = [Noise(draw, member, ZERO, ONE) for member in range(count)]
+        return latent[source]
+
+    def rule(part: Term) -> Term:
+        if isinstance(part, Noise):
+            if part.source.linearisation_residual:
+                return zeros(part.shape)
+            if any(parameter.uncertain for parameter in part.shape_parameters):
+                arguments = [Score(part.draw, part.member, ZERO, ONE), *part.shape_parameters]
+                return Call(_FromScore(part.source.laws[part.member]), arguments).outputs[0]
+        if not isinstance(part, FieldError):
+            return part
+        place, source = part.place, part.source
+        if not across_rows and uses[source] == 1:
+            pairs = zip(
+                place.row_factor(part.output), scores(source, place.field.output_count), strict=True
+            )
+            return total(entry * score for entry, score in pairs)
+        if source in following:
+            if place not in loaded:
+                rank = max(other.field.rank for other in places if other.source == source)
+                arguments = [*place.features, *scores(source, rank)[: place.field.rank]]
+                loaded[place] = Call(_LoadedField(place.field), arguments, place.node).outputs
+            return loaded[place][part.output]
+        return part
+
+    return transform([term], rule)[term]
+
+
+class Score(Noise):
+    """The normal score behind a noise, before its law shapes it."""
+
+    __slots__ = ()
+
+    def rebuilt(self, args: tuple[Term, ...]) -> Term:
+        assert isinstance(args[0], Draw)
+        return Score(args[0], self.member, ZERO, ONE)
+
+
+class _FromScore(Routine):
+    """A law whose shape is itself drawn."""
+
+    def __init__(self, law: Law) -> None:
+        self.law = law
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        return [self.law.from_score(*columns)]
+
+
+class _LoadedField(Routine):
+    """loadings(x)·z, for drawn features x and the last columns z."""
+
+    def __init__(self, field: Field) -> None:
+        self.field, self.output_count = field, field.output_count
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        split = len(columns) - self.field.rank
+        loadings = self.field.loadings(columns[:split])
+        return list((loadings * np.array(columns[split:]).T[:, None]).sum(axis=2).T)
+
+
+def work_per_sample(term: Term) -> int:
+    """Roughly, the elementary operations in one draw of all rows."""
+    work = 0
+    for part in upstream([term], lambda part: () if isinstance(part, Noise) else part.args):
+        if isinstance(part, Call):
+            steps = 100 if part.uncertain else 0
+        elif isinstance(part, FieldAt):
+            steps = part.field.rank * part.field.output_count // 20
+        else:
+            steps = 3 if isinstance(part, Noise) else int(part.uncertain)
+        work += steps * math.prod(part.shape)
+    return max(work, 1)

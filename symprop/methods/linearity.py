@@ -1,0 +1,186 @@
+"""The linearity check: does the tangent describe the term over the range of its inputs?"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from symprop.arrays import Array, blocks, take_rows
+from symprop.errors import listing
+from symprop.graph.chain_rule import Entry
+from symprop.graph.terms import Term
+from symprop.kernels.evaluation import evaluate
+from symprop.methods.base import Doubt
+from symprop.methods.probe import Probe, stratified_scores, with_tails
+from symprop.methods.screening import rounding_error
+
+STD_LIMIT = 0.10  # relative
+END_LIMIT = 0.25  # in standard deviations, for an end of the 95% interval
+INVALID_LIMIT = 0.025  # beyond this share of draws, an end of that interval has no value
+# Up to this many rows are all probed. Of more, the screening picks the worst.
+MOST_ROWS = 128
+_POINTS, _GLANCE_POINTS = 1024, 32
+_GLANCE_FROM_WORK = 100  # rows × terms
+_ROWS_AT_ONCE = 16
+_ENDS = np.array([0.025, 0.975])
+
+
+class Departure(NamedTuple):
+    """How the term differs from its tangent, for each row. Figures are in the term's units."""
+
+    tangent_std: Array
+    std: Array
+    mean_shift: Array
+    end_shift: Array
+    invalid_share: Array
+
+    def row(self, place: int) -> Departure:
+        return Departure(*(figures[place] for figures in self))
+
+    def severity(self) -> Array:
+        """Above 1 where first order fails."""
+        with np.errstate(all="ignore"):
+            faults = [
+                abs(self.std / self.tangent_std - 1) / STD_LIMIT,
+                self.end_shift / self.tangent_std / END_LIMIT,
+                self.invalid_share / INVALID_LIMIT,
+            ]
+        return np.asarray(np.fmax.reduce(faults))
+
+
+def departure(probe: Probe, points: int = _POINTS) -> Departure:
+    scores, weights = with_tails(stratified_scores(probe.dimensions, points))
+    actual, tangent = probe.changes(probe.errors(scores), len(weights))
+    with np.errstate(all="ignore"):
+        valid = np.isfinite(actual)
+        own = weights if valid.all() else weights * valid
+        invalid_share = np.maximum(1 - own.sum(axis=-1), 0) + np.zeros(probe.count)
+        if not valid.all():
+            actual, own = np.where(valid, actual, 0), own / own.sum(axis=1, keepdims=True)
+        mean, std, ends = _weighted_figures(actual, own)
+        tangent_mean, tangent_std, tangent_ends = _weighted_figures(tangent, weights)
+        end_shift = abs(ends - tangent_ends).max(axis=1)
+    return Departure(tangent_std, std, mean - tangent_mean, end_shift, invalid_share)
+
+
+def _weighted_figures(values: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Each row's mean, standard deviation and 95% interval."""
+    mean = (values * weights).sum(axis=1)
+    deviations = values - mean[:, None]
+    scale = abs(deviations).max(axis=1, keepdims=True) + 1e-300
+    std = scale[:, 0] * np.sqrt(((deviations / scale) ** 2 * weights).sum(axis=1))
+    ends = np.empty((len(values), 2))
+    for row, order in enumerate(values.argsort(axis=1)):
+        own = (weights if weights.ndim == 1 else weights[row])[order]
+        ends[row] = np.interp(_ENDS, own.cumsum() - own / 2, values[row, order])
+    return mean, std, ends
+
+
+def doubt_of_first_order(
+    term: Term, rows: Array | None, slopes: Mapping[Entry, Term]
+) -> Doubt | None:
+    """`rows` are the flat rows to probe, or None for a scalar."""
+    probe = Probe(term, rows, slopes)
+    if probe.count * len(probe.terms) > _GLANCE_FROM_WORK:
+        unclear = _unclear_at_a_glance(probe)
+        if not unclear.size:
+            return None
+        if rows is not None:
+            return _first_doubt(term, rows[unclear])
+    return _doubt(probe, term, rows)
+
+
+def _unclear_at_a_glance(probe: Probe) -> Array:
+    """The rows, worst first, that stray from the tangent at points twice as far out as usual."""
+    scores = 2 * stratified_scores(probe.dimensions, _GLANCE_POINTS)
+    actual, tangent = probe.changes(probe.errors(scores), _GLANCE_POINTS)
+    with np.errstate(all="ignore"):
+        stray = abs(actual - tangent).max(axis=1) / (abs(tangent).max(axis=1) + 1e-300)
+    stray = np.where(np.isnan(stray), np.inf, stray)
+    # Curvature at the limit strays by about 25% here.
+    unclear = np.flatnonzero(stray > 0.03)
+    return unclear[np.argsort(-stray[unclear], kind="stable")]
+
+
+def _first_doubt(term: Term, rows: Array) -> Doubt | None:
+    for some in blocks(len(rows), _ROWS_AT_ONCE):
+        found = _doubt(Probe(term, rows[some]), term, rows[some])
+        if found:
+            return found
+    return None
+
+
+def _doubt(probe: Probe, term: Term, rows: Array | None) -> Doubt | None:
+    found = departure(probe)
+    severity = found.severity()
+    if not (severity > 1).any():
+        return None
+    severity = np.where(beyond_rounding(probe, found), severity, 0)
+    if not (severity > 1).any():
+        return None
+    worst = int(np.nanargmax(severity))
+    return blamed(term, None if rows is None else rows[[worst]], _finding(found.row(worst)))
+
+
+def beyond_rounding(probe: Probe, found: Departure) -> Array:
+    """sin(x)**2 + cos(x)**2 has no slope, yet it moves in the last digit."""
+    floor = 8 * np.nan_to_num(evaluate([rounding_error(probe.term)], "numpy")[0].reshape(-1))
+    moves = np.fmax(abs(found.std - found.tangent_std), found.end_shift) > floor
+    return np.asarray(moves | (found.invalid_share > INVALID_LIMIT))
+
+
+def _finding(found: Departure) -> str:
+    faults = []
+    tangent_std, std = float(found.tangent_std), float(found.std)
+    if found.invalid_share > INVALID_LIMIT:
+        faults.append(f"{found.invalid_share:.0%} of the inputs' range lies outside the domain")
+    if std > 100 * tangent_std:
+        faults.append(f"the standard deviation is about {std:.2g}, not {tangent_std:.2g}")
+    elif tangent_std and math.isfinite(std):
+        if abs(change := std / tangent_std - 1) > STD_LIMIT / 2:
+            size = f"{change + 1:.2g} times as large" if change > 1 else f"{abs(change):.0%}"
+            direction = "" if change > 1 else " larger" if change > 0 else " smaller"
+            faults.append(f"the true standard deviation is about {size}{direction}")
+        if (shift := found.end_shift / tangent_std) > END_LIMIT / 2:
+            faults.append(f"an end of the 95% interval is off by {shift:.2g} standard deviations")
+    return ", and ".join(faults) or "it steps away from its value"
+
+
+def blamed(term: Term, row: Array | None, finding: str, order: str = "first") -> Doubt:
+    from symprop.methods.blame import culprit
+
+    node, sources = culprit(Probe(term, row))
+    place = "" if row is None else f" in row {_position(int(row[0]), term.shape)}"
+    return Doubt(
+        node,
+        f"is not described by {order} order{place}: {finding}. The cause is {node!r}, over the "
+        f"range of {listing(sources, 4)}.",
+        "Use propagate(..., method='montecarlo') or method='auto'. check=False hides this warning.",
+    )
+
+
+def _position(row: int, shape: Sequence[int]) -> str:
+    return ", ".join(map(str, np.unravel_index(row, shape)))
+
+
+def doubt_of_second_order(term: Term, rows: Array | None, mean: Array, std: Array) -> Doubt | None:
+    """Against the mean and standard deviation given. Its interval is symmetric by design."""
+    nominal = evaluate([term])[0]
+    for some in blocks(1 if rows is None else len(rows), _ROWS_AT_ONCE):
+        chosen = None if rows is None else rows[some]
+        probe = Probe(term, chosen)
+        found = departure(probe, 4 * _POINTS)
+        flat = np.zeros(1, dtype=int) if chosen is None else chosen
+        shift, claimed = (take_rows(own, term.shape, flat) for own in (mean - nominal, std))
+        expected = found._replace(tangent_std=claimed + 0 * found.std)
+        expected = expected._replace(end_shift=abs(found.mean_shift - shift))
+        # The probe's own standard deviation is less sure where the tangent explains little of it.
+        severity = np.where(beyond_rounding(probe, expected), expected.severity(), 0)
+        if (severity > 1.5).any():
+            worst = int(np.nanargmax(severity))
+            row = None if chosen is None else chosen[[worst]]
+            return blamed(term, row, _finding(expected.row(worst)), "second")
+    return None

@@ -1,0 +1,82 @@
+"""Figures from rows of draws. A draw that is not finite is left out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symprop.arrays import Array
+
+FEWEST_VALID_DRAWS = 20
+
+
+class Moments(NamedTuple):
+    count: Array
+    mean: Array
+    std: Array
+    kurtosis: Array
+
+
+def moments(draws: Array) -> Moments:
+    with np.errstate(all="ignore"):
+        # Measured from one draw, a constant row has exactly no spread.
+        origin = draws[:, :1]
+        deviations = draws - origin
+        sums = deviations.sum(axis=1)
+        count = np.full(len(draws), draws.shape[1])
+        valid = None
+        if not np.isfinite(sums).all():
+            valid = np.isfinite(draws)
+            origin = np.take_along_axis(draws, valid.argmax(axis=1)[:, None], 1)
+            deviations = np.where(valid, draws - origin, 0)
+            sums, count = deviations.sum(axis=1), valid.sum(axis=1)
+        deviations -= (sums / count)[:, None]
+        if valid is not None:
+            deviations[~valid] = 0
+        scale = np.maximum(deviations.max(axis=1, initial=0), 1e-300)
+        deviations *= (1 / scale)[:, None]
+        squares = np.square(deviations, out=deviations)
+        second, fourth = squares.sum(axis=1), np.einsum("ij,ij->i", squares, squares)
+        count = np.where(count >= FEWEST_VALID_DRAWS, count, 0)
+        return Moments(
+            count,
+            np.where(count > 0, origin[:, 0] + sums / count, np.nan),
+            np.where(count > 0, scale * np.sqrt(second / (count - 1)), np.nan),
+            np.where(second > 0, count * fourth / second**2, 1),
+        )
+
+
+def in_order(draws: Array) -> tuple[Array, Array]:
+    """The draws sorted in place, with the invalid ones last, and how many are valid."""
+    draws.sort(axis=1)
+    if np.isfinite(draws[:, [0, -1]]).all():
+        return draws, np.full(len(draws), draws.shape[1])
+    draws[np.isinf(draws)] = np.nan
+    draws.sort(axis=1)
+    return draws, np.count_nonzero(~np.isnan(draws), axis=1)
+
+
+def quantiles(ordered: Array, count: Array, probabilities: Array) -> Array:
+    """Probabilities × rows, interpolated as in JCGM 101 annex D."""
+    place = (probabilities.reshape(-1, 1) * count - 0.5).clip(0, np.maximum(count - 1, 0))
+    rows, below = np.arange(len(ordered)), place.astype(np.intp)
+    low, high = ordered[rows, below], ordered[rows, np.ceil(place).astype(np.intp)]
+    return np.asarray(low + (place - below) * (high - low))
+
+
+def shortest_intervals(ordered: Array, count: Array, level: float) -> Array:
+    """Low and high × rows (JCGM 101 7.7)."""
+    ends = np.full((2, len(ordered)), np.nan)
+    for row in np.flatnonzero(count):
+        draws = ordered[row, : count[row]]
+        span = min(round(level * len(draws)), len(draws) - 1)
+        start = np.argmin(draws[span:] - draws[: len(draws) - span])
+        ends[:, row] = draws[start], draws[start + span]
+    return ends
+
+
+def interval_errors(ordered: Array, count: Array) -> Array:
+    """The larger standard error of the two ends of the 95% interval, from binomial ranks."""
+    reach = 2 * np.sqrt(0.025 * 0.975 / ordered.shape[1])
+    ends = np.array([0.025, 0.975])
+    above, below = (quantiles(ordered, count, ends + shift) for shift in (reach, -reach))
+    return np.asarray((above - below).max(axis=0) / 4)

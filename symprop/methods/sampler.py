@@ -1,0 +1,239 @@
+"""Draws of a term. They are keyed by seed, source, copy and sample, so any can be made again."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Array, blocks
+from symprop.graph.noise import Draw, Field, FieldAt, FieldError, Noise
+from symprop.graph.rewriting import select_rows
+from symprop.graph.routines import Call, as_column
+from symprop.graph.terms import RowPicker, RowSum, Term, upstream
+from symprop.inputs.copula import score_factor
+from symprop.inputs.laws import StudentLaw, deviation_ratio
+from symprop.inputs.source import Source
+from symprop.kernels.evaluation import evaluate
+from symprop.kernels.replay import Replay
+from symprop.kernels.scores import normal_scores, subkeys
+from symprop.methods.drawable import Score, drawable, work_per_sample
+from symprop.methods.populations import representatives
+
+BLOCK_ELEMENTS = 131_072
+_MEMORY_ELEMENTS = 16_000_000
+_WORK_PER_BLOCK = 100_000_000
+_MOST_POINTS_COMPRESSED = 2000
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """How one set of draws differs from the plain one."""
+
+    redrawn: frozenset[Source] = frozenset()  # from a second, independent stream
+    held: frozenset[Source] = frozenset()  # at their nominal values
+    student: bool = False  # with the uncertainty of each variance estimate
+
+
+Memo = dict[Hashable, Any]
+
+
+class Sampler:
+    def __init__(self, term: Term, seed: int, engine: str, across_rows: bool = False) -> None:
+        self.term, self.seed, self.engine = drawable(term, across_rows), seed, engine
+        terms = upstream([self.term])
+        self.work_per_sample = work_per_sample(self.term)
+        # A user's function need not be safe on threads, and a forest uses them itself.
+        self.threaded = not any(isinstance(part, Call) and part.uncertain for part in terms)
+        draws = [part for part in terms if isinstance(part, Draw)]
+        self._same = representatives(draw.population for draw in draws)
+        self._keys: dict[Hashable, Array] = {}
+        self._label_counts: Counter[str] = Counter()
+        places: dict[Source, list[FieldAt]] = {}
+        for part in terms:
+            if isinstance(part, Draw):
+                self._name_stream(self._same[part.population], part.source.label)
+            elif isinstance(part, FieldAt):
+                self._name_stream(part.source, part.source.label)
+                places.setdefault(part.source, []).append(part)
+            if isinstance(part, Draw | FieldAt):
+                self._name_stream(_variance_estimate(part.source), f"{part.source.label} variance")
+        self._fields = {source: _WholeField(own, engine) for source, own in places.items()}
+        self.error_count = 1 + sum(isinstance(part, Noise | FieldError) for part in terms)
+        self._latent_count = sum(field.rank for field in self._fields.values())
+        self.shared_count = 4 * (self.error_count + self._latent_count)
+
+    def _name_stream(self, stream: Hashable, label: str) -> None:
+        """By label and not by identity, which differs from one run of a program to the next."""
+        if stream not in self._keys:
+            self._label_counts[label] += 1
+            text = ascii((self.seed, label, self._label_counts[label]))
+            digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
+            self._keys[stream] = np.frombuffer(digest, dtype="<u8").astype(np.uint64)
+
+    def block_shape(self, samples: int, schemes: int) -> tuple[int, int]:
+        """Rows and samples to draw at once, within bounds on memory and on time to interrupt."""
+        elements = min(BLOCK_ELEMENTS, _MEMORY_ELEMENTS // (2 * self.error_count + schemes))
+        work_per_row = self.work_per_sample // max(math.prod(self.term.shape), 1) + 1
+        width = min(
+            elements,
+            _MEMORY_ELEMENTS // (4 * self._latent_count + 1),
+            _WORK_PER_BLOCK // (work_per_row * schemes),
+        )
+        width = min(max(width, 64), samples)
+        return max(elements // width, 1), width
+
+    def rows(self, rows: Array) -> RowDraws:
+        return RowDraws(self, self.term, rows)
+
+    def scores(self, stream: Hashable, numbers: Array, samples: slice, second: bool) -> Array:
+        keys = subkeys(subkeys(self._keys[stream], int(second)), numbers)
+        return normal_scores(keys, samples, self.engine)
+
+    def member_scores(self, draw: Draw, samples: slice, second: bool) -> Array:
+        """Members × rows × samples, correlated as the source says."""
+        factor = score_factor(draw.source)
+        count = len(draw.source.laws) if factor is None else factor.shape[1]
+        numbers = draw.copies.reshape(-1) * count + np.arange(count)[:, None]
+        scores = self.scores(self._same[draw.population], numbers, samples, second)
+        return scores if factor is None else np.tensordot(factor, scores, 1)
+
+    def whole_field(self, source: Source) -> _WholeField:
+        return self._fields[source]
+
+
+class RowDraws:
+    """Draws of some rows of a term. The rows run down a column, and the samples across."""
+
+    def __init__(self, sampler: Sampler, term: Term, rows: Array) -> None:
+        self.sampler, self.count = sampler, len(rows)
+        term = select_rows([term], RowPicker(term.shape, rows[:, None]))[term]
+        entry = Noise | FieldError | RowSum
+        order = upstream([term], lambda part: () if isinstance(part, entry) else part.args)
+        self.entries = [part for part in order if isinstance(part, entry) and part.uncertain]
+        self.replay = Replay([term], self.entries, sampler.engine)
+
+    def draw(self, samples: slice, schemes: Sequence[Scheme], shared: Memo) -> list[Array]:
+        """Rows × samples for each scheme. `shared` keeps what other rows need for these samples."""
+        own: Memo = {}
+        sums = {
+            entry: self._sums(entry, samples, schemes, shared)
+            for entry in self.entries
+            if isinstance(entry, RowSum)
+        }
+        draws = []
+        for place, scheme in enumerate(schemes):
+            values: dict[Term, Array] = {
+                entry: sums[entry][place]
+                if isinstance(entry, RowSum)
+                else self._error(entry, samples, scheme, own, shared)
+                for entry in self.entries
+            }
+            drawn = self.replay.run(values, careful=False)[0]
+            draws.append(np.broadcast_to(drawn, (self.count, samples.stop - samples.start)))
+        return draws
+
+    def _error(
+        self, error: Noise | FieldError, samples: slice, scheme: Scheme, own: Memo, shared: Memo
+    ) -> Array:
+        source, sampler = error.source, self.sampler
+        if source in scheme.held:
+            return np.zeros(())
+        second = source in scheme.redrawn
+        memo = own if any(arg.shape for arg in error.args) else shared
+        if (error, second) not in memo:
+            if isinstance(error, Noise):
+                memo[error, second] = self._noise(
+                    error, samples, second, own if error.shape else shared
+                )
+            else:
+                field = sampler.whole_field(source)
+                if (field, second) not in shared:
+                    numbers = np.arange(field.rank)
+                    shared[field, second] = sampler.scores(source, numbers, samples, second)
+                loadings = field.loadings(error)
+                memo[error, second] = loadings @ shared[field, second][: loadings.shape[1]]
+        value: Array = memo[error, second]
+        if scheme.student and has_estimated_variance(source):
+            stream = _variance_estimate(source)
+            if (stream, source.dof) not in shared:
+                score = sampler.scores(stream, np.zeros(1), samples, False)
+                shared[stream, source.dof] = deviation_ratio(score, source.dof)
+            value = value * shared[stream, source.dof]
+        return value
+
+    def _noise(self, noise: Noise, samples: slice, second: bool, memo: Memo) -> Array:
+        if (noise.draw, second) not in memo:
+            memo[noise.draw, second] = self.sampler.member_scores(noise.draw, samples, second)
+        scores: Array = memo[noise.draw, second][noise.member]
+        if isinstance(noise, Score):
+            return scores
+        shape = evaluate(noise.shape_parameters, "numpy") if noise.shape_parameters else ()
+        return noise.source.laws[noise.member].from_score(scores, *shape)
+
+    def _sums(
+        self, total: RowSum, samples: slice, schemes: Sequence[Scheme], shared: Memo
+    ) -> Array:
+        """Schemes × rows × samples. Each sum is taken within a draw, so shared errors stay."""
+        if total in shared:
+            return np.asarray(shared[total])
+        width, length = samples.stop - samples.start, total.rows.shape[-1]
+        rows = total.rows.reshape(math.prod(total.shape), length)
+        # Sums never overlap, so their first rows tell them apart.
+        _, first, back = np.unique(rows[:, :1].sum(axis=1), return_index=True, return_inverse=True)
+        summands = rows[first].reshape(-1)
+        sums = np.zeros((len(schemes), len(first), width))
+        for part in blocks(len(summands), self.sampler.block_shape(width, len(schemes))[0]):
+            draws = RowDraws(self.sampler, total.args[0], summands[part]).draw
+            owners, starts = np.unique(
+                np.arange(part.start, part.stop) // length, return_index=True
+            )
+            with np.errstate(all="ignore"):
+                for place, drawn in enumerate(draws(samples, schemes, shared)):
+                    sums[place, owners] += np.add.reduceat(drawn, starts)
+        found = np.asarray(total.weight * sums[:, back])
+        if not total.shape:
+            shared[total] = found
+        return found
+
+
+class _WholeField:
+    """A field over all the points that a term uses, in as few variables as those allow."""
+
+    def __init__(self, places: list[FieldAt], engine: str) -> None:
+        from symprop.methods.loadings import field_points
+
+        points = field_points(places, engine)
+        self._bases: dict[Field, Field] = {place.field: points[place][0] for place in places}
+        self.rank = max(basis.rank for basis in self._bases.values())
+        self._compression: Array | None = None
+        count = sum(math.prod(place.shape) * place.field.output_count for place in places)
+        if count < min(self.rank, _MOST_POINTS_COMPRESSED):
+            every = [basis.loadings(own).reshape(-1, basis.rank) for basis, own in points.values()]
+            padded = [np.pad(part, [(0, 0), (0, self.rank - part.shape[1])]) for part in every]
+            finite = np.nan_to_num(np.concatenate(padded), posinf=0, neginf=0)
+            self._compression, self.rank = np.linalg.qr(finite.T)[0], count
+
+    def loadings(self, error: FieldError) -> Array:
+        place = error.place
+        columns = [as_column(evaluate([term], "numpy")[0], place.shape) for term in place.features]
+        # A row with a missing feature has no value, whatever its error.
+        loadings = self._bases[place.field].loadings(list(map(np.nan_to_num, columns)))
+        own = loadings[:, error.output]
+        if self._compression is None:
+            return own
+        return np.asarray(own @ self._compression[: own.shape[1]])
+
+
+def _variance_estimate(source: Source) -> Hashable:
+    return "variance", source.variance_estimate or source.identity
+
+
+def has_estimated_variance(source: Source) -> bool:
+    """A t distribution already holds the uncertainty of its scale."""
+    return source.dof < math.inf and not any(isinstance(law, StudentLaw) for law in source.laws)

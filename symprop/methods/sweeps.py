@@ -1,0 +1,81 @@
+"""Passes over rows × samples, a bounded block at a time."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from symprop.arrays import Array, blocks
+from symprop.kernels.threads import map_threaded
+from symprop.methods.sampler import Memo, Sampler, Scheme
+from symprop.progress import track
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_TASKS_PER_WAVE = 16
+_KEPT_ELEMENTS = 32_000_000
+
+
+class Sweeps:
+    def __init__(self, sampler: Sampler, samples: int) -> None:
+        self.sampler, self.samples = sampler, samples
+        self.size = math.prod(sampler.term.shape)
+
+    def draws(self, rows: Array, scheme: Scheme, shared: dict[int, Memo] | None = None) -> Array:
+        """Rows × samples. Given `shared` memos, the caller is already one of several tasks."""
+        source = self.sampler.rows(rows)
+        draws = np.empty((len(rows), self.samples))
+
+        def fill(samples: slice) -> None:
+            draws[:, samples] = source.draw(samples, [scheme], self._memo(shared, samples))[0]
+
+        parts = blocks(self.samples, self.sampler.block_shape(self.samples, 1)[1])
+        list(self._map(fill, parts) if shared is None else map(fill, parts))
+        return draws
+
+    def by_row(self, scheme: Scheme, statistic: Callable[[Array, slice], Array]) -> Array:
+        """A statistic of all draws of each row, with the rows along its last axis."""
+        height, width = self.sampler.block_shape(self.samples, 1)
+        shared: dict[int, Memo] = {}
+
+        def work(rows: slice) -> Array:
+            return statistic(self.draws(np.arange(rows.start, rows.stop), scheme, shared), rows)
+
+        parts = blocks(self.size, height * width // self.samples)
+        if not parts:
+            return statistic(np.empty((0, self.samples)), slice(0, 0))
+        return np.concatenate(list(self._map(work, parts)), axis=-1)
+
+    def summed(
+        self,
+        schemes: Sequence[Scheme],
+        statistic: Callable[[list[Array], slice], Array],
+        count: int,
+    ) -> Array:
+        """`count` statistics × rows, each summed over blocks of samples in a fixed order."""
+        height, width = self.sampler.block_shape(self.samples, len(schemes))
+        shared: dict[int, Memo] | None = {} if self.size > height else None
+
+        def work(task: tuple[slice, slice]) -> Array:
+            rows, samples = task
+            source = self.sampler.rows(np.arange(rows.start, rows.stop))
+            return statistic(source.draw(samples, schemes, self._memo(shared, samples)), rows)
+
+        tasks = [(r, s) for r in blocks(self.size, height) for s in blocks(self.samples, width)]
+        sums = np.zeros((count, self.size))
+        for (rows, _), part in zip(tasks, self._map(work, tasks), strict=True):
+            sums[:, rows] += part
+        return sums
+
+    def _memo(self, shared: dict[int, Memo] | None, samples: slice) -> Memo:
+        """Draws that all rows share are kept for the next rows, as far as memory allows."""
+        if shared is None or samples.stop * self.sampler.shared_count > _KEPT_ELEMENTS:
+            return {}
+        return shared.setdefault(samples.start, {})
+
+    def _map(self, work: Callable[[T], R], tasks: Sequence[T]) -> Iterator[R]:
+        waves = blocks(len(tasks), _TASKS_PER_WAVE if self.sampler.threaded else 1)
+        for wave in track(waves, f"Monte Carlo for {self.sampler.term.node}", len(waves)):
+            yield from map_threaded(work, tasks[wave])

@@ -1,0 +1,163 @@
+"""What would narrow a result, and by how much."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from symprop.errors import SympropError
+from symprop.graph.noise import FieldError, Noise
+from symprop.graph.terms import Term
+from symprop.inputs.source import ALEATORIC, EPISTEMIC, Source, unique_labels
+from symprop.methods.base import Propagation
+from symprop.methods.linear import FirstOrder
+from symprop.report.table import Column, Table, Tabular
+from symprop.results.budget import combined
+from symprop.results.budgeting import find_source, spread
+from symprop.results.rounding import figure
+
+MOST_SOURCES = 10
+# Four times the data is pointless if it narrows the result by less than this.
+POINTLESS_BELOW = 0.05
+
+
+def scale_factors(factors: Any, sources: list[Source]) -> dict[Source, float]:
+    if not isinstance(factors, Mapping):
+        raise SympropError(f"what_if got {factors!r:.60}. Give a dict such as {{'T': 0.5}}.")
+    by_label = {label: source for source, label in unique_labels(sources).items()}
+    for label, factor in factors.items():
+        if not (isinstance(factor, numbers.Real) and 0 <= float(factor) < math.inf):
+            raise SympropError(
+                f"The factor for {label!r} is {factor!r:.60}. Give a number from 0, such as 0.5 "
+                "for half the standard deviation."
+            )
+    return {find_source(label, by_label): float(factor) for label, factor in factors.items()}
+
+
+def scaling_rule(factors: Mapping[Source, float]) -> Callable[[Term], Term]:
+    def rule(term: Term) -> Term:
+        if not isinstance(term, Noise | FieldError) or term.source not in factors:
+            return term
+        factor = factors[term.source]
+        if isinstance(term, Noise):  # so that a budget prints the new uncertainty
+            deviation = term.deviation * factor
+            term = Noise(term.draw, term.member, term.centre, deviation, *term.shape_parameters)
+        return term * factor
+
+    return rule
+
+
+class Action(NamedTuple):
+    """`factor` scales the source's standard deviation, and `std` is the result's afterwards.
+
+    `reduction` is the share of today's that goes. All three are NaN if they cannot be predicted.
+    """
+
+    source: str
+    action: str
+    factor: float
+    std: float
+    reduction: float
+
+
+@dataclass(frozen=True, repr=False)
+class Advice(Tabular):
+    """Actions, the most useful first. `floor` is the aleatoric standard deviation."""
+
+    name: str
+    std: float
+    floor: float
+    actions: list[Action]
+    notes: list[str]
+
+    def to_frame(self) -> Any:
+        import pandas
+
+        return pandas.DataFrame(self.actions, columns=Action._fields)
+
+    def _table(self) -> Table:
+        columns = [Column("action", numeric=False), Column("uncertainty"), Column("narrower by")]
+        body = [
+            [action.action, "unknown", ""]
+            if math.isnan(action.std)
+            else [action.action, figure(action.std), f"{max(action.reduction, 0):.0%}"]
+            for action in self.actions
+        ]
+        gain = f"{max(1 - self.floor / self.std, 0):.0%}" if self.std else ""
+        floor = ["floor: scatter alone", figure(self.floor), gain]
+        sections = [[["as it is", figure(self.std), ""]], body, [floor]]
+        return Table(f"What would narrow {self.name}", columns, sections, self.notes)
+
+
+def advise(
+    name: str, propagation: Propagation, what_if: Callable[[dict[Source, float]], Propagation]
+) -> Advice:
+    deviations, labels = propagation.source_deviations(), unique_labels(propagation.sources)
+    now = spread(propagation)
+    if not now < math.inf:
+        raise SympropError(
+            f"{name!r} has no known uncertainty to narrow. See its .valid and its .budget()."
+        )
+
+    def std_after(source: Source, factor: float) -> float:
+        if math.isnan(factor):
+            return math.nan
+        if isinstance(propagation, FirstOrder):
+            others = [std for other, std in deviations.items() if other != source]
+            return combined([*others, factor * deviations[source]])
+        return spread(what_if({source: factor}))
+
+    ranked = sorted(deviations, key=lambda source: -deviations[source])
+    considered = [s for place, s in enumerate(ranked) if place < MOST_SOURCES or s.role == "fit"]
+    actions = [
+        Action(labels[source], text, factor, std, 1 - std / now if now else 0.0)
+        for source in considered
+        for text, factor in _options(source, labels[source])
+        for std in [std_after(source, factor)]
+    ]
+    actions.sort(key=lambda action: math.inf if math.isnan(action.std) else action.std)
+    notes = list(_notes(labels, actions))
+    if propagation.term.shape:
+        notes.append("Uncertainties are root mean squares over the rows.")
+    return Advice(name, now, spread(propagation, ALEATORIC), actions, notes)
+
+
+def _options(source: Source, label: str) -> list[tuple[str, float]]:
+    model = label.removesuffix(f" {source.role}")
+    if source.role == "fit":
+        if source.learning_rate is None:
+            return [(f"collect more training data for {model}", math.nan)]
+        return [
+            (f"collect {words} the training data for {model}", times ** (-source.learning_rate / 2))
+            for words, times in [("twice", 2), ("four times", 4)]
+        ]
+    if source.role or source.linearisation_residual:
+        return []
+    if source.kind == EPISTEMIC:
+        return [(f"measure {label} twice as well", 0.5)]
+    return [(f"control {label} twice as tightly", 0.5)]
+
+
+def _notes(labels: Mapping[Source, str], actions: list[Action]) -> Iterator[str]:
+    biased = {s.variance_estimate or s.subjects for s in labels if s.holds_model_error}
+    for source, label in labels.items():
+        model = label.removesuffix(f" {source.role}")
+        own = [action.reduction for action in actions if action.source == label]
+        if source.role == "fit" and source.learning_rate is None:
+            yield f"The gain from more data cannot be predicted for the kind of model of {model}."
+        elif source.role == "fit" and max(own) < POINTLESS_BELOW:
+            if (source.variance_estimate or source.subjects) not in biased:
+                yield (
+                    f"More training data for {model} is pointless: four times as much narrows "
+                    f"the result by {max(*own, 0):.1%}."
+                )
+        elif source.holds_model_error:
+            yield (
+                f"The scatter of {model} also holds the model's own error. More data may reduce "
+                "that too, by an amount that cannot be predicted, so the floor may lie lower."
+            )
+    if scatters := [label for source, label in labels.items() if source.role == "scatter"]:
+        yield f"Only better features or more precise labels reduce the noise in {scatters[0]}."

@@ -1,0 +1,109 @@
+"""What Monte Carlo adds to any estimate: a test of first order, and Sobol indices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Numbers, public
+from symprop.inputs.source import unique_labels
+from symprop.methods.base import TOTAL
+from symprop.methods.linear import FirstOrder
+from symprop.methods.monte_carlo import Simulation, tolerance
+from symprop.report.table import Column, Table, Tabular
+from symprop.results.rounding import figure, figure_beside
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Validation(Tabular):
+    """`passed` is whether both ends agree within `tolerance`, in every row that has a result."""
+
+    name: str
+    level: float
+    first_order: tuple[Numbers, Numbers]
+    monte_carlo: tuple[Numbers, Numbers]
+    tolerance: Numbers
+    rows_passed: Numbers
+    samples: int
+
+    @property
+    def passed(self) -> bool:
+        return bool(np.all(self.rows_passed))
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def _table(self) -> Table:
+        title = f"First order {'passes' if self.passed else 'fails'} for {self.name}"
+        notes = [f"JCGM 101 clause 8, from {self.samples:,} draws."]
+        rows = np.ravel(self.rows_passed)
+        row = int(np.argmin(rows)) if rows.size else slice(0)
+        if np.ndim(self.rows_passed):
+            notes.append(f"{np.sum(~rows):,} of {rows.size:,} rows fail. This is row {row}.")
+        figures = np.array([*self.first_order, *self.monte_carlo, self.tolerance]).reshape(5, -1)
+        *ends, limit = figures[:, row].tolist() if rows.size else [np.nan] * 5
+        shown = [figure_beside(end, 10 * limit) for end in ends]
+        gaps = [figure(abs(ends[0] - ends[2]), 2), figure(abs(ends[1] - ends[3]), 2)]
+        sections = [
+            [["first order", *shown[:2]], ["Monte Carlo", *shown[2:]]],
+            [["difference", *gaps], ["tolerance", figure(limit, 2), figure(limit, 2)]],
+        ]
+        columns = [Column(f"{100 * self.level:g}% interval", False), Column("low"), Column("high")]
+        return Table(title, columns, sections, notes)
+
+
+def validate(name: str, simulation: Simulation, level: float, digits: int) -> Validation:
+    linear = FirstOrder(simulation.term, simulation.engine)
+    claimed, found = (own.interval(level, TOTAL, False) for own in (linear, simulation))
+    std = linear.std(TOTAL)
+    limit = tolerance(np.where(std > 0, std, simulation.std(TOTAL)), digits)
+    # Where the cap on draws stops short of the tolerance, noise must not count as failure.
+    limit = np.maximum(limit, 4 * np.asarray(simulation.sampling().interval_error))
+    limit = np.maximum(limit, 4 * np.spacing(abs(simulation.value)))
+    agree = (abs(np.subtract(claimed, found)) <= limit).all(axis=0)
+    return Validation(
+        name,
+        level,
+        (public(claimed[0]), public(claimed[1])),
+        (public(found[0]), public(found[1])),
+        public(limit),
+        public(agree | np.isnan(simulation.value)),
+        simulation.samples,
+    )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Sobol(Tabular):
+    """Each source's share of the variance: alone (`first`), and with its interactions (`total`)."""
+
+    name: str
+    first: dict[str, Numbers]
+    total: dict[str, Numbers]
+
+    def to_frame(self) -> Any:
+        """For many rows, the indices' means."""
+        import pandas
+
+        return pandas.DataFrame(self._means(), index=["first", "total"]).T.rename_axis("source")
+
+    def _means(self) -> dict[str, list[float]]:
+        means = {
+            label: [
+                float(np.ma.masked_invalid(own[label]).mean()) for own in (self.first, self.total)
+            ]
+            for label in self.first
+        }
+        return dict(sorted(means.items(), key=lambda item: -item[1][1]))
+
+    def _table(self) -> Table:
+        columns = [Column("source", numeric=False), Column("first"), Column("total")]
+        body = [[label, *(f"{mean:.3f}" for mean in own)] for label, own in self._means().items()]
+        return Table(f"Sobol indices of {self.name}", columns, [body])
+
+
+def sobol(name: str, simulation: Simulation) -> Sobol:
+    labels = unique_labels(simulation.sources).values()
+    first, total = (dict(zip(labels, map(public, own), strict=True)) for own in simulation.sobol)
+    return Sobol(name, first, total)
