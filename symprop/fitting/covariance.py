@@ -1,0 +1,107 @@
+"""The uncertainty of the parameters at a minimum, as a factor of their covariance."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.errors import SympropError
+from symprop.fitting.losses import inlier_deviation
+from symprop.fitting.options import Parameters
+from symprop.fitting.problem import Minimum
+from symprop.fitting.solver import column_lengths, length
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """(scale·factor)(scale·factor)ᵀ, wherever the data determine the parameters."""
+
+    factor: Array
+    # Columns span the changes of the parameters that leave every residual as it is.
+    undetermined: Array
+    # How far each parameter alone must move to shift the weighted residuals by a length of 1.
+    steps: Array
+    # The standard deviation behind the parameters' errors. Infinite if it cannot be estimated.
+    scale: float
+    # That of an ordinary weighted residual.
+    deviation: float
+    dof: float
+    outliers: int
+
+    @classmethod
+    def at(
+        cls, minimum: Minimum, parameters: Parameters, is_absolute: bool, tolerance: float
+    ) -> Covariance:
+        residuals, jacobian, loss = minimum.residuals, minimum.jacobian, minimum.loss
+        stiffness = 1.0  # the mean curvature of the loss, which a penalty competes with
+        if loss:
+            with np.errstate(all="ignore"):
+                influence, curvature = loss.influence(residuals)
+            stiffness = float(curvature.mean())
+            if not stiffness > 0:
+                raise SympropError(
+                    f"The {loss.name} loss takes nearly every row for an outlier at "
+                    f"f_scale={loss.f_scale:g}, so the fit has no errors. Give a larger f_scale or "
+                    "sigma, or leave both out."
+                )
+        ridge = parameters.l2 / stiffness
+        fitted = _effective_count(
+            jacobian, ridge, (minimum.x != 0) | (parameters.l1 == 0), tolerance
+        )
+        dof = len(residuals) - fitted
+        deviation, scale, outliers = math.inf, math.inf, 0
+        if dof > 1e-6 and loss:
+            deviation, outliers = inlier_deviation(residuals, fitted)
+            # Huber's sandwich for M-estimates, with his correction for small samples.
+            correction = 1 + fitted / len(residuals) * curvature.var() / stiffness**2
+            scale = float(correction * length(influence) / math.sqrt(dof) / stiffness)
+        elif dof > 1e-6:
+            deviation = scale = length(residuals) / math.sqrt(dof)
+        if is_absolute and not loss:
+            scale = 1.0
+        # L1 counts as the normal prior that has the variance of its Laplace prior.
+        prior = np.hypot(np.sqrt(ridge), parameters.l1 / stiffness / (math.sqrt(2) * scale or 1))
+        factor, undetermined, steps = _inverse_factor(_stacked(jacobian, prior), tolerance)
+        return cls(factor, undetermined, steps, scale, deviation, max(dof, 0), outliers)
+
+    @property
+    def inseparable(self) -> Array:
+        return np.asarray(self.undetermined.any(axis=1))
+
+    @property
+    def std(self) -> Array:
+        """Infinite for a parameter whose error cannot be estimated."""
+        unknown = self.inseparable | math.isinf(self.scale)
+        return np.where(unknown, np.inf, self.scale * column_lengths(self.factor.T))
+
+    @property
+    def correlation(self) -> Array:
+        rows = self.factor / column_lengths(self.factor.T)[:, None]
+        rows[self.inseparable] = np.nan
+        return np.asarray(rows @ rows.T)
+
+
+def _stacked(jacobian: Array, diagonal: Array) -> Array:
+    return np.vstack([jacobian, np.diag(diagonal)]) if diagonal.any() else jacobian
+
+
+def _inverse_factor(jacobian: Array, tolerance: float) -> tuple[Array, Array, Array]:
+    """F with F·Fᵀ = (JᵀJ)⁻¹, from the SVD of the column-scaled J; J's null space; the scales."""
+    steps = 1 / column_lengths(jacobian)
+    _, singular, directions = np.linalg.svd(np.linalg.qr(jacobian * steps, mode="r"))
+    rank = int((singular > tolerance * singular.max(initial=0)).sum())
+    null = directions[rank:].T
+    null[np.linalg.norm(null, axis=1) < math.sqrt(tolerance)] = 0  # rounding
+    return steps[:, None] * directions[:rank].T / singular[:rank], steps[:, None] * null, steps
+
+
+def _effective_count(jacobian: Array, ridge: Array, active: Array, tolerance: float) -> float:
+    """The trace of the hat matrix: the rank, less what an L2 penalty holds back."""
+    if not active.any():
+        return 0
+    jacobian, ridge = jacobian[:, active], ridge[active]
+    factor = _inverse_factor(_stacked(jacobian, np.sqrt(ridge)), tolerance)[0]
+    return float(np.square(jacobian @ factor).sum()) if ridge.any() else int(factor.shape[1])

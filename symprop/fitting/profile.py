@@ -1,0 +1,56 @@
+"""Profile-likelihood intervals: how far one parameter can go while the others follow it."""
+
+import math
+
+import numpy as np
+from scipy.optimize import brentq
+
+from symprop.arrays import Array
+from symprop.errors import SympropError
+from symprop.fitting.problem import Problem
+from symprop.fitting.solver import length, minimise
+
+_MOST_STEPS = 120
+
+
+def profile_limit(problem: Problem, best: Array, place: int, step: float, rise: float) -> float:
+    """Where the least sum of squares has grown by rise², on the side of `step`.
+
+    The limit is a bound or the edge of the model's domain if that comes first, and infinite if
+    the sum levels off below.
+    """
+    name, parameters = problem.parameters.names[place], problem.parameters
+    bound = float((parameters.high if step > 0 else parameters.low)[place])
+    least = length(problem.residuals(best))
+    allowed = math.hypot(least, rise)
+    inside, others = float(best[place]), np.delete(best, place)
+
+    def refitted(value: float) -> tuple[float, Array]:
+        objective = problem.holding(place, value)
+        misfit = length(objective.residuals(others))
+        if not (others.size and np.isfinite(misfit)):
+            return misfit, others
+        found = minimise(objective, others)[0]
+        return found.misfit, found.x
+
+    tolerance, level_steps, earlier = 1e-9 * abs(step), 0, least
+    for _ in range(_MOST_STEPS):
+        value = min(inside + step, bound) if step > 0 else max(inside + step, bound)
+        misfit, moved = refitted(value)
+        if not np.isfinite(misfit):
+            step = (value - inside) / 4
+            if abs(step) < tolerance:
+                return inside
+        elif misfit > allowed:
+            return float(brentq(lambda v: refitted(v)[0] - allowed, inside, value, xtol=tolerance))
+        elif misfit < least - 0.01 * (allowed - least):
+            raise SympropError(
+                f"The fit is only a local minimum: the profile of {name!r} found a better one. "
+                f"Fit again from {problem.curve.shown(np.insert(moved, place, value))}."
+            )
+        else:
+            level_steps = level_steps + 1 if misfit - earlier < 1e-4 * (allowed - misfit) else 0
+            if value == bound or level_steps == 8:
+                return bound
+            inside, others, step, earlier = value, moved, 1.6 * step, misfit
+    return bound
