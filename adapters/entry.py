@@ -1,22 +1,17 @@
 """`from_sklearn`: the way in."""
 
-import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
+from sklearn.base import BaseEstimator, is_classifier, is_clusterer
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
-from symprop.adapters.categories import encode
-from symprop.adapters.node import Adapted
-from symprop.adapters.pipeline import unwrap
-from symprop.adapters.training import Training
-from symprop.arrays import as_floats
+from symprop.adapters import several
+from symprop.adapters.assembly import assemble, fitted
+from symprop.adapters.request import Request
 from symprop.errors import SympropError
 from symprop.fitting.fitted import Fit
-from symprop.inputs.source import ALEATORIC, Source, new_identity
-
-# Each has accepts(last_step) and adapt(last_step, basis, training), which gives a Predictor.
-_FAMILIES = ("least_squares", "forest")
 
 
 def from_sklearn(
@@ -29,57 +24,64 @@ def from_sklearn(
     name: str | None = None,
     sample_weight: Any = None,
     variance: str | None = None,
+    y_cov: Any = None,
+    holdout: tuple[Any, Any] | None = None,
+    cv: Any = None,
+    groups: Any = None,
 ) -> Fit:
-    """A fitted estimator as a model, from X's columns to y's, with its uncertainty."""
-    parts = unwrap(estimator, X, y)
-    raw = np.asarray(X, dtype=object if parts.categories else None)
-    Y = as_floats(y, "y").reshape(len(raw), -1)
-    features = features or getattr(X, "columns", [f"x{i}" for i in range(raw.shape[1])])
-    default = ["y"] if Y.shape[1] == 1 else [f"y{i}" for i in range(Y.shape[1])]
-    outputs = outputs or getattr(y, "columns", [y.name] if getattr(y, "name", None) else default)
-    features = tuple([features] if isinstance(features, str) else features)
-    outputs = tuple([outputs] if isinstance(outputs, str) else outputs)
-    columns = [
-        encode(column, parts.categories[place], features[place])
-        if place in parts.categories
-        else as_floats(column, "X")
-        for place, column in enumerate(raw.T)
-    ]
-    weights = None if sample_weight is None else as_floats(sample_weight, "sample_weight")
-    training = Training(
-        features,
-        outputs,
+    """A fitted estimator as a model, from X's columns to y's, with its uncertainty.
+
+    `X`, `y` and `sample_weight` are those of its training. `estimator` may be a dict from output
+    name to estimator. `y_cov` is the labels' own covariance, which is taken out of the scatter.
+    Any regressor works with `holdout=(X, y)`, or with `cv`, which refits copies of it and keeps
+    the rows of one label in `groups` together. The estimator itself is never changed.
+    """
+    if isinstance(estimator, Mapping):
+        for key, member in estimator.items():
+            _require_fitted_regressor(member, f"The estimator for {key!r}")
+        y, holdout, outputs = several.targets_by_key(estimator, y, holdout, outputs)
+    else:
+        _require_fitted_regressor(estimator, "The estimator")
+    request = Request.read(
         estimator,
         X,
         y,
-        np.column_stack(columns),
-        parts.link.forward(Y),
-        parts.categories,
-        weights,
-        variance,
-    )
-    for family_name in _FAMILIES:
-        family = importlib.import_module(f"symprop.adapters.{family_name}")
-        if family.accepts(parts.last_step):
-            predictor = family.adapt(parts.last_step, parts.basis, training)
-            break
-    else:
-        raise SympropError(f"{type(parts.last_step).__name__} has no adapter.")
-    identity = new_identity()
-    shared = {"dof": predictor.dof, "title": name, "variance_estimate": identity}
-    fit = Source(identity, outputs, role="fit", learning_rate=predictor.learning_rate, **shared)
-    scatter = Source(
-        new_identity(),
         outputs,
-        ALEATORIC,
-        role="scatter",
-        laws=predictor.scatter_laws,
-        holds_model_error=predictor.scatter_holds_model_error,
-        note=predictor.budget_note,
-        **shared,
+        features,
+        name,
+        sample_weight,
+        variance,
+        y_cov,
+        holdout,
+        cv,
+        groups,
     )
-    notes = (*parts.basis.notes, *parts.link.notes)
-    adapted = Adapted(
-        predictor, features, outputs, fit, scatter, parts.link, parts.categories, notes
-    )
-    return Fit._of(adapted.nodes(), adapted)
+    members = several.members(request)
+    if members is None:
+        adapted = assemble(request, fitted(request))
+        return Fit._of(adapted.nodes(), adapted)
+    return several.joined(request, members)
+
+
+def _require_fitted_regressor(estimator: Any, what: str) -> None:
+    if isinstance(estimator, type):
+        raise SympropError(
+            f"{what} is the class {estimator.__name__}. Pass a fitted instance, as in "
+            f"{estimator.__name__}().fit(X, y)."
+        )
+    kind = type(estimator).__name__
+    if isinstance(estimator, BaseEstimator):
+        if is_classifier(estimator) or is_clusterer(estimator):
+            raise SympropError(
+                f"{what}, a {kind}, is a classifier: it predicts labels, which have no variance. "
+                "Train a regressor on the quantity itself."
+            )
+        try:
+            check_is_fitted(estimator)
+        except NotFittedError:
+            raise SympropError(f"{what}, a {kind}, is not fitted. Call fit(X, y) first.") from None
+    if not (hasattr(estimator, "predict") or hasattr(estimator, "cv_results_")):
+        raise SympropError(
+            f"{what} is a {kind}, which has no predict method. Call from_sklearn(estimator, X, y) "
+            "with a fitted regressor, or a pipeline that ends in one."
+        )

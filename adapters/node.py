@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import sympy
@@ -12,11 +12,14 @@ import sympy
 from symprop.adapters.categories import encode
 from symprop.adapters.link import Link
 from symprop.adapters.predictor import Prediction, Predictor
-from symprop.arrays import Numbers, public
+from symprop.adapters.ranges import Ranges
+from symprop.arrays import Array, Numbers, public
+from symprop.errors import SympropError, listing
 from symprop.fitting.fitted import FitDetails
 from symprop.fitting.scatter import ScatteredNode, ScatterSetting
 from symprop.fitting.summary import Summary
 from symprop.formula import functions
+from symprop.formula.formula import Formula
 from symprop.graph.binding import Binding
 from symprop.graph.nodes import Node
 from symprop.graph.noise import Draw, Noise, Population
@@ -24,6 +27,13 @@ from symprop.graph.terms import ONE, ZERO, Apply, Constant, Term, total
 from symprop.inputs.source import Source
 from symprop.methods.linear import Linear
 from symprop.results.result import Result
+
+# Rows are outputs, and columns are independent standard variables.
+Factor = Sequence[Sequence[Term]]
+
+
+def _is(term: Term, number: float) -> bool:
+    return isinstance(term, Constant) and not term.shape and term.value == number
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +45,15 @@ class Adapted(FitDetails):
     outputs: tuple[str, ...]
     fit: Source
     scatter: Source
+    ranges: Ranges
     link: Link = field(default_factory=Link)
     categories: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # Takes the labels' own error out of the scatter's factor.
+    shrinkage: Array | None = None
+    # The features that still have their default names, and the call that gave those out.
+    unnamed: tuple[str, ...] = ()
+    call: str = ""
 
     @property
     def name(self) -> str:
@@ -53,38 +69,75 @@ class Adapted(FitDetails):
             else binding[name]
             for place, name in enumerate(self.features)
         ]
+        binding.once(
+            (Ranges, self.features, self.ranges.tolerated.tobytes()),
+            lambda: self.ranges.check(features, self.features, self.name),
+        )
         if setting.per_row is None:
             population = binding.one_for_each_specimen(self.scatter, features)
+            population.anchors_are_features = True
         elif setting.per_row:
             population = binding.one_for_each_row(self.scatter)
         else:
             population = Population(self.scatter)
         prediction = self.predictor.predict(features, self.fit, self.name)
-        rescaled = []
-        for name, value, row in zip(
-            self.outputs, self.link.inverse(prediction.values), prediction.scatter, strict=True
-        ):
-            if setting.std or setting.weight:
-                fitted = total(entry**2 for entry in row) ** 0.5
-                wanted = setting.deviation(fitted, name, binding, value)
-                row = [wanted] if len(row) == 1 else [entry / fitted * wanted for entry in row]
-            rescaled.append(row)
-        return self._observed(replace(prediction, scatter=rescaled), population)
+        return self._observed(prediction, self._scatter(prediction, setting, binding), population)
 
-    def _observed(self, prediction: Prediction, population: Population) -> Sequence[Term]:
+    def _shrunk(self, scatter: Factor) -> Factor:
+        if self.shrinkage is None:
+            return scatter
+        return [
+            [
+                total(entry * share for entry, share in zip(column, shares, strict=True) if share)
+                for column in zip(*scatter, strict=True)
+            ]
+            for shares in self.shrinkage
+        ]
+
+    def _scatter(self, prediction: Prediction, setting: ScatterSetting, binding: Binding) -> Factor:
+        if setting.std == Formula((0.0,)):
+            return [[] for _ in self.outputs]
+        scatter = self._shrunk(prediction.scatter)
+        if not (setting.std or setting.weight):
+            return scatter
+        curves = dict(zip(self.outputs, self.link.inverse(prediction.values), strict=True))
+        names = cast(Binding, {n: curves.get(n) or binding[n] for n in setting.names})
+        rescaled = []
+        for output, (name, row) in enumerate(zip(self.outputs, scatter, strict=True)):
+            scale = setting.deviation(ONE, name, names, curves[name])
+            if setting.std:
+                row = self._direction(row, output)
+            rescaled.append([entry if _is(entry, 0) else entry * scale for entry in row])
+        return rescaled
+
+    def _direction(self, row: Sequence[Term], output: int) -> Sequence[Term]:
+        """One output's scatter at unit length, which keeps its correlation with the others."""
+        size = self.predictor.mean_scatter[output, output]
+        if len(row) == 1 or not 0 < size < np.inf or all(entry is ZERO for entry in row):
+            return [ONE if place == output else ZERO for place in range(len(row))]
+        length = total(entry**2 for entry in row) ** 0.5
+        return [entry / length for entry in row]
+
+    def _observed(
+        self, prediction: Prediction, scatter: Factor, population: Population
+    ) -> Sequence[Term]:
         draw = Draw(population)
         scores = [Noise(draw, member, ZERO, ONE) for member in range(len(self.outputs))]
-        sums = [
-            total([value, *prediction.errors[output : output + 1]])
-            + total(entry * score for entry, score in zip(row, scores, strict=True))
-            for output, (value, row) in enumerate(
-                zip(prediction.values, prediction.scatter, strict=True)
-            )
-        ]
+        sums = []
+        for output, (value, row) in enumerate(zip(prediction.values, scatter, strict=True)):
+            noises = [
+                # A scatter that cannot be estimated must still leave the value alone.
+                score.through(functions.GATE, entry) if self._is_unknown(output) else entry * score
+                for entry, score in zip(row, scores, strict=False)
+            ]
+            sums.append(total([value, *prediction.errors[output : output + 1], *noises]))
         return [
             Apply(functions.IDENTITY, (term,), name)
             for name, term in zip(self.outputs, self.link.inverse(sums), strict=True)
         ]
+
+    def _is_unknown(self, output: int) -> bool:
+        return bool(np.isinf(self.predictor.mean_scatter[output, output]))
 
     def renamed(self, mapping: Mapping[str, str]) -> Adapted:
         return replace(
@@ -93,6 +146,7 @@ class Adapted(FitDetails):
             outputs=tuple(mapping.get(name, name) for name in self.outputs),
             fit=self.fit.renamed(mapping),
             scatter=self.scatter.renamed(mapping),
+            unnamed=tuple(name for name in self.unnamed if name not in mapping),
         )
 
     def summary(self, level: float) -> Summary:
@@ -111,7 +165,8 @@ class Adapted(FitDetails):
 
     def out_of_bag(self) -> Result:
         prediction = self.predictor.out_of_bag(self.fit, self.name)
-        terms = self._observed(prediction, Population(self.scatter, prediction.values[0].shape))
+        population = Population(self.scatter, prediction.values[0].shape)
+        terms = self._observed(prediction, self._shrunk(prediction.scatter), population)
         return Result(dict(zip(self.outputs, terms, strict=True)), self.outputs, Linear())
 
 
@@ -133,6 +188,18 @@ class EstimatorNode(ScatteredNode):
         terms = binding.once(self._use(), lambda: self.adapted.bind(binding, self.setting))
         return terms[self.output]
 
+    def check_among(self, seen: dict[Hashable, Any]) -> None:
+        own = self.adapted
+        for feature in own.unnamed:
+            other = seen.setdefault((Adapted, feature), own)
+            if other.call != own.call:
+                raise SympropError(
+                    f"The models for {other.name!r} and {own.name!r} both take "
+                    f"{listing(own.unnamed)}, which are only the default names of an array's "
+                    "columns, and may mean different things. Name them with "
+                    "from_sklearn(..., features=[...]), the same names for the same features."
+                )
+
     def renamed(self, mapping: Mapping[str, str]) -> Node:
         adapted = self.adapted.renamed(mapping)
         return EstimatorNode(adapted, self.output, self.setting.renamed(mapping))
@@ -152,4 +219,6 @@ class EstimatorNode(ScatteredNode):
         return same_use and getattr(other, "output", None) == self.output
 
     def __repr__(self) -> str:
-        return f"<fitted>({', '.join(self.adapted.features)})"
+        hint = " (from_sklearn takes names in features= and outputs=)" * bool(self.adapted.unnamed)
+        features = self.adapted.features
+        return f"<fitted>({', '.join(features[:8])}{', ...' * (len(features) > 8)}){hint}"

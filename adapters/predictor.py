@@ -39,6 +39,8 @@ class Predictor(ABC):
     learning_rate: float | None = None
     scatter_holds_model_error: bool = False
     budget_note: str = ""
+    # Least squares: the fit's error is exactly a linear function of the training rows' errors.
+    exact_in_training_rows: bool = False
     # Training or held-out rows × outputs: residuals that are honest about new rows, at weight 1.
     residuals: Array
     # The scatter's covariance between outputs, averaged over the training rows.

@@ -22,8 +22,3 @@ class Training:
     categories: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     sample_weight: Array | None = None
     variance: str | None = None
-    # Rows × outputs × outputs.
-    y_cov: Array | None = None
-    holdout: tuple[Any, Any] | None = None
-    cv: Any = None
-    groups: Array | None = None

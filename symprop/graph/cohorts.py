@@ -1,7 +1,127 @@
-"""Joint errors of models that were trained on the same rows."""
+"""Joint errors of models that were trained on the same rows.
 
-from symprop.graph.terms import Term
+Their "fit" sources become one source, and so do their "scatter" sources. Sources stay independent
+of each other, so a budget stays a sum of lines that are never negative.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+from symprop.errors import FitWarning, warn
+from symprop.graph.noise import FieldError, Noise, error_terms
+from symprop.graph.rewriting import Rewritten
+from symprop.graph.terms import Term, upstream
+from symprop.inputs.source import Source
+
+if TYPE_CHECKING:
+    from symprop.graph.joint_statistics import Cohort
+
+# How to make an error anew, given the counterparts of the terms upstream of it.
+Recipes = dict[Term, Callable[[Rewritten], Term]]
 
 
 def with_joint_errors(terms: dict[str, Term]) -> dict[str, Term]:
+    """The same terms, if no two fits in them share their rows."""
+    errors = error_terms(terms.values())
+    found = [source for source in dict.fromkeys(e.source for e in errors) if source.role == "fit"]
+    found = [source for source in found if source.parts or source.lineage]
+    if len(found) < 2:
+        return terms
+    from symprop.graph import joint_places, joint_specimens
+    from symprop.graph.joint_statistics import cohorts_among
+
+    fits = dict.fromkeys(part for source in found for part in source.parts or (source,))
+    by_lineage = {fit.lineage: fit for fit in fits if fit.lineage}
+    cohorts = cohorts_among(tuple(by_lineage))
+    _warn_of_unmeasured(list(fits), cohorts)
+    for cohort in cohorts:
+        members = [by_lineage[member] for member in cohort.members]
+        if sum(not {*members}.isdisjoint(source.parts or (source,)) for source in found) < 2:
+            continue  # it was merged before, and nothing has joined it
+        # Earlier mergers are undone first, so that one fit is one quantity wherever it appears.
+        own = _errors_of(members, terms.values())
+        terms = _rewritten(terms, joint_places.separate(own) | joint_specimens.separate(own))
+        own = _errors_of(members, terms.values())
+        # Labels name the models in the order in which the user's model has them.
+        shown = [fit.variance_estimate for fit in fits]
+        merger = Merger(cohort, members, shown)
+        recipes = joint_places.join(merger, [e for e in own if isinstance(e, FieldError)])
+        recipes |= joint_specimens.join(merger, [e for e in own if isinstance(e, Noise)])
+        terms = _rewritten(terms, recipes)
     return terms
+
+
+class Merger:
+    """A cohort, with the "fit" source of each of its members."""
+
+    def __init__(self, cohort: Cohort, fits: Sequence[Source], shown: list[str | None]) -> None:
+        self.cohort, self.fits, self._shown = cohort, tuple(fits), shown
+        self._members = {fit.variance_estimate: member for member, fit in enumerate(fits)}
+
+    def member(self, source: Source) -> int:
+        return self._members[source.variance_estimate]
+
+    def source(self, parts: Sequence[Source], variant: object = "") -> Source:
+        """The joint source of these. Its identity follows from theirs."""
+        named = sorted(parts, key=lambda part: self._shown.index(part.variance_estimate))
+        titles = dict.fromkeys(part.title or ", ".join(part.subjects) for part in named)
+        rates = [part.learning_rate for part in parts if part.learning_rate is not None]
+        return Source(
+            _digest([*(source.identity for source in (*self.fits, *parts)), repr(variant)]),
+            subjects=tuple(dict.fromkeys(name for part in named for name in part.subjects)),
+            kind=parts[0].kind,
+            dof=min(fit.dof for fit in self.fits),
+            title=", ".join(titles),
+            role=parts[0].role,
+            variance_estimate=_digest(fit.identity for fit in self.fits),
+            learning_rate=min(rates) if len(rates) == len(parts) else None,
+            holds_model_error=any(part.holds_model_error for part in parts),
+            note=" ".join(dict.fromkeys(part.note for part in named if part.note)),
+            parts=tuple(parts),
+        )
+
+
+def _digest(words: Iterable[str]) -> str:
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:32]
+
+
+def _errors_of(fits: Sequence[Source], terms: Iterable[Term]) -> list[Noise | FieldError]:
+    """Where the fit or the scatter of these models enters, merged or not."""
+    estimates = {fit.variance_estimate for fit in fits}
+    return [
+        error
+        for error in error_terms(terms)
+        for source in (error.source.parts or (error.source,))[:1]
+        if source.lineage and source.variance_estimate in estimates
+    ]
+
+
+def _rewritten(terms: Mapping[str, Term], recipes: Recipes) -> dict[str, Term]:
+    new = Rewritten()
+    for term in (
+        upstream(terms.values(), lambda t: t.args if t.uncertain else ()) if recipes else ()
+    ):
+        if term in recipes:
+            new[term] = recipes[term](new)
+        elif any(new[arg] is not arg for arg in term.args):
+            new[term] = term.rebuilt(tuple(new[arg] for arg in term.args))
+    return {name: new[term] for name, term in terms.items()}
+
+
+def _warn_of_unmeasured(fits: Sequence[Source], cohorts: Sequence[Cohort]) -> None:
+    together = {member: cohort for cohort in cohorts for member in cohort.members}
+    for a, b in combinations(fits, 2):
+        assert a.lineage and b.lineage
+        apart = together.get(a.lineage, a) is not together.get(b.lineage, b)
+        if apart and a.lineage.trained_on == b.lineage.trained_on:
+            warn(
+                FitWarning,
+                f"{a.label!r} and {b.label!r} come from the same training rows, but their errors "
+                "were measured on different rows, so they are taken as independent. Give both "
+                "the same holdout, or give cv instead of holdout.",
+            )
+            return

@@ -32,6 +32,10 @@ class Population:
     # The anchors are a specimen's features, so equal rows hint at a forgotten `groups`.
     warn_of_repeats: bool = False
     fingerprint: Hashable = None  # filled in on first use
+    # The anchors are a fitted model's features, in the order of its training columns.
+    anchors_are_features: bool = False
+    # For a joint source: the population of each model that takes part.
+    parts: tuple[Population, ...] = ()
 
     @property
     def size(self) -> int:

@@ -6,9 +6,13 @@ import math
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from symprop.arrays import Array
 from symprop.inputs.laws import NORMAL, Law
+
+if TYPE_CHECKING:
+    from symprop.graph.lineage import Lineage
 
 EPISTEMIC, ALEATORIC = KINDS = ("epistemic", "aleatoric")
 
@@ -44,6 +48,10 @@ class Source:
     holds_model_error: bool = False
     # Printed under any budget that shows this source.
     note: str = ""
+    # For a fitted model: the rows on which its errors were measured.
+    lineage: Lineage | None = field(default=None, repr=False)
+    # For the joint source of models trained on the same rows: the sources that it stands for.
+    parts: tuple[Source, ...] = field(default=(), repr=False)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Source) and other.identity == self.identity

@@ -2,18 +2,88 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from symprop.arrays import Array
-from symprop.report.table import Tabular
+import numpy as np
+
+from symprop.arrays import Array, public
+from symprop.errors import SympropError
+from symprop.report.table import Column, Table, Tabular
 
 if TYPE_CHECKING:
     from symprop.results.estimate import Estimate
 
+LEVELS = (0.5, 0.68, 0.8, 0.9, 0.95, 0.99)
+# A level is marked when chance alone would miss it by so much less often than this.
+_SIGNIFICANCE = 0.01
 
+
+@dataclass(frozen=True, repr=False, eq=False)
 class Coverage(Tabular):
-    pass
+    """For each of `levels`, the share of the observations that its intervals hold."""
+
+    name: str
+    levels: Array
+    observed: Array
+    # Of a share of `rows` independent rows, if the intervals are right: √(level·(1 − level)/rows).
+    standard_error: Array
+    rows: int
+    # Rows without an observation, or without a result.
+    skipped: int
+
+    def to_frame(self) -> Any:
+        """A pandas frame of observed and standard_error, by level."""
+        import pandas
+
+        columns = {"observed": self.observed, "standard_error": self.standard_error}
+        return pandas.DataFrame(columns, index=pandas.Index(self.levels, name="level"))
+
+    def _verdict(self, level: float, share: float) -> str:
+        from scipy import special
+
+        held = round(share * self.rows)
+        if special.bdtr(held, self.rows, level) < _SIGNIFICANCE / 2:
+            return "too narrow"
+        too_many = special.bdtr(self.rows - held, self.rows, 1 - level) < _SIGNIFICANCE / 2
+        return "too wide" if too_many else ""
+
+    def _table(self) -> Table:
+        columns = [Column("nominal"), Column("observed"), Column("std. error")]
+        body = [
+            [f"{100 * level:g}%", f"{share:.1%}", f"{error:.1%}", self._verdict(level, share)]
+            for level, share, error in zip(
+                self.levels, self.observed, self.standard_error, strict=True
+            )
+        ]
+        notes = ["The standard errors take rows as independent. Errors that they share add more."]
+        if self.skipped:
+            notes.append(
+                f"{self.skipped:,} rows lack an observation or a result, and are left out."
+            )
+        title = f"Coverage of {self.name}, in {self.rows:,} rows"
+        return Table(title, [*columns, Column("intervals", numeric=False)], [body], notes)
 
 
 def coverage(estimate: Estimate, observed: Array) -> Coverage:
-    raise NotImplementedError
+    shape = np.broadcast_shapes(observed.shape, estimate.shape)
+    if shape not in (observed.shape, estimate.shape):
+        raise SympropError(
+            f"observed has the shape {observed.shape}, and {estimate.name!r} has {estimate.shape}, "
+            "which would compare every row with every other. Give one observation for each row."
+        )
+    usable = np.broadcast_to(estimate.valid & ~np.isnan(observed), shape)
+    rows = int(np.count_nonzero(usable))
+    if not rows:
+        raise SympropError(
+            f"No row of {estimate.name!r} has both a result and an observation. Give observed "
+            "values for its valid rows."
+        )
+    shares = []
+    for level in LEVELS:
+        low, high = estimate.interval(level)
+        shares.append(np.count_nonzero(usable & (low <= observed) & (observed <= high)) / rows)
+    levels = np.array(LEVELS)
+    errors = np.sqrt(levels * (1 - levels) / rows)
+    figures = public(levels), public(np.array(shares)), public(errors)
+    return Coverage(estimate.name, *figures, rows, usable.size - rows)

@@ -1,0 +1,200 @@
+"""From one estimator to its family's predictor, and on to its sources."""
+
+import hashlib
+import importlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symprop.adapters import tables
+from symprop.adapters.categories import encode
+from symprop.adapters.label_errors import mean_label_covariance, shrinkage
+from symprop.adapters.layout import Sample
+from symprop.adapters.lineage import EstimatorLineage
+from symprop.adapters.node import Adapted
+from symprop.adapters.pipeline import Unwrapped, unwrap
+from symprop.adapters.predictor import Predictor
+from symprop.adapters.ranges import Ranges
+from symprop.adapters.request import Request
+from symprop.adapters.training import Training
+from symprop.arrays import Array
+from symprop.errors import SympropError
+from symprop.inputs.source import ALEATORIC, Source, new_identity
+
+# Each has accepts(last_step) and adapt(last_step, basis, training), which gives a Predictor.
+# They are imported in turn, so that a line does not wait for the forests' compiler.
+_FAMILIES = (
+    "least_squares",
+    "penalised",
+    "bayesian_ridge",
+    "huber",
+    "glm",
+    "gaussian_process",
+    "forest",
+)
+
+
+class Fitted(NamedTuple):
+    predictor: Predictor
+    parts: Unwrapped
+    training: Training
+    # The features of the rows that the predictor's residuals belong to.
+    measured_at: Array
+
+
+def fitted(request: Request) -> Fitted:
+    parts = unwrap(request.estimator, request.X, request.y, held_out=request.is_held_out)
+    X = _encoded(request.X, parts, request.features)
+    Y = _on_last_scale(request.Y, parts, "y")
+    training = Training(
+        request.features,
+        request.outputs,
+        request.estimator,
+        request.X,
+        request.y,
+        X,
+        Y,
+        parts.categories,
+        request.weights,
+        request.variance,
+    )
+    if request.is_held_out:
+        from symprop.adapters import held_out
+
+        if request.holdout is None:
+            return Fitted(held_out.cross_validated(request, parts, training), parts, training, X)
+        held = _encoded(request.holdout[0], parts, request.features)
+        observed = _on_last_scale(request.holdout[1], parts, "The holdout's y")
+        return Fitted(held_out.on_holdout(parts, training, held, observed), parts, training, held)
+    for module in _FAMILIES:
+        family = importlib.import_module(f"symprop.adapters.{module}")
+        if family.accepts(parts.last_step):
+            _require_complete(parts, training)
+            return Fitted(family.adapt(parts.last_step, parts.basis, training), parts, training, X)
+    raise SympropError(
+        f"{type(parts.last_step).__name__} has no uncertainty of its own. Pass holdout=(X, y), "
+        "with rows that it never saw, or cv=5 to measure its errors by refitting copies of it "
+        "(with groups= if several rows come from one specimen)."
+    )
+
+
+def _encoded(X: Any, parts: Unwrapped, features: tuple[str, ...]) -> Array:
+    sample = Sample.of(X)
+    matrix = np.array(sample.matrix, dtype=float)
+    for place, (column, name) in enumerate(zip(sample.columns, features, strict=True)):
+        if place in parts.categories:
+            values = column.decoded(matrix[:, place]).astype(object)
+            matrix[:, place] = encode(values, parts.categories[place], name)
+        elif column.labels is not None:
+            raise SympropError(
+                f"{name!r} holds {column.labels[0]!r:.60}, but held numbers in the training. "
+                "Convert it to numbers."
+            )
+    return matrix
+
+
+def _on_last_scale(Y: Array, parts: Unwrapped, what: str) -> Array:
+    with np.errstate(all="ignore"):
+        transformed = parts.link.forward(Y)
+    if (bad := np.flatnonzero(~np.isfinite(transformed).all(axis=1))).size:
+        raise SympropError(
+            f"{what} is {Y[bad[0]].tolist()} in row {bad[0]}, where the estimator's transformation "
+            "of the target has no value. Drop such rows."
+        )
+    return transformed
+
+
+def _require_complete(parts: Unwrapped, training: Training) -> None:
+    """Gaps are fine if the pipeline fills them."""
+    gaps = ~np.isfinite(training.X)
+    rows = np.flatnonzero(gaps.any(axis=1))
+    if rows.size:
+        with np.errstate(all="ignore"):
+            rows = rows[~np.isfinite(parts.basis.transform(training.X[rows])).all(axis=1)]
+    if rows.size:
+        raise SympropError(
+            f"X is missing or infinite in {rows.size} of {len(gaps)} rows, first for "
+            f"{training.features[np.argmax(gaps[rows[0]])]!r} in row {rows[0]}. Pass the rows of "
+            "the training. If it had gaps, put an imputer in the pipeline, or pass holdout or cv."
+        )
+
+
+def label_covariance(request: Request, found: Fitted) -> Array | None:
+    if request.y_cov is None:
+        return None
+    weights = None if request.is_held_out else request.weights
+    return mean_label_covariance(request.y_cov, request.Y, found.parts.link, weights)
+
+
+def assemble(request: Request, found: Fitted, scatter_residuals: Array | None = None) -> Adapted:
+    predictor, parts, training, measured_at = found
+    is_known = bool(np.isfinite(predictor.mean_scatter).all())
+    labels = label_covariance(request, found) if is_known else None
+    shrink = None if labels is None else shrinkage(predictor.mean_scatter, labels)
+    if scatter_residuals is None:
+        scatter_residuals = (
+            predictor.residuals if shrink is None else predictor.residuals @ shrink.T
+        )
+    lineage = EstimatorLineage(
+        measured_at,
+        None if request.has_default_features else request.features,
+        tables.row_labels(request.X if request.holdout is None else request.holdout[0]),
+        None if request.is_held_out else request.weights,
+        predictor.residuals,
+        hashlib.sha256(np.ascontiguousarray(training.X).data).hexdigest(),
+        predictor.exact_in_training_rows,
+        predictor,
+        scatter_residuals,
+        shrink,
+    )
+    identity = new_identity()
+    shared: dict[str, Any] = {
+        "dof": predictor.dof,
+        "title": request.name,
+        "variance_estimate": identity,
+        "lineage": lineage if is_known else None,
+    }
+    report, doubts = _label_notes(request.outputs, predictor.mean_scatter, shrink)
+    outputs = request.outputs
+    return Adapted(
+        predictor,
+        request.features,
+        outputs,
+        Source(identity, outputs, role="fit", learning_rate=predictor.learning_rate, **shared),
+        Source(
+            new_identity(),
+            outputs,
+            ALEATORIC,
+            role="scatter",
+            laws=predictor.scatter_laws,
+            holds_model_error=predictor.scatter_holds_model_error,
+            note=" ".join(filter(None, [predictor.budget_note, *doubts])),
+            **shared,
+        ),
+        Ranges.of(training.X, parts.categories),
+        parts.link,
+        parts.categories,
+        (*parts.basis.notes, *parts.link.notes, *report, *doubts),
+        shrink,
+        request.features if request.has_default_features else (),
+        request.call,
+    )
+
+
+def _label_notes(
+    outputs: tuple[str, ...], scatter: Array, shrink: Array | None
+) -> tuple[list[str], list[str]]:
+    """What `y_cov` did, and what to doubt about it."""
+    if shrink is None:
+        return [], []
+    left = (shrink @ scatter @ shrink.T).diagonal() / np.maximum(scatter.diagonal(), 1e-300)
+    shares = ", ".join(f"{1 - x:.0%} for {name}" for name, x in zip(outputs, left, strict=True))
+    report = (
+        f"y_cov takes the labels' own error out of the scatter's variance: {shares}. Predictions "
+        "are for true values, not for new labels."
+    )
+    doubt = (
+        "y_cov accounts for all the scatter of {}, so none is left. If the stated errors are too "
+        "large, intervals are too narrow."
+    )
+    return [report], [doubt.format(n) for n, x in zip(outputs, left, strict=True) if x < 1e-12]

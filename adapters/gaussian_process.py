@@ -1,0 +1,285 @@
+"""Gaussian processes: the signal's posterior is epistemic, and white noise is aleatoric."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas
+from scipy import linalg
+from sklearn.gaussian_process import GaussianProcessRegressor
+
+from symprop.adapters.basis import Basis, as_matrix
+from symprop.adapters.gaussian_kernels import Kernel, read_kernel
+from symprop.adapters.linear_fit import is_one_of
+from symprop.adapters.predictor import Prediction, Predictor
+from symprop.adapters.training import Training
+from symprop.arrays import Array, blocks
+from symprop.errors import FitWarning, SympropError, listing, warn
+from symprop.fitting.summary import Summary
+from symprop.graph.lineage import unit_columns
+from symprop.graph.noise import Field, FieldAt
+from symprop.graph.roots import matrix_power
+from symprop.graph.routines import Call, Routine
+from symprop.graph.terms import Constant, Term
+from symprop.inputs.source import Source
+
+# Errors shared between rows are exact for this many distinct rows, or where they span the rest.
+MOST_POINTS = 3000
+_ELEMENTS_AT_ONCE = 2_000_000
+# An `alpha` up to scikit-learn's default, or this share of the targets' variance, is no noise.
+_DEFAULT_ALPHA, _JITTER = 1e-10, 1e-8
+# Leave-one-out errors, in their own standard deviations, have an RMS near 1 if all is well.
+_OVERCONFIDENT = 2.0
+
+
+def accepts(last_step: Any) -> bool:
+    return is_one_of(last_step, GaussianProcessRegressor)
+
+
+def adapt(last_step: Any, basis: Basis, training: Training) -> GaussianProcess:
+    label = f"The Gaussian process for {listing(training.outputs)}"
+    for option in ("variance", "sample_weight"):
+        if getattr(training, option) is not None:
+            raise SympropError(f"{option} does not apply to a Gaussian process. Leave it out.")
+    if not hasattr(last_step, "X_train_"):
+        raise SympropError(f"{label} is not fitted. Call fit(X, y) first.")
+    points = np.array(last_step.X_train_, dtype=float)
+    targets = np.reshape(last_step.y_train_, (len(points), -1))
+    centre, scale = _normalisation(last_step, training.Y)
+    if not (
+        _holds(points, basis.transform(training.X))
+        and targets.shape == training.Y.shape
+        and _holds(targets, (training.Y - centre) / scale)
+        and _predicts_alike(last_step, centre, scale)
+    ):
+        raise SympropError(
+            f"{label} was not trained on this data. Pass the X and y of its training, with the "
+            "rows in their order."
+        )
+    alpha = float(np.mean(last_step.alpha))
+    is_noise = alpha > max(_DEFAULT_ALPHA, _JITTER * float(targets.var(axis=0).min()))
+    lower, weights = np.array(last_step.L_), np.array(last_step.alpha_).reshape(targets.shape)
+    # Leave-one-out residuals in closed form (Rasmussen and Williams, 2006, equation 5.12).
+    precision = np.sum(linalg.solve_triangular(lower, np.eye(len(lower)), lower=True) ** 2, axis=0)
+    scores = weights / np.sqrt(precision)[:, None]
+    units = unit_columns(scores)
+    correlation = units.T @ units
+    np.fill_diagonal(correlation, 1)
+    posterior = Posterior(
+        basis,
+        read_kernel(last_step.kernel_),
+        points,
+        lower,
+        alpha if is_noise else 0.0,
+        scale[:, None] * matrix_power(correlation, 0.5),
+    )
+    noise = float(posterior.noise(points).mean())
+    spreads = np.sqrt(np.mean(scores**2, axis=0))
+    if spreads.max() > _OVERCONFIDENT:
+        warn(
+            FitWarning,
+            f"{label} misses its own training rows, each left out in turn, by {spreads.max():.3g} "
+            "times the error that it claims, so its intervals are too narrow. Add a WhiteKernel "
+            "and let its parameters be fitted, or pass holdout or cv.",
+        )
+    return GaussianProcess(
+        str(last_step.kernel_),
+        posterior,
+        weights * scale,
+        centre,
+        np.ndim(last_step.alpha) > 0,
+        spreads,
+        scores * scale / np.sqrt(precision.mean()),
+        noise * posterior.outputs @ posterior.outputs.T,
+    )
+
+
+def _normalisation(estimator: Any, Y: Array) -> tuple[Array, Array]:
+    if not estimator.normalize_y:
+        return np.zeros(Y.shape[1]), np.ones(Y.shape[1])
+    std = Y.std(axis=0)
+    return Y.mean(axis=0), np.where(std < 10 * np.finfo(float).eps, 1, std)
+
+
+def _predicts_alike(estimator: Any, centre: Array, scale: Array) -> bool:
+    """A shifted or rescaled y has the same normalised values, but not the same predictions."""
+    rows = estimator.X_train_[:20]
+    own = np.reshape(
+        estimator.kernel_(rows, estimator.X_train_) @ estimator.alpha_, (len(rows), -1)
+    )
+    if hasattr(estimator, "feature_names_in_"):
+        rows = pandas.DataFrame(rows, columns=estimator.feature_names_in_)
+    return _holds(estimator.predict(rows).reshape(own.shape), own * scale + centre)
+
+
+def _holds(kept: Array, given: Array) -> bool:
+    """Loose enough for training in float32."""
+    return kept.shape == given.shape and bool(
+        (abs(kept - given) <= 1e-5 * abs(kept).max(axis=0) + 1e-12).all()
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior(Field):
+    """It has no finite basis of its own: see `basis_for`."""
+
+    basis: Basis
+    kernel: Kernel
+    points: Array
+    # The Cholesky factor of the training rows' covariance.
+    lower: Array
+    alpha: float
+    # A factor of the covariance between outputs, where the kernel's variance is 1.
+    outputs: Array
+
+    rank = 0
+
+    def __post_init__(self) -> None:
+        vars(self).update(output_count=len(self.outputs))
+
+    def design(self, columns: Sequence[Array]) -> Array:
+        return self.basis.transform(as_matrix(columns))
+
+    def row_blocks(self, size: int) -> list[slice]:
+        return blocks(size, _ELEMENTS_AT_ONCE // len(self.points))
+
+    def explained(self, design: Array) -> Array:
+        between = self.kernel.between(self.points, design)
+        return np.asarray(
+            linalg.solve_triangular(self.lower, between, lower=True, check_finite=False)
+        )
+
+    def variance(self, design: Array) -> Array:
+        variance = self.kernel.variance(design, noisy=False)
+        for rows in self.row_blocks(len(design)):
+            variance[rows] -= np.sum(self.explained(design[rows]) ** 2, axis=0)
+        return np.asarray(np.maximum(variance, 0))
+
+    def covariance(self, design: Array) -> Array:
+        explained = self.explained(design)
+        return np.asarray(self.kernel.between(design, design) - explained.T @ explained)
+
+    def noise(self, design: Array) -> Array:
+        white = self.kernel.variance(design, noisy=True) - self.kernel.variance(design, noisy=False)
+        return np.asarray(np.maximum(white, 0) + self.alpha)
+
+    def row_factor(self, columns: Sequence[Array]) -> Array:
+        return np.sqrt(self.variance(self.design(columns)))[:, None, None] * self.outputs
+
+    def loadings(self, columns: Sequence[Array]) -> Array:
+        return self.basis_for(columns).loadings(columns)
+
+    def basis_for(self, columns: Sequence[Array]) -> Field:
+        """The errors at some of the points, chosen by a pivoted Cholesky factorisation."""
+        design = self.design(columns)
+        design = np.unique(design[np.isfinite(design).all(axis=1)], axis=0)
+        design = design if len(design) else self.points[:1]
+        chosen = design[np.unique(np.linspace(0, len(design) - 1, MOST_POINTS).astype(int))]
+        # The posterior is a difference from the prior, and has no digits below this.
+        floor = 1e-13 * self.kernel.variance(chosen, noisy=False).max()
+        factor, order, rank, _ = linalg.lapack.dpstrf(self.covariance(chosen), tol=floor, lower=1)
+        spanned = _Spanned(self, chosen[order[:rank] - 1], np.tril(factor[:rank, :rank]))
+        for rows in blocks(len(design), 1000) if len(design) > len(chosen) else ():
+            variance = self.variance(design[rows])
+            missed = variance - np.sum(spanned.unit_loadings(design[rows]) ** 2, axis=1)
+            if (missed > 1e-6 * variance + 100 * floor).any():
+                raise SympropError(
+                    f"This needs the joint errors of a Gaussian process at {len(design):,} "
+                    f"distinct rows, and for a kernel this rough the limit is {MOST_POINTS:,}. "
+                    "Select fewer rows, or use each row's first-order uncertainty alone."
+                )
+        return spanned
+
+
+class _Spanned(Field):
+    """The posterior as its regression on the errors at some pivots."""
+
+    def __init__(self, posterior: Posterior, pivots: Array, lower: Array) -> None:
+        self.posterior, self.pivots, self.lower = posterior, pivots, lower
+        self.output_count = posterior.output_count
+        self.rank = max(len(pivots), 1) * self.output_count
+        self._explained = posterior.explained(pivots) if len(pivots) else None
+
+    def unit_loadings(self, design: Array) -> Array:
+        if self._explained is None:
+            return np.zeros((len(design), 1))
+        between = self.posterior.kernel.between(self.pivots, design)
+        between -= self._explained.T @ self.posterior.explained(design)
+        solved = linalg.solve_triangular(self.lower, between, lower=True, check_finite=False)
+        return np.asarray(solved.T)
+
+    def loadings(self, columns: Sequence[Array]) -> Array:
+        unit = self.unit_loadings(self.posterior.design(columns))
+        each = unit[:, None, :, None] * self.posterior.outputs[:, None, :]
+        return np.asarray(each.reshape(len(unit), self.output_count, self.rank))
+
+    def row_factor(self, columns: Sequence[Array]) -> Array:
+        return self.posterior.row_factor(columns)
+
+
+class _Mean(Routine):
+    def __init__(self, process: GaussianProcess) -> None:
+        self.process, self.output_count = process, len(process.centre)
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        posterior = self.process.posterior
+        design = posterior.design(columns)
+        means = [
+            posterior.kernel.between(design[rows], posterior.points) @ self.process.weights
+            for rows in posterior.row_blocks(len(design))
+        ]
+        return list((np.concatenate(means) + self.process.centre).T)
+
+
+class _NoiseLevel(Routine):
+    def __init__(self, posterior: Posterior) -> None:
+        self.posterior = posterior
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        return [np.sqrt(self.posterior.noise(self.posterior.design(columns)))]
+
+    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
+        return [None]
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianProcess(Predictor):
+    kernel_text: str
+    posterior: Posterior
+    weights: Array
+    centre: Array
+    alpha_varies: bool
+    # For each output: the RMS of the leave-one-out errors, in their own standard deviations.
+    spreads: Array
+    residuals: Array
+    mean_scatter: Array
+
+    def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
+        level = Call(_NoiseLevel(self.posterior), features, node).outputs[0]
+        return Prediction(
+            Call(_Mean(self), features, node).outputs,
+            FieldAt(fit, self.posterior, features).errors,
+            [[level * Constant(entry) for entry in row] for row in self.posterior.outputs],
+        )
+
+    def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
+        figures = {"training rows": float(len(self.weights))}
+        for place, output in enumerate(outputs):
+            which = f" of {output}" if len(outputs) > 1 else ""
+            figures[f"noise standard deviation{which}"] = self.mean_scatter[place, place] ** 0.5
+            figures[f"leave-one-out error over claimed error{which}"] = self.spreads[place]
+        notes = [
+            f"The kernel is {self.kernel_text}, and its parameters are taken as known. The "
+            "signal's posterior is epistemic, and white noise is aleatoric."
+        ]
+        if self.posterior.alpha:
+            notes.append(
+                f"{'The mean of alpha' if self.alpha_varies else 'alpha'} counts as noise of new "
+                "rows too, unlike in predict(return_std=True). Use with_scatter to change that."
+            )
+        if not self.mean_scatter.any():
+            notes.append("It has no WhiteKernel and no alpha, so it takes the data as exact.")
+        return Summary("Gaussian process", [], figures, notes, level=level)

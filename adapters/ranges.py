@@ -1,0 +1,77 @@
+"""The features' training ranges, and the warning for rows far outside them."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.errors import ExtrapolationWarning, warn
+from symprop.graph.terms import Constant, Term
+from symprop.kernels.evaluation import evaluate
+
+# The margin beyond each end, as a share of the range, lies between these.
+_NARROWEST, _WIDEST = 0.1, 0.5
+# With an exponential tail, about one new row in n·e⁵ passes the end by this many tail lengths.
+_TAIL_LENGTHS = 5
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """Each array is 2 × features: the low ends, then the high ones."""
+
+    seen: Array
+    tolerated: Array
+
+    @classmethod
+    def of(cls, X: Array, categories: Container[int]) -> Ranges:
+        seen = np.repeat([[-np.inf], [np.inf]], X.shape[1], axis=1)
+        tolerated = seen.copy()
+        for place, column in enumerate(X.T):
+            values = np.sort(column[np.isfinite(column)])
+            if values.size and place not in categories:
+                seen[:, place] = low, high = values[0], values[-1]
+                tolerated[:, place] = low - _margin(-values[::-1]), high + _margin(values)
+        return cls(seen, tolerated)
+
+    def check(self, features: Sequence[Term], names: Sequence[str], model: str) -> None:
+        findings = []
+        for place, (term, name) in enumerate(zip(features, names, strict=True)):
+            low, high = self.tolerated[:, place]
+            values = term.value if isinstance(term, Constant) else evaluate([term], "numpy")[0]
+            # Two passes that allocate nothing, and skip missing values.
+            least = np.fmin.reduce(values, axis=None, initial=np.inf)
+            most = np.fmax.reduce(values, axis=None, initial=-np.inf)
+            if least < low or most > high:
+                count = np.count_nonzero((values < low) | (values > high))
+                findings.append(
+                    f"{name!r} reaches {least if low - least > most - high else most:.6g}, and its "
+                    f"training range is {self.seen[0, place]:.6g} to {self.seen[1, place]:.6g}"
+                    + (
+                        f" ({count:,} of {values.size:,} rows are far outside)"
+                        if term.shape
+                        else ""
+                    )
+                )
+        if findings:
+            more = len(findings) - _MOST_NAMED
+            warn(
+                ExtrapolationWarning,
+                f"The model for {model!r} extrapolates: {'; '.join(findings[:_MOST_NAMED])}"
+                + (f"; and {more} more features" if more > 0 else "")
+                + ". Its uncertainty does not allow for other behaviour out there. Check the "
+                "units, or train on data that covers these values.",
+            )
+
+
+def _margin(ascending: Array) -> float:
+    """How far above the largest value ordinary new rows may fall. A long tail widens it."""
+    span = ascending[-1] - ascending[0]
+    if not span:
+        return float(1e-9 * abs(ascending[-1]))
+    tail = ascending[-min(max(len(ascending) // 10, 2), 10) - 1 :]
+    length = np.mean(tail[1:] - tail[0])
+    return float(np.clip(_TAIL_LENGTHS * length, _NARROWEST * span, _WIDEST * span))

@@ -1,0 +1,169 @@
+"""The arguments of `from_sklearn`, checked and in one form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas
+
+from symprop.adapters import tables
+from symprop.adapters.label_errors import read_label_covariance
+from symprop.arrays import Array
+from symprop.errors import SympropError, listing
+from symprop.inputs.source import new_identity
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    estimator: Any
+    X: Any
+    # Rows × outputs, on the user's scale.
+    Y: Array
+    features: tuple[str, ...]
+    outputs: tuple[str, ...]
+    has_default_features: bool
+    name: str | None
+    weights: Array | None
+    variance: str | None
+    y_cov: Array | None
+    # X and Y as above.
+    holdout: tuple[Any, Array] | None
+    cv: Any
+    # Numbers from 0. False says that equal rows are separate specimens.
+    groups: Array | bool | None
+    call: str
+
+    @property
+    def is_held_out(self) -> bool:
+        return self.holdout is not None or self.cv is not None
+
+    @property
+    def y(self) -> Array:
+        """As scikit-learn takes it."""
+        return self.Y[:, 0] if len(self.outputs) == 1 else self.Y
+
+    @classmethod
+    def read(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        outputs: Any,
+        features: Any,
+        name: Any,
+        sample_weight: Any,
+        variance: Any,
+        y_cov: Any,
+        holdout: Any,
+        cv: Any,
+        groups: Any,
+    ) -> Request:
+        if name is not None and not (isinstance(name, str) and name):
+            raise SympropError(f"name={name!r:.60} must be text, such as 'kinetics'.")
+        _require_compatible(sample_weight, variance, holdout, cv, groups)
+        X = tables.as_table(X, "X")
+        if not isinstance(estimator, Mapping):
+            require_training_columns(estimator, X)
+        Y = tables.as_targets(y, X, "y")
+        rows, count = Y.shape
+        columns = tables.column_names(X)
+        numbered = [f"x{place}" for place in range(X.shape[1])]
+        named = tables.choose_names(features, columns or numbered, "features", "X")
+        default = ["y"] if count == 1 else [f"y{place}" for place in range(count)]
+        outputs = tables.choose_names(outputs, tables.column_names(y) or default, "outputs", "y")
+        _require_same_meaning(named, columns, "features", "X")
+        _require_same_meaning(outputs, tables.column_names(y), "outputs", "y")
+        if both := [output for output in outputs if output in named]:
+            raise SympropError(
+                f"{listing(both)} is both a feature and an output. Drop it from X, or give other "
+                "names in features= or outputs=."
+            )
+        return cls(
+            estimator,
+            X,
+            Y,
+            named,
+            outputs,
+            features is None and columns is None,
+            name,
+            tables.read_weights(sample_weight, rows),
+            variance,
+            read_label_covariance(y_cov, rows, count),
+            None if holdout is None else _read_holdout(holdout, X, y, count),
+            cv,
+            _read_groups(groups, X),
+            new_identity(),
+        )
+
+
+def require_training_columns(estimator: Any, X: Any) -> None:
+    names = getattr(estimator, "feature_names_in_", None)
+    count = getattr(estimator, "n_features_in_", None)
+    tables.require_columns(X, None if names is None else list(map(str, names)), count, "X")
+
+
+def _require_same_meaning(
+    names: tuple[str, ...], columns: tuple[str, ...] | None, argument: str, of: str
+) -> None:
+    """Names go by position, so a frame's own names in another order would swap its columns."""
+    if columns and names != columns and sorted(names) == sorted(columns):
+        raise SympropError(
+            f"{argument}={list(names)!r:.200} has the names of {of}'s columns in another order, "
+            f"and would swap them. Leave {argument} out, or give {listing(columns)} in that order."
+        )
+
+
+def _require_compatible(weights: Any, variance: Any, holdout: Any, cv: Any, groups: Any) -> None:
+    if holdout is not None and cv is not None:
+        raise SympropError("from_sklearn got both holdout and cv. Give one of them.")
+    if variance is not None and (holdout is not None or cv is not None):
+        raise SympropError(
+            f"variance={variance!r} does not apply with holdout or cv, which measure the errors "
+            "themselves. Leave one of them out."
+        )
+    if weights is not None and holdout is not None:
+        raise SympropError(
+            "sample_weight does not apply with holdout, since the errors come from the held-out "
+            "rows alone. Leave it out."
+        )
+    if groups is not None and groups is not False and cv is None:
+        raise SympropError(
+            "groups applies only with cv, where it keeps a specimen's rows in one fold. Add cv=5, "
+            "or leave groups out. To share scatter between new rows, pass groups to propagate."
+        )
+
+
+def _read_holdout(holdout: Any, X: Any, y: Any, count: int) -> tuple[Any, Array]:
+    if not isinstance(holdout, tuple | list) or len(holdout) != 2:
+        raise SympropError(
+            f"holdout must be a pair (X, y) of rows that the estimator never saw, but is "
+            f"{holdout!r:.60}."
+        )
+    held = tables.as_table(holdout[0], "The holdout's X")
+    tables.require_columns(held, tables.column_names(X), X.shape[1], "The holdout's X")
+    Y = tables.as_targets(holdout[1], held, "The holdout's y")
+    names, own = tables.column_names(y), tables.column_names(holdout[1])
+    if Y.shape[1] != count or (count > 1 and names and own and names != own):
+        raise SympropError(
+            f"The holdout's y has the columns {own or Y.shape[1]}, and y has {names or count}. "
+            "Give the same outputs, in the same order."
+        )
+    return held, Y
+
+
+def _read_groups(groups: Any, X: Any) -> Array | bool | None:
+    if groups is None or (isinstance(groups, bool) and not groups):
+        return groups
+    if isinstance(groups, str):
+        if groups not in (tables.column_names(X) or ()):
+            raise SympropError(f"groups={groups!r} is no column of X. Pass the labels themselves.")
+        groups = X[groups]
+    codes = np.asarray(pandas.factorize(tables.per_row(groups, X.shape[0], "groups"))[0])
+    if (codes < 0).any():
+        raise SympropError(
+            f"groups has no label in row {np.argmax(codes < 0)}. Give every row a label."
+        )
+    return codes

@@ -1,0 +1,191 @@
+"""One estimator for each output: a dict of them, or a `MultiOutputRegressor`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.pipeline import Pipeline
+
+from symprop.adapters import tables
+from symprop.adapters.assembly import Fitted, assemble, fitted, label_covariance
+from symprop.adapters.label_errors import shrinkage
+from symprop.adapters.node import Adapted
+from symprop.adapters.request import Request, require_training_columns
+from symprop.arrays import Array, Numbers, as_floats, public
+from symprop.errors import SympropError, listing
+from symprop.fitting.fitted import Fit, FitDetails
+from symprop.fitting.summary import Summary
+from symprop.graph.cohorts import with_joint_errors
+from symprop.graph.lineage import unit_columns
+from symprop.methods.linear import Linear
+from symprop.results.result import Result
+
+
+def targets_by_key(
+    estimators: Mapping[Any, Any], y: Any, holdout: Any, outputs: Any
+) -> tuple[Any, Any, list[str]]:
+    """y, the holdout and the outputs' names, with the columns in the dict's order."""
+    keys = list(estimators)
+    if not keys or not all(isinstance(key, str) for key in keys):
+        raise SympropError(f"A dict of estimators needs outputs' names as keys, but has {keys}.")
+    if outputs is not None and ([outputs] if isinstance(outputs, str) else list(outputs)) != keys:
+        raise SympropError(
+            f"outputs={outputs!r:.100} does not apply to a dict of estimators, whose keys name "
+            "the outputs. Leave it out."
+        )
+    if isinstance(holdout, tuple | list) and len(holdout) == 2:
+        holdout = holdout[0], _columns(holdout[1], keys, "The holdout's y")
+    return _columns(y, keys, "y"), holdout, keys
+
+
+def _columns(y: Any, keys: list[str], what: str) -> Any:
+    if isinstance(y, Mapping):
+        names = tuple(y)
+    else:
+        names = (tables.column_names(y) or ()) if tables.is_frame(y) else ()
+    if not names:
+        if (np.shape(y)[1:] or (1,)) != (len(keys),):
+            raise SympropError(
+                f"{what} has the shape {np.shape(y)}. Give it a column for each of {listing(keys)}."
+            )
+        return y
+    if lacking := [key for key in keys if key not in names]:
+        raise SympropError(
+            f"{what} has no column {listing(lacking)}, only {listing(names)}. Use its columns' "
+            "names as the keys of the dict of estimators."
+        )
+    if not isinstance(y, Mapping):
+        return y[keys]
+    columns = [as_floats(y[key], f"{what} for {key!r}").ravel() for key in keys]
+    if len({len(column) for column in columns}) > 1:
+        raise SympropError(f"The columns of {what} differ in length. Give each a value per row.")
+    return np.column_stack(columns)
+
+
+def members(request: Request) -> list[Request] | None:
+    """A request for each output. None if one estimator serves them all."""
+    if isinstance(request.estimator, Mapping):
+        estimators = list(request.estimator.values())
+    elif request.is_held_out or not (estimators := _split(request.estimator)):
+        return None
+    if len(estimators) != len(request.outputs):
+        raise SympropError(
+            f"The estimator predicts {len(estimators)} outputs, but y has {len(request.outputs)}. "
+            "Pass the y of its training."
+        )
+    if request.cv is not None:
+        from symprop.adapters.held_out import folds
+
+        request = replace(request, cv=folds(request))  # the same for all, even if drawn at random
+    return [_member(request, estimator, output) for output, estimator in enumerate(estimators)]
+
+
+def _split(estimator: Any) -> list[Any]:
+    if isinstance(estimator, MultiOutputRegressor):
+        return list(estimator.estimators_)
+    if isinstance(estimator, Pipeline):
+        *steps, (name, last) = estimator.steps
+        return [Pipeline([*steps, (name, member)]) for member in _split(last)]
+    return _split(estimator.best_estimator_) if hasattr(estimator, "best_estimator_") else []
+
+
+def _member(request: Request, estimator: Any, output: int) -> Request:
+    """An estimator that was trained on some of X's columns gets just those."""
+    X, features, holdout, own = request.X, request.features, request.holdout, [output]
+    columns = tables.column_names(X) or ()
+    used = list(map(str, getattr(estimator, "feature_names_in_", ())))
+    if used and {*used} <= {*columns}:
+        X, features = X[used], tuple(features[columns.index(name)] for name in used)
+        if holdout:
+            held, places = holdout[0], [columns.index(name) for name in used]
+            held = held[used] if tables.column_names(held) else np.asarray(held)[:, places]
+            holdout = held, holdout[1]
+    require_training_columns(estimator, X)
+    return replace(
+        request,
+        estimator=estimator,
+        X=X,
+        Y=request.Y[:, own],
+        features=features,
+        outputs=(request.outputs[output],),
+        y_cov=None if request.y_cov is None else request.y_cov[:, own][:, :, own],
+        holdout=holdout and (holdout[0], holdout[1][:, own]),
+    )
+
+
+def joined(request: Request, parts: Sequence[Request]) -> Fit:
+    """The members stay separate fits. Their errors join wherever they meet, as any others do."""
+    found = [fitted(part) for part in parts]
+    residuals = _without_label_errors(request, parts, found)
+    adapted = Several(tuple(map(assemble, parts, found, residuals)))
+    nodes = {name: node for one in adapted.members for name, node in one.nodes().items()}
+    return Fit._of(nodes, adapted)
+
+
+def _without_label_errors(
+    request: Request, parts: Sequence[Request], found: Sequence[Fitted]
+) -> Sequence[Array | None]:
+    """Labels' errors may be correlated too, which no member can see alone."""
+    variances = np.array([one.predictor.mean_scatter[0, 0] for one in found])
+    if request.y_cov is None or not np.isfinite(variances).all():
+        return [None] * len(found)
+    # The labels' correlation, at the sizes that they have on each member's own scale.
+    own = np.sqrt(np.ravel([label_covariance(*pair) for pair in zip(parts, found, strict=True)]))
+    mean = np.average(request.y_cov, axis=0, weights=request.weights)
+    scale = own / np.sqrt(np.maximum(mean.diagonal(), 1e-300))
+    residuals = np.hstack([one.predictor.residuals for one in found])
+    known = np.isfinite(residuals).all(axis=1, keepdims=True)
+    scatter = unit_columns(np.where(known, residuals, 0)) * np.sqrt(variances)
+    scatter = scatter @ shrinkage(scatter.T @ scatter, mean * scale * scale[:, None]).T
+    return np.hsplit(np.where(known, scatter, np.nan), len(found))
+
+
+@dataclass(frozen=True, eq=False)
+class Several(FitDetails):
+    members: tuple[Adapted, ...]
+
+    def renamed(self, mapping: Mapping[str, str]) -> Several:
+        return Several(tuple(member.renamed(mapping) for member in self.members))
+
+    def summary(self, level: float) -> Summary:
+        own = {member.outputs[0]: member.summary(level) for member in self.members}
+        alike = len({summary.headings for summary in own.values() if summary.rows}) == 1
+        first = next((one for one in own.values() if one.rows), next(iter(own.values())))
+        return Summary(
+            "; ".join(f"{output}: {summary.title}" for output, summary in own.items()),
+            [
+                replace(row, name=f"{output}: {row.name}")
+                for output, summary in own.items()
+                for row in summary.rows
+            ],
+            {f"{key} of {out}": x for out, one in own.items() for key, x in one.figures.items()},
+            [
+                *dict.fromkeys(note for summary in own.values() for note in summary.notes),
+                "The models' errors are correlated as their residuals are.",
+            ],
+            level=level,
+            headings=first.headings if alike else ("parameter or feature", "value", "spread"),
+        )
+
+    def sigma(self) -> Numbers:
+        return public(np.squeeze([member.sigma() for member in self.members]))
+
+    def dof(self) -> Numbers:
+        """The smallest, which the joint errors have."""
+        return min(member.dof() for member in self.members)
+
+    def parameters(self) -> Result:
+        terms = {
+            name: term
+            for member in self.members
+            for name, term in member.parameters()._terms.items()
+        }
+        return Result(with_joint_errors(terms), (), Linear())
+
+    def out_of_bag(self) -> Result:
+        terms = {n: t for member in self.members for n, t in member.out_of_bag()._terms.items()}
+        return Result(with_joint_errors(terms), tuple(terms), Linear())
