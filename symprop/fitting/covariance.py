@@ -9,9 +9,8 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.errors import SympropError
-from symprop.fitting.losses import inlier_deviation
-from symprop.fitting.options import Parameters
-from symprop.fitting.problem import Minimum
+from symprop.fitting.losses import ordinary_rows
+from symprop.fitting.problem import Minimum, Problem
 from symprop.fitting.solver import column_lengths, length
 
 
@@ -26,15 +25,14 @@ class Covariance:
     steps: Array
     # The standard deviation behind the parameters' errors. Infinite if it cannot be estimated.
     scale: float
-    # That of an ordinary weighted residual.
+    # That of the residuals without outliers, at weight 1. A stated sigma does not enter it.
     deviation: float
     dof: float
     outliers: int
 
     @classmethod
-    def at(
-        cls, minimum: Minimum, parameters: Parameters, is_absolute: bool, tolerance: float
-    ) -> Covariance:
+    def at(cls, problem: Problem, minimum: Minimum, is_absolute: bool) -> Covariance:
+        parameters, tolerance = problem.parameters, problem.rank_tolerance
         residuals, jacobian, loss = minimum.residuals, minimum.jacobian, minimum.loss
         stiffness = 1.0  # the mean curvature of the loss, which a penalty competes with
         if loss:
@@ -53,13 +51,16 @@ class Covariance:
         )
         dof = len(residuals) - fitted
         deviation, scale, outliers = math.inf, math.inf, 0
+        plain = residuals / problem.root if is_absolute else residuals
         if dof > 1e-6 and loss:
-            deviation, outliers = inlier_deviation(residuals, fitted)
+            inliers = ordinary_rows(residuals, fitted)
+            outliers = int((~inliers).sum())
+            deviation = length(plain[inliers]) / math.sqrt(dof - outliers)
             # Huber's sandwich for M-estimates, with his correction for small samples.
             correction = 1 + fitted / len(residuals) * curvature.var() / stiffness**2
             scale = float(correction * length(influence) / math.sqrt(dof) / stiffness)
         elif dof > 1e-6:
-            deviation = scale = length(residuals) / math.sqrt(dof)
+            deviation, scale = length(plain) / math.sqrt(dof), length(residuals) / math.sqrt(dof)
         if is_absolute and not loss:
             scale = 1.0
         # L1 counts as the normal prior that has the variance of its Laplace prior.

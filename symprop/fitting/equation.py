@@ -29,9 +29,11 @@ class FitEquation:
     parameters: tuple[str, ...]
 
     @classmethod
-    def read(cls, model: Any, parameters: Sequence[str], data: Data | None) -> FitEquation:
-        """Without data, the response is the model's one output."""
-        nodes, left = _nodes_and_left_side(model, parameters, data)
+    def read(
+        cls, model: Any, parameters: Sequence[str], data: Data | None, inputs: Sequence[str] = ()
+    ) -> FitEquation:
+        """Without data, the response is the model's one output, and none of the `inputs`."""
+        nodes, left = _nodes_and_left_side(model, [*parameters, *inputs], data)
         for name in parameters:
             if data and name in data.names:
                 raise SympropError(
@@ -87,7 +89,7 @@ def _pieces(model: Any) -> Iterator[Any]:
 
 
 def _nodes_and_left_side(
-    model: Any, parameters: Sequence[str], data: Data | None
+    model: Any, taken: Sequence[str], data: Data | None
 ) -> tuple[dict[str, Node], LeftSide | None]:
     parts, transformed = [], []
     for piece in _pieces(model):
@@ -106,7 +108,7 @@ def _nodes_and_left_side(
             f"{listing(str(piece.left) for piece in transformed)}. Solve the others for a name."
         )
     formula, right = transformed[0]
-    response = _response_in(formula, {*parameters, *right.names, *plain._as_nodes()}, data)
+    response = _response_in(formula, {*taken, *right.names, *plain._as_nodes()}, data)
     whole = Model(plain, {response: FormulaNode(right)})
     return dict(whole._as_nodes()), LeftSide.solved_for(response, formula)
 

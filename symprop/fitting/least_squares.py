@@ -8,29 +8,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from symprop.arrays import Array
-from symprop.errors import FitWarning, collected_warnings, listing, warn
+from symprop.errors import FitWarning, listing, warn
 from symprop.fitting.covariance import Covariance
 from symprop.fitting.curve import Curve
+from symprop.fitting.details import LeastSquares, Training
 from symprop.fitting.equation import FitEquation
-from symprop.fitting.fitted import Fit, FitDetails, NotApplicable
-from symprop.fitting.losses import OUTLIER_BEYOND, Loss
+from symprop.fitting.fitted import Fit
+from symprop.fitting.losses import Loss
 from symprop.fitting.options import Parameters
-from symprop.fitting.problem import Minimum, Problem
-from symprop.fitting.profile import profile_limit
+from symprop.fitting.problem import Problem
+from symprop.fitting.reporting import conventions, doubts_about, figures_of
 from symprop.fitting.response import ResponseNode
-from symprop.fitting.solver import column_lengths, length
-from symprop.fitting.summary import Summary, SummaryRow
+from symprop.fitting.solver import column_lengths
 from symprop.fitting.weighting import Weighting
 from symprop.graph.data import Data
 from symprop.graph.nodes import InputNode, Node
 from symprop.inputs.distributions import Normal
 from symprop.inputs.laws import NORMAL
 from symprop.inputs.source import ALEATORIC, Source, new_identity
-from symprop.model import Model
-from symprop.results.result import Result
 
 
 def fit(
@@ -62,7 +59,7 @@ def fit(
     weighting = Weighting.of(curve, sigma, weights)
     problem = Problem(curve, np.flatnonzero(weighting.usable), weighting.root, parameters)
     minimum = problem.solve(robust)
-    covariance = Covariance.at(minimum, parameters, weighting.is_absolute, problem.rank_tolerance)
+    covariance = Covariance.at(problem, minimum, weighting.is_absolute)
 
     doubts = [*weighting.missing_report(), *doubts_about(problem, minimum, covariance)]
     if math.isinf(covariance.scale):
@@ -83,7 +80,7 @@ def fit(
         variance_estimate=identity,
         learning_rate=1,
     )
-    figures = _figures(problem, minimum, covariance, weighting)
+    figures = figures_of(problem, minimum, covariance, weighting)
     details = LeastSquares(
         _parameter_nodes(parameters.names, minimum.x, covariance, source),
         minimum.x,
@@ -91,45 +88,14 @@ def fit(
         source.dof,
         str(curve.equation),
         figures,
-        (*_conventions(problem, minimum, covariance, weighting), *doubts),
+        (*conventions(problem, minimum, covariance, weighting), *doubts),
         None
         if robust or parameters.penalised
-        else _Training.of(curve, table, weighting, parameters),
+        else Training.of(curve, table, weighting, parameters),
     )
     response = _response_node(curve.equation, covariance, weighting, source)
     nodes = {**curve.equation.nodes, curve.equation.response: response, **details.nodes}
     return Fit._of(nodes, details)
-
-
-def doubts_about(problem: Problem, minimum: Minimum, covariance: Covariance) -> list[str]:
-    parameters, doubts = problem.parameters, list(minimum.doubts)
-    unused = problem.curve.unused
-    idle = ~minimum.jacobian.any(axis=0) & ~unused
-    for mask, doubt in [
-        (
-            unused,
-            "The model does not use {}, or only in a step, which has no slope. It cannot be "
-            "estimated: take it out of start, or check its spelling.",
-        ),
-        (
-            idle & covariance.inseparable,
-            "No row responds to {} at the values reached, so it cannot be estimated. Start from "
-            "other values, or add rows where it matters.",
-        ),
-        (
-            covariance.inseparable & ~unused & ~idle,
-            "The parameters {} cannot be separated: the data determine only a combination of "
-            "them, and their own errors cannot be estimated. Fix or merge some of them.",
-        ),
-        (
-            (minimum.x == parameters.low) | (minimum.x == parameters.high),
-            "The fit ended at a bound of {}, where symmetric errors do not hold. Use "
-            ".profile_intervals(), or widen the bounds.",
-        ),
-    ]:
-        if mask.any():
-            doubts.append(doubt.format(listing(parameters.chosen(mask))))
-    return doubts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -185,151 +151,3 @@ def _response_node(
         note = f"The scatter of {equation.response!r} is that of ordinary rows, without outliers."
         scatter = replace(scatter, note=note)
     return ResponseNode(equation.nodes[equation.response], equation.left, scatter, deviation)
-
-
-_DEVIATION, _DOF = "residual standard deviation", "degrees of freedom"
-
-
-def _figures(
-    problem: Problem, minimum: Minimum, covariance: Covariance, weighting: Weighting
-) -> dict[str, float]:
-    dof, deviation = covariance.dof, covariance.deviation
-    if weighting.is_absolute and dof > 0:  # back in the units of the left side
-        deviation *= length(minimum.residuals / problem.root) / (length(minimum.residuals) or 1)
-    figures = {"rows": len(problem.rows), _DOF: dof, _DEVIATION: deviation}
-    if weighting.is_absolute:
-        figures["chi-square"] = chi_square = float(np.square(length(minimum.residuals)))
-        if dof > 0:
-            figures["reduced chi-square"] = chi_square / dof
-            figures["p-value of chi-square"] = float(special.chdtrc(dof, chi_square))
-    if minimum.loss:
-        figures |= {"f_scale": minimum.loss.f_scale or 0, "outliers": covariance.outliers}
-    if weighting.missing_count:
-        figures["rows with missing values"] = weighting.missing_count
-    return figures
-
-
-def _conventions(
-    problem: Problem, minimum: Minimum, covariance: Covariance, weighting: Weighting
-) -> list[str]:
-    notes = []
-    if minimum.loss:
-        notes.append(
-            f"Robust {minimum.loss.name} loss: errors are Huber's sandwich, estimated from the "
-            f"residuals. Rows beyond {OUTLIER_BEYOND} standard deviations count as outliers, and "
-            "prediction intervals do not allow for new ones."
-        )
-    elif weighting.is_absolute:
-        notes.append("Errors follow from the stated sigma, which is absolute: none is rescaled.")
-    else:
-        notes.append(
-            "Errors are scaled by the residual standard deviation, estimated from the fit."
-        )
-    if weighting.kind == "weights":
-        notes.append(
-            "Weights are relative. A new row has the scatter of weight 1, unless "
-            ".with_scatter(weight=...) gives its own."
-        )
-    if weighting.is_absolute and weighting.common_sigma is None:
-        notes.append("The scatter of a new row is unknown until .with_scatter(std=...) states it.")
-    if problem.parameters.penalised:
-        notes.append(
-            "The penalty pulls parameters towards zero. Errors treat it as a prior, and the "
-            "degrees of freedom are effective ones."
-        )
-    if (left := problem.curve.equation.left).inverses:
-        notes.append(
-            f"Residuals and scatter are those of {left.formula}. The curve is the median of "
-            f"{left.response}."
-        )
-    return notes
-
-
-@dataclass(frozen=True, eq=False)
-class _Training:
-    """All that it takes to fit again, under the names that the fit was made with."""
-
-    equation: FitEquation
-    columns: dict[str, Array]
-    weighting: Weighting
-    parameters: Parameters
-
-    @classmethod
-    def of(
-        cls, curve: Curve, data: Data, weighting: Weighting, parameters: Parameters
-    ) -> _Training:
-        names = [curve.equation.response, *curve.equation.inputs]
-        used = [name for name in names if name in data.names and not data.is_text(name)]
-        columns = {name: np.array(data.numbers(name)) for name in used}
-        return cls(curve.equation, columns, weighting, parameters)
-
-    def problem(self) -> Problem:
-        curve = Curve(self.equation, Data(self.columns, copy=False), self.parameters.start)
-        rows = np.flatnonzero(self.weighting.usable)
-        return Problem(curve, rows, self.weighting.root, self.parameters)
-
-
-@dataclass(frozen=True, eq=False)
-class LeastSquares(FitDetails):
-    nodes: dict[str, Node]  # of the parameters
-    values: Array
-    covariance: Covariance
-    # Infinite where the errors were stated.
-    dof_of_errors: float
-    equation: str
-    figures: dict[str, float]
-    notes: tuple[str, ...]
-    # None where the objective is no likelihood.
-    training: _Training | None
-
-    def _coverage_factor(self, level: float) -> float:
-        return float(-special.stdtrit(self.dof_of_errors, (1 - level) / 2))
-
-    def summary(self, level: float) -> Summary:
-        factor = self._coverage_factor(level)
-        rows = [
-            SummaryRow(name, value, std, value - factor * std, value + factor * std)
-            for name, value, std in zip(
-                self.nodes, self.values.tolist(), self.covariance.std.tolist(), strict=True
-            )
-        ]
-        title = f"Least squares: {self.equation:.200}"
-        correlation = self.covariance.correlation
-        return Summary(title, rows, dict(self.figures), list(self.notes), correlation, level)
-
-    def renamed(self, mapping: Mapping[str, str]) -> FitDetails:
-        nodes = {mapping.get(name, name): n.renamed(mapping) for name, n in self.nodes.items()}
-        return replace(self, nodes=nodes)
-
-    def sigma(self) -> float:
-        return self.figures[_DEVIATION]
-
-    def dof(self) -> float:
-        return self.figures[_DOF]
-
-    def parameters(self) -> Result:
-        with collected_warnings():  # the fit has already named what it cannot estimate
-            return Model(self.nodes).propagate(outputs=list(self.nodes), check=False)
-
-    def profile_intervals(self, fit: Fit, level: float) -> dict[str, tuple[float, float]]:
-        if self.training is None:
-            raise NotApplicable(
-                "A robust or penalised fit has no likelihood to profile. Use the intervals of "
-                ".summary(), or fit with the linear loss and no penalty."
-            )
-        problem, factor = self.training.problem(), self._coverage_factor(level)
-        rise, intervals = factor * self.covariance.scale, {}
-        for place, (name, std) in enumerate(zip(self.nodes, self.covariance.std, strict=True)):
-            value = float(self.values[place])
-            if math.isinf(std):
-                ends = problem.parameters.low[place], problem.parameters.high[place]
-            elif value + std / 8 == value:  # an exact fit
-                ends = value - factor * std, value + factor * std
-            else:
-                with np.errstate(all="ignore"):
-                    ends = tuple(
-                        profile_limit(problem, self.values, place, side * factor * std / 4, rise)
-                        for side in (-1, 1)
-                    )
-            intervals[name] = float(ends[0]), float(ends[1])
-        return intervals

@@ -13,6 +13,7 @@ from scipy.special import ndtri
 from symprop.arrays import Array, as_floats
 from symprop.errors import SympropError, require_choice
 from symprop.fitting.options import finite_number
+from symprop.fitting.solver import length
 
 
 def _soft_l1(z: Array) -> Any:
@@ -108,12 +109,14 @@ def median_deviation(residuals: Array, parameter_count: int) -> float:
     return float(np.median(sizes) / ndtri(0.75))
 
 
-def inlier_deviation(residuals: Array, fitted: float) -> tuple[float, int]:
-    """The standard deviation of the rows that are no outliers, and the number that are."""
-    deviation, kept = median_deviation(residuals, max(round(fitted), 1)), residuals
+def ordinary_rows(residuals: Array, fitted: float) -> Array:
+    """Those that are no outliers by the standard deviation that they themselves have."""
+    deviation = median_deviation(residuals, max(round(fitted), 1))
+    kept = np.ones(len(residuals), dtype=bool)
     for _ in range(10):
-        kept = residuals[abs(residuals) <= OUTLIER_BEYOND * deviation]
-        if len(kept) <= fitted:
+        within = abs(residuals) <= OUTLIER_BEYOND * deviation
+        if within.sum() <= fitted:
             break
-        deviation = math.hypot(*kept) / math.sqrt(len(kept) - fitted)
-    return deviation, len(residuals) - len(kept)
+        kept = within
+        deviation = length(residuals[kept]) / math.sqrt(kept.sum() - fitted)
+    return kept

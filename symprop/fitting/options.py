@@ -83,7 +83,8 @@ def _limits(name: str, pair: Any, start: float) -> tuple[float, float]:
         )
     if not limits[0] <= start <= limits[1]:
         raise SympropError(
-            f"The start of {name!r} is {start:g}, outside its bounds {pair!r:.60}. Start within them."
+            f"The start of {name!r} is {start:g}, outside its bounds {pair!r:.60}. "
+            "Start within them."
         )
     return limits[0], limits[1]
 

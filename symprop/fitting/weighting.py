@@ -25,7 +25,9 @@ class Weighting:
     missing_columns: tuple[str, ...]
 
     @classmethod
-    def of(cls, curve: Curve, sigma: Any, weights: Any) -> Weighting:
+    def of(
+        cls, curve: Curve, sigma: Any, weights: Any, unlabelled: Array | None = None
+    ) -> Weighting:
         if sigma is not None and weights is not None:
             raise SympropError(
                 "The fit got both sigma and weights. Give sigma for known standard "
@@ -36,6 +38,8 @@ class Weighting:
         numbers = curve.per_row(given, kind)
         is_common = not isinstance(given, str) and np.ndim(given) == 0
         gaps = {name: np.isnan(column) for name, column in curve.named_columns.items()}
+        if unlabelled is not None:
+            gaps["by"] = unlabelled
         complete = ~np.any([np.zeros(curve.size, bool), *gaps.values()], axis=0)
         bad = (numbers < 0) | np.isinf(numbers) | ((numbers == 0) & (kind == "sigma"))
         bad = complete & (bad | (np.isnan(numbers) & is_common))

@@ -1,0 +1,87 @@
+"""Many small least-squares problems, advanced together by Levenberg–Marquardt steps.
+
+It settles only the clear cases: a well-conditioned minimum inside the bounds. Whatever else it
+meets, it leaves unsolved for the single-fit solver, which can say what is wrong.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.fitting.curve import Curve
+from symprop.fitting.options import Parameters
+from symprop.fitting.solver import EPS, column_lengths
+
+_MOST_STEPS = 60
+_LEAST_DAMPING = 1e-14
+# The distance to the minimum, in standard errors, at which a fit is finished.
+_CONVERGED = 1e-9
+# Steps come from the normal equations, which square the condition number.
+_MOST_CONDITION = 1e6
+
+
+class Batch(NamedTuple):
+    """One entry for each group. Only those that are `solved` mean anything."""
+
+    solved: Array
+    x: Array
+    # F with F·Fᵀ = (JᵀJ)⁻¹.
+    factor: Array
+    residuals: Array
+
+
+def solve_together(curve: Curve, rows: Array, root: Array, parameters: Parameters) -> Batch:
+    """`rows` and `root` are groups × rows. A shorter group repeats a row, with a root of zero."""
+    columns, observed = curve.columns(rows), curve.observed[rows]
+    count, size = len(rows), len(parameters.names)
+    length, row_count = np.linalg.norm(observed * root, axis=1), (root > 0).sum(axis=1)
+
+    def linearised(x: Array, groups: Array) -> tuple[Array, Array]:
+        own, each = {term: values[groups] for term, values in columns.items()}, x.T[..., None]
+        weights = root[groups]
+        jacobian = np.stack([slope * weights for slope in curve.slopes(each, own)], axis=-1)
+        return (curve.values(each, own) - observed[groups]) * weights, jacobian
+
+    x, damping = np.tile(parameters.start, (count, 1)), np.full(count, 1e-3)
+    solved, moving = np.zeros(count, dtype=bool), np.arange(count)
+    residuals, jacobian = linearised(x, moving)
+    for _ in range(_MOST_STEPS):
+        r, slopes = residuals[moving], jacobian[moving]
+        normal = slopes.mT @ slopes
+        scale = np.sqrt(normal.diagonal(axis1=1, axis2=2))
+        normal = normal / scale[:, :, None] / scale[:, None, :]
+        descent = -(slopes.mT @ r[..., None]) / scale[..., None]
+        misfit = np.linalg.norm(r, axis=1)
+        sound = np.isfinite(normal).all(axis=(1, 2)) & (misfit > 1e-140) & (misfit < 1e140)
+        normal[~sound] = np.eye(size)
+
+        newton = np.linalg.solve(normal + _LEAST_DAMPING * np.eye(size), descent)
+        reach = np.sqrt(abs(newton * descent).sum(axis=(1, 2)))
+        rounding = 8 * EPS * (length[moving] + (abs(x[moving]) * scale).sum(axis=1))
+        done = sound & (reach <= _CONVERGED * misfit / np.sqrt(row_count[moving]) + rounding)
+        solved[moving[done]] = True
+        going = sound & ~done
+        if not going.any():
+            break
+
+        moving = moving[going]
+        damped = normal[going] + damping[moving, None, None] * np.eye(size)
+        trial = x[moving] + np.linalg.solve(damped, descent[going])[..., 0] / scale[going]
+        inside = ((trial > parameters.low) & (trial < parameters.high)).all(axis=1)
+        r, slopes = linearised(np.where(inside[:, None], trial, x[moving]), moving)
+        better = inside & (np.linalg.norm(r, axis=1) <= (misfit + rounding)[going])
+        moved = moving[better]
+        x[moved], residuals[moved], jacobian[moved] = trial[better], r[better], slopes[better]
+        damping[moving] = np.maximum(damping[moving] * np.where(better, 0.1, 10), _LEAST_DAMPING)
+
+    scale = column_lengths(jacobian[solved])
+    triangle = np.linalg.qr(jacobian[solved] / scale[:, None, :], mode="r")
+    _, singular, directions = np.linalg.svd(triangle)
+    factor = np.zeros((count, size, size))
+    factor[solved] = directions.mT / singular[:, None, :] / scale[..., None]
+    solved[solved] = singular[:, 0] < _MOST_CONDITION * singular[:, -1]
+    solved &= ((x > parameters.low) & (x < parameters.high)).all(axis=1)
+    return Batch(solved, x, factor, residuals)

@@ -1,0 +1,99 @@
+"""What a fit tells its user: figures, conventions and doubts."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from symprop.errors import listing
+from symprop.fitting.covariance import Covariance
+from symprop.fitting.losses import OUTLIER_BEYOND
+from symprop.fitting.problem import Minimum, Problem
+from symprop.fitting.solver import length
+from symprop.fitting.weighting import Weighting
+
+DEVIATION, DOF = "residual standard deviation", "degrees of freedom"
+
+
+def figures_of(
+    problem: Problem, minimum: Minimum, covariance: Covariance, weighting: Weighting
+) -> dict[str, float]:
+    dof, deviation = covariance.dof, covariance.deviation
+    figures = {"rows": len(problem.rows), DOF: dof, DEVIATION: deviation}
+    if weighting.is_absolute:
+        figures["chi-square"] = chi_square = float(np.square(length(minimum.residuals)))
+        if dof > 0:
+            figures["reduced chi-square"] = chi_square / dof
+            figures["p-value of chi-square"] = float(special.chdtrc(dof, chi_square))
+    if minimum.loss:
+        figures |= {"f_scale": minimum.loss.f_scale or 0, "outliers": covariance.outliers}
+    if weighting.missing_count:
+        figures["rows with missing values"] = weighting.missing_count
+    return figures
+
+
+def conventions(
+    problem: Problem, minimum: Minimum, covariance: Covariance, weighting: Weighting
+) -> list[str]:
+    notes = []
+    if minimum.loss:
+        notes.append(
+            f"Robust {minimum.loss.name} loss: errors are Huber's sandwich, estimated from the "
+            f"residuals. Rows beyond {OUTLIER_BEYOND} standard deviations count as outliers, and "
+            "prediction intervals do not allow for new ones."
+        )
+    elif weighting.is_absolute:
+        notes.append("Errors follow from the stated sigma, which is absolute: none is rescaled.")
+    else:
+        notes.append(
+            "Errors are scaled by the residual standard deviation, estimated from the fit."
+        )
+    if weighting.kind == "weights":
+        notes.append(
+            "Weights are relative. A new row has the scatter of weight 1, unless "
+            ".with_scatter(weight=...) gives its own."
+        )
+    if weighting.is_absolute and weighting.common_sigma is None:
+        notes.append("The scatter of a new row is unknown until .with_scatter(std=...) states it.")
+    if problem.parameters.penalised:
+        notes.append(
+            "The penalty pulls parameters towards zero. Errors treat it as a prior, and the "
+            "degrees of freedom are effective ones."
+        )
+    if (left := problem.curve.equation.left).inverses:
+        notes.append(
+            f"Residuals and scatter are those of {left.formula}. The curve is the median of "
+            f"{left.response}."
+        )
+    return notes
+
+
+def doubts_about(problem: Problem, minimum: Minimum, covariance: Covariance) -> list[str]:
+    parameters, doubts = problem.parameters, list(minimum.doubts)
+    unused = problem.curve.unused
+    idle = ~minimum.jacobian.any(axis=0) & ~unused
+    for mask, doubt in [
+        (
+            unused,
+            "The model does not use {}, or only in a step, which has no slope. It cannot be "
+            "estimated: take it out of start, or check its spelling.",
+        ),
+        (
+            idle & covariance.inseparable,
+            "No row responds to {} at the values reached, so it cannot be estimated. Start from "
+            "other values, or add rows where it matters.",
+        ),
+        (
+            covariance.inseparable & ~unused & ~idle,
+            "The parameters {} cannot be separated: the data determine only a combination of "
+            "them, and their own errors cannot be estimated. Fix or merge some of them.",
+        ),
+        (
+            (minimum.x == parameters.low) | (minimum.x == parameters.high),
+            "The fit ended at a bound of {}, where symmetric errors do not hold. Use "
+            ".profile_intervals(), or widen the bounds.",
+        ),
+    ]:
+        if mask.any():
+            doubts.append(doubt.format(listing(parameters.chosen(mask))))
+    return doubts
