@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from symprop.arrays import Array, Shape, take_rows
 from symprop.graph.terms import Term
 from symprop.kernels.evaluation import flat_block, run_numpy
-from symprop.kernels.loops import DOUBTFUL, WIDTH
+from symprop.kernels.loops import DOUBTFUL, TROUBLE, WIDTH
 from symprop.kernels.peaks import Peak, highest, merged
 from symprop.kernels.plan import Plan
 from symprop.kernels.tape import Evaluated, Tape
@@ -38,7 +39,7 @@ def run_compiled(
         return run_numpy(tape, leaves, shape, careful)
 
     job = _Job(tape, plan, leaves, varying, scalars, shape)
-    peaks = map_threaded(job.run, _tasks(size, plan.step_count) if plan.loops else [])
+    peaks = map_threaded(job.run, _tasks(size, plan.step_count) if plan.quick_loops else [])
     known = {
         **leaves,
         **dict(zip(plan.scalars.outputs, scalars, strict=True)),
@@ -120,12 +121,13 @@ class _Job:
     def _blocks(self, rows: slice, suspect: Array) -> Iterator[tuple[slice, int, Array]]:
         """Run the loops on each block. Yields it, what they found, and the scratch columns."""
         plan, count = self.plan, len(suspect)
-        held = plan.scratch_count + len(self.copied)
-        most = min(max(_SCRATCH_ELEMENTS // held, _FEWEST_BLOCK_ROWS), count) if held else count
+        held = max(plan.scratch_count + len(self.copied), 1)
+        most = min(max(_SCRATCH_ELEMENTS // held, _FEWEST_BLOCK_ROWS), count)
         # Columns a power of two apart would compete for the same lines of the cache.
-        scratch = np.empty((plan.scratch_count, (most // WIDTH | 1) * WIDTH + 2 * WIDTH))
+        scratch = np.empty((plan.scratch_count, ((most + 2 * WIDTH) // 8 | 1) * 8))
         in_scratch = _address(scratch) + scratch.strides[0] * np.arange(plan.scratch_count)
         first_mark = _address(suspect) - rows.start
+        loops = plan.quick_loops
         for block in _spans(rows.start, rows.stop, most):
             addresses = np.concatenate([self.addresses, in_scratch])
             addresses[len(self.scalars) : len(self.addresses)] += 8 * block.start
@@ -136,10 +138,12 @@ class _Job:
             for slot, copy in copies.items():
                 addresses[slot] = _address(copy)
             table = addresses[plan.slots]
-            start, length, found = _address(table), block.stop - block.start, 0
-            for loop, offset in plan.loops:
-                found |= loop(length, start + offset, first_mark + block.start)
-            yield block, found, scratch[:, :length]
+            call = block.stop - block.start, _address(table), first_mark + block.start
+            found = _run_loops(loops, *call)
+            if found & TROUBLE:  # which seldom comes alone, so the next blocks search at once
+                loops = plan.searching_loops
+                found = _run_loops(loops, *call)
+            yield block, found, scratch[:, : block.stop - block.start]
 
     def _repair(self, rows: Array, peaks: dict[Term, list[Peak]]) -> None:
         taken = {leaf: take_rows(self.leaves[leaf], self.shape, rows) for leaf in self.tape.leaves}
@@ -151,6 +155,13 @@ class _Job:
         for term, (places, scores) in dict(zip(searched, repaired.peaks, strict=True)).items():
             if term in peaks:
                 peaks[term] += map(Peak, rows[places], scores)
+
+
+def _run_loops(loops: Sequence[tuple[Any, int]], count: int, table: int, marks: int) -> int:
+    found = 0
+    for loop, offset in loops:
+        found |= loop(count, table + offset, marks)
+    return found
 
 
 def _run_padded(

@@ -14,6 +14,7 @@ from symprop.kernels.lanes import (
     library_call,
     rarely,
     select,
+    shared,
 )
 from symprop.kernels.pairs import (
     ROUNDER,
@@ -59,6 +60,7 @@ def _doubled(x: Lanes, count: Lanes) -> Lanes:
     return result
 
 
+@shared
 def exp(x: Lanes) -> Lanes:
     count, rest = _doublings(_clipped(x, -746.0, 710.0))
     rest = fma(count, -_LN2[1], rest)
@@ -116,6 +118,7 @@ def sinh(x: Lanes) -> Lanes:
     return copysign(rarely(abs(x) > 700.0, lambda: _half_exp(abs(x)), size), x)
 
 
+@shared
 def cosh(x: Lanes) -> Lanes:
     half = _half_exp(abs(x))
     result: Lanes = half + 0.25 / half
@@ -148,6 +151,7 @@ def _log_plus(x: Lanes, small: Operand) -> Lanes:
     return _where_log_is_finite(x, fma(count, _LN2[0], f + tail))
 
 
+@shared
 def log(x: Lanes) -> Lanes:
     return _log_plus(x, 0.0)
 
@@ -157,9 +161,10 @@ def log1p(x: Lanes) -> Lanes:
     return select(x == 0, x, _log_plus(high, low / high))
 
 
+@shared
 def _log_pair(x: Lanes) -> Pair:
-    """About 64 bits of the logarithm, as a power needs: its exponent multiplies the error."""
-    count, f = _binary_parts(x)
+    """About 64 bits of log|x|, as a power needs: its exponent multiplies the error."""
+    count, f = _binary_parts(abs(x))
     zero = x.like(0.0)
     s = quotient((f, zero), ordered_sum(2.0, f))
     square = product(s, s)
@@ -181,7 +186,7 @@ def log10(x: Lanes) -> Lanes:
 
 
 def _size_to_the(base: Lanes, exponent: tuple[Operand, Operand]) -> Lanes:
-    logarithm = _log_pair(abs(base))
+    logarithm = _log_pair(base)
     high = _where_log_is_finite(abs(base), logarithm[0]) * exponent[0]
     return _exp_of_pair(high, product(logarithm, exponent)[1])
 

@@ -6,14 +6,15 @@ So an operation's code, run once on `Lanes`, becomes its machine code, vectorise
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, TypeAlias
+from functools import lru_cache, wraps
+from typing import Any, TypeAlias, TypeVar, cast
 
 from llvmlite import ir
 
 DOUBLE, INTEGER, TRUTH = ir.DoubleType(), ir.IntType(64), ir.IntType(1)
 
 Operand: TypeAlias = "Lanes | float"
+Writer = TypeVar("Writer", bound=Callable[..., Any])
 
 
 def _arithmetic(of_floats: str, of_integers: str = "", swapped: bool = False) -> Any:
@@ -115,6 +116,24 @@ def _declared(module: Any, name: str, kind: Any, arity: int) -> Any:
     )
 
 
+def _written_before(builder: Any) -> dict[object, Any]:
+    known: dict[object, Any] = vars(builder).setdefault("written_before", {})
+    return known
+
+
+def shared(write: Writer) -> Writer:
+    """Write it once for each operand: a value and its slopes have much in common."""
+
+    @wraps(write)
+    def once(x: Lanes) -> Any:
+        known, key = _written_before(x.builder), (write, x.value)
+        if key not in known:
+            known[key] = write(x)
+        return known[key]
+
+    return cast(Writer, once)
+
+
 def instruction(name: str, *operands: Operand) -> Lanes:
     """One of LLVM's exactly rounded functions, such as sqrt."""
     first, *_ = lanes = floats(*operands)
@@ -128,15 +147,26 @@ def instruction(name: str, *operands: Operand) -> Lanes:
 def library_call(name: str, *operands: Operand) -> Lanes:
     """A function of the C library, one lane after another."""
     first, *_ = lanes = floats(*operands)
-    builder = first.builder
-    function = _declared(builder.module, name, DOUBLE, len(operands))
-    if not first.width:
-        return Lanes(builder, builder.call(function, [one.value for one in lanes]))
-    result = first.value
-    for lane in map(INTEGER, range(first.width)):
-        arguments = [builder.extract_element(one.value, lane) for one in lanes]
-        result = builder.insert_element(result, builder.call(function, arguments), lane)
-    return Lanes(builder, result)
+    module = first.builder.module
+    function = _declared(module, name, DOUBLE, len(operands))
+    if first.width:
+        scalar, function = (
+            function,
+            _declared(module, f"{name}.lanes", first.value.type, len(lanes)),
+        )
+        if function.is_declaration:
+            _write_lane_by_lane(function, scalar, first.width)
+    return Lanes(first.builder, first.builder.call(function, [one.value for one in lanes]))
+
+
+def _write_lane_by_lane(function: Any, scalar: Any, width: int) -> None:
+    function.linkage = "internal"
+    builder = ir.IRBuilder(function.append_basic_block())
+    result = function.args[0]
+    for lane in map(INTEGER, range(width)):
+        arguments = [builder.extract_element(argument, lane) for argument in function.args]
+        result = builder.insert_element(result, builder.call(scalar, arguments), lane)
+    builder.ret(result)
 
 
 def select(test: Lanes, then: Operand, otherwise: Operand) -> Lanes:
@@ -147,10 +177,11 @@ def select(test: Lanes, then: Operand, otherwise: Operand) -> Lanes:
 def rarely(test: Lanes, then: Callable[[], Lanes], otherwise: Lanes) -> Lanes:
     """Like `select`, but `then` costs nothing unless some lane needs it."""
     builder = test.builder
-    usual = builder.block
+    usual, known = builder.block, dict(_written_before(builder))
     with builder.if_then(test.any(), likely=False):
         mended = select(test, then(), otherwise)
         rare = builder.block
+    builder.written_before = known  # what the branch wrote does not exist after it
     merged = builder.phi(otherwise.value.type)
     merged.add_incoming(otherwise.value, usual)
     merged.add_incoming(mended.value, rare)

@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache, partial, reduce
-from operator import and_, or_
+from operator import add, and_, or_
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -22,9 +22,11 @@ from symprop.kernels.lanes import (
 )
 from symprop.kernels.tape import ORDINARY_SIZE, SMALLEST_NORMAL
 
-WIDTH = 8
-# What a loop returns, as bits: some row needs the careful path; some result is NaN.
-DOUBTFUL, MISSING = 1, 2
+# The fewest rows that a loop takes: the most that it handles at a time.
+WIDTH = 16
+# What a loop returns, as bits: some row needs the careful path; some result is NaN; and from
+# a loop that does not search, something went wrong somewhere.
+DOUBTFUL, MISSING, TROUBLE = 1, 2, 4
 
 _EXACT: dict[str, Any] = {
     "nan": math.nan,
@@ -50,6 +52,14 @@ _LIBRARY: dict[str, Any] = {
 }
 
 
+class Abilities(NamedTuple):
+    """Of a processor."""
+
+    width: int
+    has_fma: bool
+    fault_flags: int
+
+
 class Step(NamedTuple):
     operation: Operation
     args: tuple[int, ...]
@@ -69,10 +79,12 @@ class Loop(NamedTuple):
     writes: tuple[int, ...]
     # The writes whose rows are tested for doubt and for NaN.
     checked: tuple[int, ...]
+    # Whether to find the doubtful rows, which costs more than the arithmetic itself.
+    searches: bool = True
 
     def description(self) -> str:
         steps = [(operation.name, operation.code, rest) for operation, *rest in self.steps]
-        return repr((self.scalars, self.reads, steps, self.writes, self.checked))
+        return repr((self.scalars, self.reads, steps, self.writes, self.checked, self.searches))
 
 
 @lru_cache(maxsize=4096)
@@ -87,12 +99,14 @@ def can_compile(operation: Operation) -> bool:
     return set(_code(operation).co_names) <= {"_", *_EXACT, *_LIBRARY}
 
 
-def written(loop: Loop, has_fma: bool) -> str:
+def written(loop: Loop, abilities: Abilities) -> str:
     """The function `loop(count, addresses, suspect)`, for a count of WIDTH or more.
 
     `addresses` points to those of the scalars, the columns read and the columns written. `suspect`
-    has a byte for each row, which is set where the careful path must take over.
+    has a byte for each row, which is set where the careful path must take over. A loop that
+    does not search reads the processor's `fault_flags` instead, as NumPy does.
     """
+    width, has_fma, fault_flags = abilities
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(INTEGER, [INTEGER] * 3), "loop")
     count, table, suspect = function.args
@@ -105,13 +119,18 @@ def written(loop: Loop, has_fma: bool) -> str:
     def load(address: Any, offset: Any, kind: Any) -> Any:
         return builder.load(pointer(address, offset, kind), align=1)
 
-    vector, flags = ir.VectorType(DOUBLE, WIDTH), ir.VectorType(ir.IntType(8), WIDTH)
+    vector, flags = ir.VectorType(DOUBLE, width), ir.VectorType(ir.IntType(8), width)
     addresses = [
         load(table, INTEGER(8 * place), INTEGER)
         for place in range(loop.scalars + loop.reads + len(loop.writes))
     ]
-    values = [_repeated(builder, load(at, INTEGER(0), DOUBLE)) for at in addresses[: loop.scalars]]
-    last = builder.sub(count, INTEGER(WIDTH))
+    values = [
+        _repeated(builder, load(at, INTEGER(0), DOUBLE), width) for at in addresses[: loop.scalars]
+    ]
+    watches = bool(loop.checked) and not loop.searches
+    if watches:
+        _flags_call(builder, "feclearexcept", fault_flags)
+    last = builder.sub(count, INTEGER(width))
     builder.branch(body)
 
     builder.position_at_end(body)
@@ -130,7 +149,10 @@ def written(loop: Loop, has_fma: bool) -> str:
         builder.store(values[place].value, pointer(at, offset, vector), align=1)
 
     outcome = found
-    if loop.checked:
+    if watches:
+        troubled = _not_finite(loop, values).any()
+        outcome = builder.or_(outcome, builder.select(troubled, INTEGER(TROUBLE), INTEGER(0)))
+    elif loop.checked:
         doubtful = _doubtful_rows(loop, values)
         missing = reduce(or_, (values[place] != values[place] for place in loop.checked))
         for flag, rows in ((DOUBTFUL, doubtful), (MISSING, missing)):
@@ -140,21 +162,41 @@ def written(loop: Loop, has_fma: bool) -> str:
             builder.store(marks, pointer(suspect, row, flags), align=1)
 
     # The last vector steps back to end on the last row, so no loop for a remainder is needed.
-    ahead = builder.add(row, INTEGER(WIDTH))
+    ahead = builder.add(row, INTEGER(width))
     ahead = builder.select(builder.icmp_signed("<", ahead, last), ahead, last)
     row.add_incoming(ahead, builder.block)
     found.add_incoming(outcome, builder.block)
     end = function.append_basic_block()
     builder.cbranch(builder.icmp_signed("<", row, last), body, end)
     builder.position_at_end(end)
+    if watches:
+        raised = _flags_call(builder, "fetestexcept", fault_flags)
+        outcome = builder.select(
+            builder.icmp_signed("!=", raised, raised.type(0)), INTEGER(TROUBLE), outcome
+        )
     builder.ret(outcome)
     return str(module)
 
 
-def _repeated(builder: Any, number: Any) -> Lanes:
-    blank = ir.Constant(ir.VectorType(DOUBLE, WIDTH), None)
+def _flags_call(builder: Any, name: str, flags: int) -> Any:
+    c_int = ir.IntType(32)
+    function = ir.Function(builder.module, ir.FunctionType(c_int, [c_int]), name)
+    return builder.call(function, [c_int(flags)])
+
+
+def _not_finite(loop: Loop, values: list[Lanes]) -> Lanes:
+    """What raises no flag: a NaN that came in, and the poles of the vectorised functions."""
+    steps = enumerate(loop.steps, loop.scalars + loop.reads)
+    poles = [at for at, step in steps if _VECTORISED.keys() & _code(step.operation).co_names]
+    total = reduce(add, (values[place] for place in dict.fromkeys([*poles, *loop.checked])))
+    troubled: Lanes = ~(abs(total) < math.inf)
+    return troubled
+
+
+def _repeated(builder: Any, number: Any, width: int) -> Lanes:
+    blank = ir.Constant(ir.VectorType(DOUBLE, width), None)
     first = builder.insert_element(blank, number, INTEGER(0))
-    lanes = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), [0] * WIDTH)
+    lanes = ir.Constant(ir.VectorType(ir.IntType(32), width), [0] * width)
     return Lanes(builder, builder.shuffle_vector(first, blank, lanes))
 
 

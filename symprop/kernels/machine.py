@@ -10,7 +10,7 @@ import llvmlite
 from llvmlite import binding as llvm
 
 from symprop.kernels import store
-from symprop.kernels.loops import Loop, written
+from symprop.kernels.loops import WIDTH, Abilities, Loop, written
 
 # A call through ctypes releases the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
@@ -33,6 +33,13 @@ def processor() -> tuple[str, str, str]:
     except RuntimeError:  # LLVM cannot tell on some systems
         features = ""
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+def fault_flags() -> int:
+    """Overflow, underflow, division by zero and invalid, as in fenv.h. Zero where not known."""
+    architecture = processor()[0].partition("-")[0]
+    known = {"x86_64": 0x1D, "aarch64": 0x0F, "arm64": 0x0F}
+    return known.get(architecture, 0) if os.name == "posix" else 0
 
 
 def compiled(loop: Loop) -> Any:
@@ -62,9 +69,11 @@ def assembly(loop: Loop) -> str:
 
 
 def _module(loop: Loop, target: tuple[str, str, str]) -> Any:
-    triple, _, features = target
-    has_fma = not triple.startswith("x86") or "+fma" in features.split(",")
-    module = llvm.parse_assembly(written(loop, has_fma))
+    triple, features = target[0], target[2].split(",")
+    # Two registers to a value hide the instructions' latency.
+    width = WIDTH if "+avx512f" in features else WIDTH // 2
+    has_fma = "+fma" in features or triple.startswith(("aarch64", "arm64", "powerpc"))
+    module = llvm.parse_assembly(written(loop, Abilities(width, has_fma, fault_flags())))
     module.triple = triple
     module.verify()
     return module

@@ -1,14 +1,16 @@
 """A tape cut into compiled loops, and the place in memory of each value that they exchange."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from symprop.arrays import blocks
 from symprop.graph.terms import Apply, SlopeOf, Term
 from symprop.kernels.loops import Loop, Step, can_compile
-from symprop.kernels.machine import compiled
+from symprop.kernels.machine import compiled, fault_flags
 from symprop.kernels.tape import Tape
+from symprop.lazy import cached_property
 
 # Compile time grows faster than a loop's length, so a long tape is cut into segments.
 SEGMENT_STEPS = 120
@@ -42,13 +44,23 @@ class Plan:
         self._checked = set(Tape(tape.kept, set(tape.leaves)).steps) if careful else set()
         self._fragile = tape.fragile if careful else set()
 
-        # Each loop, and the offset in bytes of its part of `slots`.
-        self.loops = []
+        self._loops: list[tuple[Loop, int]] = []
         slots: list[int] = []
         for loop, terms in reversed(list(self._segments(steps if self.compiles else []))):
-            self.loops.append((compiled(loop), 8 * len(slots)))
+            self._loops.append((loop, 8 * len(slots)))
             slots += [self._slot[term] for term in terms]
         self.slots = np.array(slots, dtype=np.intp)
+
+    @cached_property
+    def quick_loops(self) -> list[tuple[Any, int]]:
+        """Each function, and the offset in bytes of its part of `slots`."""
+        searches = not fault_flags()
+        return [(compiled(loop._replace(searches=searches)), at) for loop, at in self._loops]
+
+    @cached_property
+    def searching_loops(self) -> list[tuple[Any, int]]:
+        """For the blocks in which the quick ones meet trouble."""
+        return [(compiled(loop), at) for loop, at in self._loops]
 
     def _segments(self, steps: Sequence[Apply]) -> Iterator[tuple[Loop, list[Term]]]:
         """From the last back, so a scratch column is free for use before its writer runs."""

@@ -7,10 +7,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
+
+from symprop.arrays import Array, blocks
 from symprop.errors import SympropError
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_COPIED_AT_ONCE = 1_000_000
 
 _limit: int | None = None
 _this_thread = threading.local()
@@ -48,3 +53,15 @@ def map_threaded(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return list(pool.map(work, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def copy_threaded(array: Array) -> Array:
+    """Most of a large copy's time goes to fresh pages, which threads can fetch side by side."""
+    if array.size < 2 * _COPIED_AT_ONCE or not array.flags.c_contiguous:
+        return array.copy()
+    copy = np.empty_like(array)
+    target, source = copy.reshape(-1), array.reshape(-1)
+    map_threaded(
+        lambda rows: np.copyto(target[rows], source[rows]), blocks(copy.size, _COPIED_AT_ONCE)
+    )
+    return copy

@@ -14,6 +14,7 @@ from symprop.kernels.lanes import (
     library_call,
     rarely,
     select,
+    shared,
 )
 from symprop.kernels.pairs import (
     ROUNDER,
@@ -35,6 +36,7 @@ _COS_SERIES = [(-1) ** (order // 2) / factorial(order) for order in range(4, 20,
 _ATAN_SERIES = [(-1) ** (order // 2) / order for order in range(3, 45, 2)]
 
 
+@shared
 def _within_quadrant(x: Lanes) -> tuple[Lanes, Pair, Pair]:
     """The count of quarter turns in its lowest bits, and the sine and cosine of the rest."""
     shifted = fma(x, 1 / _QUARTER_TURN[0], ROUNDER)
@@ -60,10 +62,12 @@ def _for_any_angle(name: str, x: Lanes, usual: Lanes) -> Lanes:
     return rarely(abs(x) > _LARGEST_ANGLE, lambda: library_call(name, x), usual)
 
 
+@shared
 def sin(x: Lanes) -> Lanes:
     return _for_any_angle("sin", x, select(x == 0, x, _sine_ahead(x, 0)))
 
 
+@shared
 def cos(x: Lanes) -> Lanes:
     return _for_any_angle("cos", x, _sine_ahead(x, 1))
 
