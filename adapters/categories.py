@@ -39,7 +39,7 @@ def positions(values: Array, known: Sequence[Any]) -> Array:
     # A dict takes True, 1 and 1.0 for one category, as scikit-learn does and pandas does not.
     places = {label: place for place, label in enumerate(known)}
     found = [places.get(label, np.nan) for label in distinct]
-    return np.array([*found, np.nan])[codes]
+    return np.asarray(np.take([*found, np.nan], codes))
 
 
 def is_labelled(column: Array) -> bool:
@@ -98,7 +98,7 @@ class Encoding(Basis):
 
     def symbolic(self, features: Sequence[Any]) -> list[Any]:
         terms: list[list[Any]] = [[] for _ in range(len(self.titles) + 1)]
-        for place in np.flatnonzero(~np.isnan(self.keys)):
+        for place in np.flatnonzero(~np.isnan(self.keys)).tolist():
             indicator = self._indicator(features[0], place)
             terms[self.columns[place]].append(sympy_number(self.values[place]) * indicator)
         return [sympy.Add(*column) for column in terms[:-1]]

@@ -19,6 +19,8 @@ class FourierFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     first feature, then for the next. There is no constant column: the regressor's intercept is it.
     """
 
+    basis_: Harmonics
+
     def __init__(self, period: Any, n_harmonics: int = 3) -> None:
         self.period = period
         self.n_harmonics = n_harmonics

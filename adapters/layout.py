@@ -35,7 +35,7 @@ class Column:
         if self.labels is None:
             return numbers
         labels = np.fromiter([*self.labels, self.missing], dtype=object)
-        return labels[np.where(np.isnan(numbers), -1, numbers).astype(int)]
+        return np.asarray(labels[np.where(np.isnan(numbers), -1, numbers).astype(int)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,7 +39,7 @@ class NumericalStep(Basis):
 
     def transform(self, features: Array) -> Array:
         design = np.full((len(features), len(self.gives.columns)), np.nan)
-        complete = np.isfinite(features).all(axis=1)
+        complete = np.asarray(np.isfinite(features).all(axis=1))
         batches, refusals = [np.flatnonzero(~complete), np.flatnonzero(complete)], 0
         while batches:
             rows = batches.pop()

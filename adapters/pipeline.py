@@ -33,13 +33,16 @@ class Unwrapped:
     layout: Layout | None = None
 
 
-def unwrap(estimator: Any, X: Any, y: Any) -> Unwrapped:
-    """`X` and `y` are the training data, on which every formula is checked against its step."""
+def unwrap(estimator: Any, X: Any, y: Any, held_out: bool = False) -> Unwrapped:
+    """`X` and `y` are the training data, on which every formula is checked against its step.
+
+    `held_out` says that the errors will be measured on rows that the steps never saw.
+    """
     last_step, steps, target_steps, notes = _peel(estimator)
     # Copies, so that a refit cannot alter the model, nor a step's transform the estimator.
     steps, target_steps = copy.deepcopy((steps, target_steps))
     raw = Sample.of_features(X)
-    reader = StepReader()
+    reader = StepReader(held_out)
     basis, design = reader.read_in_turn(steps, raw)
     reader.use(design)
     if steps:
@@ -68,16 +71,20 @@ def _peel(estimator: Any) -> tuple[Any, list[Any], list[Any], list[str]]:
         elif behaves_as(estimator, RFE, "predict"):
             steps.append(estimator)
             estimator = _fitted(estimator, "estimator_")
-        elif hasattr(estimator, "best_estimator_"):
+        elif hasattr(estimator, "best_estimator_") or _is_search(estimator):
+            if not getattr(estimator, "refit", True):
+                raise SympropError(
+                    f"The {type(estimator).__name__} has refit=False, so it kept no estimator. "
+                    "Fit it with refit=True."
+                )
             notes.append(SEARCH_NOTE)
-            estimator = estimator.best_estimator_
-        elif hasattr(estimator, "cv_results_") and getattr(estimator, "refit", True) is False:
-            raise SympropError(
-                f"The {type(estimator).__name__} has refit=False, so it kept no estimator. "
-                "Fit it with refit=True."
-            )
+            estimator = _fitted(estimator, "best_estimator_")
         else:
             return estimator, steps, target_steps, notes
+
+
+def _is_search(estimator: Any) -> bool:
+    return all(hasattr(estimator, setting) for setting in ("estimator", "cv", "refit"))
 
 
 def _fitted(estimator: Any, attribute: str) -> Any:

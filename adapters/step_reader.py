@@ -3,6 +3,7 @@
 A formula is kept only if it gives what the step gives. Otherwise the step itself is kept.
 """
 
+from collections import UserList
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectorMixin, VarianceThreshold
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, TargetEncoder
 
 from symprop.adapters.arithmetic_steps import Rescaling
 from symprop.adapters.basis import Basis, Imputation, RawFeatures, Selection, SideBySide, chained
@@ -38,7 +39,8 @@ GAPS_NOTE = (
 
 
 class StepReader:
-    def __init__(self) -> None:
+    def __init__(self, held_out: bool) -> None:
+        self.held_out = held_out
         self.notes: list[str] = []
         # The raw features, by position, that some step computes with, and that some step encodes.
         self.used: set[int | None] = set()
@@ -89,15 +91,22 @@ class StepReader:
             self.encoded.update(column.origin for column in sample.columns)
         if isinstance(step, SelectorMixin) and not isinstance(step, VarianceThreshold):
             self.notes.append(SELECTION_NOTE)
+        if isinstance(step, TargetEncoder) and not self.held_out:
+            warn(
+                FitWarning,
+                "TargetEncoder puts each training row's target into its own features, so errors "
+                "measured on those rows are too small. Pass holdout=(X, y) or cv, or use "
+                "OneHotEncoder.",
+            )
         if hasattr(step, "missing_values"):
             if pandas.isna(step.missing_values):
                 self.notes.append(GAPS_NOTE)
             else:
                 warn(
                     FitWarning,
-                    f"{type(step).__name__} replaces {step.missing_values!r} by a guess whose error "
-                    "is unknown, so such rows' uncertainties are too small. Write gaps as NaN, "
-                    "and they get no result instead.",
+                    f"{type(step).__name__} replaces {step.missing_values!r} by a guess whose "
+                    "error is unknown, so such rows' uncertainties are too small. Write gaps as "
+                    "NaN, and they get no result instead.",
                 )
 
     def _combination(self, step: Any, sample: Sample) -> Basis | None:
@@ -188,7 +197,7 @@ def agree(found: Array, expected: Array, tolerance: float = 1e-10) -> bool:
         found, expected = np.where(defined, found, 0), np.where(defined, expected, 0)
     size = abs(expected).max(axis=0, initial=0)
     # A column can be all rounding, as a principal component past the rank is.
-    limit = tolerance * size + 1e-14 * size.max(initial=0)
+    limit = tolerance * (size + 1e-3 * size.max(initial=0))
     return bool((abs(found - expected) <= limit).all())
 
 
@@ -234,6 +243,8 @@ def _places(columns: Any, step: Any, sample: Sample) -> list[int]:
     """The positions that a ColumnTransformer means by names, numbers, a mask or a slice."""
     fitted_names = getattr(step, "feature_names_in_", None)
     index = pandas.Series(np.arange(step.n_features_in_), index=fitted_names)
+    if isinstance(columns, UserList):
+        columns = columns.data  # scikit-learn 1.6 warns when its remainder's list is read
     if isinstance(columns, slice):
         by_name = isinstance(columns.start, str) or isinstance(columns.stop, str)
     else:

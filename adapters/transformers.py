@@ -152,6 +152,8 @@ def _simple_imputer(step: Any, sample: Sample) -> Basis | None:
     fill = []
     for place in kept:
         value, labels = step.statistics_[place], sample.columns[place].labels
+        if sample.columns[place].origin is None and not np.isnan(sample.matrix[:, place]).any():
+            value, labels = np.nan, None  # a gap here means that a row left an earlier domain
         # A new label, such as "missing", takes the next position.
         fill.append(float(value) if labels is None else (*labels, value).index(value))
     flagged = step.indicator_.features_.tolist() if step.add_indicator else []

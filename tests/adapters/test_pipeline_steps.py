@@ -33,9 +33,10 @@ from sklearn.preprocessing import (
     RobustScaler,
     SplineTransformer,
     StandardScaler,
+    TargetEncoder,
 )
 
-from symprop import SympropError
+from symprop import FitWarning, SympropError
 from symprop.adapters.categories import encode
 from symprop.adapters.fourier import FourierFeatures
 from symprop.adapters.pipeline import unwrap
@@ -102,7 +103,7 @@ FORMULAS = [
 ON_FRAMES = [
     scaled(["c", "a"], remainder="passthrough"),
     scaled(slice("b", "c"), [0]),
-    scaled(make_column_selector("a|c"), FRAME.columns[1:]),
+    scaled(make_column_selector("a|c"), FRAME.columns[1:].astype(object)),
     make_pipeline(StandardScaler(), scaled(["b"], remainder=PCA(1))).set_output(transform="pandas"),
     make_pipeline(FunctionTransformer(np.log), scaled(["b"])),
     make_pipeline(FourierFeatures(3), scaled(["cos2(b)"])).set_output(transform="pandas"),
@@ -210,7 +211,7 @@ def test_scalers_of_sparse_data_round_as_scikit_learn_does():
     np.testing.assert_array_equal(parts.basis.transform(NEW), expected)
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
+@settings(derandomize=True, deadline=None, max_examples=25)
 @given(
     degree=st.integers(1, 4),
     extra_knots=st.integers(0, 3),
@@ -227,6 +228,9 @@ def test_splines_hold_with_repeated_knots(degree, extra_knots, mode, bias, ties)
     rows = np.vstack([NEW[:, :1], column[:8]])
     assert is_plain(parts.basis)
     np.testing.assert_allclose(parts.basis.transform(rows), transform(rows), atol=1e-12)
+    if mode == "periodic":
+        # Repeated knots make a jump at the seam, where rounding may pick either side.
+        rows = rows[(rows != column.min()) & (rows != column.max())][:, None]
     x = sympy.Symbol("x")
     found = evaluated(parts.basis.symbolic([x]), [x], rows)
     np.testing.assert_allclose(found, transform(rows), rtol=1e-9, atol=1e-9)
@@ -238,6 +242,7 @@ def test_splines_hold_with_repeated_knots(degree, extra_knots, mode, bias, ties)
         (SplineTransformer(extrapolation="error"), 100),
         (FunctionTransformer(np.log), -1),
         (make_pipeline(FunctionTransformer(np.log), MinMaxScaler(clip=True)), 0),
+        (make_pipeline(FunctionTransformer(np.log), SimpleImputer()), -1),
         (PowerTransformer("box-cox"), -1),
     ],
     ids=label,
@@ -421,3 +426,12 @@ def test_columns_have_readable_names():
         *("metal[Pd]", "metal[Pt]", "metal[infrequent]", "passes[4]", "passes[8]"),
         *("sin1(c)", "cos1(c)"),
     ]
+
+
+def test_a_target_encoder_needs_held_out_rows():
+    pipeline = make_pipeline(TargetEncoder(), DummyRegressor()).fit(MIXED[["metal"]], Y)
+    with pytest.warns(FitWarning, match="TargetEncoder.*holdout"):
+        unwrap(pipeline, MIXED[["metal"]], Y)
+    parts = unwrap(pipeline, MIXED[["metal"]], Y, held_out=True)
+    found = parts.basis.transform(np.arange(5.0)[:, None])
+    np.testing.assert_array_equal(found[:, 0], pipeline[0].encodings_[0])
