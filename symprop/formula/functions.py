@@ -104,7 +104,7 @@ POWER = _function(
     # At a = 0 these are the limits from a > 0.
     lambda a, b, y: (
         _either(sp.Eq(b, 0), 0, b * a ** (b - 1)),
-        _either(sp.Eq(y, 0), 0, y * sp.log(a)),
+        _either(sp.Eq(y, 0) & (a >= 0), 0, y * sp.log(a)),
     ),
 )
 SQUARE = _operator("square", "{0} * {0}", lambda a: a**2)

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from symprop.arrays import Array
 from symprop.formula import functions
 from symprop.graph.rewriting import select_rows
 from symprop.graph.routines import Output
 from symprop.graph.terms import Apply, RowPicker, RowSum, SlopeOf, Term, upstream
 from symprop.kernels.evaluation import evaluate, leaf_values
 from symprop.kernels.tape import Tape, Values
-from symprop.kernels.wide import narrowed
+from symprop.kernels.wide import Wide, narrowed
+
+_OUT_OF_RANGE = "its value is out of the range of float64. Use logarithms"
 
 
 def explain(terms: list[Term], pick: RowPicker) -> tuple[str, str]:
@@ -24,10 +25,10 @@ def explain(terms: list[Term], pick: RowPicker) -> tuple[str, str]:
         values = tape.run_carefully(leaves)
         undefined = [term for term in terms if not np.isfinite(values[term])]
         if not undefined:
-            return terms[0].node, "its value is out of the range of float64. Use logarithms"
+            return terms[0].node, _OUT_OF_RANGE
         term = _origin(undefined[0], values)
         if isinstance(term, Apply):
-            return term.node, _operation_fault(term, [narrowed(values[arg]) for arg in term.args])
+            return term.node, _operation_fault(term, [values[arg] for arg in term.args])
     if isinstance(term, RowSum):
         return term.node, "a row that it sums has no value. Select rows first: x[x.valid].mean()"
     if isinstance(term, Output):
@@ -48,7 +49,7 @@ def _origin(term: Term, values: Values) -> Term:
     return term
 
 
-def _operation_fault(term: Apply, arguments: list[Array]) -> str:
+def _operation_fault(term: Apply, arguments: list[Wide]) -> str:
     operation = term.operation
     if isinstance(term, SlopeOf) and operation.slope_of:
         function, by = operation.slope_of
@@ -58,9 +59,10 @@ def _operation_fault(term: Apply, arguments: list[Array]) -> str:
             f"{function.name} has no finite slope at this point, so first order has no answer. "
             "Make the input exact, or use method='montecarlo'"
         )
-    shown = ", ".join(f"{float(argument):.6g}" for argument in arguments)
-    reason = f": {operation.domain.requirement}" if operation.domain else ""
-    return f"{operation.name}({shown}) is undefined{reason}"
+    if not operation.domain or operation.domain.contains(*arguments):
+        return _OUT_OF_RANGE
+    shown = ", ".join(f"{float(narrowed(argument)):.6g}" for argument in arguments)
+    return f"{operation.name}({shown}) is undefined: {operation.domain.requirement}"
 
 
 def _routine_fault(output: Output, pick: RowPicker) -> tuple[str, str]:

@@ -36,7 +36,9 @@ def loadings(parts: Jacobian, factor: Array | None, size: int, engine: str) -> l
     groups: dict[Any, list[tuple[Block, Array | None]]] = {}
     for noise in noises:
         row = None if factor is None else factor[noise.member]
-        groups.setdefault(same[noise.draw.population], []).extend((b, row) for b in parts[noise])
+        # Without a factor, the members are independent of each other.
+        key = same[noise.draw.population], noise.member if factor is None else None
+        groups.setdefault(key, []).extend((block, row) for block in parts[noise])
     return [SparseLoadings(group, size) for group in groups.values()]
 
 

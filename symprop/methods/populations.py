@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
+from symprop.errors import SympropWarning, warn
 from symprop.graph.noise import Draw, Population
 from symprop.kernels.evaluation import evaluate
 
@@ -16,11 +17,24 @@ def representatives(populations: Iterable[Population]) -> dict[Population, Popul
         by_source.setdefault(population.source, []).append(population)
     found: dict[Population, Population] = {}
     for rivals in by_source.values():
+        _warn_of_rival_poolings(rivals)
         first: dict[Hashable, Population] = {}
         for population in rivals:
             key = _fingerprint(population) if len(rivals) > 1 else None
             found[population] = first.setdefault(key, population)
     return found
+
+
+def _warn_of_rival_poolings(rivals: list[Population]) -> None:
+    """A sum over a Dask frame keeps only a pooled form of its rows' own errors."""
+    pooled = {p.fingerprint for p in rivals if isinstance(p.fingerprint, tuple)}
+    if len({rows for _, rows, _ in pooled}) < len(pooled):
+        warn(
+            SympropWarning,
+            "Sums from separate propagations of one Dask frame both hold "
+            f"{rivals[0].source.label!r}, and its errors are taken as independent between them. "
+            "Put both quantities in one model, and take both sums from its result.",
+        )
 
 
 def _fingerprint(population: Population) -> Hashable:

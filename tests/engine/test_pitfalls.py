@@ -117,7 +117,7 @@ def test_a_power_law_is_flat_at_zero(first_order, formula):
 
 def test_a_negative_base_needs_an_exact_whole_exponent(first_order):
     assert figures(first_order("x**n", x=Normal(-2, 0.1), n=3)) == close((-8, 1.2))
-    with pytest.raises(SympropError, match="negative base.*uncertain exponent"):
+    with pytest.raises(SympropError, match=r"negative base.*uncertain exponent"):
         first_order("x**n", x=Normal(-2, 0.1), n=Normal(3, 0.1))
     for formula in ("(-8)**(1/3)", "x**(1/3)"):
         with pytest.raises(SympropError, match="negative base needs a whole exponent"):
