@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.basis import Basis, as_matrix
+from symprop.adapters.basis import Basis, RawFeatures, as_matrix
 from symprop.arrays import Array, blocks
 from symprop.graph.noise import Field
 
@@ -63,6 +63,13 @@ class LinearField(Field):
     @property
     def has_blind_spots(self) -> bool:
         return self.unseen is not None and self.unseen.prior is None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the row factor is `mixing` times the length of factor·[1, features − centre]."""
+        one_factor = len(self.factors) == 1 and self.unseen is None
+        finite = bool(np.isfinite(self.mixing).all())
+        return isinstance(self.basis, RawFeatures) and one_factor and finite
 
     def row_blocks(self, size: int) -> list[slice]:
         """Small enough to stay in the processor's cache, where the design is narrow."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,12 +19,15 @@ from symprop.errors import ExtrapolationWarning, warn
 from symprop.fitting.summary import Summary, SummaryRow
 from symprop.graph.noise import FieldAt
 from symprop.graph.routines import Call, Routine
-from symprop.graph.terms import Constant, Term
+from symprop.graph.terms import Constant, Term, total
 from symprop.inputs.source import Source
 from symprop.kernels.threads import map_threaded
 
 # A summary of more parameters than this leaves out their correlation matrix.
 _MOST_CORRELATED = 1000
+# Over many rows a narrow model is written out, for the kernels to fuse with what uses it.
+# Its steps grow as the square of the features, so matrix products serve all other models.
+_WRITTEN_OUT_ROWS, _WRITTEN_OUT_FEATURES = 500_000, 16
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,11 +49,28 @@ class LinearPredictor(Predictor):
     notes: tuple[str, ...] = ()
 
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
-        outputs = Call(_Predict(self, node), features, node).outputs
+        call = Call(_Predict(self, node), features, node)
+        narrow = len(features) <= _WRITTEN_OUT_FEATURES and self.errors.is_plain
+        many = math.prod(call.shape) >= _WRITTEN_OUT_ROWS
+        outputs = self._written_out(features, node) if narrow and many else call.outputs
         count = len(self.coefficients)
         errors = FieldAt(fit, self.errors, features, outputs[count:]).errors
         scatter = [[Constant(entry, node) for entry in row] for row in self.scatter]
         return Prediction(outputs[:count], errors, scatter)
+
+    def _written_out(self, features: Sequence[Term], node: str) -> Sequence[Term]:
+        """The outputs of `_Predict`, as elementary operations."""
+        centred = [x - centre for x, centre in zip(features, self.errors.centre, strict=True)]
+        point = [Constant(1, node), *centred]
+
+        def product(row: Array, start: int = 0) -> Term:
+            return total(point[j] * row[j] for j in range(start, len(row)))
+
+        # A triangular factor gives the same lengths in half of the steps.
+        triangle = np.linalg.qr(self.errors.factors[0], mode="r")
+        length = total(product(row, start) ** 2 for start, row in enumerate(triangle)) ** 0.5
+        row_factor = [length * entry for entry in self.errors.mixing.flat]
+        return [*map(product, self.coefficients), *row_factor]
 
     def symbolic(self, output: int, features: Sequence[Any]) -> Any:
         columns = self.errors.basis.symbolic(features)

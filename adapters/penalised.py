@@ -143,8 +143,6 @@ def _check_ridge(
     """At the optimum, XᵀWr = λ₂β."""
     solver = getattr(estimator, "solver_", "svd")
     iterative = solver not in ("cholesky", "svd")
-    # Only these two ever iterate on the intercept.
-    fit.require_level(residuals, solver in ("sag", "saga"), _REMEDY)
     gradient = design.gradient(residuals) - penalty.l2 * fit.slopes.T
     if penalty.positive:
         gradient = np.where(fit.slopes.T == 0, np.maximum(gradient, 0), gradient)
@@ -166,6 +164,8 @@ def _check_ridge(
         approximate = solver == "lbfgs" and fit.weighted and issparse(fit.training.raw_X)
         explained = silent or approximate or ran_out(estimator, default_limit)
     fit.require_optimum(fit.distance(misfit, residuals), bool(explained), _REMEDY)
+    # Only these two ever iterate on the intercept.
+    fit.require_level(residuals, solver in ("sag", "saga"), _REMEDY)
 
 
 def _check_net(
