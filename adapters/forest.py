@@ -14,7 +14,8 @@ from sklearn.tree import DecisionTreeRegressor
 from symprop.adapters.basis import Basis, as_matrix
 from symprop.adapters.forest_bootstrap import columns_of_trees, read_bootstrap
 from symprop.adapters.forest_calibration import Calibration, calibrate, factor
-from symprop.adapters.forest_trees import COMPILE_FROM, Leaves, Tally, Trees, Votes, row_blocks
+from symprop.adapters.forest_replicates import warn_of_replicates
+from symprop.adapters.forest_trees import Leaves, Tally, Trees, Votes, row_blocks
 from symprop.adapters.forest_trend import Stepped
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.training import Training
@@ -57,6 +58,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Forest:
     require_choice("variance", variance, tuple(_METHODS))
     design = basis.transform(training.X)
     bootstrap = read_bootstrap(last_step, design, training.Y, training.sample_weight)
+    warn_of_replicates(training.X, training.Y, ", ".join(training.outputs))
     calibration, leaves, tally = calibrate(bootstrap, training.Y, variance)
     usable, weight = bootstrap.usable, bootstrap.sample_weight
     residuals = (training.Y - tally.mean) * np.sqrt(weight)[:, None]
@@ -115,6 +117,8 @@ class Forest(Predictor):
     importance_std: Array
 
     scatter_holds_model_error = True
+    # Measured by tests/benchmarks/forest_refits.py.
+    learning_rate = 0.3
 
     def __post_init__(self) -> None:
         self.leaves.require_match(self.trees)
@@ -180,7 +184,7 @@ class _Walk(Stepped):
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         forest, size = self.forest, len(columns[0])
-        compiled = size * len(forest.trees) >= COMPILE_FROM
+        compiled = forest.trees.worth_compiling(size)
         moments = np.empty((self.output_count, size))
 
         def fill(rows: slice) -> None:

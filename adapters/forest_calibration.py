@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
 from symprop.adapters.forest_bootstrap import Bootstrap
 from symprop.adapters.forest_trees import Leaves, Tally, Votes, row_blocks
 from symprop.arrays import Array
 
-# The shares of the overall error, the neighbours' errors and the trees' spread in the scatter.
-_BLEND = (0.2, 0.4, 0.4)
+# The usual shares of the overall error, the neighbours' errors and the trees' spread in the local
+# error, and how firmly the fitted shares are drawn towards them.
+_USUAL_BLEND = np.array([0.2, 0.4, 0.4])
+_BLEND_PRIOR = 2.0
 _LEAST_ALEATORIC_SHARE = 0.1
 # Larger leaves are represented by a sample of about this many rows, which keeps the work linear.
-_LEAF_SAMPLE = 64
+_LEAF_SAMPLE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,17 +29,21 @@ class Calibration:
     overall: Array
     # T, where T·V·Tᵀ averages to M over the training rows, for the trees' covariance V.
     spread_to_error: Array
-    blend: tuple[float, float, float]
+    blend: Array
     # κ, the share of V that is epistemic.
     tree_share: float
     # H, where H·S·Hᵀ is what remains of the local error S after the epistemic part.
     remainder: Array
 
-    def local_error(self, evidence: Array, covariance: Array) -> Array:
+    def guides(self, evidence: Array, covariance: Array) -> tuple[Array, Array]:
+        """Two guides to a row's error: its neighbours' errors, and the trees' spread."""
         count, products = evidence[:, :1, None], evidence[:, 1:].reshape(covariance.shape)
         seen = count > 1e-9
         neighbours = np.where(seen, products / np.where(seen, count, 1), self.overall)
-        spread = _transformed(self.spread_to_error, covariance)
+        return neighbours, _transformed(self.spread_to_error, covariance)
+
+    def local_error(self, evidence: Array, covariance: Array) -> Array:
+        neighbours, spread = self.guides(evidence, covariance)
         flat, near, wide = self.blend
         return np.asarray(flat * self.overall + near * neighbours + wide * spread)
 
@@ -71,8 +77,10 @@ def calibrate(bootstrap: Bootstrap, Y: Array, variance: str) -> tuple[Calibratio
 
     mean_spread = _transformed(whiten, covariance[usable].mean(axis=0))
     spread_to_error = colour @ matrix_power(mean_spread, -0.5) @ whiten
-    blend = _BLEND if variance == "calibrated" else (1.0, 0.0, 0.0)
-    calibration = Calibration(overall, spread_to_error, blend, 1.0, np.eye(outputs))
+    calibration = Calibration(overall, spread_to_error, np.array([1.0, 0, 0]), 1.0, np.eye(outputs))
+    if variance == "calibrated" and overall.any():
+        guides = calibration.guides(others[usable], covariance[usable])
+        calibration = replace(calibration, blend=_fit_blend(products[usable], guides, whiten))
     if variance == "trees":
         leaves = _leaves(evidence, sparse.csr_array((len(values), 0)), covariance[:0])
         return calibration, leaves, Tally(mean, covariance, others, np.zeros_like(covariance))
@@ -92,6 +100,27 @@ def calibrate(bootstrap: Bootstrap, Y: Array, variance: str) -> tuple[Calibratio
     shares_left, axes = np.linalg.eigh(np.eye(outputs) - _transformed(whiten, epistemic))
     root = axes * np.sqrt(np.maximum(shares_left, _LEAST_ALEATORIC_SHARE)) @ axes.T
     return replace(calibration, remainder=colour @ root @ whiten), leaves, tally
+
+
+def _fit_blend(products: Array, guides: tuple[Array, Array], whiten: Array) -> Array:
+    """The shares under which the out-of-bag residuals are most probable, with a gamma prior.
+
+    Where the noise is even, the guides are mostly chance, and following them costs coverage.
+    """
+    squares, *sizes = (np.einsum("rab,ab->r", m, whiten.T @ whiten) for m in (products, *guides))
+    design = np.column_stack([np.ones(len(squares)), *(size / squares.mean() for size in sizes)])
+    squares /= squares.mean()
+
+    def cost(logarithms: Array) -> tuple[float, Array]:
+        shares = np.exp(logarithms)
+        fitted, ratios = design @ shares, shares / _USUAL_BLEND
+        value = np.sum(np.log(fitted) + squares / fitted) + _BLEND_PRIOR * sum(ratios - logarithms)
+        slope = shares * (design.T @ ((fitted - squares) / fitted**2)) + _BLEND_PRIOR * (ratios - 1)
+        return value, slope
+
+    options = {"jac": True, "bounds": [(-12, 3)] * 3, "tol": 1e-14}
+    shares = np.exp(optimize.minimize(cost, np.log(_USUAL_BLEND), **options).x)
+    return np.asarray(shares / shares.sum())
 
 
 def _leaves(evidence: Array, memberships: Any, member_scatter: Array) -> Leaves:

@@ -5,49 +5,55 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.kernels.cache import kernel
 
-# One node fills a quarter of a cache line.
-_NODE = np.dtype(
-    [("threshold", np.float32), ("feature", np.uint32), ("left", np.uint32), ("right", np.uint32)]
-)
+# A packed node is four words: its threshold's bits, its feature and its two children.
+_WORDS, _FEATURE, _LEFT, _RIGHT = map(np.uint64, (4, 1, 2, 3))
+_ROWS_IN_LOCKSTEP = 128
+_STEPS_BETWEEN_CHECKS = 3
 
 
 def pack(feature: Array, threshold: Array, children: Array, leaf_of_node: Array) -> Array:
     """Nothing exceeds a leaf's threshold, so its second child is free to hold its number."""
-    nodes = np.empty(len(feature), dtype=_NODE)
     is_leaf = leaf_of_node >= 0
-    nodes["threshold"], nodes["feature"] = np.where(is_leaf, np.inf, threshold), feature
-    nodes["left"], nodes["right"] = children[:, 0], np.where(is_leaf, leaf_of_node, children[:, 1])
-    return nodes
+    bits = np.where(is_leaf, np.float32(np.inf), threshold).view(np.int32)
+    right = np.where(is_leaf, leaf_of_node, children[:, 1])
+    return np.column_stack([bits, feature, children[:, 0], right]).view(np.uint32).ravel()
 
 
 @kernel
-def _walk(design: Array, nodes: Array, root: int, walking: Array, leaves: Array) -> None:
-    """Take all rows down one tree in lockstep. No branch depends on the data."""
-    count = len(design)
-    for row in range(count):
-        walking[row], leaves[row] = row, root
+def _walk(design: Array, nodes: Array, root: int, depth: int, leaves: Array) -> None:
+    """Take all rows down one tree in lockstep, so that no branch depends on one row's path.
+
+    Rows that have arrived drop out after `depth` steps, and then every few steps.
+    """
+    features, width, thresholds = design.ravel(), np.uint64(design.shape[1]), nodes.view(np.float32)
+    count, steps = len(design), depth
+    rows, at = np.arange(count, dtype=np.uint32), np.full(count, root, dtype=np.uint32)
     while count:
+        for start in range(0, count, _ROWS_IN_LOCKSTEP):
+            for _ in range(steps):
+                for i in range(np.uint64(start), np.uint64(min(start + _ROWS_IN_LOCKSTEP, count))):
+                    node = at[i] * _WORDS
+                    right = features[rows[i] * width + nodes[node + _FEATURE]] > thresholds[node]
+                    at[i] = nodes[node + _LEFT + np.uint64(right)]
         kept = np.uint64(0)
-        for place in range(count):
-            row = walking[place]
-            at = leaves[row]
-            for _ in range(2):
-                node = nodes[at]
-                left, right = node.left, node.right
-                at = right if design[row, node.feature] > node.threshold else left
-            leaves[row] = at
-            walking[kept] = row
-            kept += np.uint64(nodes[at].left != at)
-        count = np.int64(kept)
-    for row in range(len(design)):
-        leaves[row] = nodes[leaves[row]].right
+        for i in range(count):
+            row, node = rows[i], at[i]
+            leaves[row] = nodes[node * _WORDS + _RIGHT]
+            rows[kept], at[kept] = row, node
+            kept += np.uint64(nodes[node * _WORDS + _LEFT] != node)
+        count, steps = int(np.int64(kept)), _STEPS_BETWEEN_CHECKS
+
+
+@kernel
+def _balanced_depth(leaf_count: int, tree_count: int) -> int:
+    return int(np.log2(leaf_count / tree_count + 1) + 0.7)
 
 
 @kernel
 def sum_values(design: Array, nodes: Array, roots: Array, values: Array, sums: Array) -> None:
-    walking, leaves = np.empty(len(design), np.uint32), np.empty(len(design), np.uint32)
+    depth, leaves = _balanced_depth(len(values), len(roots)), np.empty(len(design), np.uint32)
     for root in roots:
-        _walk(design, nodes, root, walking, leaves)
+        _walk(design, nodes, root, depth, leaves)
         for output in range(values.shape[1]):
             for row in range(len(design)):
                 sums[row, output] += values[leaves[row], output]
@@ -69,10 +75,10 @@ def sum_leaves(
 ) -> None:
     """Sums over the trees, with rows last. Moments are taken about the first tree's value."""
     rows, outputs = len(design), values.shape[1]
-    walking, leaves = np.empty(rows, np.uint32), np.empty(rows, np.uint32)
+    depth, leaves = _balanced_depth(len(values), len(roots)), np.empty(rows, np.uint32)
     first, deviation = np.empty((outputs, rows)), np.empty((outputs, rows))
     for tree in range(len(roots)):
-        _walk(design, nodes, roots[tree], walking, leaves)
+        _walk(design, nodes, roots[tree], depth, leaves)
         for a in range(outputs):
             for row in range(rows):
                 value = values[leaves[row], a]
@@ -99,21 +105,29 @@ def sum_label_noise(
     """Σᵢ (training row i's weight, summed over the trees)² · variance[i], for each row."""
     weight = np.zeros(len(variance))
     met = np.empty(len(variance) + 1, np.uint32)
+    # With large leaves, one scan for the training rows met is cheaper than noting each on the way.
+    scan = 2 * len(codes) * len(members) > len(starts) * len(variance)
     for row in range(codes.shape[1]):
         count = np.uint64(0)
         for tree in range(len(codes)):
             code = codes[tree, row]
             if code >= 0:
                 member = np.uint32(code)
-                met[count] = member
-                count += np.uint64(weight[member] == 0)
+                if not scan:
+                    met[count] = member
+                    count += np.uint64(weight[member] == 0)
                 weight[member] += 1
                 continue
-            for entry in range(starts[-1 - code], starts[-code]):
-                member = np.uint32(members[np.uint64(entry)])
-                met[count] = member
-                count += np.uint64(weight[member] == 0)
-                weight[member] += weights[np.uint64(entry)]
+            for entry in range(np.uint64(starts[-1 - code]), np.uint64(starts[-code])):
+                member = np.uint32(members[entry])
+                if not scan:
+                    met[count] = member
+                    count += np.uint64(weight[member] == 0)
+                weight[member] += weights[entry]
+        if scan:
+            for other in range(len(weight)):
+                met[count] = other
+                count += np.uint64(weight[other] != 0)
         for column in range(variance.shape[1]):
             total = 0.0
             for place in range(count):

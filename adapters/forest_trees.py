@@ -98,6 +98,9 @@ class Trees:
 
         return pack(self.feature, self.threshold, self.children, self.leaf_of_node)
 
+    def worth_compiling(self, rows: int) -> bool:
+        return rows * len(self) >= COMPILE_FROM
+
     def readable(self, design: Array) -> Array:
         """In single precision, as scikit-learn compares it."""
         require_intact(design.shape[1:] == (self.feature_count,), "features")
@@ -121,7 +124,7 @@ class Trees:
 
     def predict(self, design: Array) -> Array:
         """Rows × outputs."""
-        compiled = len(design) * len(self) >= COMPILE_FROM
+        compiled = self.worth_compiling(len(design))
 
         def of_block(rows: slice) -> Array:
             if not compiled:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
 
@@ -19,7 +20,7 @@ from symprop.adapters.forest_calibration import factor, matrix_power
 from symprop.arrays import Array, blocks
 from symprop.graph.noise import Draw, Noise, Population, sources_of
 from symprop.graph.routines import Call, Routine
-from symprop.graph.terms import ONE, ZERO, Term, total
+from symprop.graph.terms import ONE, ZERO, RowPicker, Term, total
 from symprop.inputs.laws import NORMAL
 from symprop.inputs.source import EPISTEMIC, KINDS, Source
 from symprop.methods.contributions import Contributions
@@ -29,7 +30,7 @@ _ELEMENTS_AT_ONCE = 2_000_000
 # The sensitivity to an exact feature is the trend over this share of its training deviation.
 _EXACT_WINDOW = 0.25
 _NOTE = (
-    "A forest's response to its features is stepped: the slopes are trends, and the 'steps' line "
+    "The model's response to its features is stepped: the slopes are trends, and the 'steps' line "
     "is what they leave out. If the training features had the same errors, the scatter already "
     "holds them."
 )
@@ -56,8 +57,10 @@ class Stepped(Routine):
             return []
         trend, factors = self._regress(call)
         count = self.value_count
-        entries, errors = iter(factors), [ZERO] * count
-        sums: list[Term] = list(errors)
+        entries = iter(factors)
+        sums: list[Term] = [ZERO] * count
+        # Rows that share their uncertain features, as in a sweep of another, share the steps.
+        varied = Term(tuple(call.args[place] for place in trend.varied))
         for kind in trend.kinds:
             source = Source(
                 f"{fit.identity} {kind} steps",
@@ -69,7 +72,7 @@ class Stepped(Routine):
                 linearisation_residual=True,
                 note=_NOTE,
             )
-            draw = Draw(Population(source, call.shape, call.args))
+            draw = Draw(Population(source, varied.shape, varied.args))
             scores = [Noise(draw, member, ZERO, ONE) for member in range(count)]
             sums = [total([error, *(next(entries) * z for z in scores)]) for error in sums]
         return sums
@@ -77,17 +80,50 @@ class Stepped(Routine):
     def _regress(self, call: Call) -> tuple[_Trend, Sequence[Term]]:
         """Fill in all the call's slopes, since one regression gives them together."""
         varied = [place for place, arg in enumerate(call.args) if arg.uncertain]
-        scale = np.where(self.feature_std > 0, self.feature_std, 1)[varied]
-        features = [call.args[place] / size for place, size in zip(varied, scale, strict=True)]
-        covariances = _covariances(features)
-        probed = [any(s.role == "probe" for s in sources_of([feature])) for feature in features]
-        trend = _Trend(self, varied, scale, probed, list(covariances))
-        outputs = Call(trend, [*call.args, *covariances.values()], call.node).outputs
+        regression = _TrendCall.of(self, call.args, varied, call.node)
+        trend, outputs = regression.routine, regression.outputs
         count = self.value_count
         for order, place in enumerate(varied):
             slopes = outputs[order * count : (order + 1) * count]
             call.slopes[place] = [*slopes, *[None] * (self.output_count - count)]
         return trend, outputs[len(varied) * count :]
+
+
+class _TrendCall(Call):
+    """Its arguments are the features, then their covariances, which follow any change to them."""
+
+    __slots__ = ()
+    routine: _Trend
+
+    @classmethod
+    def of(
+        cls,
+        stepped: Stepped,
+        features: Sequence[Term],
+        varied: list[int],
+        node: str,
+        kinds: Sequence[str] = (),
+    ) -> _TrendCall:
+        # Covariances come from variances of sums, which need features of similar size.
+        scale = np.where(stepped.feature_std > 0, stepped.feature_std, 1)[varied]
+        scaled = [features[place] / size for place, size in zip(varied, scale, strict=True)]
+        covariances = _covariances(scaled)
+        present = {kind for kind, _, _ in covariances}
+        kinds = kinds or [kind for kind in KINDS if kind in present] or [EPISTEMIC]
+        probed = [any(s.role == "probe" for s in sources_of([feature])) for feature in scaled]
+        trend = _Trend(stepped, varied, scale, np.array(probed), kinds, list(covariances))
+        return cls(trend, [*features, *covariances.values()], node)
+
+    def rebuilt(self, args: tuple[Term, ...]) -> Term:
+        trend = self.routine
+        features = args[: len(trend.stepped.feature_std)]
+        return self.of(trend.stepped, features, trend.varied, self.node, trend.kinds)
+
+    def at_rows(self, args: tuple[Term, ...], pick: RowPicker) -> Term:
+        call = _TrendCall(self.routine, args, self.node)
+        if self.values is not None:
+            call.values = [pick(values) for values in self.values]
+        return call
 
 
 def _covariances(features: Sequence[Term]) -> dict[tuple[str, int, int], Term]:
@@ -124,25 +160,25 @@ def _scores(dimensions: int) -> Array:
     return np.asarray(scores @ matrix_power(scores.T @ scores / len(scores), -0.5))
 
 
+@dataclass(eq=False)
 class _Trend(Routine):
     """From the features and their covariances to the slopes, then each kind's residual factor."""
 
+    stepped: Stepped
+    # The uncertain features: their positions, the units of their covariances, and which of them
+    # a sensitivity is asked of.
+    varied: list[int]
+    scale: Array
+    probed: Array
+    kinds: Sequence[str]
+    # The kind and the pair of each covariance among the arguments.
+    entries: list[tuple[str, int, int]]
+
     smooth = False
 
-    def __init__(
-        self,
-        stepped: Stepped,
-        varied: list[int],
-        scale: Array,
-        probed: list[bool],
-        entries: list[tuple[str, int, int]],
-    ) -> None:
-        self.stepped, self.varied, self.scale = stepped, varied, scale
-        self.probed, self.entries = np.array(probed), entries
-        present = {kind for kind, _, _ in entries} or {EPISTEMIC}
-        self.kinds = [kind for kind in KINDS if kind in present]
-        count = stepped.value_count
-        self.output_count = len(varied) * count + len(self.kinds) * count**2
+    def __post_init__(self) -> None:
+        count = self.stepped.value_count
+        self.output_count = len(self.varied) * count + len(self.kinds) * count**2
 
     def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
         return [None] * self.output_count
