@@ -2,5 +2,6 @@
 
 from symprop.adapters.entry import from_sklearn
 from symprop.adapters.fourier import FourierFeatures
+from symprop.adapters.nonlinear import NonlinearRegressor
 
-__all__ = ["FourierFeatures", "from_sklearn"]
+__all__ = ["FourierFeatures", "NonlinearRegressor", "from_sklearn"]

@@ -11,7 +11,7 @@ from symprop.adapters.categories import encode
 from symprop.adapters.label_errors import mean_label_covariance, shrinkage
 from symprop.adapters.layout import Sample
 from symprop.adapters.lineage import EstimatorLineage
-from symprop.adapters.node import Adapted
+from symprop.adapters.node import Adapted, Naming
 from symprop.adapters.pipeline import Unwrapped, unwrap
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.ranges import Ranges
@@ -19,6 +19,7 @@ from symprop.adapters.request import Request
 from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.errors import SympropError
+from symprop.fitting.fitted import Fit
 from symprop.inputs.source import ALEATORIC, Source, new_identity
 
 # Each has accepts(last_step) and adapt(last_step, basis, training), which gives a Predictor.
@@ -42,8 +43,26 @@ class Fitted(NamedTuple):
     measured_at: Array
 
 
-def fitted(request: Request) -> Fitted:
-    parts = unwrap(request.estimator, request.X, request.y, held_out=request.is_held_out)
+def unwrapped(request: Request) -> Unwrapped:
+    return unwrap(request.estimator, request.X, request.y, held_out=request.is_held_out)
+
+
+def single(request: Request) -> Fit:
+    """The fit of one estimator, whatever its number of outputs."""
+    parts = unwrapped(request)
+    if _holds_a_fit(parts) and not request.is_held_out:
+        from symprop.adapters.formula_fit import handed_back
+
+        return handed_back(request, parts, _encoded(request.X, parts, request.features))
+    adapted = assemble(request, fitted(request, parts))
+    return Fit._of(adapted.nodes(), adapted)
+
+
+def _holds_a_fit(parts: Unwrapped) -> bool:
+    return isinstance(getattr(parts.last_step, "fit_", None), Fit)
+
+
+def fitted(request: Request, parts: Unwrapped) -> Fitted:
     X = _encoded(request.X, parts, request.features)
     Y = _on_last_scale(request.Y, parts, "y")
     training = Training(
@@ -71,8 +90,11 @@ def fitted(request: Request) -> Fitted:
         if family.accepts(parts.last_step):
             _require_complete(parts, training)
             return Fitted(family.adapt(parts.last_step, parts.basis, training), parts, training, X)
+    lack = (
+        "no joint errors with other models" if _holds_a_fit(parts) else "no uncertainty of its own"
+    )
     raise SympropError(
-        f"{type(parts.last_step).__name__} has no uncertainty of its own. Pass holdout=(X, y), "
+        f"{type(parts.last_step).__name__} has {lack}. Pass holdout=(X, y), "
         "with rows that it never saw, or cv=5 to measure its errors by refitting copies of it "
         "(with groups= if several rows come from one specimen)."
     )
@@ -176,8 +198,7 @@ def assemble(request: Request, found: Fitted, scatter_residuals: Array | None = 
         parts.categories,
         (*parts.basis.notes, *parts.link.notes, *report, *doubts),
         shrink,
-        request.features if request.has_default_features else (),
-        request.call,
+        Naming(request.features if request.has_default_features else (), request.call),
     )
 
 

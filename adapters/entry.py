@@ -8,7 +8,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from symprop.adapters import several
-from symprop.adapters.assembly import assemble, fitted
+from symprop.adapters.assembly import single
 from symprop.adapters.request import Request
 from symprop.errors import SympropError
 from symprop.fitting.fitted import Fit
@@ -57,10 +57,7 @@ def from_sklearn(
         groups,
     )
     members = several.members(request)
-    if members is None:
-        adapted = assemble(request, fitted(request))
-        return Fit._of(adapted.nodes(), adapted)
-    return several.joined(request, members)
+    return single(request) if members is None else several.joined(request, members)
 
 
 def _require_fitted_regressor(estimator: Any, what: str) -> None:

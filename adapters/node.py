@@ -36,6 +36,36 @@ def _is(term: Term, number: float) -> bool:
     return isinstance(term, Constant) and not term.shape and term.value == number
 
 
+def feature_terms(
+    binding: Binding, features: Sequence[str], categories: Mapping[int, tuple[Any, ...]]
+) -> list[Term]:
+    return [
+        Constant(encode(binding.categories(name), categories[place], name), name)
+        if place in categories
+        else binding[name]
+        for place, name in enumerate(features)
+    ]
+
+
+@dataclass(frozen=True)
+class Naming:
+    """The features that still have their default names, and the call that gave those out."""
+
+    defaults: tuple[str, ...] = ()
+    call: str = ""
+
+    def renamed(self, mapping: Mapping[str, str]) -> Naming:
+        return Naming(tuple(name for name in self.defaults if name not in mapping), self.call)
+
+    def check_among(self, seen: dict[Hashable, Any]) -> None:
+        if any(seen.setdefault((Naming, name), self.call) != self.call for name in self.defaults):
+            raise SympropError(
+                f"Two fitted models take {listing(self.defaults)}, which are only the default "
+                "names of an array's columns, and may mean different things. Name them with "
+                "from_sklearn(..., features=[...]), with the same names for the same features."
+            )
+
+
 @dataclass(frozen=True, eq=False)
 class Adapted(FitDetails):
     """One estimator under its names, shared by the nodes of its outputs."""
@@ -51,9 +81,7 @@ class Adapted(FitDetails):
     notes: tuple[str, ...] = ()
     # Takes the labels' own error out of the scatter's factor.
     shrinkage: Array | None = None
-    # The features that still have their default names, and the call that gave those out.
-    unnamed: tuple[str, ...] = ()
-    call: str = ""
+    naming: Naming = field(default_factory=Naming)
 
     @property
     def name(self) -> str:
@@ -63,16 +91,8 @@ class Adapted(FitDetails):
         return {name: EstimatorNode(self, output) for output, name in enumerate(self.outputs)}
 
     def bind(self, binding: Binding, setting: ScatterSetting) -> Sequence[Term]:
-        features = [
-            Constant(encode(binding.categories(name), self.categories[place], name), name)
-            if place in self.categories
-            else binding[name]
-            for place, name in enumerate(self.features)
-        ]
-        binding.once(
-            (Ranges, self.features, self.ranges.tolerated.tobytes()),
-            lambda: self.ranges.check(features, self.features, self.name),
-        )
+        features = feature_terms(binding, self.features, self.categories)
+        self.ranges.check_once(binding, features, self.features, self.name)
         if setting.per_row is None:
             population = binding.one_for_each_specimen(self.scatter, features)
             population.anchors_are_features = True
@@ -146,7 +166,7 @@ class Adapted(FitDetails):
             outputs=tuple(mapping.get(name, name) for name in self.outputs),
             fit=self.fit.renamed(mapping),
             scatter=self.scatter.renamed(mapping),
-            unnamed=tuple(name for name in self.unnamed if name not in mapping),
+            naming=self.naming.renamed(mapping),
         )
 
     def summary(self, level: float) -> Summary:
@@ -189,16 +209,7 @@ class EstimatorNode(ScatteredNode):
         return terms[self.output]
 
     def check_among(self, seen: dict[Hashable, Any]) -> None:
-        own = self.adapted
-        for feature in own.unnamed:
-            other = seen.setdefault((Adapted, feature), own)
-            if other.call != own.call:
-                raise SympropError(
-                    f"The models for {other.name!r} and {own.name!r} both take "
-                    f"{listing(own.unnamed)}, which are only the default names of an array's "
-                    "columns, and may mean different things. Name them with "
-                    "from_sklearn(..., features=[...]), the same names for the same features."
-                )
+        self.adapted.naming.check_among(seen)
 
     def renamed(self, mapping: Mapping[str, str]) -> Node:
         adapted = self.adapted.renamed(mapping)
@@ -219,6 +230,7 @@ class EstimatorNode(ScatteredNode):
         return same_use and getattr(other, "output", None) == self.output
 
     def __repr__(self) -> str:
-        hint = " (from_sklearn takes names in features= and outputs=)" * bool(self.adapted.unnamed)
+        unnamed = bool(self.adapted.naming.defaults)
+        hint = " (from_sklearn takes names in features= and outputs=)" * unnamed
         features = self.adapted.features
         return f"<fitted>({', '.join(features[:8])}{', ...' * (len(features) > 8)}){hint}"

@@ -9,6 +9,7 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.errors import ExtrapolationWarning, warn
+from symprop.graph.binding import Binding
 from symprop.graph.terms import Constant, Term
 from symprop.kernels.evaluation import evaluate
 
@@ -37,7 +38,14 @@ class Ranges:
                 tolerated[:, place] = low - _margin(-values[::-1]), high + _margin(values)
         return cls(seen, tolerated)
 
-    def check(self, features: Sequence[Term], names: Sequence[str], model: str) -> None:
+    def check_once(
+        self, binding: Binding, features: Sequence[Term], names: Sequence[str], model: str
+    ) -> None:
+        """Models with the same training features share one warning."""
+        key = Ranges, tuple(names), self.tolerated.tobytes()
+        binding.once(key, lambda: self._check(features, names, model))
+
+    def _check(self, features: Sequence[Term], names: Sequence[str], model: str) -> None:
         findings = []
         for place, (term, name) in enumerate(zip(features, names, strict=True)):
             low, high = self.tolerated[:, place]

@@ -11,7 +11,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 
 from symprop.adapters import tables
-from symprop.adapters.assembly import Fitted, assemble, fitted, label_covariance
+from symprop.adapters.assembly import Fitted, assemble, fitted, label_covariance, unwrapped
 from symprop.adapters.label_errors import shrinkage
 from symprop.adapters.node import Adapted
 from symprop.adapters.request import Request, require_training_columns
@@ -119,7 +119,7 @@ def _member(request: Request, estimator: Any, output: int) -> Request:
 
 def joined(request: Request, parts: Sequence[Request]) -> Fit:
     """The members stay separate fits. Their errors join wherever they meet, as any others do."""
-    found = [fitted(part) for part in parts]
+    found = [fitted(part, unwrapped(part)) for part in parts]
     residuals = _without_label_errors(request, parts, found)
     adapted = Several(tuple(map(assemble, parts, found, residuals)))
     nodes = {name: node for one in adapted.members for name, node in one.nodes().items()}

@@ -60,12 +60,12 @@ def as_targets(y: Any, X: Any, what: str) -> Array:
             "Drop those rows from both the features and the targets."
         )
     own, other = index_of(y), index_of(X)
-    if own is not None and other is not None and not own.equals(other):
-        if own.is_unique and other.is_unique and own.isin(other).all():
-            raise SympropError(
-                f"{what} has the pandas index of its features in another order. Align them with "
-                "y.loc[X.index], or pass .to_numpy() to pair the rows by position."
-            )
+    comparable = own is not None and other is not None and own.is_unique and other.is_unique
+    if comparable and not own.equals(other) and own.isin(other).all():
+        raise SympropError(
+            f"{what} has the pandas index of its features in another order. Align them with "
+            "y.loc[X.index], or pass .to_numpy() to pair the rows by position."
+        )
     return Y
 
 

@@ -105,10 +105,7 @@ def _by_content(a: Lineage, b: Lineage) -> tuple[Array, Array] | None:
     if not pairs:
         return None
     own, other = (row_hashes(one.X[:, [p[side] for p in pairs]]) for side, one in enumerate((a, b)))
-    if a.labels is not None or b.labels is not None:
-        if rows := _common(own ^ _labels(a), other ^ _labels(b)):
-            return rows
-    return _common(own, other)
+    return _common(own ^ _labels(a), other ^ _labels(b)) or _common(own, other)
 
 
 def _by_residuals(a: Lineage, b: Lineage) -> tuple[Array, Array] | None:

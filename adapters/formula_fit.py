@@ -1,0 +1,188 @@
+"""A `NonlinearRegressor` holds a `Fit` already, which only needs the caller's names."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from symprop.adapters.basis import Basis, RawFeatures, as_matrix
+from symprop.adapters.label_errors import mean_label_covariance
+from symprop.adapters.link import Link
+from symprop.adapters.node import Naming, feature_terms
+from symprop.adapters.pipeline import Unwrapped
+from symprop.adapters.ranges import Ranges
+from symprop.adapters.request import Request
+from symprop.arrays import Array
+from symprop.errors import FitWarning, SympropError, warn
+from symprop.fitting.fitted import Fit
+from symprop.fitting.response import ResponseNode
+from symprop.fitting.scatter import ScatteredNode, ScatterSetting
+from symprop.graph.binding import Binding
+from symprop.graph.nodes import Node
+from symprop.graph.routines import Call, Routine
+from symprop.graph.terms import Term
+
+
+def handed_back(request: Request, parts: Unwrapped, X: Array) -> Fit:
+    regressor, output = parts.last_step, request.outputs[0]
+    _require_applicable(request, parts)
+    fit: Fit = regressor.fit_
+    is_bare = isinstance(parts.basis, RawFeatures)
+    # Every name of its own starts with the output's, so that two such models never clash.
+    names = {name: f"{output}_{name}" for name in (*fit._nodes, *fit.inputs)}
+    names[regressor.response_] = output
+    columns = {name: place for name, place in regressor.columns_.items() if name in fit.inputs}
+    if is_bare:
+        names.update({name: request.features[place] for name, place in columns.items()})
+    nodes = dict(fit.rename(names)._nodes)
+    if not is_bare:
+        for name, place in columns.items():
+            nodes[names[name]] = DesignColumn(
+                parts.basis, place, request.features, parts.categories
+            )
+    response = nodes[output]
+    assert isinstance(response, ResponseNode)
+    if request.y_cov is not None:
+        response = _without_label_errors(response, request)
+    used = sorted(columns.values()) if is_bare else list(range(X.shape[1]))
+    used = [place for place in used if place not in parts.categories]
+    features = tuple(request.features[place] for place in used)
+    nodes[output] = GuardedResponse(
+        response,
+        features,
+        Ranges.of(X[:, used], ()),
+        Naming(features if request.has_default_features else (), request.call),
+        hashlib.sha256(np.ascontiguousarray(X).data).hexdigest(),
+    )
+    # `.parameters` and the summary keep the names that the user gave in `start`.
+    return Fit._of(nodes, fit._details)
+
+
+def _require_applicable(request: Request, parts: Unwrapped) -> None:
+    if request.variance is not None or request.name is not None:
+        option = "name" if request.variance is None else "variance"
+        raise SympropError(f"{option} does not apply to a NonlinearRegressor. Leave it out.")
+    if type(parts.link) is not Link:
+        raise SympropError(
+            "A NonlinearRegressor transforms its target itself. Write the transformation on the "
+            "left side of its equation, as in 'log(k) = ...', or pass holdout or cv."
+        )
+    regressor = parts.last_step
+    training = getattr(regressor.fit_._details, "training", None)
+    observed = training.columns.get(regressor.response_) if training else None
+    if len(request.outputs) > 1 or not (observed is None or np.array_equal(observed, request.y)):
+        raise SympropError(
+            "The NonlinearRegressor was not trained on this y. Pass the X and y of its training, "
+            "with the rows in their order."
+        )
+
+
+def _without_label_errors(response: ResponseNode, request: Request) -> ResponseNode:
+    if response.left.inverses or response.deviation is None or response.setting.std:
+        raise SympropError(
+            "y_cov does not apply to a NonlinearRegressor with a transformed left side or a sigma "
+            "for each row. State new rows' scatter with .with_scatter(std=...)."
+        )
+    assert request.y_cov is not None
+    labels = mean_label_covariance(request.y_cov, request.Y, Link(), request.weights).item()
+    return replace(response, deviation=max(response.deviation**2 - labels, 0) ** 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class GuardedResponse(ScatteredNode):
+    """A fit's response, with the checks that every adapted estimator has."""
+
+    response: ScatteredNode
+    features: tuple[str, ...]
+    ranges: Ranges
+    naming: Naming
+    trained_on: str
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.response.arguments
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        self.ranges.check_once(binding, [binding[f] for f in self.features], self.features, name)
+        call, first = binding.once(self.trained_on, lambda: (self.naming.call, name))
+        if call != self.naming.call:
+            warn(
+                FitWarning,
+                f"The NonlinearRegressors for {first!r} and {name!r} have the same training "
+                "features, but their errors are taken as independent. If they describe the same "
+                "specimens, pass cv to from_sklearn, which measures their correlation.",
+            )
+        return self.response.bind(name, binding)
+
+    def check_among(self, seen: dict[Hashable, Any]) -> None:
+        self.naming.check_among(seen)
+
+    def with_scatter(self, setting: ScatterSetting) -> ScatteredNode:
+        return replace(self, response=self.response.with_scatter(setting))
+
+    def renamed(self, mapping: Mapping[str, str]) -> Node:
+        response = self.response.renamed(mapping)
+        assert isinstance(response, ScatteredNode)
+        features = tuple(mapping.get(name, name) for name in self.features)
+        naming = self.naming.renamed(mapping)
+        return replace(self, response=response, features=features, naming=naming)
+
+    def symbolic(self, name: str, argument: Callable[[str], Any]) -> Any:
+        return self.response.symbolic(name, argument)
+
+    def same_as(self, other: Node) -> bool:
+        return isinstance(other, GuardedResponse) and self.response.same_as(other.response)
+
+    def __repr__(self) -> str:
+        return repr(self.response)
+
+
+@dataclass(frozen=True, eq=False)
+class DesignColumn(Node):
+    """One column of what a pipeline's steps make of the features."""
+
+    basis: Basis
+    column: int
+    features: tuple[str, ...]
+    categories: dict[int, tuple[Any, ...]]
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.features
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        features = feature_terms(binding, self.features, self.categories)
+        return Call(_Column(self.basis, self.column), features, name).outputs[0]
+
+    def renamed(self, mapping: Mapping[str, str]) -> Node:
+        return replace(self, features=tuple(mapping.get(name, name) for name in self.features))
+
+    def symbolic(self, name: str, argument: Callable[[str], Any]) -> Any:
+        return self.basis.symbolic([argument(feature) for feature in self.features])[self.column]
+
+    def __repr__(self) -> str:
+        return f"<pipeline>({', '.join(self.features)})[{self.column}]"
+
+
+class _Column(Routine):
+    """A column of the design, or its derivative by one feature."""
+
+    def __init__(self, basis: Basis, column: int, by: int | None = None) -> None:
+        self.basis, self.column, self.by = basis, column, by
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        features = as_matrix(columns)
+        if self.by is None:
+            return [self.basis.transform(features)[:, self.column]]
+        direction = np.zeros_like(features)
+        direction[:, self.by] = 1
+        return [self.basis.derivative(features, direction)[:, self.column]]
+
+    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
+        if self.by is not None:
+            return super().slope(call, argument)
+        return Call(_Column(self.basis, self.column, argument), call.args, call.node).outputs

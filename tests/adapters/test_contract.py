@@ -1,0 +1,139 @@
+"""What holds for every family of estimators."""
+
+import pickle
+from functools import cache
+
+import numpy as np
+import pandas
+import pytest
+from sklearn import ensemble, linear_model
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import SplineTransformer, StandardScaler
+from sklearn.svm import SVR
+
+from symprop import ExtrapolationWarning, Model, Normal
+from symprop.adapters import NonlinearRegressor, from_sklearn
+
+rng = np.random.default_rng(0)
+TABLE = pandas.DataFrame(rng.uniform(size=(190, 2)), columns=["u", "v"])
+TARGET = (5 + 4 * TABLE.u - TABLE.v + rng.normal(0, 0.3, len(TABLE))).rename("s")
+X, y, NEW = TABLE[:120], TARGET[:120], 0.1 + 0.8 * TABLE[180:]
+HOLDOUT = {"holdout": (TABLE[120:180], TARGET[120:180])}
+TREES = {"n_estimators": 40, "random_state": 0}
+LINE = "s = a + b*{} + c*{}", {"a": 1, "b": 1, "c": 1}
+
+FAMILIES = {
+    "least squares": (linear_model.LinearRegression(), {}),
+    "ridge": (linear_model.Ridge(0.1), {}),
+    "lasso": (linear_model.Lasso(0.002), {}),
+    "bayesian ridge": (linear_model.BayesianRidge(), {}),
+    "huber": (linear_model.HuberRegressor(), {}),
+    "gamma": (linear_model.GammaRegressor(alpha=0, solver="newton-cholesky"), {}),
+    "splines": (make_pipeline(SplineTransformer(3), linear_model.LinearRegression()), {}),
+    "log target": (
+        TransformedTargetRegressor(linear_model.Ridge(0.1), func=np.log, inverse_func=np.exp),
+        {},
+    ),
+    "forest": (ensemble.RandomForestRegressor(**TREES), {}),
+    "process": (
+        GaussianProcessRegressor(
+            kernels.RBF() + kernels.WhiteKernel(0.06), normalize_y=True, optimizer=None
+        ),
+        {},
+    ),
+    "holdout": (ensemble.GradientBoostingRegressor(**TREES), HOLDOUT),
+    "smooth holdout": (make_pipeline(StandardScaler(), SVR()), HOLDOUT),
+    "cv": (KNeighborsRegressor(), {"cv": 4}),
+    "formula": (NonlinearRegressor(LINE[0].format("u", "v"), LINE[1]), {}),
+    "formula in a pipeline": (
+        make_pipeline(StandardScaler(), NonlinearRegressor(LINE[0].format("x0", "x1"), LINE[1])),
+        {},
+    ),
+}
+
+
+@cache
+def trained(family):
+    return FAMILIES[family][0].fit(X, y)
+
+
+@pytest.fixture(params=FAMILIES)
+def family(request):
+    return request.param
+
+
+def adapted(family, **options):
+    return from_sklearn(trained(family), X, y, **FAMILIES[family][1], **options)
+
+
+def predicted(model, rows=NEW):
+    return model.propagate(rows, check=False)["s"]
+
+
+def test_value_equals_predict_and_variances_are_sound(family):
+    found = predicted(adapted(family))
+    np.testing.assert_allclose(found.value, trained(family).predict(NEW), rtol=1e-10)
+    for part in (found.epistemic_var, found.aleatoric_var):
+        assert np.isfinite(part).all() and (part > 0).all()
+    assert 0.2 < found.std.mean() < 0.6  # the truth scatters by 0.3
+
+
+def test_a_row_does_not_depend_on_its_batch(family):
+    fit = adapted(family)
+    together, alone = predicted(fit), predicted(fit, NEW.iloc[3])
+    for figure in ("value", "epistemic_var", "aleatoric_var"):
+        assert getattr(alone, figure) == pytest.approx(getattr(together, figure)[3], rel=1e-9)
+
+
+def test_rows_share_the_error_of_the_fit(family):
+    found = predicted(adapted(family))
+    covariance = found.cov()
+    assert found.sum().var == pytest.approx(covariance.sum(), rel=1e-7)
+    assert found[:1].sum().var == pytest.approx(found.var[0], rel=1e-7)
+    assert covariance.sum() > covariance.trace()
+
+
+def test_the_estimator_is_unchanged(family):
+    estimator = pickle.loads(pickle.dumps(trained(family)))
+    before = pickle.dumps(estimator)
+    fit = from_sklearn(estimator, X, y, **FAMILIES[family][1])
+    found = predicted(fit).value
+    assert pickle.dumps(estimator) == before
+    estimator.fit(X, y + 1)
+    np.testing.assert_array_equal(predicted(fit).value, found)
+
+
+def test_a_pickled_copy_is_the_same_quantity(family):
+    fit = adapted(family)
+    original, copy = predicted(fit), predicted(pickle.loads(pickle.dumps(fit)))
+    difference = Model("d = a - b", a=original, b=pickle.loads(pickle.dumps(copy)))
+    assert difference.propagate(check=False)["d"].std == pytest.approx(0, abs=1e-7)
+
+
+def test_an_uncertain_feature_is_never_dropped(family):
+    fit = adapted(family).with_scatter(std=0)
+    found = predicted(Model(fit, u=Normal(0.5, 0.15), v=0.5), None)
+    assert found.aleatoric_var == 0
+    assert found.budget().variances["u"] ** 0.5 == pytest.approx(4 * 0.15, rel=0.3)
+
+
+def test_label_errors_come_out_of_the_scatter(family):
+    whole, less = (predicted(adapted(family, y_cov=stated)) for stated in (None, 0.03))
+    assert np.mean(whole.aleatoric_var - less.aleatoric_var) == pytest.approx(0.03, rel=0.25)
+    np.testing.assert_allclose(less.epistemic_var, whole.epistemic_var)
+    assert (predicted(adapted(family, y_cov=10.0)).aleatoric_var == 0).all()
+
+
+def test_extrapolation_warns_once(family):
+    with pytest.warns(ExtrapolationWarning, match=r"'u' reaches 1.3, .* 0.00\d+ to 0.99") as found:
+        predicted(adapted(family), {"u": [0.5, 1.3], "v": 0.5}).mean().budget()
+    assert len(found) == 1
+
+
+def test_it_has_a_summary_and_a_sigma(family):
+    fit = adapted(family)
+    assert len(str(fit.summary()).splitlines()) > 3
+    assert isinstance(fit.sigma, float) and fit.sigma > 0
