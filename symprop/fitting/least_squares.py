@@ -64,8 +64,8 @@ def fit(
     doubts = [*weighting.missing_report(), *doubts_about(problem, minimum, covariance)]
     if math.isinf(covariance.scale):
         doubts.append(
-            f"The errors of {listing(parameters.names)} cannot be estimated: {len(problem.rows)} "
-            "rows leave no degrees of freedom. Add rows, or state sigma with the linear loss."
+            f"The errors of {listing(parameters.names)} cannot be estimated: the rows "
+            "leave no degrees of freedom. Add rows, or state sigma with the linear loss."
         )
     for doubt in doubts:
         warn(FitWarning, doubt)

@@ -76,7 +76,7 @@ class Loss:
         z = (residuals / self.f_scale) ** 2
         rho, slope, _ = self.rho(z)
         # Near zero, ρ(z)/z is ρ'(z), and a loss's own formula may have lost its digits.
-        ratio = np.sqrt(np.where(z < 1e-8, slope, rho / z))
+        ratio = np.sqrt(np.where(z < 1e-8, slope, rho / np.maximum(z, 1e-8)))
         return residuals * ratio, slope / ratio
 
     def influence(self, residuals: Array) -> tuple[Array, Array]:

@@ -33,6 +33,7 @@ class Minimum:
     # Weighted, but without the loss and the penalties.
     residuals: Array
     jacobian: Array
+    at_bound: Array
     loss: Loss | None
     doubts: tuple[str, ...]
 
@@ -92,7 +93,13 @@ class Problem:
             objective = self.objective(loss)
             found, ended = self._search(objective, x)
             doubts = () if found.is_within(_CONVERGED) else (self._excuse(objective, found, ended),)
-            return Minimum(found.x, self.residuals(found.x), self.jacobian(found.x), loss, doubts)
+            residuals, jacobian = self.residuals(found.x), self.jacobian(found.x)
+        if not (jacobian.any() or self.parameters.penalised or self.curve.unused.all()):
+            raise self._failure(found, "no row responds to any parameter there")
+        # Where the slope is infinite at a bound, a parameter ends just short of it.
+        bounds = objective.low, objective.high
+        at_bound = np.any([end == bound for end in (found.x, found.target) for bound in bounds], 0)
+        return Minimum(found.x, residuals, jacobian, at_bound, loss, doubts)
 
     def _search(self, objective: Objective, start: Array) -> tuple[Newton, bool]:
         if self.parameters.l1.any():
@@ -107,10 +114,14 @@ class Problem:
         # Where most rows fit exactly, the scale would otherwise shrink for ever.
         floor = 1e-12 * (float(np.median(abs(self._observed * self.root))) or length(self.root))
         deviation = max(median_deviation(self.residuals(x), len(x)), floor)
-        for _ in range(50):
-            x = self._search(self.objective(convex.at(convex.tuning * deviation)), x)[0].x
+        for turn in range(100):
+            objective = self.objective(convex.at(convex.tuning * deviation))
+            # After the first search, one step for each new scale keeps up with the minimum.
+            here = newton(objective, x)
+            keeps_up = turn > 0 and length(objective.residuals(here.target)) <= here.misfit
+            x = here.target if keeps_up else minimise(objective, x)[0].x
             earlier, deviation = deviation, max(median_deviation(self.residuals(x), len(x)), floor)
-            if abs(deviation - earlier) < 1e-3 * deviation:
+            if abs(deviation - earlier) < 1e-3 * deviation and here.is_within(0.01):
                 break
         return x, loss.at(loss.tuning * deviation)
 
@@ -141,9 +152,13 @@ class Problem:
             )
         else:
             cause = "no step lowers the residuals, as on a plateau or at the edge of a domain"
-        raise SympropError(
-            f"The fit of {self.curve.equation.response!r} did not converge. It stopped at {where}: "
-            f"{cause}. Start nearer the answer, set bounds, or check that the model suits the data."
+        raise self._failure(found, cause)
+
+    def _failure(self, found: Newton, cause: str) -> SympropError:
+        return SympropError(
+            f"The fit of {self.curve.equation.response!r} did not converge. It stopped at "
+            f"{self.curve.shown(found.x)}: {cause}. Start nearer the answer, set bounds, or check "
+            "that the model suits the data."
         )
 
     def holding(self, place: int, value: float) -> Objective:

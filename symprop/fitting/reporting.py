@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
+from symprop.arrays import Array
 from symprop.errors import listing
 from symprop.fitting.covariance import Covariance
-from symprop.fitting.losses import OUTLIER_BEYOND
+from symprop.fitting.losses import OUTLIER_BEYOND, median_deviation
 from symprop.fitting.problem import Minimum, Problem
-from symprop.fitting.solver import length
+from symprop.fitting.solver import column_lengths, length
 from symprop.fitting.weighting import Weighting
 
 DEVIATION, DOF = "residual standard deviation", "degrees of freedom"
@@ -44,6 +45,12 @@ def conventions(
         )
     elif weighting.is_absolute:
         notes.append("Errors follow from the stated sigma, which is absolute: none is rescaled.")
+        chi_square = np.square(length(minimum.residuals))
+        if covariance.dof > 0 and special.chdtrc(covariance.dof, chi_square) < 0.001:
+            notes.append(
+                "The residuals are far larger than sigma allows, so the model or sigma is wrong "
+                "and these errors are too small. Give weights instead, to estimate the scale."
+            )
     else:
         notes.append(
             "Errors are scaled by the residual standard deviation, estimated from the fit."
@@ -60,12 +67,27 @@ def conventions(
             "The penalty pulls parameters towards zero. Errors treat it as a prior, and the "
             "degrees of freedom are effective ones."
         )
+        if shrunk := problem.parameters.chosen(_shrinkage(minimum) > 2 * covariance.std):
+            notes.append(
+                f"It moves {listing(shrunk)} by more than two standard errors, which the "
+                "intervals do not allow for. For unbiased values, fit again without it."
+            )
     if (left := problem.curve.equation.left).inverses:
         notes.append(
             f"Residuals and scatter are those of {left.formula}. The curve is the median of "
             f"{left.response}."
         )
     return notes
+
+
+def _shrinkage(minimum: Minimum) -> Array:
+    """How far each parameter that is not zero would move if the penalty were lifted."""
+    jacobian, residuals = minimum.jacobian * (minimum.x != 0), minimum.residuals
+    if minimum.loss:
+        residuals, slopes = minimum.loss.softened(residuals)
+        jacobian = jacobian * slopes[:, None]
+    scale = column_lengths(jacobian)
+    return np.asarray(abs(np.linalg.lstsq(jacobian / scale, residuals)[0]) / scale)
 
 
 def doubts_about(problem: Problem, minimum: Minimum, covariance: Covariance) -> list[str]:
@@ -89,11 +111,19 @@ def doubts_about(problem: Problem, minimum: Minimum, covariance: Covariance) -> 
             "them, and their own errors cannot be estimated. Fix or merge some of them.",
         ),
         (
-            (minimum.x == parameters.low) | (minimum.x == parameters.high),
+            minimum.at_bound,
             "The fit ended at a bound of {}, where symmetric errors do not hold. Use "
             ".profile_intervals(), or widen the bounds.",
         ),
     ]:
         if mask.any():
             doubts.append(doubt.format(listing(parameters.chosen(mask))))
+    if minimum.loss and (f_scale := minimum.loss.f_scale):
+        spread = median_deviation(minimum.residuals, len(minimum.x))
+        # The sandwich divides by the loss's curvature, which too few rows then show.
+        if f_scale < 0.4 * spread:
+            doubts.append(
+                f"The errors are unreliable: the weighted residuals scatter by {spread:.3g}, far "
+                f"beyond f_scale={f_scale:.3g}. Give a larger f_scale or sigma, or leave both out."
+            )
     return doubts

@@ -67,7 +67,7 @@ def minimise(objective: Objective, start: Array) -> tuple[Newton, bool]:
     best, ended = newton(objective, start), True
     # Each round scales the problem afresh, which frees a search that began far away.
     for _ in range(_ROUNDS):
-        if best.reach == 0:
+        if best.reach == 0 or math.isinf(best.misfit):
             break
         x, ended = _trust_region(objective, best.x)
         earlier, best = best, _polished(objective, x)
@@ -84,23 +84,29 @@ def _trust_region(objective: Objective, start: Array) -> tuple[Array, bool]:
     # SciPy's tests of convergence are not free of units, so it gets numbers near 1.
     typical = _power_of_two(start)
     least, best = length(objective.residuals(start)), start
+    slopes_at_best = objective.jacobian(start)
     unit = _power_of_two(np.asarray(objective.size or least))
     unit = max(unit, _power_of_two(np.asarray(least)) * 2.0**-300)
 
     def residuals(scaled: Array) -> Array:
-        nonlocal least, best
+        nonlocal least, best, slopes_at_best
         if not np.isfinite(scaled).all():
             raise _NoDirection
         found = objective.residuals(scaled * typical)
         if (misfit := length(found)) < least:
-            least, best = misfit, scaled * typical
+            slopes = objective.jacobian(scaled * typical)
+            if not np.isfinite(slopes).all():  # as for sqrt(a) at 0: no step could leave it
+                return np.full_like(found, np.nan)
+            least, best, slopes_at_best = misfit, scaled * typical, slopes
         return np.asarray(found / unit)
 
     def jacobian(scaled: Array) -> Array:
-        slopes = objective.jacobian(scaled * typical) * (typical / unit)
+        x = scaled * typical
+        slopes = (slopes_at_best if (x == best).all() else objective.jacobian(x)) * (typical / unit)
         return np.where(np.isfinite(slopes), slopes, 0)
 
-    with contextlib.suppress(_NoDirection, np.linalg.LinAlgError):
+    # SciPy moves a start off its bound, and raises a ValueError if the model has no value there.
+    with contextlib.suppress(_NoDirection, ValueError):
         found = least_squares(
             residuals,
             start / typical,

@@ -1,0 +1,59 @@
+"""The strength of concrete: a law for each mixture, and a forest that predicts the law.
+
+The data are real tests by I-Cheng Yeh (1998). See data/README.md.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.cluster import AgglomerativeClustering
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.model_selection import GroupKFold
+
+from symprop import Model, Normal, fit_groups
+from symprop.adapters import from_sklearn
+
+tests = pd.read_csv(Path(__file__).parent / "data" / "concrete.csv").drop_duplicates()
+tests = tests.rename(columns={"compressive_strength": "strength"})  # MPa
+ingredients = list(tests.columns.drop(["age", "strength"]))  # kg/m³, and age is in days
+tests = tests[tests.groupby(ingredients)["age"].transform("nunique") >= 3].reset_index(drop=True)
+
+LAW = "A + B*log(age/28)"
+
+
+def families(mixtures):
+    """Near-identical mixtures. Testing on one after training on another would flatter the model."""
+    linkage = AgglomerativeClustering(None, linkage="single", distance_threshold=15)
+    return linkage.fit_predict(mixtures)
+
+
+def train(tests):
+    curves = fit_groups(f"strength = {LAW}", tests, start={"A": 30, "B": 5}, by=ingredients)
+    mixtures = curves.values.index.to_frame()
+    forest = RandomForestRegressor(100, random_state=0).fit(mixtures, curves.values)
+    learned = from_sklearn(
+        forest, mixtures, curves.values, y_cov=curves.cov, cv=5, groups=families(mixtures)
+    )
+    # A single test also scatters about its mixture's curve.
+    test_error = Normal(0, curves.sigma, kind="aleatoric", dof=curves.dof, per_row=True)
+    return Model(learned, f"strength = {LAW} + test_error", test_error=test_error)
+
+
+held_out = []
+for seen, unseen in GroupKFold(5).split(tests, groups=families(tests[ingredients])):
+    model, new = train(tests.iloc[seen]), tests.iloc[unseen]
+    strength = model.propagate(new)["strength"]
+    low, high = strength.interval(0.9)
+    held_out.append(new.assign(predicted=strength.value, low=low, high=high))
+held_out = pd.concat(held_out).sort_index()
+
+print("Tests of mixtures held out from training, with 90% intervals (MPa):")
+shown = ["cement", "water", "age", "strength", "predicted", "low", "high"]
+print(held_out[shown].iloc[::120].round(1).to_string(index=False))
+print(f"\n{strength[0].budget()}\n")
+
+coverage = held_out["strength"].between(held_out["low"], held_out["high"]).mean()
+error = np.sqrt(np.mean((held_out["predicted"] - held_out["strength"]) ** 2))
+print(f"90% intervals hold {coverage:.1%} of {len(held_out)} held-out tests.")
+print(f"The typical error is {error:.1f} MPa.")

@@ -1,0 +1,11 @@
+import runpy
+from pathlib import Path
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "concrete_strength.py"
+
+
+def test_intervals_cover_the_tests_of_held_out_mixtures():
+    found = runpy.run_path(str(EXAMPLE))
+    assert len(found["held_out"]) == 675
+    assert 0.86 <= found["coverage"] <= 0.95
+    assert found["error"] < found["tests"]["strength"].std() / 2
