@@ -1,0 +1,203 @@
+"""One quantity in every row of a Dask frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas
+
+from symprop.arrays import is_from
+from symprop.distributed.budgets import Average
+from symprop.distributed.job import Partitions
+from symprop.distributed.sums import Ledger
+from symprop.distributed.tallies import Summand
+from symprop.errors import SympropError, collected_warnings, printable
+from symprop.graph.nodes import Defines
+from symprop.results.budget import Budget
+from symprop.results.estimate import Estimate
+from symprop.results.result import Result
+
+IN_MEMORY = "Take .mean() or .sum() first, or propagate some rows in memory: frame.head(1000)."
+
+
+class _Column(str):
+    """The name under which a Dask series joins the frame."""
+
+
+def _figure(name: str) -> Any:
+    return property(lambda self: self._series(name), doc=f"`Estimate.{name}`, as a Dask series.")
+
+
+def _refused(name: str) -> Callable[..., NoReturn]:
+    def refuse(self: LazyEstimate, *args: Any, **settings: Any) -> NoReturn:
+        raise SympropError(f"{self.name!r} is lazy, and {name} needs its rows at once. {IN_MEMORY}")
+
+    return refuse
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LazyEstimate(Defines):
+    """Figures by row are Dask series. Means, sums and budgets read all rows when called."""
+
+    name: str
+    _summand: Summand
+    _partitions: Partitions
+    _ledger: Ledger
+    # The mask that selects its rows, if any, by the name of its column.
+    _columns: dict[str, Any] = field(default_factory=dict)
+    # The unit to convert to, if any.
+    _unit: str | None = None
+
+    method = "linear"
+    value, nominal, std, var = map(_figure, ("value", "nominal", "std", "var"))
+    epistemic_var, aleatoric_var = map(_figure, ("epistemic_var", "aleatoric_var"))
+    dof, valid = map(_figure, ("dof", "valid"))
+    cov, coverage, what_if, advice = map(_refused, ("cov", "coverage", "what_if", "advice"))
+    validate, sobol, __iter__ = map(_refused, ("validate", "sobol", "a loop"))
+
+    def _as_node(self) -> NoReturn:
+        raise SympropError(
+            f"{self.name!r} is lazy, so it cannot be a node. Compose the models first and "
+            "propagate once, or use its .mean() or .sum()."
+        )
+
+    @property
+    def unit(self) -> str | None:
+        return self._empty.unit
+
+    def to(self, unit: Any) -> LazyEstimate:
+        """The same quantity in another unit."""
+        return replace(self, _unit=self._empty.to(unit).unit)
+
+    def interval(self, level: float = 0.95, **settings: Any) -> tuple[Any, Any]:
+        """(low, high), as in `Estimate.interval`."""
+        ends = self._table("interval", ("low", "high"), {"level": level, **settings})
+        return ends["low"], ends["high"]
+
+    def quantile(self, q: float) -> Any:
+        if np.ndim(q):
+            raise SympropError(f"q={q!r:.60} must be one probability, since {self.name!r} is lazy.")
+        return self._series("quantile", {"q": q})
+
+    def probability(self, above: Any = None, below: Any = None) -> Any:
+        """Each limit is a number, or a Dask series from the same frame."""
+        return self._series("probability", {"above": above, "below": below})
+
+    def sensitivity(self, name: str) -> Any:
+        return self._series("sensitivity", {"name": name})
+
+    def _series(self, figure: str, arguments: dict[str, Any] | None = None) -> Any:
+        return self._table(figure, (self.name,), arguments)[self.name]
+
+    def _table(self, figure: str, labels: Sequence[str], arguments: dict[str, Any] | None) -> Any:
+        columns, arguments = dict(self._columns), arguments and dict(arguments)
+        for key, value in (arguments or {}).items():
+            if arguments and is_from(value, "dask.dataframe", "Series"):
+                arguments[key] = self._join(value, columns)
+            elif np.ndim(value):
+                raise SympropError(
+                    f"{key} has {len(value):,} values, but {self.name!r} is lazy. Give one "
+                    "number, or a column of the Dask frame."
+                )
+        question = partial(_figures, self._summand, self._unit, figure, labels, arguments)
+        return self._partitions.with_columns(columns).mapped(question, ())
+
+    def _join(self, series: Any, columns: dict[str, Any]) -> _Column:
+        if series.npartitions != self._partitions.frame.npartitions:
+            raise SympropError(
+                f"The series {series.name!r} is partitioned differently from {self.name!r}. "
+                "Derive it from the frame that was propagated."
+            )
+        columns[name := f"symprop {series._name}"] = series
+        return _Column(name)
+
+    def __getitem__(self, mask: Any) -> LazyEstimate:
+        """The rows where a Dask series of booleans is true, as in x[x.valid]."""
+        if not (is_from(mask, "dask.dataframe", "Series") and mask.dtype.kind == "b"):
+            raise SympropError(
+                f"{self.name!r} is lazy, and its rows have no positions. Select them with a Dask "
+                "series of booleans, as in x[x.valid] or x[frame['site'] == 'A']."
+            )
+        if self._columns:
+            raise SympropError(f"{self.name!r} is a selection already. Join the masks with &.")
+        columns: dict[str, Any] = {}
+        summand = Summand(self._summand.node, str(self._join(mask, columns)))
+        return replace(self, name=f"{self.name}[...]", _summand=summand, _columns=columns)
+
+    def mean(self, axis: Any = None) -> Estimate:
+        """The mean of all rows. Errors that rows share do not average out."""
+        return self._summed("mean", axis)
+
+    def sum(self, axis: Any = None) -> Estimate:
+        return self._summed("sum", axis)
+
+    def _summed(self, how: str, axis: Any) -> Estimate:
+        if axis not in (None, 0, -1):
+            raise SympropError(f"{self.name!r} has no axis {axis!r}. Omit it to use all rows.")
+        empty = self._empty
+        if how == "sum" and empty._unit and empty._unit.offset:
+            empty.sum()  # refuses, before any row is read
+        term, rows = self._ledger.sum(self._summand, self._columns)
+        if how == "mean" and not rows:
+            raise SympropError(f"{self.name!r} has no rows to average. Select at least one.")
+        # A unit's offset applies to each row, so it is the mean that is converted.
+        term = term / max(rows, 1)
+        for conversion in empty._steps:
+            term = conversion(term)
+        name, term = f"{how}({self.name})", term if how == "mean" else term * rows
+        summed = replace(empty, name=name, _root=term, _terms={name: term}, _index=None, _steps=())
+        return summed._checked()
+
+    @property
+    def _empty(self) -> Estimate:
+        with collected_warnings():
+            return _converted(self._partitions.template[self._summand.node], self._unit)
+
+    def budget(self, by: str | Mapping[str, Any] | Sequence[str] = "source") -> Budget:
+        """Each line's variance, averaged over the valid rows."""
+        partitions = self._partitions.with_columns(self._columns)
+        found = partitions.reduced(partial(_average, self._summand, self._unit, by), Average.joined)
+        if found is None:
+            raise SympropError(f"{self.name!r} has no valid row, so it has no budget.")
+        return found.finished(replace(self._empty, name=self.name)._title, by)
+
+    def __repr__(self) -> str:
+        return (
+            f"{printable(self.name)} = <lazy, in {self._partitions.frame.npartitions} partitions>"
+        )
+
+
+def _converted(estimate: Estimate, unit: str | None) -> Estimate:
+    return estimate if unit is None else estimate.to(unit)
+
+
+def _average(
+    summand: Summand, unit: str | None, by: Any, result: Result, rows: Any
+) -> Average | None:
+    estimate = _converted(result[summand.node], unit)
+    if summand.mask is not None:
+        estimate = estimate[summand.kept(rows)]
+    count = int(np.count_nonzero(estimate.valid))
+    return Average(count, estimate.budget(by)) if count else None
+
+
+def _figures(
+    summand: Summand,
+    unit: str | None,
+    figure: str,
+    labels: Sequence[str],
+    arguments: dict[str, Any] | None,
+    result: Result,
+    rows: Any,
+) -> Any:
+    found = getattr(_converted(result[summand.node], unit), figure)
+    if arguments is not None:
+        given = {k: rows[str(v)] if isinstance(v, _Column) else v for k, v in arguments.items()}
+        found = found(**given)
+    columns = dict(zip(labels, found if len(labels) > 1 else [found], strict=True))
+    table = pandas.DataFrame(columns, index=rows.index)
+    return table.iloc[summand.kept(rows)]

@@ -1,0 +1,124 @@
+"""The result of propagating a Dask frame."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import pandas
+
+from symprop.arrays import is_from
+from symprop.distributed.estimate import IN_MEMORY, LazyEstimate
+from symprop.distributed.job import Job, Partitions
+from symprop.distributed.sums import Ledger
+from symprop.distributed.tallies import Summand
+from symprop.errors import SympropError, collected_warnings, reissue, suggestion
+from symprop.results.result import Result
+
+if TYPE_CHECKING:
+    from symprop.model import Model
+
+_GROUPS = "symprop groups"
+
+
+def propagate_lazily(
+    model: Model,
+    frame: Any,
+    *,
+    outputs: Sequence[str],
+    method: str,
+    check: bool,
+    engine: str,
+    groups: Any,
+) -> Result:
+    """Reads no rows. Whatever the columns' names and types can show to be wrong fails here."""
+    if method != "linear":
+        raise SympropError(
+            f"method={method!r} needs all rows at once, and a Dask frame has only "
+            "method='linear'. Try other methods on a sample: frame.sample(frac=0.001).compute()."
+        )
+    for name, node in model._nodes.items():
+        if any(node.shapes()):
+            raise SympropError(
+                f"{name!r} holds an array of the shape {max(node.shapes())}, which cannot be "
+                "paired with the rows of a Dask frame. Make it a column of the frame."
+            )
+    if is_from(groups, "dask.dataframe", "Series"):
+        frame, groups = frame.assign(**{_GROUPS: groups}), _GROUPS
+    if isinstance(groups, str) and groups not in frame.columns:
+        raise SympropError(
+            f"groups={groups!r} is no column of the data. {suggestion(groups, frame.columns)}"
+        )
+    if not (groups is None or groups is False or isinstance(groups, str)):
+        raise SympropError(
+            f"For a Dask frame, groups={groups!r:.60} must name a column, or be False."
+        )
+    job = Job(model, check=check, engine=engine, groups=groups)
+    with collected_warnings() as found:
+        template = job.bind(frame._meta, outputs)
+    # The partitions will repeat these warnings, but a scalar never reads the partitions.
+    if not all(template._terms[name].shape for name in outputs):
+        reissue(found)
+    used = [name for name in frame.columns if name in model.inputs or name == groups]
+    return LazyResult(Partitions.of(frame[used] if used else frame, job, template), groups)
+
+
+class LazyResult(Result):
+    """A node that varies by row gives a `LazyEstimate`, and any other an ordinary `Estimate`."""
+
+    def __init__(self, partitions: Partitions, groups: Any) -> None:
+        template = partitions.template
+        self.outputs, self._terms = template.outputs, template._terms
+        self._units, self._model = template._units, template._model
+        self._partitions, self._ledger = partitions, Ledger(partitions, groups)
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._terms and self._terms[name].shape:
+            return LazyEstimate(name, Summand(name, None), self._partitions, self._ledger)
+        return self._partitions.template[name]
+
+    def to_frame(self, names: Sequence[str] | None = None) -> Any:
+        """A Dask frame of the outputs, or of the named nodes, partitioned as the data is."""
+        chosen = [names] if isinstance(names, str) else list(names or self.outputs or self)
+        return self._partitions.mapped(partial(_table, chosen), chosen)
+
+    def corr(self, a: Any, b: Any) -> Any:
+        return self._between("corr", a, b)
+
+    def cov(self, a: Any, b: Any) -> Any:
+        return self._between("cov", a, b)
+
+    def _between(self, figure: str, *pair: Any) -> Any:
+        estimates = [self[one] if isinstance(one, str) else one for one in pair]
+        if not any(isinstance(one, LazyEstimate) for one in estimates):
+            return getattr(self._partitions.template, figure)(*estimates)
+        names = [self._node_of(one) for one in pair]
+        return self._partitions.mapped(partial(_pairwise, figure, names), ())
+
+    def _node_of(self, one: Any) -> str:
+        if isinstance(one, str):
+            return one
+        is_own = isinstance(one, LazyEstimate) and one._ledger is self._ledger
+        if is_own and not (one._columns or one._unit):
+            return str(one.name)
+        raise SympropError(
+            f"{one!r:.60} cannot be paired with lazy rows. Name two nodes of this result."
+        )
+
+    def _as_nodes(self) -> NoReturn:
+        raise SympropError(
+            "A lazy result cannot be part of a model. Compose the models first, and propagate "
+            f"once. {IN_MEMORY}"
+        )
+
+    def __getstate__(self) -> Any:
+        return [], vars(self)
+
+
+def _table(names: Sequence[str], result: Result, rows: Any) -> Any:
+    return result.to_frame(names).set_axis(rows.index)
+
+
+def _pairwise(figure: str, names: Sequence[str], result: Result, rows: Any) -> Any:
+    return pandas.Series(getattr(result, figure)(*names), index=rows.index, name=figure)

@@ -1,0 +1,253 @@
+"""What each partition contributes to a sum over all rows, in a form that adds up.
+
+To first order, a sum has one slope for each error. Errors that all rows share add their slopes,
+and a fit's field adds its loadings. For an error that each row has to itself, only the products
+of slopes matter, and a triangular factor keeps those.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas
+from scipy import linalg, sparse
+
+from symprop.arrays import Array
+from symprop.errors import SympropError
+from symprop.graph.chain_rule import Entry, derivatives
+from symprop.graph.noise import FieldError, Noise, Population
+from symprop.graph.terms import ZERO, RowSum, Term, upstream
+from symprop.kernels.evaluation import evaluate
+from symprop.methods.loadings import field_points
+from symprop.results.result import Result
+
+T = TypeVar("T")
+# Between partitions, repeated rows are sought among this many with the lowest hashes.
+_SAMPLE = 50_000
+_WRAP = 2**64
+
+
+class Summand(NamedTuple):
+    """A node, in the rows where the column `mask` is true."""
+
+    node: str
+    mask: str | None
+
+    def kept(self, rows: Any) -> Any:
+        """An index into a partition's rows."""
+        if self.mask is None:
+            return slice(None)
+        return rows[self.mask].to_numpy(dtype=bool, na_value=False)
+
+
+def entries_of(roots: Iterable[Term]) -> list[Entry]:
+    def inputs(term: Term) -> Sequence[Term]:
+        return () if isinstance(term, RowSum) or not term.uncertain else term.args
+
+    return [term for term in upstream(roots, inputs) if isinstance(term, Entry) and term.uncertain]
+
+
+def keys_of(result: Result) -> dict[Entry | Population, Hashable]:
+    """Names for errors and their populations that are the same in every partition."""
+    keys: dict[Entry | Population, Hashable] = {}
+    counts: Counter[Hashable] = Counter()
+    twins: dict[Hashable, Hashable] = {}
+
+    def numbered(*kind: Hashable) -> Hashable:
+        counts[kind] += 1
+        return *kind, counts[kind]
+
+    for entry in entries_of(result._terms.values()):
+        if isinstance(entry, RowSum):
+            keys[entry] = numbered("sum")
+        elif isinstance(entry, FieldError):
+            keys[entry] = numbered("field", entry.source.identity, bool(entry.shape))
+        else:
+            keys[entry] = numbered("noise", entry.source.identity, entry.member, bool(entry.shape))
+            population = entry.draw.population
+            twin = entry.source, population.anchors, population.labels is None
+            if entry.shape and twin not in twins:
+                twins[twin] = numbered("population", entry.source.identity)
+            keys[population] = twins.get(twin)
+    return keys
+
+
+class Spread(NamedTuple):
+    """The range and root mean square of an input's value or uncertainty, which budgets print."""
+
+    low: float
+    high: float
+    length: float
+    rows: int
+
+    @classmethod
+    def of(cls, values: Array, rows: int) -> Spread:
+        """A scalar stands for all the rows."""
+        present = values[np.isfinite(values)]
+        repeats = 1 if values.ndim else rows
+        length = float(linalg.norm(present)) * math.sqrt(repeats)
+        low, high = present.min(initial=np.inf), present.max(initial=-np.inf)
+        return cls(low, high, length, present.size * repeats)
+
+    def joined(self, other: Spread) -> Spread:
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        return Spread(low, high, math.hypot(self.length, other.length), self.rows + other.rows)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The slopes on a population's copies, with a column for each summand and member."""
+
+    # A factor of their products. For copies with labels, a frame of their sums by label.
+    slopes: Any
+    # Checksums, whatever the rows' order: of the rows, and of each summand's slopes.
+    checksums: tuple[int, ...]
+    # Row hashes, if equal rows call for a warning.
+    sample: Array
+    repeats: bool
+
+    def joined(self, other: Pool) -> Pool:
+        if isinstance(self.slopes, pandas.DataFrame):
+            both = pandas.concat([self.slopes, other.slopes])
+            slopes = both.groupby(level=0, sort=False).sum()
+        else:
+            slopes = _factor(np.vstack([self.slopes, other.slopes]))
+        sums = tuple((a + b) % _WRAP for a, b in zip(self.checksums, other.checksums, strict=True))
+        sample, repeats = _lowest(np.concatenate([self.sample, other.sample]))
+        return Pool(slopes, sums, sample, repeats or self.repeats or other.repeats)
+
+    @property
+    def factor(self) -> Array:
+        return _factor(np.asarray(self.slopes))
+
+
+def _factor(slopes: Array) -> Array:
+    return np.asarray(np.linalg.qr(slopes, mode="r"))
+
+
+def _lowest(hashes: Array) -> tuple[Array, bool]:
+    ascending = np.sort(hashes)
+    return ascending[:_SAMPLE].copy(), bool((ascending[1:] == ascending[:-1]).any())
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`value` is NaN if any row is bad."""
+
+    rows: int
+    value: float
+    # For each shared error its slope, and for each field's error its loadings.
+    shared: dict[Hashable, Any]
+    pools: dict[Hashable, Pool]
+    # For each noise, its centre and deviation.
+    spreads: dict[tuple[Hashable, int], Spread]
+
+    def joined(self, other: Tally) -> Tally:
+        with np.errstate(all="ignore"):
+            return Tally(
+                self.rows + other.rows,
+                self.value + other.value,
+                _by_key(operator.add, self.shared, other.shared),
+                _by_key(Pool.joined, self.pools, other.pools),
+                _by_key(Spread.joined, self.spreads, other.spreads),
+            )
+
+
+def _by_key(combine: Callable[[T, T], T], a: dict[Any, T], b: dict[Any, T]) -> dict[Any, T]:
+    return {key: combine(a[key], b[key]) for key in a}
+
+
+class Tallying:
+    """The question for the last of some summands. The earlier ones share its rows' own errors."""
+
+    def __init__(self, summands: Sequence[Summand], groups: Any) -> None:
+        self.summands, self.groups = summands, groups
+
+    def __call__(self, result: Result, rows: Any) -> Tally:
+        keys, engine = keys_of(result), result._method.engine
+        last = _Slopes(result, rows, self.summands[-1])
+        # Variances row by row are no part of a sum. They serve the check, or explain a bad row.
+        if result._method.check or math.isnan(last.value):
+            result[self.summands[-1].node]
+        shared: dict[Hashable, Any] = {}
+        spreads: dict[tuple[Hashable, int], Spread] = {}
+        populations: dict[Hashable, Population] = {}
+        for entry, slope in last.slopes.items():
+            if isinstance(entry, Noise):
+                for place, term in enumerate((entry.centre, entry.deviation)):
+                    values = evaluate([term], engine)[0]
+                    values = values[last.kept] if values.ndim else values
+                    spreads[keys[entry], place] = Spread.of(values, last.count)
+            if not entry.shape:
+                shared[keys[entry]] = slope.sum()
+            elif isinstance(entry, FieldError):
+                shared[keys[entry]] = _projected(entry, slope, engine)
+            elif isinstance(entry, Noise):
+                populations[keys[entry.draw.population]] = entry.draw.population
+        every = [*(_Slopes(result, rows, summand) for summand in self.summands[:-1]), last]
+        pools = {key: self._pool(key, own, every, keys, rows) for key, own in populations.items()}
+        return Tally(last.count, last.value, shared, pools, spreads)
+
+    def _pool(
+        self, key: Hashable, population: Population, every: list[_Slopes], keys: Any, rows: Any
+    ) -> Pool:
+        slopes = np.zeros((len(every), len(population.source.laws), len(rows)))
+        for columns, own in zip(slopes, every, strict=True):
+            for entry, slope in own.slopes.items():
+                if isinstance(entry, Noise) and entry.shape and keys[entry.draw.population] == key:
+                    columns[entry.member] += slope
+        hashes, complete = np.ones(len(rows), dtype=np.uint64), np.ones(len(rows), dtype=bool)
+        for values in evaluate(population.anchors, "numpy", population.shape):
+            hashes = pandas.util.hash_array(hashes ^ (values + 0.0).view(np.uint64))
+            complete &= ~np.isnan(values)
+        kept, is_watched = every[-1].kept, population.warn_of_repeats and population.anchors
+        sample, repeats = _lowest(hashes[kept][complete[kept]] if is_watched else hashes[:0])
+        table = slopes.reshape(-1, len(rows)).T
+        if population.labels is None:
+            pooled = _factor(table)
+        else:
+            labels = np.asarray(rows[self.groups])
+            hashes ^= pandas.util.hash_array(labels)
+            pooled = pandas.DataFrame(table).groupby(labels, sort=False).sum()
+        sums = [hashes.sum(), *((own.view(np.uint64) * (hashes | 1)).sum() for own in slopes)]
+        return Pool(pooled, tuple(map(int, sums)), sample, repeats)
+
+
+class _Slopes:
+    """A summand's total, and each row's slopes, which are zero in rows that are left out."""
+
+    def __init__(self, result: Result, rows: Any, summand: Summand) -> None:
+        term = result._terms[summand.node]
+        slopes = dict.fromkeys(entries_of([term]), ZERO) | derivatives(term)
+        value, *found = evaluate([term, *slopes.values()], result._method.engine, (len(rows),))
+        self.kept = summand.kept(rows)
+        if summand.mask is not None:
+            value, found = value[self.kept], [np.where(self.kept, slope, 0) for slope in found]
+        self.count = len(value)
+        with np.errstate(all="ignore"):
+            self.value = float(value.sum())
+        if not all(np.isfinite(array).all() for array in (value, *found)):
+            self.value, found = math.nan, [np.zeros(len(rows))] * len(found)
+        self.slopes = dict(zip(slopes, found, strict=True))
+
+
+def _projected(error: FieldError, slope: Array, engine: str) -> Array:
+    field, columns = field_points([error.place], engine)[error.place]
+    if field is not error.place.field or not field.rank:
+        raise SympropError(
+            f"{error.source.label!r} has no finite set of errors that all rows share, so it cannot "
+            "be summed partition by partition. Propagate the rows in memory: frame.compute()."
+        )
+    used, count = np.flatnonzero(slope), field.output_count
+    if not used.size:
+        return np.zeros(field.rank)
+    layout = slope[used], np.arange(len(used)) * count + error.output, [0, len(used)]
+    weights = sparse.csr_array(layout, shape=(1, len(used) * count))
+    with np.errstate(all="ignore"):
+        return np.asarray(field.project([column[used] for column in columns], weights)[0])
