@@ -14,7 +14,7 @@ from symprop.lazy import cached_property
 Step: TypeAlias = float | str | Operation
 T = TypeVar("T")
 
-NAME_PATTERN = r"[^\W\d]\w*"
+NAME_PATTERN = r"[^\W\d][\w\u0300-\u036f]*"  # with the accents of x̄ and β̂
 KEYWORDS = frozenset({"if", "else", "and", "or", "not"})
 
 # How tightly each form binds, loosest first.

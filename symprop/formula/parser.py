@@ -83,7 +83,7 @@ class _Parser:
                 f"The text has {len(text):,} characters, and the limit is {MAX_TEXT_LENGTH:,}. "
                 "Pass data as arrays, not as equations."
             )
-        self.text = text
+        self.text = text.removeprefix("\N{BYTE ORDER MARK}")
         self.open_brackets = self.nesting = self.formula_start = 0
         self.token = _Token(_END, "", 0, 0)
         self.advance()

@@ -17,6 +17,7 @@ from symprop.formula.symbolic import from_sympy
 from symprop.graph.nodes import ConstantNode, Declares, Defines, FormulaNode, InputNode, Node
 from symprop.inputs.correlated import Correlated
 from symprop.inputs.distributions import Input
+from symprop.units.unit import split_quantity
 
 MAX_NODES = 1_000_000
 
@@ -77,10 +78,11 @@ def as_node(name: Any, value: Any) -> Node:
             )
         except SympropError as error:
             raise SympropError(f"In the formula of {name!r}: {error}") from None
-    constant = as_floats(value, f"The value of {name!r}")
+    magnitude, unit = split_quantity(value)
+    constant = as_floats(magnitude, f"The value of {name!r}")
     if constant.ndim == 0 and np.isnan(constant):
         raise SympropError(f"The value of {name!r} is missing ({value!r}). Give a number.")
-    return ConstantNode(constant, index_of(value))
+    return ConstantNode(constant, index_of(value), unit=unit)
 
 
 def _definitions(part: Any) -> Iterator[tuple[str, Node]]:

@@ -73,7 +73,7 @@ def _on_ladder(
     error = (rounding[:-1] + kink)[1:] + abs(np.diff(slopes, axis=0))
     # Rounding spoils a step's smaller neighbour, and truncation its larger one.
     error[:-1] = np.maximum(error[:-1], np.nan_to_num(error[1:]) / _RATIO**4)
-    steep = (slopes[:7] / slopes[1:8] > 1.1).all(axis=0)
+    steep = np.asarray((slopes[:7] / slopes[1:8] > 1.1).all(axis=0))
     return *_best(slopes[1:], error), steep
 
 

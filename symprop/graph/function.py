@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -25,13 +26,14 @@ class Function(Node):
     """
 
     def __init__(self, f: Callable[..., Any], *argument_names: str) -> None:
-        if not (callable(f) and argument_names and all(type(a) is str for a in argument_names)):
+        named = argument_names and all(isinstance(name, str) for name in argument_names)
+        if not (callable(f) and named):
             raise SympropError(
                 f"Function got {f!r:.60} and the arguments {argument_names!r:.60}. Give a callable "
                 "and its arguments' names, as in Function(np.sinc, 'x')."
             )
         self.f = f
-        self.argument_names = argument_names
+        self.argument_names = tuple(map(str, argument_names))
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -67,7 +69,8 @@ class _UserRoutine(Routine):
                 f"The function of {self.node!r} raised {error!r:.200}. It must accept flat NumPy "
                 "arrays, and return NaN where it has no value. np.vectorize adapts a scalar one."
             ) from error
-        values = as_floats(returned, f"What the function of {self.node!r} returns", copy=False)
+        # A copy, since the function may write its next answer into the same array.
+        values = as_floats(returned, f"What the function of {self.node!r} returns")
         if values.shape != columns[0].shape:
             raise SympropError(
                 f"The function of {self.node!r} returned the shape {values.shape} for arguments "
@@ -81,11 +84,20 @@ class _UserRoutine(Routine):
         if len(columns[0]) < 2:
             return
         rows = np.unique(np.linspace(0, len(columns[0]) - 1, 5).astype(int))
-        together = self.compute([column[rows] for column in columns])[0]
-        alone = [self.compute([column[[row]] for column in columns])[0][0] for row in rows]
-        tolerance = 1e-4 * np.abs(np.nan_to_num(together)).max()
-        if not np.allclose(together, alone, rtol=0, atol=tolerance, equal_nan=True):
+        sample = [column[rows] for column in columns]
+        # Equal rows would hide that x - x.mean() mixes them, so unequal ones are tried too.
+        unequal = [x + (abs(x) + 1) * np.arange(len(rows)) / 100 for x in sample]
+        mixes = self._mixes_rows(sample)
+        with contextlib.suppress(SympropError):  # these may lie outside its domain
+            mixes = mixes or self._mixes_rows(unequal)
+        if mixes:
             raise SympropError(
                 f"The function of {self.node!r} gives a row another value alone than in a batch. "
                 "It must treat each row on its own. To combine rows, use Estimate.sum or .mean."
             )
+
+    def _mixes_rows(self, columns: Sequence[Array]) -> bool:
+        together = self.compute(columns)[0]
+        alone = [self.compute([x[[row]] for x in columns])[0][0] for row in range(len(together))]
+        tolerance = 1e-4 * abs(together[np.isfinite(together)]).max(initial=0)
+        return not np.allclose(together, alone, rtol=0, atol=tolerance, equal_nan=True)

@@ -148,15 +148,30 @@ def _named(members: Any) -> dict[str, Any]:
 
 
 def _square_matrix(matrix: Any, names: tuple[str, ...], what: str) -> Array:
-    if is_from(matrix, "pandas", "DataFrame") and {*matrix.index} == {*matrix} == {*names}:
-        matrix = matrix.loc[list(names), list(names)]
     array = as_floats(matrix, f"The {what} of {listing(names)}")
     if array.shape != (len(names), len(names)) or not np.isfinite(array).all():
         raise SympropError(
             f"The {what} of {listing(names)} must be a {len(names)} by {len(names)} matrix of "
             f"finite numbers, but got {array.tolist()!r:.80}."
         )
-    return array
+    if not (is_from(matrix, "pandas", "DataFrame") or is_from(matrix, "polars", "DataFrame")):
+        return array
+    columns = _order_of(list(matrix.columns), names, what)
+    rows = _order_of(list(getattr(matrix, "index", ())), names, what)
+    # Where only one side has labels, the other is in the same order.
+    return array[np.ix_(rows or columns, columns or rows)] if rows or columns else array
+
+
+def _order_of(labels: list[Any], names: tuple[str, ...], what: str) -> list[int]:
+    """Where each name stands among a frame's labels. Empty if they hold none of the names."""
+    if set(labels).isdisjoint(names):
+        return []
+    if set(labels) != set(names):
+        raise SympropError(
+            f"The {what} of {listing(names)} is labelled {listing(labels)}. Label it with the "
+            "members' names, or pass .to_numpy() to read it by position."
+        )
+    return [labels.index(name) for name in names]
 
 
 def _correlation_matrix(corr: Any, names: tuple[str, ...]) -> Array:

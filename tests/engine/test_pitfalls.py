@@ -324,3 +324,23 @@ def test_a_bad_sigma_is_refused_or_flagged(first_order, std, cause):
 def test_a_relative_sigma_is_of_each_rows_size(first_order):
     y = first_order("x", {"x": [-10, 0, 200]}, x=Normal("x", rel=0.02))
     assert list(y.std) == close([0.2, 0, 4])
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [("sqrt(a*a + b*b)*c", 5e-200), ("a*b*c*1e140", 12e-260), ("(a*a)/(b*b)*c", 0.5625)],
+)
+def test_an_underflow_on_the_way_is_not_a_zero(first_order, formula, expected):
+    y = first_order(formula, a=3e-200, b=4e-200, c=Normal(1, 0.1))
+    assert figures(y) == close((expected, expected / 10))
+
+
+def test_awkward_rows_are_right_among_many(first_order):
+    x = np.tile(np.linspace(1, 2, 1001), (300, 1))
+    x[0, 0], x[150, 7], x[-1, -1] = -1, 1e200, NAN
+    scale = np.arange(1.0, 301)[:, None]
+    with pytest.warns(DomainWarning, match="2 of 300,300 rows"):
+        y = first_order("s*log(x*x*x)", s=scale, x=Normal(x, rel=0.01))
+    x[0, 0] = NAN
+    np.testing.assert_allclose(y.value, 3 * scale * np.log(x), rtol=1e-12, atol=1e-12)
+    np.testing.assert_allclose(y.std, 0.03 * scale + 0 * x, rtol=1e-12)

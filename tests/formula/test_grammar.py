@@ -52,6 +52,10 @@ def test_layout_comments_and_typeset_signs():
     assert (result["y"].value, result["w"].value) == (26, 1)
 
 
+def test_accented_names_and_a_byte_order_mark():
+    assert Model("\N{BYTE ORDER MARK}y = x̄*β̂ + T₁").inputs == ("x̄", "β̂", "T₁")
+
+
 def test_a_syntax_error_marks_its_span():
     with pytest.raises(SympropError) as caught:
         Model("a = 1\nk = A*exq(-Ea/T)")
@@ -95,7 +99,7 @@ def test_a_keywords_formula_names_its_node():
 
 @pytest.mark.parametrize("user", ["2*pi", Normal("2*pi", 1)])
 def test_a_node_named_pi_is_never_silently_ignored(user):
-    with pytest.raises(SympropError, match="defines 'pi'.*'y'"):
+    with pytest.raises(SympropError, match=r"defines 'pi'.*'y'"):
         Model(y=user, pi=3)
     assert estimate("2*`pi`", pi=3).value == 6
 

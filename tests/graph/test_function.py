@@ -93,6 +93,18 @@ def test_it_cannot_change_its_arguments():
     assert list(y.value) == [3, 6]
 
 
+def test_it_may_reuse_its_output_array():
+    buffer = np.zeros(2)
+    f = Function(lambda x: np.square(x, out=buffer[: len(x)]), "x")
+    y = estimate("f", f=f, x=Normal([1, 2], 0.1))
+    assert [*y.value, *y.std] == close([1, 4, 0.2, 0.4], 1e-9)
+
+
+def test_equal_rows_do_not_hide_that_it_mixes_them():
+    with pytest.raises(SympropError, match="each row on its own"):
+        estimate("f", f=Function(lambda x: x - x.mean(), "x"), x=Normal([0, 0], 0.1))
+
+
 def test_a_bad_row_spoils_only_itself():
     with pytest.warns(DomainWarning, match=r"2 of 3.*In 'f', row 1.*\(-1\).*'x', row 2.*missing"):
         y = estimate("2*f", f=Function(np.log, "x"), x=Normal([1, -1, np.nan], 0.1))

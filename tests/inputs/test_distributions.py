@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import stats
 
@@ -148,8 +149,15 @@ def test_a_covariance_matrix_comes_back_even_with_an_exact_member():
     np.testing.assert_allclose(covariance(Correlated.from_cov(dict.fromkeys("abc", 1), COV)), COV)
 
 
-def test_a_labelled_matrix_is_read_by_its_labels():
-    frame = pd.DataFrame(COV, index=list("abc"), columns=list("abc"))
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame(COV, index=list("abc"), columns=list("abc"))[::-1],
+        pd.DataFrame(COV, columns=list("abc")),
+        pl.DataFrame(COV, schema=list("abc")),
+    ],
+)
+def test_a_labelled_matrix_is_read_by_its_labels(frame):
     np.testing.assert_allclose(covariance(Correlated.from_cov(dict.fromkeys("cab", 1), frame)), COV)
 
 
@@ -185,6 +193,7 @@ def pair(b, corr=0.5, **options):
         (lambda: pair(Normal(0, 1), np.eye(3)), "2 by 2 matrix"),
         (lambda: pair(Normal(0, 1), math.nan), "finite numbers"),
         (lambda: pair(Normal(0, 1), [[4, 1], [1, 1]]), "must be 1.*from_cov"),
+        (lambda: pair(Normal(0, 1), pd.DataFrame(np.eye(2), ["b", "c"])), "labelled 'b', 'c'"),
         (lambda: pair(Normal(0, 1), name=3), "name must be text"),
         (lambda: Correlated.from_cov({"a": 0, "b": 0}, [[-1, 0], [0, 1]]), "variance of 'a' is -1"),
         (lambda: Correlated.from_readings({"a": [1, 2], "b": [1, 2, 3]}), "equal counts"),
