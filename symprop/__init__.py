@@ -9,6 +9,8 @@ from symprop.errors import (
     SympropWarning,
 )
 from symprop.fitting.fitted import Fit
+from symprop.fitting.groups import fit_groups
+from symprop.fitting.least_squares import fit
 from symprop.graph.function import Function
 from symprop.inputs.correlated import Correlated
 from symprop.inputs.distributions import (
@@ -49,5 +51,7 @@ __all__ = [
     "SympropWarning",
     "Triangular",
     "Uniform",
+    "fit",
+    "fit_groups",
     "set_threads",
 ]

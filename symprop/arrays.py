@@ -30,6 +30,10 @@ def index_of(value: Any) -> Any:
 
 def as_floats(value: Any, what: str, copy: bool = True) -> Array:
     """Real numbers as float64, with NaN for whatever is missing or masked."""
+    if is_from(value, "pint", "Quantity"):  # NumPy would drop the unit
+        raise SympropError(
+            f"{what} must be plain numbers, but is in {value.units}. Use .m_as(unit)."
+        )
     try:
         array = np.asarray(value)
         if array.dtype.kind == "O" and hasattr(value, "isna"):

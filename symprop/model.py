@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any, Self
 
 import networkx as nx
@@ -19,6 +20,8 @@ from symprop.graph.nodes import Declares, Node, terms_to_pickle_first
 from symprop.lazy import cached_property
 from symprop.methods.choice import choose_method
 from symprop.results.result import Result
+from symprop.units.plan import Declared, UnitPlan, uses_units
+from symprop.units.unit import Conversion, Unit, parse_unit
 
 _MOST_LINES = 40
 
@@ -32,22 +35,42 @@ class Model(Declares):
     `Estimate`.
     """
 
-    def __init__(self, /, *parts: Any, **nodes: Any) -> None:
-        self._define(compose(parts, nodes))
+    _is_fitted = False
 
-    def _define(self, nodes: dict[str, Node]) -> None:
+    def __init__(self, /, *parts: Any, **nodes: Any) -> None:
+        declared: dict[str, Declared] = {}
+        for part in parts:
+            declared |= _declared_units(part)
+        composed = compose(parts, nodes)
+        if self._is_fitted:
+            declared = dict.fromkeys(composed, Declared(fitted=True))
+        self._define(composed, declared)
+
+    def _define(self, nodes: dict[str, Node], declared: Mapping[str, Declared]) -> None:
+        self._declared = {name: own for name, own in declared.items() if name in nodes}
         self._nodes = nodes
         self._graph = dependency_graph(nodes)
         self._order = evaluation_order(self._graph)
         seen: dict[Hashable, Any] = {}
         for node in nodes.values():
             node.check_among(seen)
+        self._has_units = uses_units(nodes, self._declared)
+        self._warned_relative: list[str] = vars(self).get("_warned_relative", [])
+        if self._has_units:
+            self._warned_relative = self._unit_plan(None).relative_to_offset
         for cached in ("inputs", "outputs"):
             vars(self).pop(cached, None)
 
-    def _with_nodes(self, nodes: dict[str, Node]) -> Self:
+    def _unit_plan(self, columns: Mapping[str, Unit | None] | None) -> UnitPlan:
+        plan = UnitPlan(self._nodes, self._order, self._declared, columns)
+        plan.warn_of_relative_offsets(self._warned_relative)
+        return plan
+
+    def _with_nodes(
+        self, nodes: dict[str, Node], declared: Mapping[str, Declared] | None = None
+    ) -> Self:
         changed = copy.copy(self)
-        changed._define(nodes)
+        changed._define(nodes, self._declared if declared is None else declared)
         return changed
 
     @cached_property
@@ -67,7 +90,9 @@ class Model(Declares):
     @property
     def graph(self) -> Any:
         """A `networkx.DiGraph`, with an edge from each name to those that use it. It is a copy."""
-        return self._graph.copy()
+        graph = self._graph.copy()
+        nx.set_node_attributes(graph, self._declared, "units")
+        return graph
 
     def expression(self, name: str) -> Any:
         """The sympy formula of a node, in terms of the inputs, distributions and constants."""
@@ -89,7 +114,38 @@ class Model(Declares):
         graph = dependency_graph(kept)
         ends = [name for name in (*self.outputs, *redefined) if name in graph]
         used = {*ends, *(name for end in ends for name in nx.ancestors(graph, end))}
-        return self._with_nodes({n: node for n, node in kept.items() if n in used or node.carried})
+        # A plain number keeps the unit that was declared for its name.
+        declared = self._declared | {
+            name: Declared(None if node.unit else self._declared[name].unit, self._units_of(node))
+            for name, node in redefined.items()
+            if name in self._declared
+        }
+        kept = {name: node for name, node in kept.items() if name in used or node.carried}
+        return self._with_nodes(kept, declared)
+
+    def _units_of(self, node: Node) -> dict[str, Unit]:
+        known = {name: u for own in self._declared.values() for name, u in own.arguments.items()}
+        return {name: known[name] for name in node.arguments if name in known}
+
+    def with_units(self, units: Mapping[str, Any]) -> Self:
+        """A copy in which these nodes, features or outputs have units, as text or pint units.
+
+        Plain numbers are then taken to be in that unit, and a formula's result is converted to it.
+        """
+        self._require_known(list(units))
+        parsed = {name: parse_unit(unit, repr(name)) for name, unit in units.items()}
+        declared = {}
+        for name, node in self._nodes.items():
+            own = self._declared.get(name, Declared())
+            used = {
+                used: parsed[used] for used in node.arguments if used in parsed and used != name
+            }
+            if own.fitted:
+                _require_same_units({**used, name: parsed.get(name)}, own, name)
+            declared[name] = Declared(
+                parsed.get(name, own.unit), {**own.arguments, **used}, own.fitted
+            )
+        return self._with_nodes(self._nodes, declared)
 
     def rename(self, mapping: Mapping[str, str]) -> Self:
         """A copy with other names and the same sources."""
@@ -105,7 +161,8 @@ class Model(Declares):
                     f"name, or make one follow the other with .replace()."
                 )
         return self._with_nodes(
-            {mapping.get(name, name): node.renamed(mapping) for name, node in self._nodes.items()}
+            {mapping.get(name, name): node.renamed(mapping) for name, node in self._nodes.items()},
+            {mapping.get(name, name): own.renamed(mapping) for name, own in self._declared.items()},
         )
 
     def propagate(
@@ -140,9 +197,37 @@ class Model(Declares):
             return propagate_lazily(
                 self, data, outputs=names, method=method, check=check, engine=engine, groups=groups
             )
-        binding = Binding(self._nodes, self._order, self.inputs, Data(data, copy), groups)
+        binding = self._bind(Data(data, copy), groups)
         binding.require(names)
-        return Result(binding.terms, names, chosen, binding.data.index, binding.lacking)
+        index = binding.data.index
+        return Result(binding.terms, names, chosen, index, binding.lacking, binding.units, self)
+
+    def _bind(self, data: Data, groups: Any) -> Binding:
+        columns = {name: data.unit(name) for name in self.inputs if name in data.names}
+        plan = self._unit_plan(columns) if self._has_units or any(columns.values()) else None
+        return Binding(self._nodes, self._order, self.inputs, data, groups, plan)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file that `symprop.load` opens. It holds data alone, and no code."""
+        from symprop.storage import save
+
+        save(self, path)
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """Draw the graph. `Estimate.plot_graph` adds the flow of variance."""
+        from symprop.report.graph_plot import plot_model
+
+        return plot_model(self, ax)
+
+    def _repr_html_(self) -> str | None:
+        from symprop.report.notebook import model_html
+
+        return model_html(self)
+
+    def _repr_latex_(self) -> str | None:
+        from symprop.report.notebook import model_latex
+
+        return model_latex(self)
 
     def _require_known(self, names: Sequence[Any]) -> None:
         if unknown := [name for name in names if name not in self._graph]:
@@ -167,3 +252,20 @@ class Model(Declares):
 
     def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
         vars(self).update(state[1])
+
+
+def _declared_units(part: Any) -> Mapping[str, Declared]:
+    if isinstance(part, Model):
+        return part._declared
+    found = nx.get_node_attributes(part, "units") if isinstance(part, nx.DiGraph) else {}
+    return {name: own for name, own in found.items() if isinstance(own, Declared)}
+
+
+def _require_same_units(new: Mapping[str, Unit | None], old: Declared, node: str) -> None:
+    for name, unit in new.items():
+        before = old.unit if name == node else old.arguments.get(name)
+        if unit and before and before.to(unit, repr(name)) != Conversion():
+            raise SympropError(
+                f"{node!r} was fitted with {name!r} in {before}, which cannot change to {unit}. "
+                "Pass pint quantities, which are converted, and use .to() on the estimate."
+            )

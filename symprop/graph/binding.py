@@ -18,6 +18,8 @@ from symprop.graph.terms import Constant, ShapeMismatch, Term
 from symprop.inputs.distributions import Input
 from symprop.inputs.source import Source
 from symprop.lazy import cached_property
+from symprop.units.plan import UnitPlan
+from symprop.units.unit import Conversion
 
 T = TypeVar("T")
 
@@ -32,7 +34,10 @@ class Binding:
         inputs: Sequence[str],
         data: Data,
         groups: Any = None,
+        plan: UnitPlan | None = None,
     ) -> None:
+        self._plan = plan
+        self.units = plan.units if plan else {}
         self.nodes, self.data, self.groups = nodes, data, groups
         self.terms: dict[str, Term] = {}
         # For each node that cannot be computed, an input that it lacks.
@@ -60,7 +65,10 @@ class Binding:
                 self.lacking[name] = self.lacking[argument]
                 return
         self._current = name
-        self.terms[name] = self._term_of(name, node)
+        term = self._term_of(name, node)
+        self.terms[name] = (
+            self._plan.of_result.get(name, Conversion())(term) if self._plan else term
+        )
 
     def _term_of(self, name: str, node: Node) -> Term:
         try:
@@ -75,7 +83,10 @@ class Binding:
             ) from None
 
     def __getitem__(self, name: str) -> Term:
-        return self.terms[name] if name in self.terms else self._column(name)
+        term = self.terms[name] if name in self.terms else self._column(name)
+        if self._plan:
+            term = self._plan.of_argument.get((self._current, name), Conversion())(term)
+        return term
 
     def _column(self, name: str) -> Term:
         if name not in self._columns:
@@ -91,6 +102,8 @@ class Binding:
                 self._columns[name] = self._term_of(name, node)
             else:
                 self._columns[name] = Constant(self.data.numbers(name), name)
+            if self._plan and name in self._plan.of_column:
+                self._columns[name] = self._plan.of_column[name](self._columns[name])
         return self._columns[name]
 
     def categories(self, name: str) -> Array:
@@ -130,12 +143,14 @@ class Binding:
             ) from None
 
     def one_for_each_row(self, source: Source) -> Population:
-        plain = [
-            name
-            for name in self._supplied
-            if not isinstance(self.data[name], Input | Defines) and not self.data.is_text(name)
-        ]
-        return Population(source, self.row_shape, tuple(self._column(name) for name in plain))
+        """Its copies belong to the values that make up these rows, however they were given."""
+        anchors = [term for node in self.nodes.values() for term in node.held() if term.shape]
+        for name in self._supplied:
+            if isinstance(value := self.data[name], Input | Defines):
+                anchors += as_node(name, value).held()
+            elif not self.data.is_text(name):
+                anchors.append(self._column(name))
+        return Population(source, self.row_shape, tuple(anchors))
 
     def one_for_each_specimen(self, source: Source, features: Sequence[Term]) -> Population:
         """One copy for each row of features, or for each label in `groups`."""

@@ -7,6 +7,11 @@ import numpy as np
 
 from symprop.arrays import Array, as_floats, has_text, index_of, is_from
 from symprop.errors import SympropError, suggestion
+from symprop.graph.composition import as_node
+from symprop.graph.nodes import Defines
+from symprop.inputs.distributions import Input
+from symprop.kernels.threads import copy_threaded
+from symprop.units.unit import Unit, split_quantity
 
 
 class _Snapshot:
@@ -37,18 +42,26 @@ class Data:
         self._index_owner = "the data"
 
     def __getitem__(self, name: str) -> Any:
-        column = self.raw[name]
+        column = split_quantity(self.raw[name])[0]
         if self.is_frame and self.names.count(name) > 1:
             raise SympropError(f"The data has several columns named {name!r}. Keep one of them.")
         self.align(index_of(column), repr(name))
         return column
+
+    def unit(self, name: str) -> Unit | None:
+        """The unit that comes with a value of a mapping."""
+        value = None if self.is_frame else self.raw[name]
+        if isinstance(value, Input | Defines):
+            return as_node(name, value).unit
+        return split_quantity(value)[1]
 
     def numbers(self, name: str) -> Array:
         column = self[name]
         what = f"The data for {name!r}"
         if index_of(column) is not None:
             return np.asarray(_Snapshot(column, as_floats(column, what, copy=False)))
-        return as_floats(column, what, copy=self.copy)
+        floats = as_floats(column, what, copy=False)
+        return copy_threaded(floats) if self.copy else floats
 
     def categories(self, name: str) -> Array:
         """A column as it is, for a model that takes text."""

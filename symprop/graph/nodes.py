@@ -19,6 +19,8 @@ from symprop.graph.noise import Draw, Noise, Population
 from symprop.graph.terms import Apply, Constant, Term, pickling_order
 from symprop.inputs.distributions import Input
 from symprop.inputs.source import Source
+from symprop.lazy import cached_property
+from symprop.units.unit import NO_UNIT, Unit, parse_unit
 
 if TYPE_CHECKING:
     from symprop.graph.binding import Binding
@@ -33,6 +35,8 @@ class Node(ABC):
     carried = False
     # Its errors may come from a fit, and so be correlated with another node's.
     may_hold_fit = False
+    # The unit that came with its value.
+    unit: Unit | None = None
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -50,9 +54,12 @@ class Node(ABC):
         """Its sympy expression, given those of its arguments. None marks a leaf."""
         return None
 
-    def shapes(self) -> list[Shape]:
-        """The shapes of the arrays that it holds."""
+    def held(self) -> list[Term]:
+        """The numbers that it holds itself. Arrays among them make up the model's rows."""
         return []
+
+    def shapes(self) -> list[Shape]:
+        return [term.shape for term in self.held()]
 
     def same_as(self, other: Node) -> bool:
         return self is other
@@ -66,20 +73,26 @@ class ConstantNode(Node):
     value: Array
     index: Any = None
     carried: bool = False
+    unit: Unit | None = None
     declares_value = True
 
     def bind(self, name: str, binding: Binding) -> Term:
         binding.data.align(self.index, repr(name))
         return Constant(self.value, name)
 
-    def shapes(self) -> list[Shape]:
-        return [self.value.shape]
+    def held(self) -> list[Term]:
+        return [Constant(self.value)]
 
     def same_as(self, other: Node) -> bool:
-        return isinstance(other, ConstantNode) and np.array_equal(self.value, other.value, True)
+        return (
+            isinstance(other, ConstantNode)
+            and (self.unit or NO_UNIT) == (other.unit or NO_UNIT)
+            and np.array_equal(self.value, other.value, equal_nan=True)
+        )
 
     def __repr__(self) -> str:
-        return f"<array {self.value.shape}>" if self.value.ndim else f"{float(self.value):.12g}"
+        shown = f"<array {self.value.shape}>" if self.value.ndim else f"{float(self.value):.12g}"
+        return f"{shown} {self.unit.text}" if self.unit else shown
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +163,13 @@ class InputNode(Node):
         )
         return cls(distribution, source)
 
-    @property
-    def arguments(self) -> tuple[str, ...]:
+    @cached_property
+    def unit(self) -> Unit | None:  # type: ignore[override]
+        text, names = self.distribution.unit, self.source.members or self.source.subjects
+        return None if text is None else parse_unit(text, repr(names[self.member]))
+
+    @cached_property
+    def arguments(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.distribution.names
 
     def bind(self, name: str, binding: Binding) -> Term:
@@ -179,12 +197,16 @@ class InputNode(Node):
         return term
 
     def _draw(self, parameters: Term, anchors: tuple[Term, ...], binding: Binding) -> Draw:
+        source = self.source
+        if binding.units:
+            units = (binding.units.get(name, NO_UNIT) for name in source.members or source.subjects)
+            source = replace(source, units=tuple(unit.text for unit in units))
         if self.distribution.per_row is None:
-            shape = parameters.shape if not self.source.members else self.group_shape
-            return Draw(Population(self.source, shape, anchors))
+            shape = parameters.shape if not source.members else self.group_shape
+            return Draw(Population(source, shape, anchors))
         if self.distribution.per_row:
-            return Draw(binding.one_for_each_row(self.source))
-        return Draw(Population(self.source))
+            return Draw(binding.one_for_each_row(source))
+        return Draw(Population(source))
 
     def renamed(self, mapping: Mapping[str, str]) -> Node:
         return replace(
@@ -193,9 +215,9 @@ class InputNode(Node):
             source=self.source.renamed(mapping),
         )
 
-    def shapes(self) -> list[Shape]:
+    def held(self) -> list[Term]:
         values = self.distribution.parameters.values()
-        return [value.shape for value in values if not isinstance(value, Formula)]
+        return [Constant(value) for value in values if not isinstance(value, Formula)]
 
     def same_as(self, other: Node) -> bool:
         return (
@@ -218,14 +240,15 @@ class EstimateNode(Node):
     carried: bool = False
     # Given by itself, and not as part of a result whose nodes stay chained.
     alone: bool = False
+    unit: Unit | None = None
     declares_value = may_hold_fit = True
 
     def bind(self, name: str, binding: Binding) -> Term:
         binding.data.align(self.index, repr(name))
         return Apply(functions.IDENTITY, (self.term,), name) if self.alone else self.term
 
-    def shapes(self) -> list[Shape]:
-        return [self.term.shape]
+    def held(self) -> list[Term]:
+        return [self.term]
 
     def same_as(self, other: Node) -> bool:
         return isinstance(other, EstimateNode) and other.term is self.term

@@ -20,10 +20,30 @@ from symprop.formula.parser import parse_formula
 from symprop.formula.symbolic import from_sympy
 from symprop.inputs import laws
 from symprop.inputs.source import EPISTEMIC, KINDS, new_identity
+from symprop.units.unit import NO_UNIT, parse_unit, split_quantity
 
 Parameter: TypeAlias = Array | Formula
 # One of the graph's terms, which this layer knows only by their arithmetic.
 Quantity: TypeAlias = Any
+
+
+_WIDTHS = ("std", "scale")
+_PURE_NUMBERS = ("rel", "sigma")
+
+
+def _in_one_unit(parameters: Mapping[str, Any], unit: Any) -> tuple[dict[str, Any], Any]:
+    """Parameters given as pint quantities, as magnitudes in `unit` or else in the first one's."""
+    magnitudes = dict(parameters)
+    for name, value in parameters.items():
+        magnitude, own = split_quantity(value)
+        if own:
+            if name not in _PURE_NUMBERS:
+                unit = own.text if unit is None else unit
+            common = NO_UNIT if name in _PURE_NUMBERS else parse_unit(unit, f"the {name}")
+            # An uncertainty is a difference: 0.5 degC is 0.5 K.
+            conversion = (own.difference if name in _WIDTHS else own).to(common, f"The {name}")
+            magnitudes[name] = conversion(as_floats(magnitude, f"The {name}"))
+    return magnitudes, unit
 
 
 class Input(ABC):
@@ -42,6 +62,7 @@ class Input(ABC):
         unit: str | None,
         per_row: bool | None,
     ) -> None:
+        parameters, unit = _in_one_unit(parameters, unit)
         self.parameters = {name: self._parameter(name, value) for name, value in parameters.items()}
         self.indexes = [index_of(value) for value in parameters.values()]
         self.kind = kind
@@ -114,6 +135,19 @@ class Input(ABC):
     def names(self) -> tuple[str, ...]:
         formulas = [value for value in self.parameters.values() if isinstance(value, Formula)]
         return tuple(dict.fromkeys(name for formula in formulas for name in formula.names))
+
+    @property
+    def is_relative(self) -> bool:
+        return any(name in _PURE_NUMBERS for name in self.parameters)
+
+    def aliases(self) -> dict[str, bool]:
+        """The names that stand alone for a parameter in the input's unit, and if it is a width."""
+        return {
+            value.names[0]: name in _WIDTHS
+            for name, value in reversed(self.parameters.items())
+            if isinstance(value, Formula) and value.steps == value.names
+            if name not in _PURE_NUMBERS
+        }
 
     def renamed(self, mapping: Mapping[str, str]) -> Self:
         renamed = copy.copy(self)
@@ -278,6 +312,8 @@ class LogNormal(Input):
         per_row: bool | None = None,
     ) -> None:
         super().__init__({"median": median, "sigma": sigma}, kind, dof, unit, per_row)
+        if not isinstance(spread := self.parameters["sigma"], Formula) and spread.size:
+            self.law = laws.NormalLaw(log_sigma=float(np.median(np.nan_to_num(spread))))
 
     def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
         median = _spread(parameters["median"])
@@ -327,7 +363,8 @@ class Readings(Normal):
         unit: str | None = None,
         per_row: bool | None = None,
     ) -> None:
-        self.values = as_floats(values, "Readings")
+        magnitudes, unit = _in_one_unit({"values": values}, unit)
+        self.values = as_floats(magnitudes["values"], "Readings")
         count = self.values.size
         mean = std = math.nan
         if self._usable():

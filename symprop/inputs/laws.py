@@ -6,7 +6,7 @@ Gaussian copula.
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -28,6 +28,8 @@ class Law(ABC):
 @dataclass(frozen=True)
 class NormalLaw(Law):
     name = "normal"
+    # For a log-normal input, whose correlation is not that of its score.
+    log_sigma: float = field(default=0.0, compare=False)
 
     def from_score(self, score: Array, *shape_parameters: Array) -> Array:
         return score

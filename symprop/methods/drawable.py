@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.formula import functions
 from symprop.graph.noise import Draw, Field, FieldAt, FieldError, Noise, Population
 from symprop.graph.rewriting import transform
 from symprop.graph.routines import Call, Routine
-from symprop.graph.terms import ONE, ZERO, RowSum, Term, total, upstream, zeros
+from symprop.graph.terms import ONE, ZERO, Apply, RowSum, Term, total, upstream, zeros
 from symprop.inputs.laws import NORMAL, Law
 from symprop.inputs.source import Source
 
@@ -29,6 +30,7 @@ def drawable(term: Term, across_rows: bool) -> Term:
         place.source for place in places if any(feature.uncertain for feature in place.features)
     } - {place.source for place in places if place.features and not place.field.follows_features}
     latent: dict[Source, list[Term]] = {}
+    omitted: set[Term] = set()
     loaded: dict[FieldAt, Sequence[Term]] = {}
 
     def scores(source: Source, count: int) -> list[Term]:
@@ -38,12 +40,16 @@ def drawable(term: Term, across_rows: bool) -> Term:
         return latent[source]
 
     def rule(part: Term) -> Term:
-        if isinstance(part, Noise):
-            if part.source.linearisation_residual:
-                return zeros(part.shape)
-            if any(parameter.uncertain for parameter in part.shape_parameters):
-                arguments = [Score(part.draw, part.member, ZERO, ONE), *part.shape_parameters]
-                return Call(_FromScore(part.source.laws[part.member]), arguments).outputs[0]
+        # The factor of an omitted noise goes with it, since it may be costly to compute.
+        is_product = isinstance(part, Apply) and part.operation is functions.MULTIPLY
+        if (isinstance(part, Noise) and part.source.linearisation_residual) or (
+            is_product and not omitted.isdisjoint(part.args)
+        ):
+            omitted.add(nothing := zeros(part.shape))
+            return nothing
+        if isinstance(part, Noise) and any(shape.uncertain for shape in part.shape_parameters):
+            arguments = [Score(part.draw, part.member, ZERO, ONE), *part.shape_parameters]
+            return Call(_FromScore(part.source.laws[part.member]), arguments).outputs[0]
         if not isinstance(part, FieldError):
             return part
         place, source = part.place, part.source

@@ -11,7 +11,7 @@ import numpy as np
 
 from symprop.arrays import Array, take_rows
 from symprop.formula import functions
-from symprop.graph.terms import Constant, Term, total
+from symprop.graph.terms import ZERO, Constant, Term, total
 from symprop.inputs.laws import EmpiricalLaw
 from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS, Source
 from symprop.kernels.evaluation import evaluate
@@ -25,6 +25,7 @@ from symprop.methods.summaries import RowSummary, summarise
 
 # Below this, a variance has lost digits to underflow.
 _SMALLEST_VARIANCE = 1e-290
+_FUSE_FROM = 100_000  # rows
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class FirstOrder(Propagation):
     def _moments(self) -> _Moments:
         term, *variances = self.required_terms
         scores = row_scores(term, total(variances)) if self._screen else []
-        evaluated = _evaluate(self.required_terms, self.engine, term.shape, peaks=scores)
+        evaluated = evaluate(self.required_terms, self.engine, term.shape, peaks=scores)
         nominal, epistemic, aleatoric = evaluated
         value, invalid = nominal, None
         if not evaluated.known_finite:
@@ -135,10 +136,11 @@ class FirstOrder(Propagation):
         if not self.term.shape:
             return None
         size = math.prod(self.term.shape)
-        rows = [np.arange(size)]
-        if size > linearity.MOST_ROWS:
+        if size <= linearity.MOST_ROWS:
+            rows = [np.arange(size)]
+        else:
             rows = [np.linspace(0, size - 1, 16).astype(int)]
-            rows += [where[np.argsort(-scores)[:24]] for where, scores in self._moments.peaks]
+            rows += [highest[:24] for highest, _ in self._moments.peaks]
         chosen = np.unique(np.concatenate(rows).astype(int))
         variances = [take_rows(self.variance(kind), self.term.shape, chosen) for kind in KINDS]
         return chosen[np.broadcast_to(sum(variances) < np.inf, chosen.shape)]
@@ -177,12 +179,24 @@ class FirstOrder(Propagation):
 
     def interval(self, level: float, kind: str, shortest: bool) -> tuple[Array, Array]:
         if self._skew(kind) is None:
-            return super().interval(level, kind, shortest)
+            fused = self._fused_interval(level, kind) if self.value.size > _FUSE_FROM else None
+            return fused or super().interval(level, kind, shortest)
         starts = np.linspace(0.02, 0.98, 49) if shortest else np.array([0.5])
         below = (1 - level) * starts.reshape(-1, *[1] * len(self.term.shape))
         low, high = self.quantile(below, kind), self.quantile(below + level, kind)
         best = np.nan_to_num(high - low).argmin(axis=0)[None]
         return np.take_along_axis(low, best, 0)[0], np.take_along_axis(high, best, 0)[0]
+
+    def _fused_interval(self, level: float, kind: str) -> tuple[Array, Array] | None:
+        """In one pass, unless a variance has overflowed or underflowed."""
+        variances = [Constant(self.variance(own)) for own in KINDS if kind in (TOTAL, own)]
+        variance, value = total(variances), Constant(self.value)
+        half_width = variance**0.5 * Constant(self._score(np.asarray((1 - level) / 2), kind))
+        ends = [value + half_width, value - half_width]
+        found = evaluate(ends, self.engine, self.term.shape, peaks=[variance, ZERO - variance])
+        (_, largest), (_, negated) = found.peaks
+        in_range = largest.size and largest[0] < np.inf and -negated[0] > _SMALLEST_VARIANCE
+        return (found[0], found[1]) if in_range else None
 
     def source_deviations(self) -> dict[Source, float]:
         by_source = self.contributions.by_source
@@ -206,16 +220,3 @@ class FirstOrder(Propagation):
 
 def _sum_of_squares(parts: Sequence[Term]) -> Term:
     return total(part.through(functions.SQUARE) for part in parts)
-
-
-def _evaluate(terms, engine, shape, peaks):
-    import inspect
-
-    if "peaks" in inspect.signature(evaluate).parameters:
-        return evaluate(terms, engine, shape, peaks=peaks)
-    out = evaluate([*terms, *peaks], engine, shape)
-    out.peaks = [
-        (r, s.ravel()[r]) for s in out[3:] for r in [np.array([np.nan_to_num(s).argmax()])]
-    ]
-    del out[3:]
-    return out

@@ -132,7 +132,7 @@ def beyond_rounding(probe: Probe, found: Departure) -> Array:
     return np.asarray(moves | (found.invalid_share > INVALID_LIMIT))
 
 
-def _finding(found: Departure) -> str:
+def _finding(found: Departure, shifted: str = "an end of the 95% interval") -> str:
     faults = []
     tangent_std, std = float(found.tangent_std), float(found.std)
     if found.invalid_share > INVALID_LIMIT:
@@ -145,7 +145,7 @@ def _finding(found: Departure) -> str:
             direction = "" if change > 1 else " larger" if change > 0 else " smaller"
             faults.append(f"the true standard deviation is about {size}{direction}")
         if (shift := found.end_shift / tangent_std) > END_LIMIT / 2:
-            faults.append(f"an end of the 95% interval is off by {shift:.2g} standard deviations")
+            faults.append(f"{shifted} is off by {shift:.2g} standard deviations")
     return ", and ".join(faults) or "it steps away from its value"
 
 
@@ -182,5 +182,5 @@ def doubt_of_second_order(term: Term, rows: Array | None, mean: Array, std: Arra
         if (severity > 1.5).any():
             worst = int(np.nanargmax(severity))
             row = None if chosen is None else chosen[[worst]]
-            return blamed(term, row, _finding(expected.row(worst)), "second")
+            return blamed(term, row, _finding(expected.row(worst), "its mean"), "second")
     return None

@@ -14,7 +14,6 @@ from symprop.arrays import Array, Numbers, blocks, public
 from symprop.errors import SympropError, listing
 from symprop.graph.terms import Term
 from symprop.inputs.source import ALEATORIC, EPISTEMIC, Source
-from symprop.kernels.evaluation import choose_engine
 from symprop.lazy import cached_property
 from symprop.methods import order_statistics as statistics
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation, root_mean_square
@@ -30,7 +29,8 @@ MOST_DRAWS = 10**12  # rows × samples
 FIRST_SAMPLES, SAMPLE_CAP, WORK_CAP = 200_000, 4_000_000, 3_000_000_000
 FEWEST_CAPPED_SAMPLES = 2000
 _PILOT_ROWS = 8
-_COMPILE_FROM_WORK = 200_000_000
+# Without `samples` the bar is higher: nobody should wait for a compiler to get one number.
+_COMPILE_FROM_WORK = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,10 @@ class Simulation(Propagation):
         self._ordered: dict[Scheme, tuple[Array, Array]] = {}
 
     def _sweeps(self, samples: int, across_rows: bool = False) -> Sweeps:
-        # Unless the user asks for a size, only a long run is worth the wait for a compiler.
-        brief = not self.settings.samples and samples * self._work < _COMPILE_FROM_WORK
-        engine = choose_engine(self.engine, 0 if brief else samples * self.size)
+        engine = self.engine
+        if engine == "auto":
+            worth_it = _COMPILE_FROM_WORK if self.settings.samples else 20 * _COMPILE_FROM_WORK
+            engine = "numba" if samples * self._work >= worth_it else "numpy"
         return Sweeps(Sampler(self.term, int(self.settings.seed), engine, across_rows), samples)
 
     @cached_property

@@ -15,7 +15,6 @@ from symprop.graph.noise import FieldError, Noise
 from symprop.graph.rewriting import select_rows, transform
 from symprop.graph.routines import Call, Output
 from symprop.graph.terms import Constant, RowPicker, RowSum, Term, total, upstream
-from symprop.inputs.copula import score_factor
 from symprop.inputs.laws import NORMAL, ScipyLaw, StudentLaw, scipy_moments
 from symprop.kernels.evaluation import evaluate
 from symprop.kernels.replay import Replay
@@ -66,12 +65,8 @@ class Probe:
         if isinstance(entry, FieldError):
             factor = evaluate(entry.place.row_factor(entry.output), "numpy")
             return np.asarray(sum(part * own for part, own in zip(factor, scores, strict=False)))
-        factor_of_group = None if entry.source.factor is None else score_factor(entry.source)
-        score = (
-            scores[entry.member]
-            if factor_of_group is None
-            else factor_of_group[entry.member] @ scores
-        )
+        mixing = entry.source.factor
+        score = scores[entry.member] if mixing is None else mixing[entry.member] @ scores
         law = entry.source.laws[entry.member]
         # First order leaves the tails of t to the degrees of freedom.
         if isinstance(law, StudentLaw) or (
@@ -110,7 +105,7 @@ def _variables(entry: Entry, same: Mapping[object, object]) -> tuple[Hashable, i
     if isinstance(entry, FieldError):
         return entry.place, entry.place.field.output_count
     source, chosen = entry.source, entry.draw.chosen
-    factor = None if source.factor is None else score_factor(source)
+    factor = source.factor
     key = same[entry.draw.population], None if chosen is None else chosen.tobytes()
     return key, len(source.laws) if factor is None else factor.shape[1]
 

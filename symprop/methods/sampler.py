@@ -97,7 +97,7 @@ class Sampler:
 
     def member_scores(self, draw: Draw, samples: slice, second: bool) -> Array:
         """Members × rows × samples, correlated as the source says."""
-        factor = score_factor(draw.source)
+        factor = score_factor(draw.source, of_values=True)
         count = len(draw.source.laws) if factor is None else factor.shape[1]
         numbers = draw.copies.reshape(-1) * count + np.arange(count)[:, None]
         scores = self.scores(self._same[draw.population], numbers, samples, second)

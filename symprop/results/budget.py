@@ -16,6 +16,7 @@ _COLUMNS = [
     Column("source", numeric=False),
     Column("value", dispensable=5),
     Column("std. unc.", dispensable=3),
+    Column("unit", numeric=False, dispensable=3),
     Column("sensitivity", dispensable=4),
     Column("contribution", dispensable=1),
     Column("share"),
@@ -34,6 +35,7 @@ class Line:
     value: float | None = None
     std: float | None = None
     sensitivity: float | None = None
+    unit: str = ""  # of the value and its uncertainty
     members: list[Line] = field(default_factory=list)
 
     @property
@@ -85,6 +87,8 @@ class Budget(Tabular):
             columns=figures,
             dtype=float,
         )
+        if any(line.unit for line in self._lines):
+            frame.insert(2, "unit", [line.unit for line in self._lines])
         return frame.assign(share=[*self.shares.values()], kind=[line.kind for line in self._lines])
 
     def to_text(self, width: int | None = None, *, lines: int | None = MOST_LINES) -> str:
@@ -101,7 +105,7 @@ class Budget(Tabular):
         if [line.label for line in self._lines] == list(self._kinds):
             totals = []
         whole = self._row(Line("total", self._std))
-        whole[6] = ""
+        whole[-2] = ""  # no bar
         return Table(self._title, _COLUMNS, [body, [*totals, whole]], self._notes)
 
     def _row(self, line: Line, indent: str = "") -> list[str]:
@@ -111,6 +115,7 @@ class Budget(Tabular):
             indent + line.label,
             figure_beside(line.value, line.std),
             figure(line.std),
+            line.unit,
             figure(line.sensitivity),
             figure(line.contribution),
             "" if math.isnan(share) else f"{share:.1%}".replace("-0.0%", "0.0%"),

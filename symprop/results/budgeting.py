@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,12 +37,12 @@ def by_source(propagation: Propagation) -> list[Line]:
         if len(source.members) > 1 and own:
             cross = _left_over(std, own)
             beneath = [*own, Line("correlation", cross)] if len(own) > 1 else own
-            shown = beneath if isinstance(propagation, FirstOrder) and std < math.inf else []
+            # Undetermined members have no errors of their own, even where the whole has one.
+            determined = std < math.inf and source.undetermined is None
+            shown = beneath if isinstance(propagation, FirstOrder) and determined else []
             lines.append(Line(label, std, source.kind, members=shown))
         elif len(own) == 1 and not source.role:
-            lines.append(
-                Line(label, std, source.kind, own[0].value, own[0].std, own[0].sensitivity)
-            )
+            lines.append(replace(own[0], label=label, contribution=std, kind=source.kind))
         else:
             lines.append(Line(label, std, source.kind))
     return _ranked(lines) + _remainder(propagation, lines)
@@ -72,6 +73,7 @@ def _member_lines(propagation: Propagation) -> dict[Source, list[Line]]:
                 source.members[member] if source.members else source.label,
                 scale * math.hypot(*(summary.root_mean_square for summary in summaries)),
                 value=centre.common,
+                unit=source.units[member] if getattr(source, "units", None) else "",
                 std=scale * deviation.root_mean_square,
                 sensitivity=slope / deviation.common
                 if slope is not None and deviation.common

@@ -7,7 +7,7 @@ import numbers
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -38,6 +38,10 @@ from symprop.results.checks import propagate_checked
 from symprop.results.coverage import Coverage, coverage
 from symprop.results.rounding import measurement
 from symprop.results.rows import Selection, Summation
+from symprop.units.unit import NO_UNIT, Unit, parse_unit, split_quantity
+
+if TYPE_CHECKING:
+    from symprop.model import Model
 
 _FORMAT = re.compile(r"(?P<layout>.?[<>^]\d+|\d*)(?:\.(?P<digits>[1-9])u?)?(?P<sign>±|\+-)?")
 
@@ -52,8 +56,11 @@ class Estimate(Defines):
     _terms: Mapping[str, Term]
     _method: Method
     _index: Any = None
-    # The selections and sums that lead from the node's rows to this estimate.
+    # The selections, sums and conversions that lead from the node's rows to this estimate.
     _steps: tuple[Callable[[Term], Term], ...] = field(default=())
+    _unit: Unit | None = None
+    _units: Mapping[str, Unit] = field(default_factory=dict)
+    _model: Model | None = None
 
     __array_ufunc__ = None
 
@@ -74,6 +81,22 @@ class Estimate(Defines):
     @property
     def shape(self) -> Shape:
         return self._term.shape
+
+    @property
+    def unit(self) -> str | None:
+        """The unit of all its figures: "" for a pure number, and None if the model has no units."""
+        return self._unit and self._unit.text
+
+    def to(self, unit: Any) -> Estimate:
+        """The same quantity in another unit."""
+        if self._unit is None:
+            raise SympropError(
+                f"{self.name!r} has no unit to convert from. Declare one with Model.with_units."
+            )
+        target = parse_unit(unit, repr(self.name))
+        target = target.difference if self._unit.is_difference else target
+        step = self._unit.to(target, repr(self.name))
+        return replace(self, _steps=(*self._steps, step), _unit=target)
 
     @property
     def method(self) -> str:
@@ -171,7 +194,10 @@ class Estimate(Defines):
         return public(self._propagation.probability(low, high))
 
     def _per_row(self, values: Any, what: str) -> Array:
+        values, unit = split_quantity(values)
         array, index = as_floats(values, what), index_of(values)
+        if unit:
+            array = unit.to(self._unit or NO_UNIT, what)(array)
         if not (index is None or self._index is None or index.equals(self._index)):
             raise SympropError(
                 f"The pandas indexes of {what} and of {self.name!r} differ. Align them with "
@@ -232,6 +258,11 @@ class Estimate(Defines):
 
     def _summed(self, how: str, axis: Any) -> Estimate:
         step = Summation.of(self.name, self.shape, axis, mean=how == "mean")
+        if how == "sum" and self._unit and self._unit.offset:
+            raise SympropError(
+                f"A sum of {self.name!r} in {self._unit} would count the scale's zero point many "
+                "times. Use .mean(), or convert with .to('K') first."
+            )
         self._warn_of_repeated_specimens()
         name = f"{how}({self.name})"
         return replace(self, name=name, _index=None, _steps=(*self._steps, step))._checked()
@@ -304,7 +335,7 @@ class Estimate(Defines):
         samples = getattr(self._propagation, "samples", None)
         method = replace(self._method, samples=samples, check=False, fallback=None)
         return advise(
-            self.name,
+            self._title,
             self._propagation,
             lambda scales: method.propagate(self._scaled(scales)._term),
         )
@@ -329,7 +360,7 @@ class Estimate(Defines):
             raise SympropError(f"digits={digits!r} must be 1, 2 or 3.")
         # Clause 8.2 asks for a fifth of the tolerance.
         simulation = self._simulation(strictness=0.2 * 10.0 ** (2 - digits))
-        return validation.validate(self.name, simulation, level, digits)
+        return validation.validate(self._title, simulation, level, digits)
 
     def sobol(self) -> validation.Sobol:
         """First-order and total Sobol indices by source, from Monte Carlo."""
@@ -343,12 +374,46 @@ class Estimate(Defines):
         """How often the intervals hold these observations, at several levels."""
         return coverage(self, self._per_row(observed, "observed"))
 
+    @property
+    def _title(self) -> str:
+        return f"{self.name} in {self.unit}" if self.unit else self.name
+
     def _budget_title(self) -> str:
         if self.shape:
-            return f"Budget of {self.name}, averaged over {np.count_nonzero(self.valid):,} rows"
+            rows = np.count_nonzero(self.valid)
+            return f"Budget of {self._title}, averaged over {rows:,} rows"
         dof = f", {self.dof:.3g} degrees of freedom" if self.dof < 1000 else ""
         dof += {"linear": "", "quadratic": ", to second order"}.get(self.method, ", by Monte Carlo")
         return f"Budget of {self.name} = {self:±}{dof}"
+
+    def plot(self, x: Any, observed: Any = None, *, level: float = 0.95, ax: Any = None) -> Any:
+        """The curve against a node or an array, with its epistemic and total bands and the data."""
+        from symprop.report.curves import plot_curve
+
+        return plot_curve(self, x, observed, level, ax)
+
+    def plot_shares(self, x: Any, *, ax: Any = None) -> Any:
+        """Each source's share of the variance, along a swept input."""
+        from symprop.report.curves import plot_shares
+
+        return plot_shares(self, x, ax)
+
+    def plot_histogram(self, *, ax: Any = None) -> Any:
+        """Monte Carlo's distribution against first order's."""
+        from symprop.report.histogram import plot_histogram
+
+        return plot_histogram(self, ax)
+
+    def plot_graph(self, *, ax: Any = None) -> Any:
+        """Where the variance enters the graph, and how it flows to this estimate."""
+        from symprop.report.graph_plot import plot_flow
+
+        return plot_flow(self, ax)
+
+    def _repr_html_(self) -> str | None:
+        from symprop.report.notebook import estimate_html
+
+        return estimate_html(self)
 
     def __format__(self, spec: str) -> str:
         """ "By default 9.960(96). "±" or "+-" gives 9.960 ± 0.096, and ".1" gives 10.0(1)."""
@@ -366,13 +431,16 @@ class Estimate(Defines):
 
         rows = np.arange(math.prod(self.shape)).reshape(self.shape)
         text = np.array2string(rows, separator=", ", formatter={"int": rounded}, threshold=30)
+        if self.unit:
+            bracketed = match["sign"] and not self.shape and not text.startswith("(")
+            text = f"{f'({text})' if bracketed else text} {printable(self.unit)}"
         return format(text, match["layout"])
 
     def __repr__(self) -> str:
         return f"{printable(self.name)} = {self}"
 
     def _as_node(self) -> Node:
-        return EstimateNode(self._term, self._index, alone=True)
+        return EstimateNode(self._term, self._index, alone=True, unit=self._unit)
 
     def __getstate__(self) -> tuple[list[Term], dict[str, Any]]:
         state = {key: value for key, value in vars(self).items() if key != "_propagation"}

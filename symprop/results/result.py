@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symprop.arrays import Array, Numbers, public
-from symprop.errors import SympropError, suggestion
+from symprop.errors import SympropError, SympropWarning, collected_warnings, reissue, suggestion
 from symprop.graph.binding import missing_input
 from symprop.graph.cohorts import with_joint_errors
 from symprop.graph.nodes import ConstantNode, Declares, EstimateNode, Node
@@ -18,6 +19,10 @@ from symprop.inputs.source import KINDS
 from symprop.methods.base import TOTAL, Method
 from symprop.results.checks import propagate_checked
 from symprop.results.estimate import Estimate
+from symprop.units.unit import Unit
+
+if TYPE_CHECKING:
+    from symprop.model import Model
 
 
 class UnknownNode(SympropError, KeyError):
@@ -36,19 +41,28 @@ class Result(Declares, Mapping[str, Estimate]):
         method: Method,
         index: Any = None,
         lacking: Mapping[str, str] | None = None,
+        units: Mapping[str, Unit] | None = None,
+        model: Model | None = None,
     ) -> None:
+        self._units, self._model = units or {}, model
         self.outputs = tuple(outputs)
         self._terms, self._method, self._index = terms, method, index
         self._lacking = lacking or {}
         self._estimates: dict[str, Estimate] = {}
         self._blamed: set[str] = set()
+        self._warnings: list[SympropWarning] = []  # for the report
         self._method = self._compute(self.outputs)
 
     def _compute(self, names: Sequence[str]) -> Method:
         terms = {name: self._terms[name] for name in names}
-        method, found = propagate_checked(terms, self._method, self._terms, self._blamed)
+        with collected_warnings() as cautions:
+            method, found = propagate_checked(terms, self._method, self._terms, self._blamed)
+        self._warnings += cautions
+        reissue(cautions)
         for name, propagation in found.items():
             estimate = Estimate(name, terms[name], self._terms, method, self._index_of(name))
+            estimate._unit, estimate._units = self._units.get(name), self._units
+            estimate._model = self._model
             estimate._propagation = propagation
             self._estimates[name] = estimate
         return method
@@ -145,16 +159,29 @@ class Result(Declares, Mapping[str, Estimate]):
         }
         return pandas.DataFrame(flat, index=index)
 
+    def report(self, path: str | PathLike[str], *, level: float = 0.95) -> None:
+        """Write one HTML page of the model, results, budgets and advice. It needs no network."""
+        from symprop.report.page import write_report
+
+        write_report(self, path, level)
+
+    def _repr_html_(self) -> str | None:
+        from symprop.report.notebook import result_html
+
+        return result_html(self)
+
     def __repr__(self) -> str:
         return "\n".join(repr(self[name]) for name in self.outputs or list(self)[:40])
 
     def _as_nodes(self) -> Mapping[str, Node]:
-        return {
-            name: ConstantNode(np.asarray(term.value), self._index_of(name), carried=True)
-            if isinstance(term, Constant)
-            else EstimateNode(term, self._index_of(name), carried=name not in self.outputs)
-            for name, term in self._terms.items()
-        }
+        nodes: dict[str, Node] = {}
+        for name, term in self._terms.items():
+            index, unit = self._index_of(name), self._units.get(name)
+            if isinstance(term, Constant):
+                nodes[name] = ConstantNode(np.asarray(term.value), index, carried=True, unit=unit)
+            else:
+                nodes[name] = EstimateNode(term, index, name not in self.outputs, unit=unit)
+        return nodes
 
     def __getstate__(self) -> tuple[list[Term], dict[str, Any]]:
         # An estimate lists every node when pickled, so they are made anew instead.

@@ -1,0 +1,1 @@
+"""Units. pint reads them; from then on a unit is a scale, an offset and dimensions."""

@@ -1,0 +1,239 @@
+import math
+import pickle
+import sys
+
+import numpy as np
+import pandas as pd
+import pint
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.linear_model import LinearRegression
+
+from symprop import (
+    Correlated,
+    Function,
+    Model,
+    Normal,
+    Readings,
+    SympropError,
+    SympropWarning,
+    Uniform,
+    fit,
+)
+from symprop.adapters import from_sklearn
+from symprop.units import unit as unit_module
+
+Q = pint.UnitRegistry().Quantity
+
+
+def arrhenius(T):
+    return Model(
+        "k = A*exp(-Ea/(R*T))",
+        A=Normal(1e13, 5e11, unit="1/s"),
+        Ea=Normal(50, 0.5, unit="kJ/mol"),
+        R=Q(8.314462618, "J/(mol*K)"),
+        T=T,
+    )
+
+
+@pytest.mark.parametrize("engine", ["numpy", "numba"])
+@pytest.mark.parametrize(
+    "T",
+    [
+        Normal(25, 0.5, unit="degC"),
+        Normal(77, 0.9, unit="°F"),
+        Normal(Q(25, "degC"), Q(0.5, "K")),
+        Normal(Q(298.15, "K"), Q(0.5, "degC")),
+    ],
+    ids=repr,
+)
+def test_arrhenius_in_lab_units(T, engine):
+    k = arrhenius(T).propagate(engine=engine, check=False)["k"]
+    assert (k.value, k.std) == pytest.approx((17393.17968, 3661.918906), rel=1e-9)
+    assert k.unit == "1/s"
+    assert k.budget().shares == pytest.approx({"A": 0.05640, "Ea": 0.91779, "T": 0.02581}, abs=1e-5)
+
+
+def test_results_and_budgets_are_in_the_declared_units():
+    k = arrhenius(Normal(25, 0.5, unit="degC")).propagate(check=False)["k"]
+    assert str(k) == "1.74(37)e4 1/s"
+    assert k.sensitivity("Ea") == pytest.approx(-k.value * 1000 / (8.314462618 * 298.15))
+    line = k.to("1/ms").budget().to_frame().loc["Ea"]
+    assert (line["value"], line["std"], line["unit"]) == (50, 0.5, "kJ/mol")
+    assert line["sensitivity"] == pytest.approx(k.sensitivity("Ea") / 1000)
+    assert "kJ/mol" in str(k.budget())
+    assert k.probability(above=Q(k.value / 1000, "kHz")) == pytest.approx(0.5)
+
+
+def test_an_uncertainty_is_a_difference():
+    T = Model(T=Normal(20, 0.5, unit="degC")).propagate()["T"]
+    assert (T.to("K").value, T.to("K").std) == pytest.approx((293.15, 0.5))
+    assert (T.to("degF").value, T.to("degF").std) == pytest.approx((68, 0.9))
+    assert f"{T:±}" == "(20.00 ± 0.50) degC"
+    with pytest.warns(SympropWarning, match="'T' has a relative uncertainty in degC") as caught:
+        Model(T=Normal(20, rel=0.025, unit="degC")).propagate()
+    assert len(caught) == 1
+
+
+def test_differences_and_means_of_temperatures():
+    inputs = {"a": Normal(30, 0.3, unit="degC"), "b": Normal(20, 0.4, unit="degC")}
+    result = Model("rise = a - b; middle = (a + b)/2; end = a + rise", **inputs).propagate()
+    assert (result["rise"].to("degF").value, result["rise"].to("degF").std) == pytest.approx(
+        (18, 0.9)
+    )
+    assert result["middle"].to("degC").value == pytest.approx(25)
+    assert result["end"].to("degC").value == pytest.approx(40)
+    with pytest.raises(SympropError, match=r"'T' adds.*delta_degC"):
+        Model("T = a + b", **inputs)
+    corrected = Model("T = a + c", a=inputs["a"], c=Normal(1, 0.4, unit="delta_degC"))
+    assert corrected.with_units({"T": "degC"}).propagate()["T"].value == pytest.approx(31)
+    with pytest.raises(SympropError, match="zero point"):
+        Model(T=Normal([1, 2], 1, unit="degC")).propagate()["T"].sum()
+
+
+def test_angles_and_percentages_are_numbers():
+    y = Model("y = p*sin(t)", t=Normal(30, 1, unit="deg"), p=Q(100, "percent")).propagate()["y"]
+    assert (y.value, y.std, y.unit) == (pytest.approx(0.5), pytest.approx(0.0151150, rel=1e-5), "")
+    assert y.to("%").value == pytest.approx(50)
+
+
+@pytest.mark.parametrize(
+    ("text", "echo"),
+    [("rpm", r"1 rpm is 0\.10472 1/s"), ("J/mol K", r"read as J\*K/mol"), ("W/m**2*K", r"K\*W/m")],
+)
+def test_units_that_pint_reads_otherwise_than_people_are_echoed(text, echo):
+    with pytest.warns(SympropWarning, match=echo):
+        Model(x=Normal(60, 1, unit=text))
+
+
+@pytest.mark.parametrize("text", ["J/mol/K", "J/(mol K)", "kg m / s ** 2", "m/s^2", "mol/L", "m²"])
+def test_clear_units_pass_quietly(text):
+    x = Model("y = x", x=Normal(1, 1, unit=text)).propagate()["y"]
+    assert Q(x.value, x.unit).m_as(text) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("x + t", "In 'y', add meets mm and s"),
+        ("x + 1", "mm and no unit"),
+        ("x if x > t else x", "greater meets mm and s"),
+        ("exp(x/t)", r"In 'y', exp needs a number with no unit.*m/s"),
+        ("floor(x)", "floor needs"),
+        ("x**n", "not one exact number"),
+        ("2**t", "exponent needs"),
+    ],
+)
+def test_dimensions_are_checked_when_the_model_is_built(formula, message):
+    with pytest.raises(SympropError, match=message):
+        Model(y=formula, x=Normal(1, 0.1, unit="mm"), t=Q(2, "s"), n=Normal(2, 0.1))
+
+
+@pytest.mark.parametrize(
+    ("formula", "value", "unit"),
+    [
+        ("max(x, 0) if x > 0 else 0", 0.008, "m"),
+        ("cbrt(x)**3/t**n", 0.002, "m/s**2"),
+        ("x**(1/3)*x**(2/3)", 0.008, "m"),
+        ("atan2(x, x)", math.pi / 4, ""),
+        ("m*x/t**2", 0.006, "N"),
+        ("sqrt(t)", math.sqrt(2), "s**0.5"),
+    ],
+)
+def test_formulas_come_out_in_si(formula, value, unit):
+    model = Model(y=formula, x=Normal(8, 0.01, unit="mm"), t=Q(2, "s"), n=2, m=Q(3000, "g"))
+    y = model.propagate(outputs="y")["y"]
+    assert (y.value, y.unit) == (pytest.approx(value), unit)
+
+
+def test_data_needs_a_unit_once_the_model_has_units():
+    model = Model("v = x/t", t=Normal(2, 0.01, unit="s"))
+    with pytest.raises(SympropError, match=r"data for 'x' has no unit.*with_units"):
+        model.propagate({"x": [1, 2]})
+    assert model.propagate({"x": Q([100, 200], "cm")})["v"].value == pytest.approx([0.5, 1])
+    declared = model.with_units({"x": "km", "v": "km/h"})
+    assert declared.propagate(pd.DataFrame({"x": [1]}))["v"].value == pytest.approx([1800])
+    converted = declared.propagate({"x": Normal(500, 10, unit="m")})
+    assert (converted["x"].value, converted["x"].std) == pytest.approx((0.5, 0.01))
+    with pytest.raises(SympropError, match="'x' is in kg, which does not convert to km"):
+        declared.propagate({"x": Q(1, "kg")})
+    with pytest.raises(SympropError, match="'v' is in m/s, which does not convert to kg"):
+        declared.with_units({"v": "kg"})
+
+
+def test_a_column_with_an_error_is_read_in_the_inputs_unit():
+    model = Model("y = T", T=Normal("T", "0.1 + 0.002*T", unit="degC"))
+    for column in ([100.0], Q([373.15], "K")):
+        y = model.propagate({"T": column})["y"]
+        assert (y.value[0], y.std[0]) == pytest.approx((373.15, 0.3))
+    by_column = Model("y = T", T=Normal("T", "u", unit="degC"))
+    assert by_column.propagate({"T": 20, "u": Q(0.9, "degF")})["y"].std == pytest.approx(0.5)
+    with pytest.raises(SympropError, match="'x' has no unit"):
+        Model("y = x*c", x=Normal("x", 1), c=Q(1, "m")).propagate({"x": 1})
+
+
+def test_units_survive_composing_renaming_and_pickling():
+    model = Model("area = w*h", w=2, h=Uniform(Q(1, "m"), Q(300, "cm"))).with_units({"w": "mm"})
+    for copy, name in [
+        (Model(model, "more = area"), "more"),
+        (Model(model.graph), "area"),
+        (model.rename({"w": "width", "area": "A"}), "A"),
+        (model.replace(w=2.0), "area"),
+        (model.replace(w=Q(0.2, "cm")), "area"),
+        (pickle.loads(pickle.dumps(model)), "area"),
+        (Model(model.propagate(), "more = area"), "more"),
+        (Model("more = a", a=model.propagate()["area"].to("cm**2")), "more"),
+    ]:
+        found = copy.propagate()[name]
+        assert (found.value, found.unit) == (pytest.approx(0.004), "m**2")
+
+
+def test_groups_readings_and_functions_take_units():
+    pair = Correlated({"a": Normal(1, 0.1, unit="m"), "b": Normal(100, 10, unit="cm")}, 1)
+    assert Model("d = a - b", pair).propagate()["d"].std == pytest.approx(0, abs=1e-15)
+    model = Model(y=Function(np.square, "x"), x=Readings(Q([2.99, 3.01], "mm")))
+    y = model.with_units({"y": "mm**2"}).propagate()["y"]
+    assert y.to("cm**2").value == pytest.approx(0.09)
+
+
+@pytest.mark.parametrize("how", ["sklearn", "fit"])
+def test_a_fitted_model_sees_magnitudes_in_its_declared_units(how):
+    data = pd.DataFrame({"T": [10.0, 20, 30, 40], "L": [1.0, 2.1, 2.9, 4.0]})
+    if how == "fit":
+        plain = fit("L = a + b*T", data, {"a": 0, "b": 1})
+    else:
+        plain = from_sklearn(LinearRegression().fit(data[["T"]], data["L"]), data[["T"]], data["L"])
+    expected = plain.propagate({"T": Normal(25, 0.5)})["L"]
+    fitted = plain.with_units({"T": "degC", "L": "mm"})
+    y = Model(fitted, "y = L", T=Normal(298.15, 0.5, unit="K")).propagate()["y"]
+    assert (y.value, y.std) == pytest.approx((expected.value / 1000, expected.std / 1000))
+    assert fitted.propagate({"T": Q(77, "degF")})["L"].value == pytest.approx(expected.value)
+    with pytest.raises(SympropError, match="was fitted to it is unknown"):
+        plain.propagate({"T": Q(298.15, "K")})
+    with pytest.raises(SympropError, match="was fitted with 'T' in degC"):
+        fitted.with_units({"T": "K"})
+
+
+@pytest.mark.parametrize("text", ["furlongs_", "9**9**9", "m**9**9", "(m**99)**99", "2 m", "dB", 3])
+def test_an_unreadable_unit_is_refused(text):
+    with pytest.raises(SympropError, match="unit.* of 'x'"):
+        Model(x=Normal(1, 1, unit=text))
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(st.sampled_from([*"mK()/*^ 192.-°%", "**", "degC", "kg", "e"]), max_size=8))
+@pytest.mark.filterwarnings("ignore::symprop.SympropWarning")
+def test_random_unit_text_works_or_gives_a_clear_error(parts):
+    try:
+        x = Model("y = x", x=Normal(1, 1, unit="".join(parts))).propagate()["y"]
+    except SympropError:
+        return
+    assert x.to("".join(parts)).std == pytest.approx(1)
+
+
+def test_a_missing_extra_names_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pint", None)
+    monkeypatch.setattr(unit_module, "_registry", unit_module._registry.__wrapped__)
+    with pytest.raises(SympropError, match=r'pip install "\.\[units\]"'):
+        Model(x=Normal(1, 1, unit="m"))
