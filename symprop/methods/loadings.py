@@ -150,7 +150,7 @@ class FieldLoadings(Loadings):
         return std
 
     def covariance(self) -> Array:
-        vectors = np.concatenate([part for _, part in self.vectors()])
+        vectors = np.concatenate([np.zeros((0, self.rank)), *(part for _, part in self.vectors())])
         return np.asarray(vectors @ vectors.T)
 
 
@@ -160,9 +160,11 @@ def field_points(places: list[FieldAt], engine: str) -> dict[FieldAt, tuple[Fiel
     for place in places:
         values = [as_column(evaluate([term], engine)[0], place.shape) for term in place.features]
         complete = np.isfinite(values).all(axis=0) if values else np.True_
-        # A row with a missing feature has no result, so any other row can stand in for it.
-        stand_in = np.where(complete, np.arange(math.prod(place.shape)), np.argmax(complete))
-        columns[place] = values if complete.all() else [np.nan_to_num(v[stand_in]) for v in values]
+        if not complete.all():
+            # A row with a missing feature has no result, so any other row can stand in for it.
+            stand_in = np.where(complete, np.arange(math.prod(place.shape)), np.argmax(complete))
+            values = [np.nan_to_num(column[stand_in]) for column in values]
+        columns[place] = values
     bases: dict[Field, Field] = {}
     for place in places:
         if place.field not in bases:

@@ -141,3 +141,13 @@ def test_a_row_that_is_not_there_is_an_index_error_too(key):
     with pytest.raises(SympropError, match=r"'y' has the shape \(2,\)") as caught:
         estimate("x", x=Normal([1, 2], 1))[key]
     assert isinstance(caught.value, IndexError)
+
+
+def test_no_rows_of_a_fit_sum_to_zero():
+    from sklearn.linear_model import Ridge
+
+    from symprop.adapters import from_sklearn
+
+    X, observed = np.arange(6.0)[:, None], np.array([0.1, 0.9, 2.2, 2.8, 4.1, 5.0])
+    y = from_sklearn(Ridge().fit(X, observed), X, observed).propagate({"x0": []})["y"]
+    assert (y.sum().value, y.sum().std, y.cov().shape) == (0, 0, (0, 0))
