@@ -157,7 +157,9 @@ def assemble(request: Request, found: Fitted, scatter_residuals: Array | None = 
         scatter_residuals = (
             predictor.residuals if shrink is None else predictor.residuals @ shrink.T
         )
+    identity = new_identity()
     lineage = EstimatorLineage(
+        identity,
         measured_at,
         None if request.has_default_features else request.features,
         tables.row_labels(request.X if request.holdout is None else request.holdout[0]),
@@ -169,9 +171,8 @@ def assemble(request: Request, found: Fitted, scatter_residuals: Array | None = 
         scatter_residuals,
         shrink,
     )
-    identity = new_identity()
     shared: dict[str, Any] = {
-        "dof": predictor.dof,
+        "dof": predictor.dof or np.inf,  # with none, the errors themselves are infinite
         "title": request.name,
         "variance_estimate": identity,
         "lineage": lineage if is_known else None,

@@ -37,7 +37,7 @@ def read_label_covariance(y_cov: Any, rows: int, count: int) -> Array | None:
     return np.broadcast_to(matrices, (rows, count, count))
 
 
-def _require(good: Array, matrices: Array, fault: str) -> None:
+def _require(good: Any, matrices: Array, fault: str) -> None:
     if not good.all():
         row = int(np.argmin(good))
         where = f" in row {row}" if len(good) > 1 else ""

@@ -93,13 +93,17 @@ class Adapted(FitDetails):
     def bind(self, binding: Binding, setting: ScatterSetting) -> Sequence[Term]:
         features = feature_terms(binding, self.features, self.categories)
         self.ranges.check_once(binding, features, self.features, self.name)
+        source = self.scatter
+        if setting.std:  # it does not rest on the fit's estimate of the variance
+            identity = f"{source.identity} stated"
+            source = replace(source, identity=identity, dof=np.inf, variance_estimate=None)
         if setting.per_row is None:
-            population = binding.one_for_each_specimen(self.scatter, features)
+            population = binding.one_for_each_specimen(source, features)
             population.anchors_are_features = True
         elif setting.per_row:
-            population = binding.one_for_each_row(self.scatter)
+            population = binding.one_for_each_row(source)
         else:
-            population = Population(self.scatter)
+            population = Population(source)
         prediction = self.predictor.predict(features, self.fit, self.name)
         return self._observed(prediction, self._scatter(prediction, setting, binding), population)
 

@@ -7,17 +7,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, blocks
 from symprop.errors import ExtrapolationWarning, warn
 from symprop.graph.binding import Binding
 from symprop.graph.terms import Constant, Term
 from symprop.kernels.evaluation import evaluate
+from symprop.kernels.threads import map_threaded
 
 # The margin beyond each end, as a share of the range, lies between these.
 _NARROWEST, _WIDEST = 0.1, 0.5
 # With an exponential tail, about one new row in n·e⁵ passes the end by this many tail lengths.
 _TAIL_LENGTHS = 5
 _MOST_NAMED = 5
+_THREADS_FROM = 1_000_000
+_CACHED_ELEMENTS = 65_536
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +49,15 @@ class Ranges:
         binding.once(key, lambda: self._check(features, names, model))
 
     def _check(self, features: Sequence[Term], names: Sequence[str], model: str) -> None:
+        columns = [
+            np.asarray(term.value if isinstance(term, Constant) else evaluate([term], "numpy")[0])
+            for term in features
+        ]
+        is_large = sum(values.size for values in columns) > _THREADS_FROM
+        extremes = map_threaded(_extremes, columns) if is_large else map(_extremes, columns)
         findings = []
-        for place, (term, name) in enumerate(zip(features, names, strict=True)):
-            low, high = self.tolerated[:, place]
-            values = term.value if isinstance(term, Constant) else evaluate([term], "numpy")[0]
-            # Two passes that allocate nothing, and skip missing values.
-            least = np.fmin.reduce(values, axis=None, initial=np.inf)
-            most = np.fmax.reduce(values, axis=None, initial=-np.inf)
+        for place, (least, most) in enumerate(extremes):
+            name, values, (low, high) = names[place], columns[place], self.tolerated[:, place]
             if least < low or most > high:
                 count = np.count_nonzero((values < low) | (values > high))
                 findings.append(
@@ -60,7 +65,7 @@ class Ranges:
                     f"training range is {self.seen[0, place]:.6g} to {self.seen[1, place]:.6g}"
                     + (
                         f" ({count:,} of {values.size:,} rows are far outside)"
-                        if term.shape
+                        if values.shape
                         else ""
                     )
                 )
@@ -73,6 +78,15 @@ class Ranges:
                 + ". Its uncertainty does not allow for other behaviour out there. Check the "
                 "units, or train on data that covers these values.",
             )
+
+
+def _extremes(values: Array) -> tuple[float, float]:
+    """Without the missing values. Each block is still in the cache for its second pass."""
+    flat, least, most = values.reshape(-1), np.inf, -np.inf
+    for rows in blocks(flat.size, _CACHED_ELEMENTS):
+        least = np.fmin.reduce(flat[rows], initial=least)
+        most = np.fmax.reduce(flat[rows], initial=most)
+    return least, most
 
 
 def _margin(ascending: Array) -> float:

@@ -156,9 +156,9 @@ class Several(FitDetails):
         alike = len({summary.headings for summary in own.values() if summary.rows}) == 1
         first = next((one for one in own.values() if one.rows), next(iter(own.values())))
         return Summary(
-            "; ".join(f"{output}: {summary.title}" for output, summary in own.items()),
+            "; ".join(_named(summary.title, output) for output, summary in own.items()),
             [
-                replace(row, name=f"{output}: {row.name}")
+                replace(row, name=_named(row.name, output))
                 for output, summary in own.items()
                 for row in summary.rows
             ],
@@ -189,3 +189,7 @@ class Several(FitDetails):
     def out_of_bag(self) -> Result:
         terms = {n: t for member in self.members for n, t in member.out_of_bag()._terms.items()}
         return Result(with_joint_errors(terms), tuple(terms), Linear())
+
+
+def _named(text: str, output: str) -> str:
+    return text if text.startswith((f"{output}_", f"{output}:")) else f"{output}: {text}"

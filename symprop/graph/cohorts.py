@@ -7,6 +7,7 @@ of each other, so a budget stays a sum of lines that are never negative.
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import TYPE_CHECKING
@@ -47,7 +48,7 @@ def with_joint_errors(terms: dict[str, Term]) -> dict[str, Term]:
         terms = _rewritten(terms, joint_places.separate(own) | joint_specimens.separate(own))
         own = _errors_of(members, terms.values())
         # Labels name the models in the order in which the user's model has them.
-        shown = [fit.variance_estimate for fit in fits]
+        shown = [fit.identity for fit in fits]
         merger = Merger(cohort, members, shown)
         recipes = joint_places.join(merger, [e for e in own if isinstance(e, FieldError)])
         recipes |= joint_specimens.join(merger, [e for e in own if isinstance(e, Noise)])
@@ -58,23 +59,27 @@ def with_joint_errors(terms: dict[str, Term]) -> dict[str, Term]:
 class Merger:
     """A cohort, with the "fit" source of each of its members."""
 
-    def __init__(self, cohort: Cohort, fits: Sequence[Source], shown: list[str | None]) -> None:
+    def __init__(self, cohort: Cohort, fits: Sequence[Source], shown: list[str]) -> None:
         self.cohort, self.fits, self._shown = cohort, tuple(fits), shown
-        self._members = {fit.variance_estimate: member for member, fit in enumerate(fits)}
+        self._members = {fit.identity: member for member, fit in enumerate(fits)}
 
     def member(self, source: Source) -> int:
-        return self._members[source.variance_estimate]
+        assert source.lineage
+        return self._members[source.lineage.identity]
 
     def source(self, parts: Sequence[Source], variant: object = "") -> Source:
         """The joint source of these. Its identity follows from theirs."""
-        named = sorted(parts, key=lambda part: self._shown.index(part.variance_estimate))
+        named = sorted(
+            parts, key=lambda part: self._shown.index(self.fits[self.member(part)].identity)
+        )
         titles = dict.fromkeys(part.title or ", ".join(part.subjects) for part in named)
         rates = [part.learning_rate for part in parts if part.learning_rate is not None]
+        is_estimated = any(part.variance_estimate for part in parts)
         return Source(
             _digest([*(source.identity for source in (*self.fits, *parts)), repr(variant)]),
             subjects=tuple(dict.fromkeys(name for part in named for name in part.subjects)),
             kind=parts[0].kind,
-            dof=min(fit.dof for fit in self.fits),
+            dof=min(fit.dof for fit in self.fits) if is_estimated else math.inf,
             title=", ".join(titles),
             role=parts[0].role,
             variance_estimate=_digest(fit.identity for fit in self.fits),
@@ -91,12 +96,12 @@ def _digest(words: Iterable[str]) -> str:
 
 def _errors_of(fits: Sequence[Source], terms: Iterable[Term]) -> list[Noise | FieldError]:
     """Where the fit or the scatter of these models enters, merged or not."""
-    estimates = {fit.variance_estimate for fit in fits}
+    identities = {fit.identity for fit in fits}
     return [
         error
         for error in error_terms(terms)
         for source in (error.source.parts or (error.source,))[:1]
-        if source.lineage and source.variance_estimate in estimates
+        if source.lineage and source.lineage.identity in identities
     ]
 
 

@@ -9,12 +9,15 @@ from functools import partial
 import numpy as np
 
 from symprop.errors import FitWarning, warn
+from symprop.formula import functions
 from symprop.graph.cohorts import Merger, Recipes
 from symprop.graph.joint_field import JointField, PartAlone
 from symprop.graph.joint_specimens import have_equal_values, value_of
 from symprop.graph.noise import FieldAt, FieldError, Noise
 from symprop.graph.rewriting import Rewritten
 from symprop.graph.terms import ZERO, Constant, Term
+
+_LARGEST_DEVIATION = 1e149  # its square does not overflow
 
 
 def join(merger: Merger, errors: Sequence[FieldError]) -> Recipes:
@@ -70,7 +73,7 @@ class _Places:
         self.in_full = self.cohort.correlates_in_full(tuple(intact))
         used = [set(part.columns) for part in self.field.parts if part.columns]
         self.common = set.intersection(*used) if used else set()
-        self.width = len(set().union(*used) and self.cohort.typical_features)
+        self.width = len(self.cohort.typical_features) if used else 0
         self.training_field = self._training_field()
         self._joined: dict[object, FieldAt] = {}
         self._moved: dict[FieldAt, tuple[FieldAt, int]] = {}
@@ -139,14 +142,13 @@ class _Places:
                 if all(have_equal_values(known[at], offer[at]) for at in offer.keys() & own)
             ]
             known = next(iter(alike or fitting), {}) | known
-        return [
-            self._typical[at]
-            if at not in known
-            else new[known[at]]
-            if at in self.common and at in own
-            else self._exact(known[at], at, at in own)
-            for at in range(self.width)
-        ]
+
+        def feature(at: int) -> Term:
+            if at in self.common and at in own:
+                return new[known[at]]
+            return self._exact(known[at], at, at in own) if at in known else self._typical[at]
+
+        return [feature(at) for at in range(self.width)]
 
     def _exact(self, term: Term, column: int, is_own: bool) -> Term:
         """A feature of some fits only. Neither its errors nor its gaps may reach the others."""
@@ -170,7 +172,12 @@ class _Places:
             found = [p for p in self.predictions[member] if p.features == own]
             place = found[0] if found else FieldAt(self.source, part.field, own)
             deviation = abs(place.row_factor(0)[0])
-            entries += [deviation * x if x else ZERO for x in self.cohort.residual_root[member]]
+            # An infinite deviation goes on the diagonal alone, where no other can cancel it.
+            capped = deviation.through(functions.operation("min"), _LARGEST_DEVIATION)
+            entries += [
+                (deviation if other == member else capped) * share if share else ZERO
+                for other, share in enumerate(self.cohort.residual_root[member])
+            ]
         return entries
 
 

@@ -19,6 +19,7 @@ _FEWEST_COMMON_ROWS = 10
 class Lineage(ABC):
     """Each array has a row for each training row, or for each held-out row."""
 
+    identity: str  # of the fit
     X: Array
     # The features' names when it was fitted. None for a plain array.
     names: tuple[str, ...] | None

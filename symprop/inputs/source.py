@@ -37,6 +37,7 @@ class Source:
     # One law for each member. The members are `factor` times independent standard variables.
     laws: tuple[Law, ...] = (NORMAL,)
     members: tuple[str, ...] = ()
+    units: tuple[str, ...] = ()  # of each member, for budgets to print
     factor: Array | None = field(default=None, repr=False)
     # Columns span the combinations of members that the data does not determine.
     undetermined: Array | None = field(default=None, repr=False)

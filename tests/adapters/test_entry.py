@@ -201,3 +201,4 @@ def test_a_fit_without_degrees_of_freedom_keeps_its_value():
         fit = from_sklearn(LinearRegression().fit([[0], [1]], [1, 3]), [0, 1], [1, 3])
         found = fit.propagate({"x0": 0.5}, check=False)["y"]
     assert (found.value, found.std) == (pytest.approx(2), np.inf)
+    assert found.interval() == (-np.inf, np.inf)

@@ -15,7 +15,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from symprop import DomainWarning, FitWarning, Model, Normal
+from symprop import DomainWarning, ExtrapolationWarning, FitWarning, Model, Normal
 from symprop.adapters import from_sklearn
 from tests.adapters.kinetics import RT, catalysts, chain_coverage
 
@@ -249,3 +249,23 @@ def test_monte_carlo_agrees_with_first_order(family):
 @pytest.mark.parametrize(("family", "repeats"), [("linear", 20), ("forest", 6)])
 def test_intervals_cover_at_the_end_of_a_chain(family, repeats, correlation):
     assert 0.87 <= chain_coverage(family, correlation, repeats, training_rows=300) <= 0.93
+
+
+def test_stated_scatter_is_joint_and_has_no_degrees_of_freedom_to_lose():
+    apart, together = (
+        difference(*(fit.with_scatter(std=2) for fit in WAYS[way]()))
+        for way in ("separate calls", "one estimator")
+    )
+    np.testing.assert_allclose(apart.var, together.var)
+    for found in (apart, together):
+        np.testing.assert_allclose(found.dof, 76 * (found.var / found.epistemic_var) ** 2)
+
+
+@pytest.mark.parametrize("collinear", ["a", "ab"])
+def test_a_point_that_cannot_be_estimated_stays_infinite_and_spoils_no_other(collinear):
+    a, b = (line(X.assign(z=2 * X.u) if name in collinear else X, Y[name]) for name in "ab")
+    data = NEW.assign(z=np.where(NEW.index == 1, 2 - 2 * NEW.u, 2 * NEW.u))
+    with pytest.warns(ExtrapolationWarning):
+        found = difference(a, b, data=data).var
+    expected = difference(adapted("line", "ab")).var
+    np.testing.assert_allclose(found, np.where(NEW.index == 1, np.inf, expected))
