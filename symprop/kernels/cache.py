@@ -1,4 +1,4 @@
-"""Kernels written in numba, which outlive the process.
+"""Compiled kernels that outlive the process.
 
 numba's own `cache=True` needs a source file, writes beside it, has no bound, loads damaged
 entries, and overlooks changes to the functions that a kernel calls.
@@ -32,20 +32,21 @@ _NUMBA = (
 )
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], structure: str = "") -> Any:
     """Like `numba.njit`, but it releases the GIL, divides as NumPy does, and is kept on disk.
 
     The function may read constants and call compiled functions from anywhere in symprop. What a
-    closure holds must pickle to the same bytes in every process, as numbers and tuples do.
+    closure holds must pickle to the same bytes in every process, as numbers and tuples do,
+    unless `structure` describes it in full.
     """
-    held = [cell.cell_contents for cell in function.__closure__ or ()]
+    held = structure or pickle.dumps([cell.cell_contents for cell in function.__closure__ or ()])
     code = function.__code__
     literals = [value for value in code.co_consts if not isinstance(value, CodeType)]
     name = function.__module__, function.__qualname__
-    identity = store.key(_NUMBA, name, code.co_code, code.co_names, literals, pickle.dumps(held))
+    identity = store.key(_NUMBA, name, code.co_code, code.co_names, literals, held)
     # Machine code is linked by name, so two kernels from two processes must never share one.
     function.__qualname__ += f"_{identity[:24]}"
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     dispatcher._cache = _DiskCache(identity)
     return dispatcher
 

@@ -13,9 +13,11 @@ from symprop.kernels.peaks import Peak, highest, merged
 from symprop.kernels.tape import Evaluated, Tape
 
 ENGINES = ("auto", "numpy", "numba")
-# What starting the compiler and compiling a step cost, in NumPy's time for one step in one row.
-_STARTING_COST, _COST_OF_A_STEP = 20_000_000, 250_000
-_TYPICAL_STEPS = 30
+# "auto" compiles from _STARTING_WORK / steps + _ROWS_TO_REPAY_A_STEP rows. NumPy finishes a
+# smaller job in a small part of the time that numba needs to start and to compile it.
+_STARTING_WORK, _ROWS_TO_REPAY_A_STEP = 50_000_000, 1_000_000
+# For draws, where making the random numbers outweighs the tape.
+COMPILE_FROM = 250_000
 # NumPy keeps every step's value for one block of rows.
 _NUMPY_ELEMENTS = 8_000_000
 _NUMPY_BLOCK = 16_384
@@ -60,11 +62,13 @@ def evaluate_blocks(
         yield rows, run(tape, taken, engine)
 
 
-def choose_engine(engine: str, size: int, steps: int = _TYPICAL_STEPS) -> str:
+def choose_engine(engine: str, size: int, steps: int | None = None) -> str:
     """The job alone decides, not what is compiled already, so that runs repeat exactly."""
     if engine != "auto":
         return engine
-    return "numba" if size * steps >= _STARTING_COST + _COST_OF_A_STEP * steps else "numpy"
+    if steps is None:
+        return "numba" if size >= COMPILE_FROM else "numpy"
+    return "numba" if (size - _ROWS_TO_REPAY_A_STEP) * steps >= _STARTING_WORK else "numpy"
 
 
 def run(tape: Tape, leaves: Mapping[Term, Array], engine: str, careful: bool = True) -> Evaluated:

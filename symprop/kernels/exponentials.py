@@ -196,8 +196,20 @@ def cbrt(x: Lanes) -> Lanes:
 
 
 def power(base: Operand, exponent: Operand) -> Lanes:
-    """With the special cases of IEEE 754."""
     x, y = floats(base, exponent)
+    if y.lowered is None:
+        return _power(x, y)
+    # A slope's x^(y - 1) is the value over x, unless that value has left the range of float64.
+    value = lower = _power(x, y.lowered[0])
+    for _ in range(y.lowered[1]):
+        lower = lower / x
+    extreme = (abs(value) < 1e-300) | (abs(value) > 1e300) | (x == 0)
+    return rarely(extreme, lambda: library_call("pow", x, y), lower)
+
+
+@shared
+def _power(x: Lanes, y: Lanes) -> Lanes:
+    """With the special cases of IEEE 754."""
     whole = instruction("floor", y) == y
     odd = whole & (2.0 * instruction("floor", 0.5 * y) != y)
     size = select((abs(x) == 1) & (y == y), 1.0, _size_to_the(x, (y, 0.0)))

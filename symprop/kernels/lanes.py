@@ -19,9 +19,14 @@ Writer = TypeVar("Writer", bound=Callable[..., Any])
 
 def _arithmetic(of_floats: str, of_integers: str = "", swapped: bool = False) -> Any:
     def method(self: Lanes, other: Operand) -> Lanes:
+        if of_floats == "fmul" and not isinstance(other, Lanes) and other == 1:
+            return self
         write = getattr(self.builder, of_floats if self.element == DOUBLE else of_integers)
         operands = self.value, self.like(other).value
-        return Lanes(self.builder, write(*(operands[::-1] if swapped else operands)))
+        result = Lanes(self.builder, write(*(operands[::-1] if swapped else operands)))
+        if of_floats == "fsub" and not swapped and isinstance(other, int) and other > 0:
+            result.lowered = self, other
+        return result
 
     return method
 
@@ -38,6 +43,9 @@ def _comparison(sign: str) -> Any:
 
 class Lanes:
     """Floats, 64-bit integers or truth values: a vector of them, or a single one."""
+
+    # If these are other lanes less a whole number: those and the number. Slopes of powers ask.
+    lowered: tuple[Lanes, int] | None = None
 
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value = builder, value
@@ -122,13 +130,14 @@ def _written_before(builder: Any) -> dict[object, Any]:
 
 
 def shared(write: Writer) -> Writer:
-    """Write it once for each operand: a value and its slopes have much in common."""
+    """Write it once for the same operands: a value and its slopes have much in common."""
 
     @wraps(write)
-    def once(x: Lanes) -> Any:
-        known, key = _written_before(x.builder), (write, x.value)
+    def once(*operands: Lanes) -> Any:
+        known = _written_before(operands[0].builder)
+        key = write, *(operand.value for operand in operands)
         if key not in known:
-            known[key] = write(x)
+            known[key] = write(*operands)
         return known[key]
 
     return cast(Writer, once)

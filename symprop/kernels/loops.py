@@ -99,19 +99,22 @@ def can_compile(operation: Operation) -> bool:
     return set(_code(operation).co_names) <= {"_", *_EXACT, *_LIBRARY}
 
 
-def written(loop: Loop, abilities: Abilities) -> str:
-    """The function `loop(count, addresses, suspect)`, for a count of WIDTH or more.
+def write_loop(module: Any, loop: Loop, abilities: Abilities) -> Any:
+    """The function `rows(count, addresses, suspect)`, for a count of WIDTH or more.
 
     `addresses` points to those of the scalars, the columns read and the columns written. `suspect`
     has a byte for each row, which is set where the careful path must take over. A loop that
     does not search reads the processor's `fault_flags` instead, as NumPy does.
     """
     width, has_fma, fault_flags = abilities
-    module = ir.Module()
-    function = ir.Function(module, ir.FunctionType(INTEGER, [INTEGER] * 3), "loop")
+    function = ir.Function(module, ir.FunctionType(INTEGER, [INTEGER] * 3), "rows")
+    function.linkage = "internal"
     count, table, suspect = function.args
     entry, body = function.append_basic_block(), function.append_basic_block()
     builder = ir.IRBuilder(entry)
+    watches = bool(loop.checked) and not loop.searches
+    if watches:  # before any load, so that no arithmetic can move ahead of it
+        _flags_call(builder, "feclearexcept", fault_flags)
 
     def pointer(address: Any, offset: Any, kind: Any) -> Any:
         return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
@@ -127,9 +130,6 @@ def written(loop: Loop, abilities: Abilities) -> str:
     values = [
         _repeated(builder, load(at, INTEGER(0), DOUBLE), width) for at in addresses[: loop.scalars]
     ]
-    watches = bool(loop.checked) and not loop.searches
-    if watches:
-        _flags_call(builder, "feclearexcept", fault_flags)
     last = builder.sub(count, INTEGER(width))
     builder.branch(body)
 
@@ -175,7 +175,7 @@ def written(loop: Loop, abilities: Abilities) -> str:
             builder.icmp_signed("!=", raised, raised.type(0)), INTEGER(TROUBLE), outcome
         )
     builder.ret(outcome)
-    return str(module)
+    return function
 
 
 def _flags_call(builder: Any, name: str, flags: int) -> Any:

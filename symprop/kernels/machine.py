@@ -1,92 +1,47 @@
-"""Loops as machine code for this processor, by way of the disk cache."""
+"""A `Loop` as a numba kernel for this processor."""
 
-import ctypes
 import os
-import threading
 from functools import cache, lru_cache
 from typing import Any
 
-import llvmlite
-from llvmlite import binding as llvm
+from numba import int64
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
 
-from symprop.kernels import store
-from symprop.kernels.loops import WIDTH, Abilities, Loop, written
+from symprop.kernels.cache import kernel
+from symprop.kernels.loops import WIDTH, Abilities, Loop, write_loop
 
-# A call through ctypes releases the GIL.
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-_COMPILING = threading.RLock()
-
-if hasattr(os, "register_at_fork"):
-    # A child forked while another thread compiles would wait for that thread for ever.
-    os.register_at_fork(
-        before=_COMPILING.acquire,
-        after_in_parent=_COMPILING.release,
-        after_in_child=_COMPILING.release,
-    )
+_SIGNATURE = int64(int64, int64, int64)
+# Overflow, underflow, division by zero and invalid, as in POSIX systems' fenv.h.
+_FAULT_FLAGS = {"x86_64": 0x1D, "aarch64": 0x0F, "arm64": 0x0F}
 
 
 @cache
-def processor() -> tuple[str, str, str]:
-    """Its architecture, model and features."""
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot tell on some systems
-        features = ""
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
-
-
-def fault_flags() -> int:
-    """Overflow, underflow, division by zero and invalid, as in fenv.h. Zero where not known."""
-    architecture = processor()[0].partition("-")[0]
-    known = {"x86_64": 0x1D, "aarch64": 0x0F, "arm64": 0x0F}
-    return known.get(architecture, 0) if os.name == "posix" else 0
-
-
-def compiled(loop: Loop) -> Any:
-    with _COMPILING:
-        return _loaded(loop, processor())
+def abilities() -> Abilities:
+    """Of the processor that numba compiles for."""
+    triple, _, listed = cpu_target.target_context.codegen().magic_tuple()
+    architecture, features = triple.partition("-")[0], listed.split(",")
+    return Abilities(
+        # Two registers to a value hide the instructions' latency.
+        width=WIDTH if "+avx512f" in features else WIDTH // 2,
+        has_fma="+fma" in features or architecture.startswith(("aarch64", "arm64", "powerpc")),
+        fault_flags=_FAULT_FLAGS.get(architecture, 0) if os.name == "posix" else 0,
+    )
 
 
 @lru_cache(maxsize=1024)
-def _loaded(loop: Loop, target: tuple[str, str, str]) -> Any:
-    key = store.key(llvmlite.__version__, target, loop.description())
-    code = store.read(key)
-    if code is None:
-        code = _target_machine(target).emit_object(_module(loop, target))
-        store.write(key, code)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(target))
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    function: Any = _SIGNATURE(engine.get_function_address("loop"))
-    function.engine = engine  # which owns the code
-    return function
+def compiled(loop: Loop, processor: Abilities) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.call(write_loop(builder.module, loop, processor), args)
 
+    @intrinsic
+    def over_rows(context: Any, count: Any, addresses: Any, suspect: Any) -> Any:
+        return _SIGNATURE, generate
 
-def assembly(loop: Loop) -> str:
-    """What the loop compiles to, for reading."""
-    with _COMPILING:
-        return str(_target_machine(processor()).emit_assembly(_module(loop, processor())))
+    def row_loop(count: int, addresses: int, suspect: int) -> Any:
+        return over_rows(count, addresses, suspect)
 
-
-def _module(loop: Loop, target: tuple[str, str, str]) -> Any:
-    triple, features = target[0], target[2].split(",")
-    # Two registers to a value hide the instructions' latency.
-    width = WIDTH if "+avx512f" in features else WIDTH // 2
-    has_fma = "+fma" in features or triple.startswith(("aarch64", "arm64", "powerpc"))
-    module = llvm.parse_assembly(written(loop, Abilities(width, has_fma, fault_flags())))
-    module.triple = triple
-    module.verify()
-    return module
-
-
-def _target_machine(target: tuple[str, str, str]) -> Any:
-    triple, model, features = target
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=model,
-        features=features,
-        opt=2,
-        reloc="static" if triple.startswith("x86") else "default",
-        jit=True,
-    )
+    dispatcher = kernel(row_loop, repr((loop.description(), processor)))
+    dispatcher.compile(_SIGNATURE)
+    dispatcher.disable_compile()
+    return dispatcher

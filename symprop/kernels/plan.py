@@ -7,8 +7,8 @@ import numpy as np
 
 from symprop.arrays import blocks
 from symprop.graph.terms import Apply, SlopeOf, Term
+from symprop.kernels import machine
 from symprop.kernels.loops import Loop, Step, can_compile
-from symprop.kernels.machine import compiled, fault_flags
 from symprop.kernels.tape import Tape
 from symprop.lazy import cached_property
 
@@ -54,13 +54,18 @@ class Plan:
     @cached_property
     def quick_loops(self) -> list[tuple[Any, int]]:
         """Each function, and the offset in bytes of its part of `slots`."""
-        searches = not fault_flags()
-        return [(compiled(loop._replace(searches=searches)), at) for loop, at in self._loops]
+        return self._compiled(searches=not machine.abilities().fault_flags)
 
     @cached_property
     def searching_loops(self) -> list[tuple[Any, int]]:
         """For the blocks in which the quick ones meet trouble."""
-        return [(compiled(loop), at) for loop, at in self._loops]
+        return self._compiled(searches=True)
+
+    def _compiled(self, searches: bool) -> list[tuple[Any, int]]:
+        return [
+            (machine.compiled(loop._replace(searches=searches), machine.abilities()), offset)
+            for loop, offset in self._loops
+        ]
 
     def _segments(self, steps: Sequence[Apply]) -> Iterator[tuple[Loop, list[Term]]]:
         """From the last back, so a scratch column is free for use before its writer runs."""

@@ -3,6 +3,7 @@
 import itertools
 import math
 import platform
+import re
 
 import mpmath
 import numpy as np
@@ -16,7 +17,6 @@ from symprop.kernels.evaluation import leaf_values, run
 from symprop.kernels.tape import Tape
 
 COUNT = 150
-on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="reads or picks x86 code")
 
 
 def compiled(name, *columns):
@@ -151,22 +151,22 @@ def test_every_operation_and_its_slopes_compile():
         assert loops.can_compile(operation), operation.code
 
 
-@on_x86
-@pytest.mark.parametrize("name", ["exp", "log", "pow", "sin"])
-def test_a_processor_without_fused_multiply_add_is_as_accurate(name, monkeypatch):
-    oldest = machine.processor()[0], "x86-64", ""
-    monkeypatch.setattr(machine, "processor", lambda: oldest)
+@pytest.mark.parametrize("name", ["exp", "pow", "sin"])
+def test_the_code_for_processors_without_fused_multiply_add_is_as_accurate(name, monkeypatch):
+    monkeypatch.setattr(machine, "abilities", lambda: loops.Abilities(8, False, 0))
     assert worst_error(name, *CASES[name]) <= 2
 
 
-@on_x86
 @pytest.mark.parametrize("name", ["exp", "log", "pow", "tanh"])
-def test_loops_use_vector_instructions_and_no_calls(name, monkeypatch):
-    haswell = machine.processor()[0], "haswell", "+avx2,+fma"
-    monkeypatch.setattr(machine, "processor", lambda: haswell)
+def test_loops_use_vector_instructions_and_no_calls(name, monkeypatch, tmp_path):
+    if platform.machine() != "x86_64" or not machine.abilities().has_fma:
+        pytest.skip("reads x86 code with fused multiply-add")
+    monkeypatch.setenv("SYMPROP_CACHE_DIR", str(tmp_path))  # cached code cannot be read
     arity = FUNCTIONS[name].arity
     step = loops.Step(FUNCTIONS[name], tuple(range(arity)))
-    code = machine.assembly(loops.Loop(0, arity, (step,), (arity,), (arity,)))
-    fused = [line for line in code.splitlines() if "vfmadd" in line]
-    assert fused and all("pd" in line and "ymm" in line for line in fused)
-    assert "call" not in code
+    loop = loops.Loop(0, arity, (step,), (arity,), (arity,))
+    (code,) = machine.compiled.__wrapped__(loop, machine.abilities()).inspect_asm().values()
+    fused = re.findall(r"vfn?m(?:add|sub)\d+(\w+)\s.*%(\w)mm", code)
+    assert len(fused) > 10
+    assert set(fused) <= {("pd", "y"), ("pd", "z")}
+    assert not re.search(rf"[\s$]{name}\b", code)

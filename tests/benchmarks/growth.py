@@ -1,0 +1,68 @@
+"""Time and peak memory at a usual size and at ten times it."""
+
+from symprop import Model, Normal
+from symprop.adapters import from_sklearn
+from tests.benchmarks import estimators, formulas, scalars
+from tests.benchmarks.timing import duration, peak_bytes, print_header, print_row, seconds
+
+
+def _rows(count):
+    data = formulas.frame(count, T=(700, 800))
+    return lambda: formulas.three_arrays(formulas.ARRHENIUS, data)
+
+
+def _nodes(count):
+    return lambda: scalars.chain_budget(count)
+
+
+def _sources(count):
+    text = "y = " + " + ".join(f"a{n}*x" for n in range(count))
+    model = Model(text, {f"a{n}": Normal(1, 0.1) for n in range(count)})
+    data = formulas.frame(10_000, x=(1, 2))
+    return lambda: model.propagate(data)["y"].budget()
+
+
+def _features(count):
+    estimator, X, y, new = estimators.linear_problem(count, 100_000)
+    model = from_sklearn(estimator, X, y)
+    return lambda: model.propagate(new)["y"].interval()
+
+
+def _training_rows(count):
+    forest, X, y, new = estimators.forest_problem(count, 1000, trees=100)
+    return lambda: formulas.three_arrays(from_sklearn(forest, X, y), new)
+
+
+def _draws(count):
+    return lambda: scalars.simulated(count)
+
+
+JOBS = {
+    "Rows of Arrhenius": (_rows, formulas.ROWS),
+    "Nodes: a chain's budget": (_nodes, 2000),
+    "Sources: a budget over 10,000 rows": (_sources, 100),
+    "Features: intervals for 100,000 rows": (_features, 10),
+    "Training rows: from_sklearn on 100 trees, and 1,000 new rows": (_training_rows, 2000),
+    "Draws of Arrhenius": (_draws, 1_000_000),
+}
+
+
+def _cost(work):
+    work()  # compiles
+    return min(seconds(work) for _ in range(3)), peak_bytes(work)
+
+
+def main():
+    print_header("What grows", "From", "Time", "At 10×", "Factor", "Memory", "At 10×", "Factor")
+    peaks = {}
+    for name, (job, size) in JOBS.items():
+        (time, memory), (longer, more) = _cost(job(size)), _cost(job(10 * size))
+        peaks[job] = memory
+        times = duration(time), duration(longer), f"{longer / time:.1f}"
+        megabytes = (f"{peak / 1e6:.1f} MB" for peak in (memory, more))
+        print_row([name, f"{size:,}", *times, *megabytes, f"{more / memory:.1f}"])
+    column = 8 * formulas.ROWS
+    print(
+        f"\nTen million rows peak at {(peaks[_rows] + column) / (4 * column):.2f} times the memory "
+        "of their one input and three outputs (at most 2)."
+    )
