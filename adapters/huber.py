@@ -8,6 +8,7 @@ from sklearn.linear_model import HuberRegressor
 
 from symprop.adapters.basis import Basis
 from symprop.adapters.linear_design import Design
+from symprop.adapters.linear_field import triangular
 from symprop.adapters.linear_fit import LinearFit, is_one_of, ran_out
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
@@ -60,7 +61,7 @@ def _spread(fit: LinearFit, design: Design, influence: Array) -> Array:
     # A bounded ψ does not scale with a row's precision, so each row speaks for itself.
     level = design.root_weights / math.sqrt(design.total_weight)
     directions = np.column_stack([level, design.left]) if fit.intercept else design.left
-    return np.asarray(np.linalg.qr((design.root_weights * influence)[:, None] * directions, "r"))
+    return triangular((design.root_weights * influence)[:, None] * directions)
 
 
 def _warn_of_shrinkage(fit: LinearFit, design: Design, penalty: float) -> None:

@@ -105,7 +105,7 @@ class LinearField(Field):
             unknown = self.inestimable(points, sizes)
         else:
             loadings = np.zeros((points.shape[1], len(mixing), self.width))
-            unknown = points.any(axis=0)
+            unknown = np.asarray(points.any(axis=0))
         loadings[unknown, output, 0] = np.inf
         return np.asarray(loadings.reshape(points.shape[1], self.rank))
 
@@ -119,11 +119,11 @@ class LinearField(Field):
         else:
             units = np.array([self.unit_loadings(points, output) for output in range(count)])
             # The triangles keep every product between outputs, in fewer numbers.
-            units = np.linalg.qr(units.T, mode="r").transpose(0, 2, 1)
+            units = triangular(units.T).transpose(0, 2, 1)
             loadings = (self.mixing[:, :, None] * units[:, :, None, :]).reshape(
                 len(units), count, -1
             )
-            factor = np.linalg.qr(loadings.transpose(0, 2, 1), mode="r").T
+            factor = triangular(loadings.transpose(0, 2, 1)).T
         if self.has_blind_spots:
             factor[:, :, self.inestimable(points)] = np.diag(np.full(count, np.inf))[:, :, None]
         return np.asarray(factor)
@@ -172,6 +172,11 @@ class ParameterField(Field):
     def loadings(self, columns: Sequence[Array]) -> Array:
         point = self.field.parameter_points(np.array([self.place]))
         return self.field.loadings_at(point, self.output)[None]
+
+
+def triangular(matrices: Array) -> Array:
+    """For each matrix M, the upper triangular R with RᵀR = MᵀM."""
+    return np.asarray(np.linalg.qr(matrices, mode="r"))
 
 
 def _lengths(vectors: Array) -> Array:

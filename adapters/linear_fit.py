@@ -10,7 +10,7 @@ import numpy as np
 
 from symprop.adapters.basis import Basis
 from symprop.adapters.linear_design import EPSILON, Design
-from symprop.adapters.linear_field import LinearField, Unseen
+from symprop.adapters.linear_field import LinearField, Unseen, triangular
 from symprop.adapters.linear_predictor import LinearPredictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array
@@ -141,7 +141,7 @@ class LinearFit:
             )
             if left <= 1e-6:
                 return np.diag(np.full(count, np.inf))
-        triangle = np.linalg.qr(np.sqrt(self.weights)[:, None] * residuals, mode="r")
+        triangle = triangular(np.sqrt(self.weights)[:, None] * residuals)
         triangle *= np.where(triangle.diagonal() < 0, -1, 1)[:, None]
         factor = np.zeros((count, count))
         factor[:, : len(triangle)] = triangle.T / np.sqrt(dofs)[:, None]

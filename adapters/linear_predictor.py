@@ -12,7 +12,7 @@ import sympy
 from scipy import special
 
 from symprop.adapters.basis import RawFeatures, as_matrix
-from symprop.adapters.linear_field import LinearField, ParameterField
+from symprop.adapters.linear_field import LinearField, ParameterField, triangular
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.arrays import Array, blocks
 from symprop.errors import ExtrapolationWarning, warn
@@ -67,7 +67,7 @@ class LinearPredictor(Predictor):
             return total(point[j] * row[j] for j in range(start, len(row)))
 
         # A triangular factor gives the same lengths in half of the steps.
-        triangle = np.linalg.qr(self.errors.factors[0], mode="r")
+        triangle = triangular(self.errors.factors[0])
         length = total(product(row, start) ** 2 for start, row in enumerate(triangle)) ** 0.5
         row_factor = [length * entry for entry in self.errors.mixing.flat]
         return [*map(product, self.coefficients), *row_factor]

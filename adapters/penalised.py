@@ -132,7 +132,7 @@ def _response(design: Design, active: Array, curvature: Array) -> Array:
     lengths = np.linalg.norm(augmented, axis=0)
     lengths[lengths == 0] = 1
     inverse = np.linalg.pinv(augmented / lengths, rtol=1e-12) / lengths[:, None]
-    response = np.zeros_like(design.right)
+    response = np.zeros(design.right.shape)
     response[:, active] = inverse[:, : len(columns)].T
     return response
 
