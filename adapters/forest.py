@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 from symprop.adapters.basis import Basis, as_matrix
 from symprop.adapters.forest_bootstrap import columns_of_trees, read_bootstrap
 from symprop.adapters.forest_calibration import Calibration, calibrate, factor
+from symprop.adapters.forest_field import ForestError
 from symprop.adapters.forest_replicates import warn_of_replicates
 from symprop.adapters.forest_trees import Leaves, Tally, Trees, Votes, row_blocks
 from symprop.adapters.forest_trend import Stepped
@@ -22,7 +22,7 @@ from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.errors import require_choice
 from symprop.fitting.summary import Summary, SummaryRow
-from symprop.graph.noise import Field, FieldAt
+from symprop.graph.noise import FieldAt
 from symprop.graph.routines import Call
 from symprop.graph.terms import Constant, Term
 from symprop.inputs.laws import NORMAL, EmpiricalLaw, Law
@@ -141,17 +141,18 @@ class Forest(Predictor):
         moments: list[Term] = list(call.outputs)
         for output, residual in enumerate(walk.residuals(call, fit)):
             moments[output] += residual
-        return self._prediction(moments, _Error(self), features, fit)
+        return self._prediction(moments, None, features, fit)
 
     def out_of_bag(self, fit: Source, node: str) -> Prediction:
         moments = [Constant(column, node) for column in self.training_moments.T]
         rows = Constant(np.arange(len(self.training_moments)), node)
-        return self._prediction(moments, _OutOfBagError(self), [rows], fit)
+        return self._prediction(moments, self.training_votes, [rows], fit)
 
     def _prediction(
-        self, moments: Sequence[Term], field: Field, features: Sequence[Term], fit: Source
+        self, moments: Sequence[Term], votes: Votes | None, features: Sequence[Term], fit: Source
     ) -> Prediction:
         count = self.output_count
+        field = ForestError(self.basis, self.trees, self.leaves, self.calibration.tree_share, votes)
         values, epistemic = moments[:count], moments[count : count + count**2]
         scatter = [moments[-count * (count - row) :][:count] for row in range(count)]
         return Prediction(values, FieldAt(fit, field, features, epistemic).errors, scatter)
@@ -205,44 +206,3 @@ def _blank_undefined(results: Array, design: Array) -> Array:
     if not np.isfinite(design).all():
         results[~np.isfinite(design).all(axis=1)] = np.nan
     return results
-
-
-class _Error(Field):
-    """Loadings on each training row's scatter, through the leaf weights, and on each tree."""
-
-    def __init__(self, forest: Forest) -> None:
-        self.forest, self.output_count = forest, forest.output_count
-        self.rank = len(forest.leaves.member_scatter) * self.output_count + len(forest.trees)
-
-    def votes(self, columns: Sequence[Array]) -> Votes:
-        return Votes.of_all(
-            self.forest.trees.leaves(self.forest.basis.transform(as_matrix(columns)))
-        )
-
-    def loadings(self, columns: Sequence[Array]) -> Array:
-        each = sparse.eye_array(len(columns[0]) * self.output_count)
-        return self.project(columns, each).reshape(-1, self.output_count, self.rank)
-
-    def project(self, columns: Sequence[Array], weights: Any) -> Array:
-        trees, leaves, count = self.forest.trees, self.forest.leaves, self.output_count
-        weights = sparse.csc_array(weights)
-        on_members = np.zeros((weights.shape[0], len(leaves.member_scatter), count))
-        on_trees = np.zeros((weights.shape[0], len(trees)))
-        for rows in row_blocks(len(columns[0]), len(trees)):
-            votes = self.votes([column[rows] for column in columns])
-            shares, deviations = votes.shares(len(trees.values)), votes.spread(trees.values)[1]
-            for output in range(count):
-                part = weights[:, rows.start * count + output : rows.stop * count : count].tocsr()
-                members = (part @ shares @ leaves.matrix).tocoo()
-                scatter = leaves.member_scatter[members.col, output]
-                on_members[members.row, members.col] += members.data[:, None] * scatter
-                on_trees += part @ deviations[:, output]
-        on_trees *= np.sqrt(self.forest.calibration.tree_share)
-        return np.hstack([on_members.reshape(len(on_trees), -1), on_trees])
-
-
-class _OutOfBagError(_Error):
-    """Its one feature is the number of a training row."""
-
-    def votes(self, columns: Sequence[Array]) -> Votes:
-        return self.forest.training_votes[columns[0].astype(int)]

@@ -11,6 +11,7 @@ from scipy import optimize, sparse
 from symprop.adapters.forest_bootstrap import Bootstrap
 from symprop.adapters.forest_trees import Leaves, Tally, Votes, row_blocks
 from symprop.arrays import Array
+from symprop.graph.roots import matrix_power, whitening
 
 # The usual shares of the overall error, the neighbours' errors and the trees' spread in the local
 # error, and how firmly the fitted shares are drawn towards them.
@@ -68,7 +69,7 @@ def calibrate(bootstrap: Bootstrap, Y: Array, variance: str) -> tuple[Calibratio
     residuals = Y - mean
     products = weight * residuals[:, :, None] * residuals[:, None]
     overall = products[usable].mean(axis=0)
-    colour, whiten = _whitening(overall)
+    colour, whiten = whitening(factor(overall[None])[0])
 
     own = np.column_stack([np.ones(rows), products.reshape(rows, -1)]) * usable[:, None]
     shares = votes.shares(len(values))
@@ -172,22 +173,6 @@ def _transformed(matrix: Array, covariance: Array) -> Array:
     if len(matrix) == 1:
         return np.asarray(matrix**2 * covariance)
     return np.asarray(matrix @ covariance @ matrix.T)
-
-
-def _whitening(covariance: Array) -> tuple[Array, Array]:
-    """F with F·Fᵀ = covariance, and its inverse on the outputs' combinations that vary."""
-    std = np.sqrt(covariance.diagonal())
-    unit = np.where(std > 0, std, 1)
-    correlation = covariance / unit / unit[:, None]
-    return std[:, None] * matrix_power(correlation, 0.5), matrix_power(correlation, -0.5) / unit
-
-
-def matrix_power(symmetric: Array, power: float) -> Array:
-    """Of each positive semi-definite matrix. Directions without variance stay at zero."""
-    sizes, axes = np.linalg.eigh(symmetric)
-    real = sizes > 1e-12 * sizes[..., -1:].clip(0)
-    powers = np.where(real, np.where(real, sizes, 1) ** power, 0)
-    return np.asarray(axes * powers[..., None, :] @ axes.mT)
 
 
 def factor(covariance: Array) -> Array:

@@ -50,13 +50,9 @@ def _balanced_depth(leaf_count: int, tree_count: int) -> int:
 
 
 @kernel
-def sum_values(design: Array, nodes: Array, roots: Array, values: Array, sums: Array) -> None:
-    depth, leaves = _balanced_depth(len(values), len(roots)), np.empty(len(design), np.uint32)
-    for root in roots:
-        _walk(design, nodes, root, depth, leaves)
-        for output in range(values.shape[1]):
-            for row in range(len(design)):
-                sums[row, output] += values[leaves[row], output]
+def find_leaves(design: Array, nodes: Array, roots: Array, leaf_count: int, leaves: Array) -> None:
+    for tree in range(len(roots)):
+        _walk(design, nodes, roots[tree], _balanced_depth(leaf_count, len(roots)), leaves[tree])
 
 
 @kernel

@@ -93,6 +93,11 @@ class Trees:
         return np.where(is_leaf, np.cumsum(is_leaf) - 1, -1).astype(np.int32)
 
     @cached_property
+    def first_leaves(self) -> Array:
+        """The number of each tree's first leaf."""
+        return np.searchsorted(np.flatnonzero(self.leaf_of_node >= 0), self.roots)
+
+    @cached_property
     def packed(self) -> Array:
         from symprop.adapters.forest_kernels import pack
 
@@ -107,8 +112,14 @@ class Trees:
         with np.errstate(over="ignore"):
             return np.ascontiguousarray(design, dtype=np.float32)
 
-    def leaves(self, design: Array) -> Array:
+    def leaves(self, design: Array, compiled: bool = False) -> Array:
         """The leaf that each row reaches in each tree."""
+        if compiled:
+            from symprop.adapters.forest_kernels import find_leaves
+
+            found = np.empty((len(self), len(design)), dtype=np.uint32)
+            find_leaves(self.readable(design), self.packed, self.roots, len(self.values), found)
+            return found.view(np.int32).T
         flat, children = self.readable(design).ravel(), self.children.ravel()
         reached = np.tile(self.roots, len(design))
         walking, nodes = np.arange(reached.size), reached.astype(np.intp)
@@ -127,17 +138,12 @@ class Trees:
         compiled = self.worth_compiling(len(design))
 
         def of_block(rows: slice) -> Array:
-            if not compiled:
-                return np.asarray(self.values[self.leaves(design[rows])].cumsum(axis=1)[:, -1])
-            from symprop.adapters.forest_kernels import sum_values
-
             sums = np.zeros((rows.stop - rows.start, self.values.shape[1]))
-            sum_values(self.readable(design[rows]), self.packed, self.roots, self.values, sums)
-            return sums
+            for leaves in self.leaves(design[rows], compiled).T:
+                sums += self.values.take(leaves, axis=0)
+            return sums / len(self)
 
-        return np.concatenate(map_threaded(of_block, row_blocks(len(design), len(self)))) / len(
-            self
-        )
+        return np.concatenate(map_threaded(of_block, row_blocks(len(design), len(self))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,9 +16,10 @@ import numpy as np
 from scipy import special
 
 from symprop.adapters.basis import as_matrix
-from symprop.adapters.forest_calibration import factor, matrix_power
+from symprop.adapters.forest_calibration import factor
 from symprop.arrays import Array, blocks
 from symprop.graph.noise import Draw, Noise, Population, sources_of
+from symprop.graph.roots import matrix_power
 from symprop.graph.routines import Call, Routine
 from symprop.graph.terms import ONE, ZERO, RowPicker, Term, total
 from symprop.inputs.laws import NORMAL
@@ -29,6 +30,8 @@ _POINTS = 128
 _ELEMENTS_AT_ONCE = 2_000_000
 # The sensitivity to an exact feature is the trend over this share of its training deviation.
 _EXACT_WINDOW = 0.25
+# Features whose correlation matrix has an eigenvalue below this move as one.
+_TIED = 0.01
 _NOTE = (
     "The model's response to its features is stepped: the slopes are trends, and the 'steps' line "
     "is what they leave out. If the training features had the same errors, the scatter already "
@@ -149,6 +152,11 @@ def _covariances(features: Sequence[Term]) -> dict[tuple[str, int, int], Term]:
     return {key: total(parts) for key, parts in found.items()}
 
 
+def _standardised(covariance: Array, std: Array) -> Array:
+    unit = np.where(std > 0, std, 1)
+    return np.asarray(covariance / unit[:, :, None] / unit[:, None])
+
+
 @cache
 def _scores(dimensions: int) -> Array:
     """Sobol points as normal scores, with exactly zero mean and unit covariance."""
@@ -192,17 +200,25 @@ class _Trend(Routine):
             for (kind, a, b), column in zip(self.entries, columns[width:], strict=True):
                 own = covariance[self.kinds.index(kind)]
                 own[:, a, b] = own[:, b, a] = column[rows]
-            exact = covariance.sum(axis=0).diagonal(axis1=1, axis2=2) == 0
-            covariance[0] += np.eye(size) * (_EXACT_WINDOW**2 * (exact & self.probed))[:, None]
+            if self.probed.any():
+                covariance[0] += self._windows(covariance.sum(axis=0))
             if (moving := covariance.any(axis=(0, 2, 3))).any():
                 results[rows][moving] = self._regression(centres[moving], covariance[:, moving])
         return list(results.T)
 
+    def _windows(self, covariance: Array) -> Array:
+        """A slope needs its feature to vary, and to do so apart from the other features."""
+        std, identity = np.sqrt(covariance.diagonal(axis1=1, axis2=2)), np.eye(len(self.varied))
+        correlation = np.where(identity, 1, _standardised(covariance, std))
+        tied = np.linalg.eigvalsh(correlation)[:, :1] < _TIED
+        windows = np.where(std > 0, std * tied, _EXACT_WINDOW) * self.probed
+        return np.asarray(identity * windows[:, None] ** 2)
+
     def _regression(self, centres: Array, covariance: Array) -> Array:
         std = np.sqrt(covariance.sum(axis=0).diagonal(axis1=1, axis2=2))
-        unit = np.where(std > 0, std, 1)
-        correlation = covariance / unit[:, :, None] / unit[:, None]
-        roots, inverse = matrix_power(correlation, 0.5), matrix_power(correlation.sum(axis=0), -1)
+        correlation = _standardised(covariance, std)
+        roots = matrix_power(correlation, 0.5)
+        inverse = np.linalg.pinv(correlation.sum(axis=0), 1e-6, hermitian=True)
         # With both kinds, a third set of scores draws the aleatoric errors a second time.
         sets = 2 * len(self.kinds) - 1
         scores = np.hsplit(_scores(sets * len(self.varied)), sets)
@@ -229,5 +245,5 @@ class _Trend(Routine):
             share = (residuals * again).sum(axis=1) / np.where(squares > 0, squares, 1)
             share = share.clip(0, 1)[:, :, None]
             factors = [factors[0] * np.sqrt(part) for part in (share, 1 - share)]
-        parts = slopes / (unit * self.scale)[:, :, None], *factors
+        parts = slopes / (np.where(std > 0, std, 1) * self.scale)[:, :, None], *factors
         return np.hstack([part.reshape(len(centres), -1) for part in parts])

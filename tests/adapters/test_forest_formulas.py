@@ -71,7 +71,7 @@ def test_new_rows_follow_the_formulas(pair, walk):
     assert_allclose(covariances(result, outputs), epistemic + aleatoric, rtol=RTOL)
 
 
-def test_rows_share_the_epistemic_part_alone(pair):
+def test_rows_share_the_epistemic_part_alone(pair, walk):
     fit, slow, outputs = pair
     estimate, points = fit.propagate(as_data(NEW))[outputs[-1]], slow.points(NEW)
     shared = np.array([[slow.epistemic(p, q)[-1, -1] for p in points] for q in points])

@@ -149,6 +149,12 @@ def test_features_from_other_nodes_keep_their_shared_source(plane):
     assert estimate.budget().variances["t"] == pytest.approx(4, rel=0.2)
 
 
+def test_features_that_move_as_one_have_their_own_sensitivities(line):
+    estimate = Model(line[1], "x0 = t", "x1 = t", t=Normal(0.5, 0.1), x2=0.5).propagate()["y"]
+    assert estimate.sensitivity("x0") == pytest.approx(10, abs=1.5)
+    assert estimate.sensitivity("x1") == pytest.approx(0, abs=1.5)
+
+
 def test_rows_with_exact_features_gain_nothing_and_no_row_depends_on_others(line):
     fit, x0, std = line[1], np.array([0.4, 0.5, np.nan, 0.6]), np.array([0, 0.1, 0.1, 0.05])
     with pytest.warns(UserWarning, match="1 of"):
