@@ -26,6 +26,7 @@ from symprop.kernels.diagnosis import explain
 from symprop.kernels.evaluation import evaluate
 from symprop.kernels.replay import Replay
 from symprop.model import Model
+from symprop.units.unit import NO_UNIT, split_quantity
 
 _ENGINE = "numpy"  # a fit's time goes into linear algebra, which compiling does not speed up
 _FREE = Source("free parameters", ())
@@ -142,8 +143,10 @@ class Curve:
 
     def per_row(self, value: Any, what: str) -> Array:
         """A number, an array, a column's name or a formula of columns, as one number a row."""
+        is_column = isinstance(value, str) and value in self._data.names
+        value, unit = (value, self._data.unit(value)) if is_column else split_quantity(value)
         if isinstance(value, str):
-            formula = Formula((value,)) if value in self._data.names else parse_formula(value)
+            formula = Formula((value,)) if is_column else parse_formula(value)
             for name in formula.names:
                 if name not in self._data.names and name not in self._binding.terms:
                     raise SympropError(
@@ -159,6 +162,10 @@ class Curve:
             value = evaluate([term], _ENGINE)[0]
         self._data.align(index_of(value), what)
         numbers = as_floats(value, what)
+        if unit and what == "sigma":
+            left = self.equation.left
+            own = None if left.inverses else self._data.unit(left.response)
+            numbers = unit.difference.to(own or NO_UNIT, what)(numbers)
         try:
             return as_column(numbers, self.shape)
         except ValueError:

@@ -46,7 +46,7 @@ class Training:
     def problem(self) -> Problem:
         curve = Curve(self.equation, Data(self.columns, copy=False), self.parameters.start)
         rows = np.flatnonzero(self.weighting.usable)
-        return Problem(curve, rows, self.weighting.root, self.parameters)
+        return Problem(curve, rows, self.weighting, self.parameters)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +101,7 @@ class LeastSquares(FitDetails):
         rise, intervals = factor * self.covariance.scale, {}
         for place, (name, std) in enumerate(zip(self.nodes, self.covariance.std, strict=True)):
             value = float(self.values[place])
+            ends: tuple[float, ...]
             if math.isinf(std):
                 ends = problem.parameters.low[place], problem.parameters.high[place]
             elif value + std / 8 == value:  # an exact fit

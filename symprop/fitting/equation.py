@@ -100,6 +100,11 @@ def _nodes_and_left_side(
         else:
             transformed.append(piece)
     plain = Model(*parts)
+    if plain._has_units:
+        raise SympropError(
+            "The model has units, and a fit works on plain magnitudes, so its conversions would "
+            "be lost. Fit plain numbers in consistent units, then call .with_units() on the fit."
+        )
     if not transformed:
         return dict(plain._as_nodes()), None
     if len(transformed) > 1:

@@ -49,6 +49,7 @@ class Fit(Model):
     """A fitted model, from `fit` or `from_sklearn`. It composes like any other."""
 
     _details: FitDetails
+    _is_fitted = True
 
     @classmethod
     def _of(cls, nodes: dict[str, Node], details: FitDetails) -> Self:
@@ -64,7 +65,11 @@ class Fit(Model):
     @property
     def parameters(self) -> Result:
         """The fitted parameters. In another model they stay correlated with the predictions."""
-        return self._details.parameters()
+        result = self._details.parameters()
+        declared = self._declared.items()
+        if units := {name: own.unit for name, own in declared if own.unit and name in result}:
+            return Result(result._terms, result.outputs, result._method, units=units)
+        return result
 
     @property
     def sigma(self) -> Numbers:

@@ -208,8 +208,8 @@ class _Fits:
 
     def _solve_alone(self, group: int) -> None:
         rows = self.rows[self.firsts[group] :][: self.sizes[group]]
-        problem = Problem(self.curve, rows, self.weighting.root, self.parameters)
         try:
+            problem = Problem(self.curve, rows, self.weighting, self.parameters)
             minimum = problem.solve(self.loss)
             covariance = Covariance.at(problem, minimum, self.weighting.is_absolute)
         except SympropError as error:

@@ -57,7 +57,7 @@ def fit(
     curve = Curve(FitEquation.read(model, parameters.names, table), table, parameters.start)
     curve.require_invertible()
     weighting = Weighting.of(curve, sigma, weights)
-    problem = Problem(curve, np.flatnonzero(weighting.usable), weighting.root, parameters)
+    problem = Problem(curve, np.flatnonzero(weighting.usable), weighting, parameters)
     minimum = problem.solve(robust)
     covariance = Covariance.at(problem, minimum, weighting.is_absolute)
 
@@ -95,7 +95,10 @@ def fit(
     )
     response = _response_node(curve.equation, covariance, weighting, source)
     nodes = {**curve.equation.nodes, curve.equation.response: response, **details.nodes}
-    return Fit._of(nodes, details)
+    fitted = Fit._of(nodes, details)
+    used = [column for column in table.names if column in (*nodes, *fitted.inputs)]
+    units = {column: unit.text for column in used if (unit := table.unit(column))}
+    return fitted.with_units(units) if units else fitted
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symprop.arrays import Array, as_floats
+from symprop.arrays import Array, as_floats, is_from
 from symprop.errors import SympropError, suggestion
 
 
@@ -49,10 +49,19 @@ class Parameters:
 
 
 def finite_number(value: Any, what: str) -> float:
-    number = as_floats(value, what)
+    number = _plain(value, what)
     if number.ndim or not np.isfinite(number):
         raise SympropError(f"{what} is {value!r:.60}. Give one finite number.")
     return float(number)
+
+
+def _plain(value: Any, what: str) -> Array:
+    if is_from(value, "pint", "Quantity"):
+        raise SympropError(
+            f"{what} is {value}, and a fit works on plain magnitudes. Give a number in the units "
+            "that the data implies, then call .with_units() on the fit."
+        )
+    return as_floats(value, what)
 
 
 def _by_name(given: Any, names: tuple[str, ...], what: str, example: str) -> Mapping[str, Any]:
@@ -75,18 +84,18 @@ def _limits(name: str, pair: Any, start: float) -> tuple[float, float]:
             f"The bounds of {name!r} are {pair!r:.60}. Give (low, high), with None for no limit."
         )
     ends = [-math.inf if pair[0] is None else pair[0], math.inf if pair[1] is None else pair[1]]
-    limits = as_floats(ends, f"The bounds of {name!r}")
-    if limits.shape != (2,) or not limits[0] < limits[1]:
+    low, high = (_plain(end, f"A bound of {name!r}") for end in ends)
+    if low.ndim or high.ndim or not low < high:
         raise SympropError(
             f"The bounds of {name!r} are {pair!r:.60}, and need low < high. To hold {name!r} "
             "fixed, take it out of start and define it as a constant."
         )
-    if not limits[0] <= start <= limits[1]:
+    if not low <= start <= high:
         raise SympropError(
             f"The start of {name!r} is {start:g}, outside its bounds {pair!r:.60}. "
             "Start within them."
         )
-    return limits[0], limits[1]
+    return float(low), float(high)
 
 
 def _penalty(given: Any, names: tuple[str, ...], what: str) -> Array:

@@ -20,6 +20,7 @@ from symprop.fitting.solver import (
     minimise_with_l1,
     newton,
 )
+from symprop.fitting.weighting import Weighting
 
 # A fit has converged when the minimum is at most this many standard errors away.
 _CONVERGED = 1e-3
@@ -39,9 +40,12 @@ class Minimum:
 
 
 class Problem:
-    def __init__(self, curve: Curve, rows: Array, root: Array, parameters: Parameters) -> None:
+    def __init__(
+        self, curve: Curve, rows: Array, weighting: Weighting, parameters: Parameters
+    ) -> None:
+        weighting.require_valid(rows)
         self.curve, self.rows, self.parameters = curve, rows, parameters
-        self.root, self._observed = root[rows], curve.observed[rows]
+        self.root, self._observed = weighting.root[rows], curve.observed[rows]
         self._columns = curve.columns(rows)
         self.rank_tolerance = rank_tolerance(curve)
 

@@ -10,7 +10,7 @@ from symprop.errors import SympropError
 from symprop.fitting.problem import Problem
 from symprop.fitting.solver import length, minimise
 
-_MOST_STEPS = 120
+_MOST_STEPS = 200
 
 
 def profile_limit(problem: Problem, best: Array, place: int, step: float, rise: float) -> float:
@@ -33,16 +33,19 @@ def profile_limit(problem: Problem, best: Array, place: int, step: float, rise: 
         found = minimise(objective, others)[0]
         return found.misfit, found.x
 
-    tolerance, level_steps, earlier = 1e-9 * abs(step), 0, least
+    def excess(value: float) -> float:
+        return float(np.fmin(refitted(value)[0], 2 * allowed) - allowed)
+
+    tolerance, level_steps, earlier, near_edge = 1e-15 * abs(step), 0, least, False
     for _ in range(_MOST_STEPS):
         value = min(inside + step, bound) if step > 0 else max(inside + step, bound)
         misfit, moved = refitted(value)
         if not np.isfinite(misfit):
-            step = (value - inside) / 4
-            if abs(step) < tolerance:
+            step, near_edge = (value - inside) / 4, True
+            if abs(step) < tolerance + 1e-10 * abs(inside):
                 return inside
         elif misfit > allowed:
-            return float(brentq(lambda v: refitted(v)[0] - allowed, inside, value, xtol=tolerance))
+            return float(brentq(excess, inside, value, xtol=tolerance, rtol=1e-10, disp=False))
         elif misfit < least - 0.01 * (allowed - least):
             raise SympropError(
                 f"The fit is only a local minimum: the profile of {name!r} found a better one. "
@@ -50,7 +53,7 @@ def profile_limit(problem: Problem, best: Array, place: int, step: float, rise: 
             )
         else:
             level_steps = level_steps + 1 if misfit - earlier < 1e-4 * (allowed - misfit) else 0
-            if value == bound or level_steps == 8:
+            if value == bound or (level_steps == 8 and not near_edge):
                 return bound
             inside, others, step, earlier = value, moved, 1.6 * step, misfit
-    return bound
+    return inside if near_edge else bound

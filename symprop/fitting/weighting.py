@@ -16,7 +16,8 @@ from symprop.fitting.curve import Curve
 class Weighting:
     """Residuals are multiplied by `root`: 1/sigma, or the square root of the weight."""
 
-    root: Array
+    given: Array
+    root: Array  # NaN where what was given is impossible
     usable: Array
     kind: str  # "sigma", "weights" or ""
     # The stated sigma, if it was one number for all rows.
@@ -42,21 +43,18 @@ class Weighting:
             gaps["by"] = unlabelled
         complete = ~np.any([np.zeros(curve.size, bool), *gaps.values()], axis=0)
         bad = (numbers < 0) | np.isinf(numbers) | ((numbers == 0) & (kind == "sigma"))
-        bad = complete & (bad | (np.isnan(numbers) & is_common))
-        if bad.any():
-            place = "" if is_common else f" in row {bad.argmax()}"
-            raise SympropError(
-                f"{kind} is {numbers[bad.argmax()]:g}{place}. Give finite, positive numbers."
-            )
+        if is_common and (bad | np.isnan(numbers)).any():
+            raise SympropError(f"{kind} is {given}. Give a finite, positive number.")
         gaps[kind] = np.isnan(numbers)
         complete &= ~gaps[kind]
         with np.errstate(all="ignore"):
             root = 1 / numbers if kind == "sigma" else np.sqrt(numbers)
         return cls(
-            root,
-            complete & (root > 0),
+            numbers,
+            np.where(bad, np.nan, root),
+            complete & (bad | (root > 0)),
             kind,
-            float(given) if is_common and kind == "sigma" else None,
+            float(numbers[0]) if is_common and kind == "sigma" and curve.size else None,
             int((~complete).sum()),
             tuple(name for name, gap in gaps.items() if gap.any()),
         )
@@ -64,6 +62,12 @@ class Weighting:
     @property
     def is_absolute(self) -> bool:
         return self.kind == "sigma"
+
+    def require_valid(self, rows: Array) -> None:
+        for row in rows[np.isnan(self.root[rows])][:1]:
+            raise SympropError(
+                f"{self.kind} is {self.given[row]:g} in row {row}. Give finite, positive numbers."
+            )
 
     def missing_report(self) -> list[str]:
         if not self.missing_count:

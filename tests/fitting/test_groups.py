@@ -73,6 +73,13 @@ def test_a_failed_group_does_not_stop_the_rest():
     assert "4 failed" in repr(found)
 
 
+def test_an_impossible_sigma_fails_its_own_group():
+    table = specimens(p=12, q=12)
+    table.loc[0, "u"] = 0
+    with pytest.warns(FitWarning, match="'p': sigma is 0 in row"):
+        assert list(fit_groups(DECAY, table, START, "id", sigma="u").values.index) == ["q"]
+
+
 @pytest.mark.parametrize("options", [{"loss": "huber"}, {"l2": 0.1}, {"l1": 0.1}])
 def test_options_mean_what_they_do_in_fit(options):
     table = specimens(p=20, q=25)

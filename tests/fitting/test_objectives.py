@@ -130,6 +130,19 @@ def test_profiles_follow_a_change_of_parameter():
     assert fit("y = a - x/b", data, START).profile_intervals()["b"] == approx((1 / high, 1 / low))
 
 
+@pytest.mark.parametrize("model", ["log(k) = log(A) - b*x", "log(k) = log(A*exp(-b*x))"])
+def test_a_profile_may_span_decades(model):
+    data = {"x": [10, 11, 12, 13], "k": [9, 2, 1.5, 0.2]}
+    logs = fit("log(k) = a - b*x", data, START).parameters["a"].interval()
+    assert fit(model, data, {"A": 1, "b": 1}).profile_intervals()["A"] == approx(np.exp(logs), 1e-5)
+
+
+def test_a_profile_stops_at_the_edge_of_a_domain():
+    data = {"x": [1, 2, 3, 4], "y": [0, 2, 0, 1.5]}
+    high = fit("y = a + b*x", data, START).parameters["b"].interval()[1]
+    assert fit("y = a + sqrt(b)*x", data, START).profile_intervals()["b"] == approx((0, high**2))
+
+
 def test_a_profile_is_open_or_stops_at_a_bound():
     data, start = {"x": [1, 2, 3, 4, 5], "y": [1.2, 1.8, 3.2, 3.7, 4.7]}, {"top": 20, "K": 20}
     low, high = fit("y = top*x/(K + x)", data, start).profile_intervals()["K"]

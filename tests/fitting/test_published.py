@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pint
 import polars as pl
 import pytest
 import statsmodels.api as sm
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy.optimize import least_squares
 
-from symprop import FitWarning, Function, Model, Normal, fit
+from symprop import FitWarning, Function, Model, Normal, SympropError, fit
 
 X, Y = np.arange(1.0, 6), np.array([2.1, 3.9, 6.2, 7.8, 10.1])
 DATA, LINE, START = {"x": X, "y": Y}, "y = a + b*x", {"a": 1, "b": 1}
@@ -215,3 +216,26 @@ def test_changing_the_data_afterwards_changes_nothing():
     before = line.profile_intervals()
     data["y"][0] = 50
     assert line.profile_intervals() == before
+
+
+def test_a_fit_keeps_the_units_of_its_data():
+    quantity = pint.get_application_registry().Quantity
+    data = {"x": quantity(X, "min"), "y": quantity(Y, "degC")}
+    line = fit(LINE, data, START, sigma=quantity(500, "mK"))
+    y = line.propagate({"x": quantity(180, "s")})["y"].to("K")
+    assert (y.value, y.var) == approx((273.15 + 6.02, 0.25 * 1.2))
+    slope = line.with_units({"b": "K/min"}).parameters["b"].to("K/s")
+    assert (slope.value, slope.std) == approx((1.99 / 60, 0.158114 / 60), rel=1e-5)
+    with pytest.raises(SympropError, match="sigma is in s"):
+        fit(LINE, data, START, sigma=quantity(1, "s"))
+    with pytest.raises(SympropError, match="plain magnitudes"):
+        fit(LINE, data, {"a": quantity(1, "K"), "b": 1})
+    with pytest.raises(SympropError, match="plain magnitudes"):
+        fit(Model("y = a + b*x*c", c=1000).with_units({"c": "mm"}), DATA, START)
+
+
+@pytest.mark.parametrize("method", ["quadratic", "montecarlo"])
+def test_other_methods_agree_on_a_line(method):
+    y = fit(LINE, DATA, START).propagate({"x": 3}, method=method)["y"]
+    assert (y.value, y.std) == approx((6.02, 0.206882), abs=0.003)
+    assert y.interval() == approx((5.36161, 6.67839), abs=0.02)
