@@ -24,8 +24,9 @@ from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS, Source
 from symprop.kernels.evaluation import evaluate, leaf_values
 from symprop.kernels.tape import Tape
 from symprop.lazy import cached_property
-from symprop.methods.base import TOTAL, Method, Propagation
+from symprop.methods.base import TOTAL, Doubt, Method, Propagation
 from symprop.methods.linear import FirstOrder
+from symprop.methods.linearity import doubt_of_second_order
 from symprop.methods.quadratic_cumulants import counts_as_normal
 from symprop.methods.quadratic_rows import WithinRows, copies_in_row
 from symprop.methods.quadratic_taylor import (
@@ -36,6 +37,7 @@ from symprop.methods.quadratic_taylor import (
     beyond_limit,
     require_room,
     with_fits_expanded,
+    with_t_as_normal,
     with_unit_variances,
 )
 from symprop.methods.summaries import summarise
@@ -159,6 +161,18 @@ class SecondOrder(Propagation):
             if kind == TOTAL:
                 return np.asarray(self.variance(EPISTEMIC) + self.variance(ALEATORIC))
             return np.asarray(self.std(kind) ** 2)
+
+    def doubt(self) -> Doubt | None:
+        if not self.term.uncertain:
+            return None
+        if self._linear is not self._by_scale:  # the probe takes t as normal
+            return SecondOrder(with_t_as_normal(self.term), self.engine).doubt()
+        rows = FirstOrder(self.term, self.engine, screen=True).rows_to_probe()
+        known = np.isfinite(self.std(TOTAL))
+        rows = None if rows is None else rows[known.reshape(-1)[rows]]
+        if not (known if rows is None else rows.size):
+            return None
+        return doubt_of_second_order(self.term, rows, self.value, self.std(TOTAL))
 
     def _narrowing(self, kind: str) -> Array | float:
         """The scale of the intervals' t distribution, over `std`, which holds t inputs' tails."""

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from symprop.arrays import Array
 from symprop.errors import SympropError
 from symprop.graph.chain_rule import Entry, derivatives
-from symprop.graph.noise import Field, FieldAt, FieldError, Noise
+from symprop.graph.noise import Draw, Field, FieldAt, FieldError, Noise, Population
 from symprop.graph.routines import Call, NumericalSlope, Output, Routine
 from symprop.graph.terms import Constant, RowSum, Term, total, upstream
+from symprop.inputs.laws import NORMAL, StudentLaw
 from symprop.inputs.source import Source
 from symprop.kernels.evaluation import evaluate
 from symprop.methods.quadratic_cumulants import true_deviation
@@ -127,6 +129,23 @@ def with_unit_variances(term: Term) -> Term:
         return new if deviation == 1 else new * deviation
 
     return _rewritten(term, widened, {})
+
+
+def with_t_as_normal(term: Term) -> Term:
+    """The term with a normal input, of the same scale, in place of each t."""
+    populations: dict[Population, Population] = {}
+
+    def normal(old: Term, new: Term) -> Term:
+        if not (isinstance(old, Noise) and any(isinstance(a, StudentLaw) for a in old.source.laws)):
+            return new
+        own = old.draw.population
+        if own not in populations:
+            laws = tuple(NORMAL if isinstance(law, StudentLaw) else law for law in own.source.laws)
+            source = replace(own.source, identity=f"{own.source.identity} normal", laws=laws)
+            populations[own] = replace(own, source=source)
+        return Noise(Draw(populations[own], old.draw.chosen), old.member, *old.args[1:])
+
+    return _rewritten(term, normal, {})
 
 
 def with_fits_expanded(term: Term, engine: str) -> Term:

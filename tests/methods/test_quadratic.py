@@ -19,6 +19,7 @@ from symprop import (
     DomainWarning,
     Function,
     Model,
+    NonlinearityWarning,
     Normal,
     Readings,
     StudentT,
@@ -31,8 +32,8 @@ from symprop.adapters import from_sklearn
 approx = pytest.approx
 
 
-def quadratic(*parts, data=None, **nodes):
-    return Model(*parts, **nodes).propagate(data, method="quadratic", check=False)
+def quadratic(*parts, data=None, check=False, **nodes):
+    return Model(*parts, **nodes).propagate(data, method="quadratic", check=check)
 
 
 def test_mass_calibration_of_jcgm_101():
@@ -43,6 +44,7 @@ def test_mass_calibration_of_jcgm_101():
         rho_a=Uniform(1.1, 1.3),
         rho_W=Uniform(7000, 9000),
         rho_R=Uniform(7950, 8050),
+        check=True,
     )["dm"]
     assert dm.method == "quadratic"
     assert (dm.value, dm.std) == approx((1.234, 0.07496347), rel=1e-7)
@@ -251,6 +253,20 @@ def test_a_moment_that_does_not_exist_is_refused(text, dof):
         quadratic(text, x=StudentT(0, 1, dof))
 
 
+@pytest.mark.parametrize("text", ["y = abs(x)", "y = x**3", "y = exp(2*x)"])
+def test_the_check_notices_what_second_order_misses(text):
+    with pytest.warns(NonlinearityWarning, match="second order"):
+        quadratic(text, x=Normal(0, 1), check=True)
+
+
+@pytest.mark.parametrize(
+    "x", [Normal(0, 10), Normal([0, 5], 10), Uniform(-1, 1), StudentT(0, 1, 9)]
+)
+def test_the_check_passes_quadratic_models(x):
+    result = quadratic("y = x**2", "z = x*b", x=x, b=Normal(0, 3), check=True)
+    assert result["z"].std == approx(3 * np.sqrt(result["y"].value))
+
+
 def test_bad_rows_spoil_no_others():
     with pytest.warns(DomainWarning, match="2 of 3 rows"):
         y = quadratic("y = x**1.5", x=Normal([4.0, 0.0, -1.0], 0.1))["y"]
@@ -285,7 +301,7 @@ def test_a_feature_error_multiplies_the_error_of_its_coefficient(training):
     x, y = training
     line = from_sklearn(LinearRegression().fit(x, y), x, y).with_scatter(std=0)
     (slope, intercept), cov = np.polyfit(x["x"], y, 1, cov=True)
-    at = np.array([0.0, 3.0])
+    at = np.array([0.0, 1.5])
     design = np.column_stack([at, np.ones(2)])
     shared = design @ cov @ design.T
     found = quadratic(line, x=Normal(at, 2.0))["y"]
