@@ -21,13 +21,14 @@ from symprop.graph.noise import FieldAt
 from symprop.graph.routines import Call, Routine
 from symprop.graph.terms import Constant, Term, total
 from symprop.inputs.source import Source
+from symprop.kernels.evaluation import choose_engine
 from symprop.kernels.threads import map_threaded
 
 # A summary of more parameters than this leaves out their correlation matrix.
 _MOST_CORRELATED = 1000
-# Over many rows a narrow model is written out, for the kernels to fuse with what uses it.
+# In a job large enough to compile, a narrow model is written out, to fuse with what uses it.
 # Its steps grow as the square of the features, so matrix products serve all other models.
-_WRITTEN_OUT_ROWS, _WRITTEN_OUT_FEATURES = 500_000, 16
+_WRITTEN_OUT_FEATURES = 16
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,8 +52,9 @@ class LinearPredictor(Predictor):
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
         call = Call(_Predict(self, node), features, node)
         narrow = len(features) <= _WRITTEN_OUT_FEATURES and self.errors.is_plain
-        many = math.prod(call.shape) >= _WRITTEN_OUT_ROWS
-        outputs = self._written_out(features, node) if narrow and many else call.outputs
+        steps = (len(features) + 1) * (len(features) + 5)
+        compiles = choose_engine("auto", math.prod(call.shape), steps) == "numba"
+        outputs = self._written_out(features, node) if narrow and compiles else call.outputs
         count = len(self.coefficients)
         errors = FieldAt(fit, self.errors, features, outputs[count:]).errors
         scatter = [[Constant(entry, node) for entry in row] for row in self.scatter]

@@ -192,10 +192,11 @@ def test_the_summary_states_the_figures_and_the_convention_for_weights():
     assert all(part in text for part in ("weighted least squares", "0.0597", "weight 1"))
 
 
-@pytest.mark.parametrize("rows", [60_000, 500_000])  # in blocks, and written out as a formula
-def test_many_rows_equal_statsmodels_after_pickling(rows):
+@pytest.mark.parametrize("engine", ["numpy", "numba"])  # in blocks, and written out as a formula
+def test_many_rows_equal_statsmodels_after_pickling(engine, monkeypatch):
+    monkeypatch.setattr("symprop.adapters.linear_predictor.choose_engine", lambda *_: engine)
     X, y, _ = simulated(7)
-    new = np.random.default_rng(8).uniform(X.min(axis=0), X.max(axis=0), (rows, 3))
+    new = np.random.default_rng(8).uniform(X.min(axis=0), X.max(axis=0), (60_000, 3))
     fit = pickle.loads(pickle.dumps(adapted(X, np.column_stack([X[::-1, 0], y]))))
     found = fit.propagate(columns(new))["y1"]
     expected = sm.OLS(y, sm.add_constant(X)).fit().get_prediction(sm.add_constant(new))
