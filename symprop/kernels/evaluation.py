@@ -13,9 +13,9 @@ from symprop.kernels.peaks import Peak, highest, merged
 from symprop.kernels.tape import Evaluated, Tape
 
 ENGINES = ("auto", "numpy", "numba")
-# "auto" compiles from _STARTING_WORK / steps + _ROWS_TO_REPAY_A_STEP rows. NumPy finishes a
-# smaller job in a small part of the time that numba needs to start and to compile it.
-_STARTING_WORK, _ROWS_TO_REPAY_A_STEP = 50_000_000, 1_000_000
+# "auto" compiles from this many rows, and rows × steps. NumPy finishes a smaller job in a small
+# part of the time that numba needs to start and to compile it.
+_FEWEST_ROWS, _LEAST_WORK = 1_000_000, 5_000_000
 # For draws, where making the random numbers outweighs the tape.
 COMPILE_FROM = 250_000
 # NumPy keeps every step's value for one block of rows.
@@ -68,7 +68,7 @@ def choose_engine(engine: str, size: int, steps: int | None = None) -> str:
         return engine
     if steps is None:
         return "numba" if size >= COMPILE_FROM else "numpy"
-    return "numba" if (size - _ROWS_TO_REPAY_A_STEP) * steps >= _STARTING_WORK else "numpy"
+    return "numba" if size >= _FEWEST_ROWS and size * steps >= _LEAST_WORK else "numpy"
 
 
 def run(tape: Tape, leaves: Mapping[Term, Array], engine: str, careful: bool = True) -> Evaluated:

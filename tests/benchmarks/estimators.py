@@ -1,6 +1,8 @@
 """Fitted models on simulated rows, beside the libraries that fitted them."""
 
+import inspect
 import warnings
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -56,10 +58,14 @@ def forest():
     )
     if not find_spec("ml_uncertainty"):
         return
-    from ml_uncertainty.model_inference import EnsembleModelInference
+    from ml_uncertainty.model_inference import ensemble_model_inference as peer
 
+    # Version 0.1.1 calls two private functions of scikit-learn, which have gained an argument.
+    for name in ("_get_n_samples_bootstrap", "_generate_unsampled_indices"):
+        if "sample_weight" in inspect.signature(getattr(peer, name)).parameters:
+            setattr(peer, name, partial(getattr(peer, name), sample_weight=None))
     few = new[:1000]
-    inference = EnsembleModelInference()
+    inference = peer.EnsembleModelInference()
 
     def theirs():
         with warnings.catch_warnings(action="ignore"):  # of the features' names

@@ -240,8 +240,9 @@ def other_libraries():
             np.array([A, EA]),
             X_err=np.array([T_STD]),
             params_err=np.array([A_STD, EA_STD]),
+            lsa_assumption=True,
         )
-        return table["mean"], table["std"]
+        return table["mean"], table["se"]
 
     yield _against_library("uncertainties", by_uncertainties, 20_000)
     yield _against_library("gvar", by_gvar, 20_000)

@@ -38,7 +38,7 @@ def _draws(count):
 
 
 JOBS = {
-    "Rows of Arrhenius": (_rows, formulas.ROWS),
+    "Rows of Arrhenius": (_rows, formulas.ROWS // 10),
     "Nodes: a chain's budget": (_nodes, 2000),
     "Sources: a budget over 10,000 rows": (_sources, 100),
     "Features: intervals for 100,000 rows": (_features, 10),
@@ -57,7 +57,7 @@ def main():
     peaks = {}
     for name, (job, size) in JOBS.items():
         (time, memory), (longer, more) = _cost(job(size)), _cost(job(10 * size))
-        peaks[job] = memory
+        peaks[job] = more
         times = duration(time), duration(longer), f"{longer / time:.1f}"
         megabytes = (f"{peak / 1e6:.1f} MB" for peak in (memory, more))
         print_row([name, f"{size:,}", *times, *megabytes, f"{more / memory:.1f}"])
