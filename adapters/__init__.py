@@ -1,7 +1,28 @@
 """Fitted scikit-learn estimators as models with uncertainty."""
 
-from symprop.adapters.entry import from_sklearn
-from symprop.adapters.fourier import FourierFeatures
-from symprop.adapters.nonlinear import NonlinearRegressor
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from symprop.adapters.entry import from_sklearn
+    from symprop.adapters.fourier import FourierFeatures
+    from symprop.adapters.nonlinear import NonlinearRegressor
 
 __all__ = ["FourierFeatures", "NonlinearRegressor", "from_sklearn"]
+
+# Imported on first use, since a saved model loads from this package without scikit-learn.
+_MODULES = {
+    "FourierFeatures": "fourier",
+    "NonlinearRegressor": "nonlinear",
+    "from_sklearn": "entry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

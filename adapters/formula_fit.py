@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,9 +13,7 @@ from symprop.adapters.basis import Basis, RawFeatures, as_matrix
 from symprop.adapters.label_errors import mean_label_covariance
 from symprop.adapters.link import Link
 from symprop.adapters.node import Naming, feature_terms
-from symprop.adapters.pipeline import Unwrapped
 from symprop.adapters.ranges import Ranges
-from symprop.adapters.request import Request
 from symprop.arrays import Array
 from symprop.errors import FitWarning, SympropError, warn
 from symprop.fitting.fitted import Fit
@@ -25,6 +23,10 @@ from symprop.graph.binding import Binding
 from symprop.graph.nodes import Node
 from symprop.graph.routines import Call, Routine
 from symprop.graph.terms import Term
+
+if TYPE_CHECKING:  # a saved fit loads without scikit-learn
+    from symprop.adapters.pipeline import Unwrapped
+    from symprop.adapters.request import Request
 
 
 def handed_back(request: Request, parts: Unwrapped, X: Array) -> Fit:

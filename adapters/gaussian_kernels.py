@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from sklearn.gaussian_process import kernels
 
 from symprop.arrays import Array, blocks
 
@@ -76,6 +75,8 @@ class ForeignKernel(Kernel):
 
 
 def read_kernel(kernel: Any) -> Kernel:
+    from sklearn.gaussian_process import kernels
+
     kind = type(kernel)  # a subclass may compute anything
     if kind in (kernels.Sum, kernels.Product):
         return Kernel(kind.__name__.lower(), parts=(read_kernel(kernel.k1), read_kernel(kernel.k2)))

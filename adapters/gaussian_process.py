@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 import pandas
 from scipy import linalg
-from sklearn.gaussian_process import GaussianProcessRegressor
 
 from symprop.adapters.basis import Basis, as_matrix
 from symprop.adapters.gaussian_kernels import Kernel, read_kernel
-from symprop.adapters.linear_fit import is_one_of
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array, blocks
@@ -36,6 +34,11 @@ _OVERCONFIDENT = 2.0
 
 
 def accepts(last_step: Any) -> bool:
+    # A saved process loads without scikit-learn.
+    from sklearn.gaussian_process import GaussianProcessRegressor
+
+    from symprop.adapters.linear_fit import is_one_of
+
     return is_one_of(last_step, GaussianProcessRegressor)
 
 

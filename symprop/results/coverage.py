@@ -39,6 +39,12 @@ class Coverage(Tabular):
         columns = {"observed": self.observed, "standard_error": self.standard_error}
         return pandas.DataFrame(columns, index=pandas.Index(self.levels, name="level"))
 
+    def plot(self, *, ax: Any = None) -> Any:
+        """Observed against nominal coverage, with the range that chance allows."""
+        from symprop.report.coverage_plot import plot_coverage
+
+        return plot_coverage(self, ax)
+
     def _verdict(self, level: float, share: float) -> str:
         from scipy import special
 
