@@ -156,6 +156,10 @@ class DesignColumn(Node):
     def arguments(self) -> tuple[str, ...]:
         return self.features
 
+    @property
+    def categorical_arguments(self) -> tuple[str, ...]:
+        return tuple(self.features[place] for place in self.categories)
+
     def bind(self, name: str, binding: Binding) -> Term:
         features = feature_terms(binding, self.features, self.categories)
         return Call(_Column(self.basis, self.column), features, name).outputs[0]

@@ -205,6 +205,10 @@ class EstimatorNode(ScatteredNode):
         extra = [name for name in self.setting.names if name not in self.adapted.outputs]
         return tuple(dict.fromkeys([*self.adapted.features, *extra]))
 
+    @property
+    def categorical_arguments(self) -> tuple[str, ...]:
+        return tuple(self.adapted.features[place] for place in self.adapted.categories)
+
     def _use(self) -> tuple[Any, ...]:
         return self.adapted.fit, self.adapted.features, self.adapted.outputs, self.setting
 
