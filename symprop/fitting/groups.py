@@ -93,6 +93,8 @@ def fit_groups(
             "can estimate it. Take it out of start, or check its spelling."
         )
     codes, labels = _labelled(by, table, curve)
+    if not len(labels):
+        raise SympropError("There is no group to fit. Give rows, each with a label in by.")
     weighting = Weighting.of(curve, sigma, weights, unlabelled=codes < 0)
     fits = _Fits(curve, weighting, parameters, robust, codes, len(labels))
     for _ in track(fits.progress(), "Fitting groups", len(labels)):
