@@ -69,7 +69,10 @@ def chain():
 
     def by_uncertainties():
         inputs = [uncertainties.ufloat(0.01, 0.001, f"a{n}") for n in range(EQUATIONS)]
-        x = last(inputs, uncertainties.umath.exp)
+        x = 1.0
+        for a in inputs:
+            x = x + a * uncertainties.umath.exp(-x / 10)
+            x.derivatives  # noqa: B018  (left to the end, expanding them takes exponential time)
         return x.n, x.s, sorted(part**2 for part in x.error_components().values())
 
     def by_gvar():
@@ -83,7 +86,7 @@ def chain():
     work = f"Build, propagate and budget {EQUATIONS:,} chained equations"
     peers = ("GTC", by_gtc, 1.0), ("uncertainties", by_uncertainties, None), ("gvar", by_gvar, None)
     for peer, theirs, target in peers:
-        yield compare(work, peer, lambda: chain_budget(EQUATIONS), theirs, close(1e-9), target, 5)
+        yield compare(work, peer, lambda: chain_budget(EQUATIONS), theirs, close(1e-9), target, 3)
         work = "The same"
 
 
