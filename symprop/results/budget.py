@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import csv
 import math
+import numbers
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import Any
 
+from symprop.errors import SympropError
+from symprop.files import replacing
+from symprop.report.spreadsheet import safe_cell
 from symprop.report.table import Column, Table, Tabular
 from symprop.results.rounding import figure, figure_beside
 
@@ -20,7 +26,7 @@ _COLUMNS = [
     Column("sensitivity", dispensable=4),
     Column("contribution", dispensable=1),
     Column("share"),
-    Column("", numeric=False, dispensable=6),
+    Column("", numeric=False, dispensable=6, bar=True),
     Column("kind", numeric=False, dispensable=2),
 ]
 
@@ -95,11 +101,37 @@ class Budget(Tabular):
         """The printed table. Lines past the limit are summed into one; None shows all."""
         return self._table(lines).text(width)
 
+    def to_markdown(
+        self, path: str | PathLike[str] | None = None, *, lines: int | None = MOST_LINES
+    ) -> str:
+        """The printed table in Markdown. Given a path, it is also written there."""
+        return _exported(self._table(lines).markdown(), path)
+
+    def to_latex(
+        self, path: str | PathLike[str] | None = None, *, lines: int | None = MOST_LINES
+    ) -> str:
+        """The printed table in LaTeX. Given a path, it is also written there."""
+        return _exported(self._table(lines).latex(), path)
+
+    def to_csv(self, path: str | PathLike[str] | None = None) -> str:
+        """All lines of `to_frame`, unrounded. Given a path, they are also written there."""
+        frame = self.to_frame().reset_index()
+        for column in {"source", "unit"} & set(frame):
+            frame[column] = frame[column].map(safe_cell)
+        text = frame.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        return _exported(text, path)
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """The shares as bars, coloured by kind."""
+        from symprop.report.budget_plot import plot_budget
+
+        return plot_budget(self, ax)
+
     def _table(self, most: int | None = MOST_LINES) -> Table:
         body = []
-        for line in _shortened(self._lines, most):
+        for line in largest_lines(self._lines, most):
             body.append(self._row(line))
-            members = _shortened(line.members, most and MOST_MEMBERS)
+            members = largest_lines(line.members, most and MOST_MEMBERS)
             body += [self._row(member, indent="  ") for member in members]
         totals = [self._row(Line(kind, std)) for kind, std in self._kinds.items()]
         if [line.label for line in self._lines] == list(self._kinds):
@@ -124,7 +156,17 @@ class Budget(Tabular):
         ]
 
 
-def _shortened(lines: list[Line], most: int | None) -> list[Line]:
+def _exported(text: str, path: str | PathLike[str] | None) -> str:
+    if path is not None:
+        with replacing(path) as file:
+            file.write(text.encode())
+    return text
+
+
+def largest_lines(lines: list[Line], most: int | None) -> list[Line]:
+    """In their order, with the others summed into one."""
+    if not (most is None or (isinstance(most, numbers.Integral) and most > 0)):
+        raise SympropError(f"lines={most!r:.60} must be a whole number from 1, or None for all.")
     if most is None or len(lines) <= most + 1:
         return lines
     ranked = sorted(range(len(lines)), key=lambda place: -abs(lines[place].contribution))

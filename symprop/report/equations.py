@@ -1,0 +1,53 @@
+"""A model's definitions as equations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sized
+
+from symprop.fitting.response import ResponseNode
+from symprop.fitting.scatter import ScatteredNode
+from symprop.graph.function import Function
+from symprop.graph.nodes import FormulaNode, Node
+from symprop.report.escaping import in_html
+from symprop.report.mathematics import MATHML, Notation
+
+MOST_EQUATIONS = 40
+_MOST_ARGUMENTS = 8
+
+
+def is_equation(node: Node) -> bool:
+    """Whether it is computed from other nodes, rather than given."""
+    return not node.declares_value
+
+
+def sides(name: str, node: Node, notation: Notation) -> tuple[str, str]:
+    left = notation.name(name)
+    if isinstance(node, FormulaNode):
+        return left, notation.formula(node.formula)
+    if isinstance(node, ResponseNode):
+        right = sides(name, node.right, notation)[1]
+        is_bare = node.setting.std is not None and node.setting.std.steps == (0.0,)
+        scatter = "" if is_bare else notation.signs["+"] + notation.text("scatter")
+        return notation.formula(node.left.formula), right + scatter
+    if isinstance(node, ScatteredNode | Function):
+        arguments = [notation.name(used) for used in node.arguments[:_MOST_ARGUMENTS]]
+        arguments += [notation.text("…")] * (len(node.arguments) > _MOST_ARGUMENTS)
+        called = getattr(node.f, "__name__", "function") if isinstance(node, Function) else "fitted"
+        return left, notation.call(called, arguments)
+    return left, notation.text(repr(node))
+
+
+def equations_html(nodes: Mapping[str, Node]) -> str:
+    equations = [(name, node) for name, node in nodes.items() if is_equation(node)]
+    blocks = [
+        '<div style="margin:.5em 0;padding:.2em 0;overflow-x:auto;overflow-y:hidden">'
+        '<math displaystyle="true" style="font-size:115%">'
+        f"{MATHML.signs['='].join(sides(name, node, MATHML))}</math></div>"
+        for name, node in equations[:MOST_EQUATIONS]
+    ]
+    return "\n".join([*blocks, *(f"<p>{in_html(note)}</p>" for note in more(equations))])
+
+
+def more(items: Sized, most: int = MOST_EQUATIONS) -> list[str]:
+    """The note for a list that is cut short, if it is."""
+    return [f"… and {len(items) - most:,} more."] * (len(items) > most)

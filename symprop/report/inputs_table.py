@@ -1,0 +1,94 @@
+"""The table of what went into a result."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import networkx as nx
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.graph.nodes import ConstantNode, InputNode, Node
+from symprop.graph.terms import Constant, upstream
+from symprop.methods.base import TOTAL
+from symprop.methods.linear import FirstOrder
+from symprop.report.equations import is_equation, more
+from symprop.report.escaping import shortened
+from symprop.report.table import Column, Table
+from symprop.results.rounding import figure, figure_beside
+from symprop.units.unit import NO_UNIT
+
+if TYPE_CHECKING:
+    from symprop.results.result import Result
+
+MOST_INPUTS = 60
+_COLUMNS = [
+    Column("input", numeric=False),
+    Column("value"),
+    Column("std. unc."),
+    *(Column(title, numeric=False) for title in ("unit", "kind", "given as")),
+]
+
+
+def inputs_table(result: Result) -> Table:
+    """The distributions, constants and data that the outputs use. Arrays show their range."""
+    names = _inputs(result)
+    nodes = result._model._nodes if result._model else {}
+    rows = []
+    for name in names[:MOST_INPUTS]:
+        found = FirstOrder(result._terms[name], "numpy")
+        value, std = found.value, found.std(TOTAL) if found.term.uncertain else None
+        kinds = {source.kind for source in found.sources}
+        if value.ndim:
+            shown = _range(value, 6)
+        else:
+            shown = f"{value:.12g}" if std is None else figure_beside(float(value), float(std))
+        rows.append(
+            [
+                shortened(name, 60),
+                shown,
+                "exact" if std is None else _range(std, 3),
+                result._units.get(name, NO_UNIT).text,
+                "both" if len(kinds) > 1 else "".join(kinds),
+                shortened(_origin(nodes.get(name), value.shape), 160),
+            ]
+        )
+    return Table("", _COLUMNS, [rows], more(names, MOST_INPUTS))
+
+
+def _inputs(result: Result) -> list[str]:
+    if result._model is None:
+        used = set(upstream(result._terms[name] for name in result.outputs))
+        return [name for name, t in result._terms.items() if isinstance(t, Constant) and t in used]
+    nodes = result._model._nodes
+    users = result._model._graph.reverse(copy=False)
+    needed = {
+        name for layer in nx.bfs_layers(users, list(result.outputs or result)) for name in layer
+    }
+    given = (name for name in result if name not in nodes or not is_equation(nodes[name]))
+    return [name for name in given if name in needed]
+
+
+def _range(values: Array, digits: int) -> str:
+    present = values[~np.isnan(values)]
+    ends = (present.min(), present.max()) if present.size else (math.nan,)
+    shown = (f"{end:.{digits}g}" if digits > 3 else figure(end) for end in ends)
+    return " to ".join(dict.fromkeys(shown))
+
+
+def _origin(node: Node | None, shape: tuple[int, ...]) -> str:
+    if node is None or isinstance(node, ConstantNode):
+        rows = f", {math.prod(shape):,} values" if shape else ""
+        return ("constant" if node else "data") + rows
+    if not isinstance(node, InputNode):
+        return repr(node)
+    distribution, source = node.distribution, node.source
+    if source.role:
+        parts = [source.label]
+    else:
+        parts = [type(distribution).__name__]
+        parts += [f"from {', '.join(distribution.names)}"] * bool(distribution.names)
+        parts += [f"correlated within {source.label}"] * (len(source.members) > 1)
+    parts += [f"{source.dof:.3g} degrees of freedom"] * (source.dof < math.inf)
+    return ", ".join(parts)

@@ -1,0 +1,190 @@
+"""The report: one HTML page that holds all it needs."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import symprop
+from symprop.errors import SympropError, SympropWarning, collected_warnings
+from symprop.extras import MissingExtra, require_extra
+from symprop.files import replacing
+from symprop.report.canvas import Offscreen
+from symprop.report.equations import equations_html
+from symprop.report.escaping import in_html, shortened
+from symprop.report.inputs_table import inputs_table
+from symprop.report.notebook import MOST_SCALARS, result_tables
+from symprop.report.rows import QUICK_DRAWS, draws_of, swept_inputs, thinned, with_draws
+from symprop.report.table import Tabular
+from symprop.results.estimate import Estimate, require_level
+
+if TYPE_CHECKING:
+    from symprop.results.result import Result
+
+# Outputs that get a budget, plots and advice.
+MOST_DETAILED = 6
+# Rows that those are drawn from. Monte Carlo repeats its run for every source.
+MOST_ROWS = {"linear": 100_000, "quadratic": 2000, "montecarlo": 50}
+_DOTS_PER_INCH = 160
+
+_METHODS = {
+    "linear": "First order: the law of propagation of uncertainty (JCGM 100, clause 5), with "
+    "Welch–Satterthwaite degrees of freedom for the intervals.",
+    "quadratic": "Second order: the mean and variance of the quadratic Taylor expansion.",
+    "montecarlo": "Monte Carlo: the propagation of distributions (JCGM 101). Values are means, "
+    "intervals are quantiles, and a budget's shares are first-order Sobol indices.",
+}
+_KINDS = (
+    "Epistemic uncertainty is lack of knowledge, which more data would reduce. Aleatoric "
+    "uncertainty is scatter, which stays. Their squares add up to that of the standard uncertainty."
+)
+_HEAD = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #1a1a1a; background: white;
+       max-width: 56em; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word; }
+h1 { font-size: 1.6em; }
+h2 { font-size: 1.25em; margin-top: 1.6em; border-bottom: 1px solid #ddd; break-after: avoid; }
+table { font-size: .93em; font-variant-numeric: tabular-nums; }
+img { display: block; max-width: 100%; margin: 1.2em 0; }
+small, footer { color: #555; }
+footer { margin-top: 3em; font-size: .85em; }
+.symprop { overflow-x: auto; margin-bottom: 1em; break-inside: avoid; }
+.warning { border-left: 4px solid #D55E00; background: #fdf3ec; padding: .5em .8em; }
+</style>
+"""
+
+
+def write_report(
+    result: Result, path: str | PathLike[str], level: float = 0.95, summary: Tabular | None = None
+) -> None:
+    """`summary` is a fit's, to show after the equations."""
+    require_level(level)
+    names = list(result.outputs or result)
+    nodes = result._model._nodes if result._model else {}
+    with collected_warnings() as cautions:
+        estimates = [result[name] for name in names[:MOST_SCALARS]]
+        sections = {
+            "Results": [table.html() for table in result_tables(estimates, level, len(names))],
+            "Warnings": [],
+            "Equations": [equations_html(nodes)],
+            "Fit": [summary._repr_html_()] if summary else [],
+            "Inputs": [table.html() for table in [inputs_table(result)] if table.sections[0]],
+        }
+        details = "".join(_details([one for one in estimates if one._term.uncertain], level))
+        method = _section("Method", map(_paragraph, _method_notes(estimates, level)))
+    sections["Warnings"] = _warnings([*result._warnings, *cautions])
+    title = in_html(shortened(f"Uncertainty of {', '.join(names[:MOST_SCALARS])}", 90))
+    page = [
+        f"{_HEAD}<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>\n",
+        *(_section(heading, blocks) for heading, blocks in sections.items()),
+        details,
+        method,
+        f"<footer>Written by symprop {symprop.__version__}.</footer>\n</body>\n</html>\n",
+    ]
+    with replacing(path) as file:
+        file.write("".join(page).encode())
+
+
+def _section(heading: str, blocks: Iterable[str]) -> str:
+    content = "\n".join(blocks)
+    return f"<section>\n<h2>{in_html(heading)}</h2>\n{content}\n</section>\n" if content else ""
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{in_html(text)}</p>"
+
+
+def _warnings(cautions: list[SympropWarning]) -> list[str]:
+    texts = dict.fromkeys((type(one).__name__, " ".join(str(one).split("\n"))) for one in cautions)
+    blocks = [f'<p class="warning"><b>{kind}.</b> {in_html(text)}</p>' for kind, text in texts]
+    return blocks or [_paragraph("None.")]
+
+
+def _details(estimates: list[Estimate], level: float) -> Iterator[str]:
+    try:
+        require_extra("matplotlib.figure", "plot")
+        can_plot = True
+    except MissingExtra as missing:
+        can_plot = False
+        yield _section("Plots", [_paragraph(f"The plots are left out. {missing}")])
+    for estimate in estimates[:MOST_DETAILED]:
+        name = shortened(estimate.name, 60)
+        yield _section(f"Budget and advice for {name}", _detail(estimate, level, can_plot))
+    if len(estimates) > MOST_DETAILED:
+        yield _paragraph(
+            f"Only the first {MOST_DETAILED} outputs have budgets here. "
+            "Choose others with propagate(outputs=...)."
+        )
+
+
+def _detail(estimate: Estimate, level: float, can_plot: bool) -> Iterator[str]:
+    if not np.any(estimate.valid):
+        yield _paragraph("No row has a result.")
+        return
+    sample = thinned(estimate, MOST_ROWS[estimate.method])
+    if sample is not estimate:
+        yield _paragraph(
+            f"This section rests on {len(sample):,} of the {math.prod(estimate.shape):,} rows, "
+            "evenly spaced."
+        )
+    if sample.shape and draws_of(sample) > QUICK_DRAWS:
+        sample = with_draws(sample, QUICK_DRAWS)
+        yield _paragraph(f"Here each row has {QUICK_DRAWS:,} draws.")
+    budget = sample.budget()
+    yield budget._repr_html_()
+    plots: dict[str, Callable[[Any], Any]] = {
+        "The budget as bars": lambda ax: budget.plot(ax=ax),
+        "The flow of variance": lambda ax: sample.plot_graph(ax=ax),
+    }
+    if len(swept := swept_inputs(sample)) == 1 and len(sample.shape) == 1:
+        plots["The curve with its bands"] = lambda ax: sample.plot(swept[0], level=level, ax=ax)
+        plots["The shares along the curve"] = lambda ax: sample.plot_shares(swept[0], ax=ax)
+    if sample.method == "montecarlo" and not sample.shape:
+        plots["The distribution"] = lambda ax: sample.plot_histogram(ax=ax)
+    for description, draw in plots.items() if can_plot else ():
+        yield _image(description, draw)
+    try:
+        yield sample.advice()._repr_html_()
+    except SympropError as refusal:
+        yield _paragraph(f"There is no advice. {refusal}")
+
+
+def _image(description: str, draw: Callable[[Any], Any]) -> str:
+    """As a PNG, in which no name can be markup."""
+    try:
+        figure = draw(Offscreen()).figure
+    except SympropError as refusal:
+        return _paragraph(f"{description} is left out. {refusal}")
+    picture = io.BytesIO()
+    with warnings.catch_warnings():  # the tables show the letters that the plots' font lacks
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
+    source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
+    return f'<img alt="{description}" width="{100 * figure.get_figwidth():.0f}" src="{source}">'
+
+
+def _method_notes(estimates: list[Estimate], level: float) -> Iterator[str]:
+    yield from dict.fromkeys(_METHODS[estimate.method] for estimate in estimates)
+    for estimate in estimates[:MOST_DETAILED]:
+        if samples := draws_of(estimate):
+            yield f"{estimate.name} has {samples:,} draws, from the seed {estimate._method.seed}."
+    if all(one._method.check or one._method.fallback for one in estimates):
+        yield "The method was checked against each result. Any doubts are among the warnings."
+    else:
+        yield "Whether the method suits these results was not checked."
+    yield f"Intervals are two-sided, at {100 * level:g}%, and hold both kinds of uncertainty."
+    yield _KINDS

@@ -1,0 +1,85 @@
+"""The rows of an estimate that a picture or a page shows."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.errors import SympropError
+from symprop.graph.terms import Constant, Term, upstream
+from symprop.kernels.evaluation import evaluate
+from symprop.methods.monte_carlo import MonteCarlo
+from symprop.results.estimate import Estimate
+from symprop.results.rows import Selection, Summation
+
+# Monte Carlo repeats its run for each source. These draws give a share to about a percent.
+QUICK_DRAWS = 20_000
+
+
+def evenly_spaced(size: int, most: int) -> Array:
+    return np.unique(np.linspace(0, size - 1, min(size, most)).round().astype(int))
+
+
+def draws_of(estimate: Estimate) -> int:
+    """For each row, and 0 unless the method is Monte Carlo."""
+    method = estimate._method
+    if not isinstance(method, MonteCarlo):
+        return 0
+    return int(method.samples or estimate._simulation().samples)
+
+
+def with_draws(estimate: Estimate, draws: int) -> Estimate:
+    return replace(estimate, _method=replace(estimate._method, samples=draws or None))
+
+
+def at_rows(estimate: Estimate, rows: Array) -> Estimate:
+    """By flat position. Monte Carlo keeps its number of draws, and so its figures."""
+    picked = estimate[np.unravel_index(rows, estimate.shape)]
+    return with_draws(replace(picked, name=estimate.name), draws_of(estimate))
+
+
+def thinned(estimate: Estimate, most: int) -> Estimate:
+    """The estimate, or if it is too long, some of its valid rows, evenly spaced."""
+    if math.prod(estimate.shape) <= most:
+        return estimate
+    valid = np.flatnonzero(estimate.valid)
+    return at_rows(estimate, valid[evenly_spaced(valid.size, most)])
+
+
+def node_in_rows(estimate: Estimate, name: str) -> Array:
+    """A node's nominal value in each row of the estimate, after its selections and sums."""
+    term, shape = estimate._node(name), estimate._root.shape
+    values = broadcast_over(evaluate([term], "numpy")[0], shape, repr(name), estimate)
+    for step in estimate._steps:
+        if isinstance(step, Selection):
+            values = np.asarray(values.flat[step.rows.ravel()]).reshape(step.rows.shape)
+        elif isinstance(step, Summation):
+            if (np.ptp(values, axis=step.axes) > 0).any():
+                raise SympropError(
+                    f"{name!r} varies among the rows that {estimate.name!r} combines. "
+                    "Give x as an array."
+                )
+            values = np.asarray(values.max(axis=step.axes))
+    return values
+
+
+def broadcast_over(values: Any, shape: tuple[int, ...], what: str, estimate: Estimate) -> Array:
+    try:
+        return np.broadcast_to(values, shape)
+    except ValueError:
+        raise SympropError(
+            f"{what} has the shape {np.shape(values)}, and {estimate.name!r} has {shape}. "
+            "Give one value for each row."
+        ) from None
+
+
+def swept_inputs(estimate: Estimate) -> list[str]:
+    """The exact inputs of the estimate that are arrays."""
+    used: set[Term] = set(upstream([estimate._root]))
+    return [
+        name
+        for name, term in estimate._terms.items()
+        if isinstance(term, Constant) and np.size(term.value) > 1 and term in used
+    ]
