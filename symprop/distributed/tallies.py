@@ -247,7 +247,10 @@ def _projected(error: FieldError, slope: Array, engine: str) -> Array:
     used, count = np.flatnonzero(slope), field.output_count
     if not used.size:
         return np.zeros(field.rank)
-    layout = slope[used], np.arange(len(used)) * count + error.output, [0, len(used)]
-    weights = sparse.csr_array(layout, shape=(1, len(used) * count))
+    if used.size < slope.size:
+        slope, columns = slope[used], [column[used] for column in columns]
+    weights = np.zeros((len(slope), count))
+    weights[:, error.output] = slope
+    layout = weights.ravel(), np.zeros(weights.size, dtype=np.intp), np.arange(weights.size + 1)
     with np.errstate(all="ignore"):
-        return np.asarray(field.project([column[used] for column in columns], weights)[0])
+        return np.asarray(field.project(columns, sparse.csc_array(layout, (1, weights.size)))[0])
