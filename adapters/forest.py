@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
-from sklearn.tree import DecisionTreeRegressor
 
 from symprop.adapters.basis import Basis, as_matrix
 from symprop.adapters.forest_bootstrap import columns_of_trees, read_bootstrap
@@ -48,6 +46,10 @@ _WEIGHTED = (
 
 
 def accepts(last_step: Any) -> bool:
+    # A saved forest loads without these.
+    from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
+    from sklearn.tree import DecisionTreeRegressor
+
     if isinstance(last_step, BaggingRegressor):
         return last_step.estimator is None or isinstance(last_step.estimator, DecisionTreeRegressor)
     return isinstance(last_step, RandomForestRegressor | ExtraTreesRegressor)
@@ -118,10 +120,11 @@ class Forest(Predictor):
 
     scatter_holds_model_error = True
     # Measured by tests/benchmarks/forest_refits.py.
-    learning_rate = 0.3
+    learning_rate = 0.25
 
     def __post_init__(self) -> None:
         self.leaves.require_match(self.trees)
+        self.training_votes.require_match(self.trees)
 
     @property
     def output_count(self) -> int:

@@ -70,6 +70,7 @@ def read_bootstrap(forest: Any, design: Array, Y: Array, sample_weight: Array | 
     draws = np.array([np.bincount(sample, minlength=len(Y)) for sample in samples], np.int32).T
     leaves = _training_leaves(forest, trees, design)
     weights = np.ones(len(Y)) if sample_weight is None else sample_weight
+    tree_weights: Array
     # Older releases of scikit-learn multiply the draws by the weights. Newer ones draw by weight.
     if _fill_the_leaves(forest, leaves, draws):
         tree_weights, chances = draws, weights / weights.sum()

@@ -9,7 +9,7 @@ _ROWS_EXAMINED = 256
 _MOST_REPLICATES = 50
 # A row's twins are this many times as close to it as any other row.
 _GAP = 5
-_LEAST_SHARE = 1 / 3
+_LEAST_SHARE = 0.5
 _LEAST_VARIANCE_RATIO = 2
 
 

@@ -131,7 +131,7 @@ class Trees:
             reached[walking] = nodes
             inner = np.flatnonzero(self.leaf_of_node[nodes] < 0)
             walking, nodes, starts = walking[inner], nodes[inner], starts[inner]
-        return self.leaf_of_node[reached].reshape(len(design), len(self))
+        return np.reshape(self.leaf_of_node[reached], (len(design), len(self)))
 
     def predict(self, design: Array) -> Array:
         """Rows × outputs."""
@@ -159,6 +159,14 @@ class Votes:
 
     def __getitem__(self, rows: Array | slice) -> Votes:
         return Votes(self.leaves[rows], self.counted[rows])
+
+    def require_match(self, trees: Trees) -> None:
+        require_intact(
+            is_array(self.leaves, np.int32, None, len(trees))
+            and is_array(self.counted, np.bool_, *self.leaves.shape)
+            and _all_below(self.leaves, len(trees.values)),
+            "training rows",
+        )
 
     @cached_property
     def counts(self) -> Array:

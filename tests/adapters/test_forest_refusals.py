@@ -62,6 +62,16 @@ def test_other_weights_than_the_training_weights_are_refused(used, given):
         from_sklearn(forest(weights=used), X, y, sample_weight=given)
 
 
+def test_weights_may_multiply_the_draws_as_in_older_scikit_learn():
+    fitted = forest(min_samples_leaf=3)
+    for tree, drawn in zip(fitted.estimators_, fitted.estimators_samples_, strict=True):
+        tree.fit(X, y, sample_weight=np.bincount(drawn, minlength=len(y)) * WEIGHTS)
+    fit = from_sklearn(fitted, X, y, sample_weight=WEIGHTS)
+    assert fit.sigma == pytest.approx(WEIGHTS.mean() ** 0.5, rel=0.2)
+    with pytest.raises(SympropError, match="sample_weight"):
+        from_sklearn(fitted, X, y)
+
+
 def test_a_row_that_every_tree_saw_has_no_out_of_bag_result():
     weights = np.append([40, 0], np.ones(148))
     fit = from_sklearn(forest(weights=weights), X, y, sample_weight=weights)

@@ -19,10 +19,10 @@ FORESTS = {
 }
 
 
-def seconds(work, *arguments):
-    start = time.perf_counter()
+def seconds(work, *arguments, clock=time.perf_counter):
+    start = clock()
     work(*arguments)
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def ratios(forest, pairs=7):
@@ -47,7 +47,7 @@ def ratios(forest, pairs=7):
 def cost_of_building(forest, rows):
     X, y = make_friedman1(rows, noise=1, random_state=0)
     forest = clone(forest).set_params(n_estimators=50, n_jobs=2, random_state=0).fit(X, y)
-    elapsed = min(seconds(from_sklearn, forest, X, y) for _ in range(2))
+    elapsed = min(seconds(from_sklearn, forest, X, y, clock=time.process_time) for _ in range(2))
     tracemalloc.start()
     from_sklearn(forest, X, y)
     peak = tracemalloc.get_traced_memory()[1]
