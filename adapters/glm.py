@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import sympy
 from scipy import special
-from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
 
 from symprop.adapters.basis import Basis
 from symprop.adapters.linear_design import Design
@@ -51,10 +50,15 @@ class GeneralisedLinear(LinearPredictor):
 
 
 def accepts(last_step: Any) -> bool:
+    # A saved model loads this module, and must not need scikit-learn.
+    from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
+
     return is_one_of(last_step, PoissonRegressor, GammaRegressor, TweedieRegressor)
 
 
 def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
+    from sklearn.linear_model import PoissonRegressor
+
     fit = LinearFit(last_step, basis, training)
     counts = isinstance(last_step, PoissonRegressor)
     method = fit.variance_method("pearson", *["poisson"] * counts)

@@ -1,0 +1,48 @@
+"""Saving and loading."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from symprop.errors import SympropError
+from symprop.model import Model
+from symprop.storage import archive, codec
+from symprop.storage.schema import Invalid
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write a model as data alone. If that fails, a file already at `path` stays whole."""
+    if not isinstance(model, Model):
+        raise SympropError(
+            f"Only a Model or a Fit can be saved, but got {model!r:.60}. Wrap a result in "
+            "Model(...), and a scikit-learn estimator in from_sklearn."
+        )
+    target = _as_path(path)
+    records, arrays = codec.encode(model)
+    try:
+        codec.decode(records, arrays)  # never write what would not load
+    except Invalid as fault:
+        raise SympropError(f"The model cannot be saved to {str(target)!r}: {fault}.") from None
+    archive.write(target, records, arrays)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """The model that `Model.save` wrote, with the same sources. No code in the file is run."""
+    source = _as_path(path)
+    try:
+        return codec.decode(*archive.read(source))
+    except Invalid as fault:
+        raise SympropError(
+            f"{str(source)!r} is damaged: {fault}. Fetch another copy, or save the model again."
+        ) from None
+    except OSError as error:
+        raise SympropError(
+            f"{str(source)!r} cannot be read: {error.strerror or error}. Check the path."
+        ) from error
+
+
+def _as_path(path: Any) -> Path:
+    text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
+    if not text or "\0" in text:
+        raise SympropError(f"{path!r:.60} is not a path. Give one such as 'model.symprop'.")
+    return Path(os.path.expanduser(text))

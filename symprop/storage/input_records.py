@@ -1,0 +1,296 @@
+"""The records of units, distributions and sources."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symprop.formula.formula import Formula
+from symprop.inputs import distributions, laws
+from symprop.inputs.distributions import Distribution, Input, Normal, Readings
+from symprop.inputs.source import Source
+from symprop.storage.labels import INDEX
+from symprop.storage.refusals import unstorable_estimate
+from symprop.storage.schema import (
+    FINITE,
+    FLAG,
+    FORMULA,
+    NOT_NEGATIVE,
+    POSITIVE,
+    TEXT,
+    TEXTS,
+    Kind,
+    ListOf,
+    MapOf,
+    Maybe,
+    Record,
+    Ref,
+    Text,
+    Unstorable,
+    floats,
+    require,
+)
+from symprop.units.unit import Dimensions, Unit, parse_unit
+
+if TYPE_CHECKING:
+    from symprop.storage.codec import Reader, Writer
+
+KIND = Text("epistemic", "aleatoric")
+UNIT, SOURCE = Ref("unit"), Ref("source")
+NUMBERS = floats(..., gaps=True)
+# The parameters of the classes in SciPy's newer interface.
+_SCIPY_CLASSES = {
+    "StandardNormal": (),
+    "Normal": ("mu", "sigma"),
+    "Uniform": ("a", "b"),
+    "Logistic": (),
+    "Binomial": ("n", "p"),
+}
+
+
+class _Parameter(Kind):
+    notation = f"{FORMULA.notation}|{NUMBERS.notation}"
+
+    def write(self, value: Any, writer: Writer) -> Any:
+        return (FORMULA if isinstance(value, Formula) else NUMBERS).write(value, writer)
+
+    def read(self, stored: Any, reader: Reader) -> Any:
+        # A distribution parses its own formulas.
+        return stored if type(stored) is str else NUMBERS.read(stored, reader)
+
+
+def _settings(given: Input) -> dict[str, Any]:
+    is_text = given.unit is None or isinstance(given.unit, str)
+    return {} if is_text else {"unit": parse_unit(given.unit, "an input").text}
+
+
+def _restored(made: Input, identity: str, indexes: tuple[Any, ...] | None = None) -> Input:
+    made.identity = identity
+    if indexes is not None:
+        made.indexes = list(indexes)
+    made._check()
+    return made
+
+
+def _by_parameters(
+    cls: Any, parameters: dict[str, Any], indexes: tuple[Any, ...], identity: str, **settings: Any
+) -> Input:
+    made = cls(**parameters, **settings)
+    require(list(made.parameters) == list(parameters), "its parameters are out of order")
+    return _restored(made, identity, indexes)
+
+
+def _readings(values: Any, identity: str, **settings: Any) -> Input:
+    return _restored(Readings(values, **settings), identity)
+
+
+def _scipy_input(law: laws.Law, mean: Any, std: Any, identity: str, **settings: Any) -> Input:
+    """The moments are the stored ones, since SciPy finds some by numerical integration."""
+    made = Distribution.__new__(Distribution)
+    Normal.__init__(made, mean, std, **settings)
+    made.law = law
+    return _restored(made, identity)
+
+
+def _scipy_family(name: str) -> Any:
+    """Only a distribution that scipy.stats itself lists, and nothing else in that module."""
+    from scipy import stats
+
+    family = vars(stats).get(name)
+    return family if isinstance(family, stats.rv_continuous | stats.rv_discrete) else None
+
+
+def _scipy_names(family: Any) -> list[str]:
+    shapes = (family.shapes or "").replace(",", " ").split()
+    return [*shapes, "loc", *["scale"] * hasattr(family, "pdf")]
+
+
+def _scipy_fields(law: laws.ScipyLaw) -> dict[str, Any]:
+    frozen = law.distribution
+    own, name = getattr(frozen, "dist", None), type(frozen).__name__
+    if type(frozen).__module__.startswith("scipy.stats.") and name in _SCIPY_CLASSES:
+        parameters = {key: getattr(frozen, key) for key in _SCIPY_CLASSES[name]}
+        return {"name": name.removeprefix("Standard"), "parameters": parameters}
+    family = _scipy_family(getattr(own, "name", ""))
+    if family is None or type(own) is not type(family):
+        raise Unstorable(
+            f"a {type(own or frozen).__name__}, which is none of SciPy's named distributions",
+            "Use one such as scipy.stats.gamma(3, scale=2), and transform it in a formula.",
+        )
+    given = dict(zip(_scipy_names(family), frozen.args, strict=False))
+    return {"name": family.name, "parameters": {**given, **frozen.kwds}}
+
+
+def _scipy_law(name: str, parameters: dict[str, Any]) -> laws.ScipyLaw:
+    from scipy import stats
+
+    if name in _SCIPY_CLASSES:
+        family, known = vars(stats).get(name), list(_SCIPY_CLASSES[name])
+    else:
+        family = _scipy_family(name)
+        known = _scipy_names(family) if family else []
+    require(family, f"this version of SciPy has no distribution {name!r:.40}")
+    require({*parameters} <= {*known}, f"{name} takes the parameters {known}")
+    assert family
+    frozen = family(**{key: value[()] for key, value in parameters.items()})
+    require(not np.isnan(frozen.support()).any(), f"{name} does not allow these parameters")
+    return laws.ScipyLaw(frozen)
+
+
+def _check_source(source: Source) -> None:
+    count = len(source.laws)
+    require(count and source.subjects, "it has no members")
+    require(len(source.members) in (0, count), "its members and laws differ in number")
+    require(source.factor is None or source.factor.size, "its factor is empty")
+    named = len(source.members or source.subjects)
+    require(len(source.units) in (0, named), "its members and units differ in number")
+    if source.factor is not None and source.role != "fit":
+        lengths = np.linalg.norm(source.factor, axis=1)
+        require(np.allclose(lengths, 1), "its factor is not that of a correlation matrix")
+
+
+def _plain_source(source: Source) -> dict[str, Any]:
+    if source.parts:
+        raise unstorable_estimate()
+    return {}
+
+
+def check_namesakes(values: Iterable[Any]) -> None:
+    """Sources with one identity are taken for one another, so they must describe one error."""
+    first: dict[Source, Source] = {}
+    for source in (value for value in values if isinstance(value, Source)):
+        other = first.setdefault(source, source)
+        factors: Any = source.factor, other.factor
+        require(
+            (source.kind, source.dof, len(source.laws)) == (other.kind, other.dof, len(other.laws))
+            and (factors[0] is factors[1] or np.array_equal(*factors)),
+            f"two different sources share the identity of {source.label!r:.60}",
+        )
+
+
+def _unit(dimensions: dict[str, float], **others: Any) -> Unit:
+    require(0 < others["scale"] < np.inf, "its scale is infinite")
+    return Unit(dimensions=Dimensions.of(dimensions), **others)
+
+
+_BASES = ("mass", "length", "substance", "current", "temperature", "luminosity", "time")
+_SETTINGS: dict[str, Kind] = {
+    "identity": TEXT,
+    "kind": KIND,
+    "dof": POSITIVE,
+    "unit": Maybe(TEXT),
+    "per_row": Maybe(FLAG),
+}
+
+
+def _distribution(name: str, cls: type, *parameters: str) -> Record:
+    fields = {
+        "parameters": MapOf(Text(*parameters), _Parameter(), "parameters"),
+        "indexes": ListOf(INDEX, "parameters"),
+        **_SETTINGS,
+    }
+    build = partial(_by_parameters, cls)
+    return Record(
+        name, "distribution", cls, fields, build=build, extract=_settings, derived=("law",)
+    )
+
+
+RECORDS = [
+    Record(
+        "unit",
+        "unit",
+        Unit,
+        {
+            "text": TEXT,
+            "dimensions": MapOf(Text(*(f"[{base}]" for base in _BASES)), FINITE),
+            "scale": POSITIVE,
+            "offset": FINITE,
+            "is_difference": FLAG,
+        },
+        build=_unit,
+        extract=lambda unit: {"dimensions": dict(unit.dimensions.powers)},
+    ),
+    _distribution("normal", Normal, "mean", "std", "rel"),
+    _distribution("uniform", distributions.Uniform, "low", "high"),
+    _distribution("arcsine", distributions.Arcsine, "low", "high"),
+    _distribution("triangular", distributions.Triangular, "low", "mode", "high"),
+    _distribution("log-normal", distributions.LogNormal, "median", "sigma"),
+    _distribution("student t", distributions.StudentT, "loc", "scale"),
+    Record(
+        "readings",
+        "distribution",
+        Readings,
+        {"values": floats(None), **_SETTINGS},
+        build=_readings,
+        extract=_settings,
+        derived=("parameters", "indexes"),
+    ),
+    Record(
+        "scipy distribution",
+        "distribution",
+        Distribution,
+        {"law": Ref("scipy law"), "mean": floats(...), "std": floats(...), **_SETTINGS},
+        build=_scipy_input,
+        extract=lambda given: {**given.parameters, **_settings(given)},
+        derived=("parameters", "indexes"),
+    ),
+    Record("normal law", "law", laws.NormalLaw, {"log_sigma": FINITE}),
+    Record("uniform law", "law", laws.UniformLaw, {}),
+    Record("arcsine law", "law", laws.ArcsineLaw, {}),
+    Record(
+        "triangular law",
+        "law",
+        laws.TriangularLaw,
+        {"peak": NOT_NEGATIVE},
+        check=lambda law: require(law.peak <= 1, "its peak lies beyond its end"),
+    ),
+    Record("student law", "law", laws.StudentLaw, {"dof": POSITIVE}),
+    Record(
+        "scipy law",
+        "law",
+        laws.ScipyLaw,
+        {"name": TEXT, "parameters": MapOf(TEXT, NUMBERS)},
+        build=_scipy_law,
+        extract=_scipy_fields,
+        derived=("distribution",),
+    ),
+    Record(
+        "empirical law",
+        "law",
+        laws.EmpiricalLaw,
+        {"residuals": floats(None)},
+        check=lambda law: require(
+            law.residuals.size and (np.diff(law.residuals) >= 0).all(), "it is not sorted"
+        ),
+    ),
+    Record(
+        "source",
+        "source",
+        Source,
+        {
+            "identity": TEXT,
+            "subjects": TEXTS,
+            "kind": KIND,
+            "dof": POSITIVE,
+            "title": Maybe(TEXT),
+            "role": Text("", "fit", "scatter"),
+            "variance_estimate": Maybe(TEXT),
+            "laws": ListOf(Ref("law"), "members"),
+            "members": TEXTS,
+            "units": TEXTS,
+            "factor": Maybe(floats("members", None)),
+            "undetermined": Maybe(floats("members", None)),
+            "learning_rate": Maybe(POSITIVE),
+            "holds_model_error": FLAG,
+            "note": TEXT,
+            "lineage": Maybe(Ref("lineage")),
+        },
+        extract=_plain_source,
+        check=_check_source,
+        # Only an estimator's predictions have such sources, and those are not stored.
+        derived=("parts", "linearisation_residual"),
+    ),
+]

@@ -1,0 +1,261 @@
+"""The records of models, of their nodes, and of what `fit` finds."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symprop.fitting.covariance import Covariance
+from symprop.fitting.details import LeastSquares, Training
+from symprop.fitting.equation import FitEquation
+from symprop.fitting.fitted import Fit
+from symprop.fitting.least_squares import UndeterminedNode
+from symprop.fitting.left_side import LeftSide
+from symprop.fitting.options import Parameters
+from symprop.fitting.reporting import DEVIATION, DOF
+from symprop.fitting.response import ResponseNode
+from symprop.fitting.scatter import ScatterSetting
+from symprop.fitting.weighting import Weighting
+from symprop.graph.composition import MAX_NODES
+from symprop.graph.nodes import ConstantNode, EstimateNode, FormulaNode, InputNode
+from symprop.model import Model
+from symprop.storage.estimate_records import TERM, require_values
+from symprop.storage.input_records import NUMBERS, SOURCE, UNIT
+from symprop.storage.labels import INDEX
+from symprop.storage.schema import (
+    COUNT,
+    FLAG,
+    FORMULA,
+    NOT_NEGATIVE,
+    NUMBER,
+    POSITIVE,
+    TEXT,
+    TEXTS,
+    ArrayOf,
+    ListOf,
+    MapOf,
+    Maybe,
+    Record,
+    Ref,
+    Text,
+    floats,
+    require,
+    require_below,
+    require_small,
+)
+from symprop.units.plan import Declared
+
+NODE, SETTING = Ref("node"), Ref("scatter setting")
+
+
+def _model(cls: type[Model], _nodes: Any, _declared: Any, **others: Any) -> Model:
+    require(len(_nodes) <= MAX_NODES and all(_nodes), "its names are empty or too many")
+    require(_declared.keys() <= _nodes.keys(), "it has units for a node that it lacks")
+    model = cls.__new__(cls)
+    model._define(_nodes, _declared)
+    vars(model).update(others)
+    return model
+
+
+def _check_input(node: InputNode) -> None:
+    source, distribution = node.source, node.distribution
+    require_below(node.member, len(source.laws), "its member")
+    require_small(node.group_shape)
+    require(
+        (source.kind, source.dof, type(source.laws[node.member]))
+        == (distribution.kind, distribution.dof, type(distribution.law)),
+        "its source and its distribution disagree",
+    )
+    require(bool(source.members) == (source.factor is not None), "its group is incomplete")
+    shape = np.broadcast_shapes(*node.shapes())
+    if source.members and distribution.per_row is None:
+        require(shape == node.group_shape, "it has another shape than its group")
+
+
+def _check_response(node: ResponseNode) -> None:
+    require(len(node.scatter.laws) == 1, "its scatter has several members")
+    require(node.scatter.role == "scatter", "its scatter is another kind of source")
+
+
+def _check_training(training: Training) -> None:
+    require(training.equation.parameters == training.parameters.names, "its parameters differ")
+    response = training.columns.get(training.equation.left.response)
+    require(
+        response is not None and response.size == len(training.weighting.root),
+        "its response and its weights differ in length",
+    )
+    assert response is not None
+    shapes = [column.shape for column in training.columns.values()]
+    require(np.broadcast_shapes(*shapes) == response.shape, "its columns differ in length")
+
+
+def _check_least_squares(details: LeastSquares) -> None:
+    require({DEVIATION, DOF} <= details.figures.keys(), "it lacks a figure")
+    training = details.training
+    require(
+        training is None or len(training.parameters.names) == len(details.values),
+        "its training has other parameters",
+    )
+    for node, value in zip(details.nodes.values(), details.values, strict=True):
+        require(
+            isinstance(node, InputNode) and node.distribution.parameters.get("mean") == value,
+            "its values differ from those of its nodes",
+        )
+
+
+_MODEL = {"nodes": MapOf(TEXT, NODE), "units": MapOf(TEXT, Ref("declared units"))}
+_MODEL_ATTRIBUTES = {"nodes": "_nodes", "units": "_declared", "details": "_details"}
+_MODEL_DERIVED = ("_graph", "_order", "_has_units", "_warned_relative", "inputs", "outputs")
+_INPUT = {
+    "distribution": Ref("distribution"),
+    "source": SOURCE,
+    "member": COUNT,
+    "group_shape": ListOf(COUNT),
+    "carried": FLAG,
+}
+_EACH = floats("parameters")
+
+RECORDS = [
+    Record(
+        "model",
+        "model",
+        Model,
+        _MODEL,
+        _MODEL_ATTRIBUTES,
+        build=partial(_model, Model),
+        derived=_MODEL_DERIVED,
+    ),
+    Record(
+        "fit",
+        "model",
+        Fit,
+        {**_MODEL, "details": Ref("details")},
+        _MODEL_ATTRIBUTES,
+        build=partial(_model, Fit),
+        derived=_MODEL_DERIVED,
+    ),
+    Record(
+        "declared units",
+        "declared units",
+        Declared,
+        {"unit": Maybe(UNIT), "arguments": MapOf(TEXT, UNIT), "fitted": FLAG},
+    ),
+    Record(
+        "constant node",
+        "node",
+        ConstantNode,
+        {"value": NUMBERS, "index": INDEX, "carried": FLAG, "unit": Maybe(UNIT)},
+    ),
+    Record("formula node", "node", FormulaNode, {"formula": FORMULA}),
+    Record("input node", "node", InputNode, _INPUT, check=_check_input),
+    Record("undetermined node", "node", UndeterminedNode, _INPUT, check=_check_input),
+    Record(
+        "estimate node",
+        "node",
+        EstimateNode,
+        {"term": TERM, "index": INDEX, "carried": FLAG, "alone": FLAG, "unit": Maybe(UNIT)},
+        check=lambda node: require_values(node.term),
+    ),
+    Record(
+        "response node",
+        "node",
+        ResponseNode,
+        {
+            "right": NODE,
+            "left": Ref("left side"),
+            "scatter": SOURCE,
+            "deviation": Maybe(NOT_NEGATIVE),
+            "setting": SETTING,
+        },
+        check=_check_response,
+    ),
+    Record(
+        "left side",
+        "left side",
+        LeftSide,
+        {"response": TEXT, "formula": FORMULA, "inverses": ListOf(FORMULA)},
+    ),
+    Record(
+        "scatter setting",
+        "scatter setting",
+        ScatterSetting,
+        {"std": Maybe(FORMULA), "weight": Maybe(FORMULA), "per_row": Maybe(FLAG)},
+        check=lambda setting: require(not (setting.std and setting.weight), "it has both"),
+    ),
+    Record(
+        "least squares",
+        "details",
+        LeastSquares,
+        {
+            "nodes": MapOf(TEXT, NODE, "parameters"),
+            "values": _EACH,
+            "covariance": Ref("covariance", "parameters"),
+            "dof_of_errors": POSITIVE,
+            "equation": TEXT,
+            "figures": MapOf(TEXT, NUMBER),
+            "notes": TEXTS,
+            "training": Maybe(Ref("training")),
+        },
+        check=_check_least_squares,
+    ),
+    Record(
+        "covariance",
+        "covariance",
+        Covariance,
+        {
+            "factor": floats("parameters", None, gaps=True),
+            "undetermined": floats("parameters", None),
+            "steps": floats("parameters", gaps=True),
+            "scale": NOT_NEGATIVE,
+            "deviation": NOT_NEGATIVE,
+            "dof": NUMBER,
+            "outliers": COUNT,
+        },
+    ),
+    Record(
+        "training",
+        "training",
+        Training,
+        {
+            "equation": Ref("equation"),
+            "columns": MapOf(TEXT, NUMBERS),
+            "weighting": Ref("weighting"),
+            "parameters": Ref("free parameters"),
+        },
+        check=_check_training,
+    ),
+    Record(
+        "equation",
+        "equation",
+        FitEquation,
+        {"nodes": MapOf(TEXT, NODE), "left": Ref("left side"), "parameters": TEXTS},
+        check=lambda own: require(own.left.response in own.nodes, "it has no right side"),
+    ),
+    Record(
+        "weighting",
+        "weighting",
+        Weighting,
+        {
+            "given": floats("rows", gaps=True),
+            "root": floats("rows", gaps=True),
+            "usable": ArrayOf("bool", "rows"),
+            "kind": Text("", "sigma", "weights"),
+            "common_sigma": Maybe(POSITIVE),
+            "missing_count": COUNT,
+            "missing_columns": TEXTS,
+        },
+    ),
+    Record(
+        "free parameters",
+        "free parameters",
+        Parameters,
+        {
+            "names": ListOf(TEXT, "parameters"),
+            "start": _EACH,
+            "low": floats("parameters", gaps=True),
+            "high": floats("parameters", gaps=True),
+            "l1": _EACH,
+            "l2": _EACH,
+        },
+    ),
+]
