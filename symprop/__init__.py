@@ -29,6 +29,8 @@ from symprop.results.budget import Budget
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Arcsine",
     "Budget",

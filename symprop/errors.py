@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
+# Python calls these unprintable, but ordinary text needs them: fixed spaces, and joiners.
+_HARMLESS = "\u00a0\u2009\u202f\u3000\u200c\u200d"
+
 
 class SympropError(ValueError):
     """The root of every error that bad input can cause."""
@@ -76,7 +79,7 @@ def printable(text: str) -> str:
     """Escape control characters, so that a name cannot steer a terminal."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(c if c.isprintable() or c in _HARMLESS else ascii(c)[1:-1] for c in text)
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import networkx as nx
 
 from symprop.arrays import is_from
-from symprop.errors import SympropError, listing, printable, suggestion
+from symprop.errors import SympropError, collected_warnings, listing, printable, reissue, suggestion
 from symprop.formula.formula import quoted
 from symprop.graph import expressions
 from symprop.graph.binding import Binding
@@ -197,10 +197,15 @@ class Model(Declares):
             return propagate_lazily(
                 self, data, outputs=names, method=method, check=check, engine=engine, groups=groups
             )
-        binding = self._bind(Data(data, copy), groups)
-        binding.require(names)
-        index = binding.data.index
-        return Result(binding.terms, names, chosen, index, binding.lacking, binding.units, self)
+        with collected_warnings() as cautions:
+            bound = self._bind(Data(data, copy), groups)
+        reissue(cautions)
+        bound.require(names)
+        result = Result(
+            bound.terms, names, chosen, bound.data.index, bound.lacking, bound.units, self
+        )
+        result._warnings[:0] = cautions
+        return result
 
     def _bind(self, data: Data, groups: Any) -> Binding:
         columns = {name: data.unit(name) for name in self.inputs if name in data.names}

@@ -43,6 +43,11 @@ class Node(ABC):
         """The names that it uses. Its own name among them means the data's column."""
         return ()
 
+    @property
+    def categorical_arguments(self) -> tuple[str, ...]:
+        """Those whose data may be text."""
+        return ()
+
     @abstractmethod
     def bind(self, name: str, binding: Binding) -> Term:
         """Its term. `binding[argument]` gives the term of each argument."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from symprop.formula import functions
 from symprop.formula.operation import Operation
-from symprop.graph.chain_rule import slopes
+from symprop.graph.chain_rule import adjoints, slopes
 from symprop.graph.noise import FieldError, Noise
 from symprop.graph.routines import Call, Output
 from symprop.graph.terms import ONE, ZERO, Apply, Constant, Term, total, upstream
@@ -16,6 +16,12 @@ _FUNCTIONS = functions.FUNCTIONS
 _COMPARED = {*functions.COMPARISONS.values(), functions.MINIMUM, functions.MAXIMUM}
 _SIGNED = {functions.ABS, _FUNCTIONS["sign"]}
 _WHOLE = {_FUNCTIONS["floor"], _FUNCTIONS["ceil"]}
+# These bend over the distance from their last argument to zero.
+_SCALE_FREE = {
+    functions.DIVIDE,
+    *(functions.LITERAL_POWERS[power] for power in (0.5, -1.0, -2.0)),
+    *(_FUNCTIONS[name] for name in ("log", "log2", "log10", "cbrt")),
+}
 _TINY = 1e-300
 _OR_ZERO = Operation("or_zero", 1, "select({0} == {0}, {0}, 0.0)", lambda a: a)
 
@@ -23,10 +29,9 @@ _OR_ZERO = Operation("or_zero", 1, "select({0} == {0}, {0}, 0.0)", lambda a: a)
 class Growth:
     """A bound on some small change in each term, from what each term adds of its own."""
 
-    def __init__(
-        self, own: Callable[[Term], Term], known: dict[Term, list[tuple[Term, Term]]]
-    ) -> None:
-        self._own, self._slopes = own, known
+    def __init__(self, own: Callable[[Term], Term]) -> None:
+        self._own = own
+        self._slopes: dict[Term, list[tuple[Term, Term]]] = {}
         self._found: dict[Term, Term] = {}
 
     def slopes(self, term: Term) -> list[tuple[Term, Term]]:
@@ -45,17 +50,24 @@ class Growth:
                 parts = [
                     _scaled(slope, self._found[arg], gated) for arg, slope in self.slopes(term)
                 ]
-                own = self._own(term) if term.uncertain else ZERO
-                self._found[term] = total(part for part in (*parts, own) if part is not ZERO)
+                self._found[term] = _sum([*parts, self._own(term) if term.uncertain else ZERO])
         return self._found[root]
 
 
+def _sum(parts: list[Term]) -> Term:
+    return total(part for part in parts if part is not ZERO)
+
+
+def _product(a: Term, b: Term) -> Term:
+    return ZERO if ZERO in (a, b) else b if a is ONE else a if b is ONE else a * b
+
+
 def _scaled(slope: Term, size: Term, gated: bool = False) -> Term:
-    if size is ZERO or slope is ONE:
-        return size
-    if size is ONE:
-        return abs(slope)
-    return abs(slope).through(functions.GATE if gated else functions.MULTIPLY, size)
+    """With `gated`, a zero slope outweighs an undefined size."""
+    magnitude = slope if slope is ONE else abs(slope)
+    if gated and size is not ZERO and slope is not ONE:
+        return magnitude.through(functions.GATE, size)
+    return _product(magnitude, size)
 
 
 def _entering(term: Term) -> Term:
@@ -66,31 +78,15 @@ def _entering(term: Term) -> Term:
 
 def row_scores(target: Term, variance: Term) -> list[Term]:
     """Terms that are largest where first order is most likely to fail."""
-    known: dict[Term, list[tuple[Term, Term]]] = {}
-    spread = Growth(_entering, known)
-
-    def bending(term: Term) -> Term:
-        """A slope's spread times its argument's is the second-order term."""
-        if not isinstance(term, Apply):
-            return ZERO  # second derivatives of a routine would cost far more than the job
-        pairs = [(spread[slope], spread[arg]) for arg, slope in spread.slopes(term)]
-        return total(
-            b if a is ONE else a if b is ONE else a * b for a, b in pairs if ZERO not in (a, b)
-        )
-
-    remainder = Growth(bending, known)[target]
-    parts = upstream(
-        [target],
-        lambda term: (
-            term.args if term.uncertain and isinstance(term, Apply | Output | Call) else ()
-        ),
-    )
+    spread, weights = Growth(_entering), adjoints(target)
+    parts = upstream([target], lambda term: term.args if _is_computed(term) else ())
+    steps = [part for part in parts if isinstance(part, Apply) and part.uncertain]
+    branches = any(step.operation.branches for step in steps)
+    bends = [_scaled(weights[s], _bending(s, spread), branches) for s in steps if s in weights]
+    remainder, nearness = _sum(bends), _sum([_nearness(step, spread) for step in steps])
     scores = [] if remainder is ZERO else [_ratio(remainder**2, variance)]
-    edges = [
-        _nearness(part, spread) for part in parts if isinstance(part, Apply) and part.uncertain
-    ]
-    if (nearness := total(edge for edge in edges if edge is not ZERO)) is not ZERO:
-        scores.append(nearness)
+    scores += [] if nearness is ZERO else [nearness]
+    # Second derivatives of a routine would cost far more than the job, so take its extremes.
     calls = [p for p in parts if isinstance(p, Call) and p.uncertain and p.routine.smooth]
     for call in calls[:4]:
         moving = [arg for arg in call.args if arg.uncertain][:4]
@@ -98,6 +94,23 @@ def row_scores(target: Term, variance: Term) -> list[Term]:
             scores += [term, ZERO - term]
         scores += [spread[arg] for arg in moving]
     return [*scores, ZERO - variance, variance] if calls else scores
+
+
+def _is_computed(term: Term) -> bool:
+    return term.uncertain and isinstance(term, Apply | Output | Call)
+
+
+def _bending(step: Apply, spread: Growth) -> Term:
+    """The size of the second-order term: each slope's spread times its argument's."""
+    first, last = step.args[0], step.args[-1]
+    # These forms are that up to a small factor, in fewer operations.
+    if step.operation is functions.MULTIPLY:
+        return _product(spread[first], spread[last])
+    if step.operation in _SCALE_FREE:
+        return _product(spread[step], _scaled(ONE / last, spread[last]))
+    if step.operation.branches:
+        return ZERO
+    return _sum([_product(spread[slope], spread[arg]) for arg, slope in spread.slopes(step)])
 
 
 def _ratio(size: Term, scale: Term) -> Term:
@@ -116,11 +129,11 @@ def _nearness(term: Apply, spread: Growth) -> Term:
         distance = abs(first - (first + 0.5).through(_FUNCTIONS["floor"]))
     else:
         return ZERO
-    nearness = _ratio(total(spread[arg] for arg in term.args), distance)
+    nearness = _ratio(_sum([spread[arg] for arg in term.args]), distance)
     # A test in a branch that is not taken may be undefined.
     return nearness.through(_OR_ZERO)
 
 
 def rounding_error(target: Term) -> Term:
     """A running bound on the error of floating point in the target (Higham, 2002, 3.3)."""
-    return Growth(lambda term: abs(term) * Constant(2.3e-16), {})[target]
+    return Growth(lambda term: abs(term) * Constant(2.3e-16))[target]

@@ -73,7 +73,7 @@ def _member_lines(propagation: Propagation) -> dict[Source, list[Line]]:
                 source.members[member] if source.members else source.label,
                 scale * math.hypot(*(summary.root_mean_square for summary in summaries)),
                 value=centre.common,
-                unit=source.units[member] if getattr(source, "units", None) else "",
+                unit=source.units[member] if source.units else "",
                 std=scale * deviation.root_mean_square,
                 sensitivity=slope / deviation.common
                 if slope is not None and deviation.common

@@ -436,6 +436,9 @@ class Estimate(Defines):
             text = f"{f'({text})' if bracketed else text} {printable(self.unit)}"
         return format(text, match["layout"])
 
+    def __str__(self) -> str:
+        return format(self)
+
     def __repr__(self) -> str:
         return f"{printable(self.name)} = {self}"
 

@@ -59,7 +59,7 @@ def trial(seed, draws):
     rng = np.random.default_rng(seed)
     typical = rng.uniform(-3.5, -0.3)
     inputs, nominal, drawn = {}, {}, {}
-    for name in ["x0", "x1", "x2", "x3"][: rng.integers(1, 5)] + ["zero"]:
+    for name in [*(f"x{place}" for place in range(rng.integers(1, 5))), "zero"]:
         mean = 0.0 if name == "zero" else rng.uniform(0.5, 2)
         std = 10 ** (typical + rng.uniform(-0.5, 0.5))
         nominal[name] = np.float64(mean)

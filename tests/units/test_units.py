@@ -217,7 +217,7 @@ def test_a_fitted_model_sees_magnitudes_in_its_declared_units(how):
 
 @pytest.mark.parametrize("text", ["furlongs_", "9**9**9", "m**9**9", "(m**99)**99", "2 m", "dB", 3])
 def test_an_unreadable_unit_is_refused(text):
-    with pytest.raises(SympropError, match="unit.* of 'x'"):
+    with pytest.raises(SympropError, match=r"unit.* of 'x'"):
         Model(x=Normal(1, 1, unit=text))
 
 

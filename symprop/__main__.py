@@ -1,0 +1,5 @@
+import sys
+
+from symprop.cli.main import main
+
+sys.exit(main())

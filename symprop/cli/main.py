@@ -1,0 +1,102 @@
+"""The arguments of `symprop`, and its exit."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from symprop.cli import commands
+from symprop.errors import SympropError, collected_warnings, printable
+from symprop.methods.choice import METHODS
+from symprop.results.estimate import require_level
+
+_VALUES = "such as x=1.23(4), 'T=25+-0.5 degC' or A=1e13+-5%%"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="symprop", description="Propagate uncertainty through formulas and fitted models."
+    )
+    subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, action: object, text: str) -> argparse.ArgumentParser:
+        # An abbreviation that works today would break when a flag is added.
+        own = subcommands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        own.set_defaults(action=action)
+        return own
+
+    evaluate = add("eval", commands.evaluate, "Print a formula's result and its budget.")
+    evaluate.add_argument("definitions", nargs="+", help=f"equations, and values {_VALUES}")
+
+    run = add("run", commands.run, "Run a model on the rows of a table, and write CSV.")
+    run.add_argument("model", help="a saved model, or a hand-written .toml file")
+    run.add_argument("definitions", nargs="*", help=f"further equations, and new values {_VALUES}")
+    run.add_argument("--output", metavar="FILE", help="write here, not to standard output")
+    run.add_argument("--groups", metavar="COLUMN", help="rows with one label share a fit's scatter")
+    _add_list(run, "--uncertainty", "X=COLUMN", "X's standard uncertainty (default: u_X or X_std)")
+
+    fit = add("fit", commands.fit_data, "Fit a formula to a table by least squares.")
+    fit.add_argument("definitions", nargs="+", help="the equations, and constants such as R=8.314")
+    _add_list(
+        fit, "--start", "NAME=NUMBER", "the parameters and their first guesses", required=True
+    )
+    fit.add_argument("--sigma", help="the left side's standard uncertainty: a column or a formula")
+    fit.add_argument("--weights", help="relative weights: a column or a formula")
+    fit.add_argument("--loss", default="linear", help="linear, huber, soft_l1, cauchy or arctan")
+    fit.add_argument("--save", metavar="FILE", help="save the fitted model")
+
+    for own in (run, fit):
+        own.add_argument("--data", metavar="FILE", required=own is fit, help="a CSV file, or -")
+        own.add_argument(
+            "--decimal", choices=[".", ","], metavar="MARK", help="where it is unclear"
+        )
+    for own in (evaluate, run):
+        _add_list(own, "--aleatoric", "NAME", "these inputs' uncertainty is scatter")
+        own.add_argument("--outputs", nargs="+", metavar="NAME", help="the nodes to show")
+        own.add_argument("--samples", type=float, help="for Monte Carlo (default: until stable)")
+        own.add_argument("--seed", type=int, default=0, help="for Monte Carlo")
+    for own in (evaluate, run, fit):
+        own.add_argument("--method", choices=METHODS, default="linear", type=str.lower)
+        own.add_argument("--level", type=float, default=0.95, help="of intervals (default: 0.95)")
+        own.add_argument("--json", action="store_true", help="write JSON instead")
+        own.add_argument("--report", metavar="FILE", help="also write an HTML page")
+    return parser
+
+
+def _add_list(
+    parser: argparse.ArgumentParser, flag: str, item: str, text: str, required: bool = False
+) -> None:
+    parser.add_argument(
+        flag, nargs="+", action="extend", default=[], metavar=item, help=text, required=required
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if unknown := [argument for argument in rest if argument.startswith("-")]:
+        parser.error(f"unrecognized arguments: {printable(' '.join(unknown))}")
+    options.definitions += rest  # those that follow a flag
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    problem = None
+    with collected_warnings() as cautions:
+        try:
+            require_level(options.level)
+            options.action(options, cautions)
+            sys.stdout.flush()
+        except BrokenPipeError:  # the reader has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        except KeyboardInterrupt:
+            return 130
+        except SympropError as error:
+            problem = str(error)
+        except OSError as error:
+            problem = printable(f"{error.filename or 'output'}: {error.strerror}. Check the path.")
+    for message in dict.fromkeys(map(str, cautions)):
+        print(f"symprop: warning: {commands.in_shell_terms(message)}", file=sys.stderr)
+    if problem:
+        print(f"symprop: error: {commands.in_shell_terms(problem)}", file=sys.stderr)
+    return int(bool(problem))

@@ -1,0 +1,130 @@
+"""Hand-written models in TOML."""
+
+import inspect
+import tomllib
+from collections.abc import Collection
+from typing import Any
+
+from symprop.cli.text import read_text
+from symprop.cli.values import parse_value
+from symprop.errors import SympropError, suggestion
+from symprop.inputs import distributions
+from symprop.inputs.correlated import Correlated
+from symprop.model import Model
+
+MAX_BYTES = 10_000_000
+_DISTRIBUTIONS: dict[str, Any] = {
+    "normal": distributions.Normal,
+    "uniform": distributions.Uniform,
+    "triangular": distributions.Triangular,
+    "arcsine": distributions.Arcsine,
+    "lognormal": distributions.LogNormal,
+    "studentt": distributions.StudentT,
+    "readings": distributions.Readings,
+}
+_OPTIONS = ("kind", "dof", "per_row")
+
+
+def read_model(path: str) -> Model:
+    text = read_text(path, MAX_BYTES, "Keep data in a CSV file, and pass it with --data.")
+    try:
+        return _model(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise SympropError(
+            f"{path} is no valid TOML: {error}. Put text and values such as 1.23(4) in quotes."
+        ) from None
+    except RecursionError:
+        raise SympropError(f"{path} nests too deep. A model needs three levels.") from None
+    except ValueError as error:
+        raise SympropError(f"{path}: {error}") from None
+
+
+def _model(document: dict[str, Any]) -> Model:
+    sections = _fields(document, ("equations", "inputs", "units", "correlated"), "The file")
+    equations = sections.get("equations", [])
+    if isinstance(equations, dict):
+        parts: list[Any] = [equations]
+    else:
+        parts = equations if isinstance(equations, list) else [equations]
+        _require(all(isinstance(part, str) for part in parts), "equations", "text, or a list of it")
+    inputs = {name: _input(name, value) for name, value in _table(sections, "inputs").items()}
+    groups = sections.get("correlated", [])
+    for group in groups if isinstance(groups, list) else [groups]:
+        parts.append(_group(group, inputs))
+    _require(bool(parts or inputs), "The file", 'a model, such as equations = "y = 2*x"')
+    model, units = Model(*parts, inputs), _table(sections, "units")
+    return model.with_units(units) if units else model
+
+
+def _input(name: str, given: Any) -> Any:
+    what = f"The input {name!r}"
+    if isinstance(given, str):
+        return parse_value(name, given) or given
+    if not isinstance(given, dict):
+        _require(type(given) in (int, float), what, "a number, text or a table")
+        return given
+    lowered = {key.casefold(): value for key, value in given.items()}
+    if "value" in lowered:
+        options = _lowercase_kind(_fields(given, ("value", *_OPTIONS), what))
+        value = parse_value(name, str(options.pop("value")), **options)
+        is_uncertain = isinstance(value, distributions.Input)
+        _require(is_uncertain, what, 'a value with its uncertainty, such as "1.23(4) mm"')
+        return value
+    shape = str(lowered.get("distribution", "normal"))
+    kind = _DISTRIBUTIONS.get("".join(filter(str.isalpha, shape.casefold())))
+    if kind is None:
+        raise SympropError(
+            f"{what} has the unknown distribution {shape!r}. {suggestion(shape, _DISTRIBUTIONS)}"
+        )
+    parameters = inspect.signature(kind).parameters
+    options = _lowercase_kind(_fields(given, ("distribution", *parameters), what))
+    options.pop("distribution", None)
+    for key, parameter in parameters.items():
+        _require(key in options or parameter.default is not parameter.empty, what, f"given {key}")
+    return kind(**options)
+
+
+def _lowercase_kind(options: dict[str, Any]) -> dict[str, Any]:
+    kind = options.get("kind")
+    return {**options, "kind": kind.strip().casefold()} if isinstance(kind, str) else options
+
+
+def _group(given: Any, inputs: dict[str, Any]) -> Correlated:
+    """Takes its members out of `inputs`."""
+    _require(isinstance(given, dict), "correlated", "a table, written [[correlated]]")
+    fields = _fields(given, ("members", "corr", "name"), "[[correlated]]")
+    members = fields.get("members")
+    is_complete = isinstance(members, list) and "corr" in fields
+    _require(is_complete, "[[correlated]]", 'given members = ["a", "b"] and corr')
+    _require(isinstance(fields.get("name", ""), str), "The name of [[correlated]]", "text")
+    chosen = {}
+    for member in fields["members"]:
+        if not isinstance(member, str) or member not in inputs:
+            raise SympropError(
+                f"[[correlated]] names {member!r}, which is not among the [inputs] or is in "
+                f"a group already. {suggestion(member, inputs)}"
+            )
+        chosen[member] = inputs.pop(member)
+    return Correlated(chosen, fields["corr"], fields.get("name"))
+
+
+def _table(sections: dict[str, Any], name: str) -> dict[str, Any]:
+    table: dict[str, Any] = sections.get(name, {})
+    _require(isinstance(table, dict), name, f"a table, written [{name}]")
+    return table
+
+
+def _fields(table: dict[str, Any], known: Collection[str], what: str) -> dict[str, Any]:
+    """Keys in any letter case. A misspelt one must not be ignored."""
+    fields = {}
+    for key, value in table.items():
+        if key.casefold() not in known:
+            raise SympropError(f"{what} has the unknown key {key!r}. {suggestion(key, known)}")
+        _require(key.casefold() not in fields, what, f"given {key.casefold()} once")
+        fields[key.casefold()] = value
+    return fields
+
+
+def _require(holds: bool, what: str, wanted: str) -> None:
+    if not holds:
+        raise SympropError(f"{what} must be {wanted}.")

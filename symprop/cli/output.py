@@ -1,0 +1,96 @@
+"""Results as JSON and as CSV."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import blocks
+from symprop.report.spreadsheet import safe_cell
+from symprop.results.estimate import Estimate
+from symprop.results.result import Result
+
+_ROWS_AT_ONCE = 20_000
+
+
+def estimate_record(estimate: Estimate, level: float) -> dict[str, Any]:
+    low, high = estimate.interval(level)
+    budget = estimate.budget().to_frame().reset_index() if np.any(estimate.valid) else None
+    return {
+        "value": estimate.value,
+        "std": estimate.std,
+        "epistemic_std": estimate._propagation.std("epistemic"),
+        "aleatoric_std": estimate._propagation.std("aleatoric"),
+        "low": low,
+        "high": high,
+        "level": level,
+        "dof": estimate.dof,
+        "valid": estimate.valid,
+        "unit": estimate.unit,
+        "method": estimate.method,
+        "budget": [] if budget is None else budget.to_dict("records"),
+    }
+
+
+def as_json(document: Any) -> str:
+    return json.dumps(_plain(document), indent=2, allow_nan=False) + "\n"
+
+
+def _plain(item: Any) -> Any:
+    """JSON has no NaN and no infinity, so both become null."""
+    if isinstance(item, np.ndarray | np.generic):
+        item = item.tolist()
+    if isinstance(item, Mapping):
+        return {key: _plain(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [_plain(value) for value in item]
+    return None if isinstance(item, float) and not math.isfinite(item) else item
+
+
+def result_columns(result: Result, level: float, data: Mapping[str, Any]) -> dict[str, Any]:
+    """The data's columns, then each output's. A column with a result's name gets _data added."""
+    found: dict[str, Any] = {}
+    for name in result.outputs:
+        estimate = result[name]
+        own = {title: column.to_numpy() for title, column in result.to_frame(name).items()}
+        ends = (np.ravel(end) for end in estimate.interval(level))
+        own.update(zip((f"{name}_low", f"{name}_high"), ends, strict=True))
+        if estimate.unit:
+            own[f"{name}_unit"] = np.array([estimate.unit], dtype=object)
+        found = _joined(found, own, f"_of_{name}")
+    renamed = list(_joined(found, data, "_data").items())[len(found) :]
+    return {**dict(renamed), **found}
+
+
+def _joined(first: Mapping[str, Any], second: Mapping[str, Any], suffix: str) -> dict[str, Any]:
+    joined = dict(first)
+    for title, column in second.items():
+        while title in joined:
+            title += suffix
+        joined[title] = column
+    return joined
+
+
+def as_csv(columns: Mapping[str, Any]) -> Iterator[str]:
+    arrays = np.broadcast_arrays(*columns.values())
+    yield _lines([map(_cell, columns)])
+    for rows in blocks(len(arrays[0]), _ROWS_AT_ONCE):
+        yield _lines(zip(*(map(_cell, array[rows].tolist()) for array in arrays), strict=True))
+
+
+def _cell(item: Any) -> Any:
+    if isinstance(item, str):
+        return safe_cell(item)
+    if isinstance(item, float):
+        return "" if math.isnan(item) else repr(item).removesuffix(".0")
+    return item
+
+
+def _lines(rows: Any) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
