@@ -98,15 +98,11 @@ def _check_adapted(adapted: Adapted) -> None:
     check_link(adapted.link, count)
     require((adapted.fit.role, adapted.scatter.role) == ("fit", "scatter"), "its sources are wrong")
     require(len(adapted.scatter.laws) == count, "its scatter has other outputs")
-    lineage: Any = adapted.fit.lineage
-    require(
-        lineage is adapted.scatter.lineage
-        and (
-            lineage is None
-            or (lineage.predictor is adapted.predictor and lineage.identity == adapted.fit.identity)
-        ),
-        "its lineage is another estimator's",
-    )
+    lineage = adapted.fit.lineage
+    require(lineage is adapted.scatter.lineage, "its sources have different lineages")
+    if isinstance(lineage, EstimatorLineage):
+        is_own = lineage.predictor is adapted.predictor and lineage.identity == adapted.fit.identity
+        require(is_own, "its lineage is another estimator's")
 
 
 def _check_design_column(node: DesignColumn) -> None:
@@ -118,7 +114,7 @@ def _check_linear_errors(errors: LinearField) -> None:
     require(len(errors.mixing), "it has no outputs")
     require(len(errors.factors) in (1, len(errors.mixing)), "its factors and outputs disagree")
     require(not np.isnan(errors.mixing).any(), "its mixing has a gap")
-    prior = errors.unseen and errors.unseen.prior
+    prior = errors.unseen.prior if errors.unseen else None
     require(prior is None or len(prior) == len(errors.factors), "its priors and factors disagree")
 
 
@@ -132,6 +128,8 @@ def _check_forest(forest: Forest) -> None:
     require(forest.leaves.evidence.shape[1] == 1 + count**2, "its evidence has other outputs")
     require(forest.training_moments.shape[1] == count + 2 * count**2, "its moments are miscounted")
     require(len(forest.importance) == trees.feature_count, "its importances are miscounted")
+    members = 0 if forest.variance == "trees" else len(forest.usable)
+    require(len(forest.leaves.member_scatter) == members, "its leaves have other training rows")
     # SciPy's sparse products follow these unchecked.
     require_below(forest.training_votes.leaves, len(trees.values), "a training row's leaf")
 
@@ -314,7 +312,7 @@ RECORDS = [
             "weighted": FLAG,
             "basis": BASIS,
             "trees": Ref("trees", "trees", "leaves", "outputs"),
-            "leaves": Ref("leaves", "leaves", "rows", "outputs"),
+            "leaves": Ref("leaves", "leaves", "outputs"),
             "calibration": Ref("calibration", "outputs"),
             "training_votes": Ref("votes", "rows", "trees"),
             "training_moments": floats("rows", None, gaps=True),
@@ -350,7 +348,7 @@ RECORDS = [
             "starts": ArrayOf("int64", "leaves+1"),
             "members": ArrayOf("int32", "entries"),
             "weights": floats("entries"),
-            "member_scatter": floats("rows", "outputs", "outputs"),
+            "member_scatter": floats(None, "outputs", "outputs"),
         },
     ),
     Record(

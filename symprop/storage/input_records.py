@@ -43,7 +43,6 @@ UNIT, SOURCE = Ref("unit"), Ref("source")
 NUMBERS = floats(..., gaps=True)
 # The parameters of the classes in SciPy's newer interface.
 _SCIPY_CLASSES = {
-    "StandardNormal": (),
     "Normal": ("mu", "sigma"),
     "Uniform": ("a", "b"),
     "Logistic": (),
@@ -110,18 +109,19 @@ def _scipy_names(family: Any) -> list[str]:
 
 def _scipy_fields(law: laws.ScipyLaw) -> dict[str, Any]:
     frozen = law.distribution
-    own, name = getattr(frozen, "dist", None), type(frozen).__name__
+    own, name = getattr(frozen, "dist", None), type(frozen).__name__.removeprefix("Standard")
     if type(frozen).__module__.startswith("scipy.stats.") and name in _SCIPY_CLASSES:
         parameters = {key: getattr(frozen, key) for key in _SCIPY_CLASSES[name]}
-        return {"name": name.removeprefix("Standard"), "parameters": parameters}
-    family = _scipy_family(getattr(own, "name", ""))
+        return {"name": name, "parameters": parameters}
+    name = getattr(own, "name", "")
+    family = _scipy_family(name)
     if family is None or type(own) is not type(family):
         raise Unstorable(
             f"a {type(own or frozen).__name__}, which is none of SciPy's named distributions",
             "Use one such as scipy.stats.gamma(3, scale=2), and transform it in a formula.",
         )
     given = dict(zip(_scipy_names(family), frozen.args, strict=False))
-    return {"name": family.name, "parameters": {**given, **frozen.kwds}}
+    return {"name": name, "parameters": {**given, **frozen.kwds}}
 
 
 def _scipy_law(name: str, parameters: dict[str, Any]) -> laws.ScipyLaw:

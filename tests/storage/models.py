@@ -1,4 +1,4 @@
-"""One small model of each kind, and everything that a user can see of one. The data is simulated."""
+"""One small model of each kind, on simulated data, and all that a user can see of one."""
 
 import datetime
 import warnings
@@ -155,6 +155,10 @@ def forest_of_two():
     return forest(["y", "z"], "calibrated")
 
 
+def forest_by_trees():
+    return forest(variance="trees")
+
+
 def gaussian_process():
     from sklearn.gaussian_process import GaussianProcessRegressor
     from sklearn.gaussian_process import kernels as k
@@ -192,7 +196,7 @@ KINDS = {
     for build in (
         *(distributions, correlated, units, counted_rows, timed_rows, named_rows, estimates),
         *(curve, robust_curve, calibration, linear, generalised, pipeline, forest, forest_of_two),
-        *(gaussian_process, several, nonlinear_regressor, composed),
+        *(forest_by_trees, gaussian_process, several, nonlinear_regressor, composed),
     )
 }
 

@@ -1,0 +1,55 @@
+"""Model files taken apart and put together again, with checksums that are right."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+VERSION_1 = Path(__file__).parent / "version_1"
+FIXTURES = sorted(path.stem for path in VERSION_1.glob("*.symprop"))
+
+
+def members_of(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def write_members(path, members, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, contents in members.items():
+            archive.writestr(name, contents)
+    return path
+
+
+def npy(array):
+    stream = io.BytesIO()
+    np.save(stream, array)
+    return stream.getvalue()
+
+
+class Opened:
+    """A fixture, read without symprop."""
+
+    def __init__(self, kind):
+        members = members_of(VERSION_1 / f"{kind}.symprop")
+        self.document = json.loads(members["model.json"])
+        self.records = self.document["records"]
+        self.arrays = [
+            np.load(io.BytesIO(members[f"arrays/{number}.npy"]))
+            for number in range(self.document["arrays"])
+        ]
+
+    def first(self, name):
+        return next(record for record in self.records if record["type"] == name)
+
+    def change_array(self, record, field, change):
+        """Only for this field, though others may share the array."""
+        self.arrays.append(change(self.arrays[record[field]].copy()))
+        record[field] = len(self.arrays) - 1
+
+    def write(self, path):
+        members = {"model.json": json.dumps({**self.document, "arrays": len(self.arrays)})}
+        members |= {f"arrays/{n}.npy": npy(array) for n, array in enumerate(self.arrays)}
+        return write_members(path, members)
