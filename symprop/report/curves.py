@@ -38,7 +38,7 @@ class _Sweep(NamedTuple):
     curves: list[Array]  # each one's flat rows, in the order of x
 
     def label_axis(self, ax: Any) -> None:
-        ax.set_xlabel(with_unit(self.name, self.unit and self.unit.text), **LITERAL)
+        ax.set_xlabel(with_unit(self.name, (self.unit or NO_UNIT).text), **LITERAL)
 
 
 def _sweep(estimate: Estimate, x: Any, most_points: int) -> _Sweep:
@@ -88,7 +88,7 @@ def plot_curve(estimate: Estimate, x: Any, observed: Any, level: float, ax: Any)
     kinds = {source.kind for source in estimate._propagation.sources}
     # Scatter is what the total band adds to the epistemic one, so it has scatter's colour.
     bands = {
-        f"{100 * level:g}% {name}": (kind, *map(np.ravel, estimate.interval(level, kind=name)))
+        f"{100 * level:g}% {name}": (kind, estimate.interval(level, kind=name))
         for name, kind in [("total", ALEATORIC), (EPISTEMIC, EPISTEMIC)]
         if kind in kinds
     }
@@ -99,8 +99,9 @@ def plot_curve(estimate: Estimate, x: Any, observed: Any, level: float, ax: Any)
         joined = _is_a_curve(places, y)
         style = {"color": INK, "linewidth": 1.4, "markersize": 3, "zorder": 3}
         handles["value"] = ax.plot(places, y, "-" if joined else ".", **style)[0]
-        for text, (kind, low, high) in bands.items():
-            handles[text] = _band(ax, places, low[rows], high[rows], kind, joined)
+        for text, (kind, ends) in bands.items():
+            low, high = (np.asarray(end).flat[rows] for end in ends)
+            handles[text] = _band(ax, places, low, high, kind, joined)
         if name and (shown := np.flatnonzero(np.isfinite(y))).size:
             end = places[shown[-1]], y[shown[-1]]
             beside = {"textcoords": "offset points", "va": "center", "size": 9}
@@ -122,7 +123,7 @@ def _is_a_curve(x: Array, y: Array) -> bool:
     """Rows that differ in more than x are none, and a line through them would zigzag."""
     rises = np.sign(np.diff(y)) * (abs(np.diff(y)) > 1e-9 * abs(y[1:]))
     turns = np.count_nonzero(rises[1:] * rises[:-1] < 0)  # random values turn at 2 points in 3
-    return not (abs(rises[np.diff(x) == 0]) > 0).any() and turns <= max(5, 0.45 * y.size)
+    return not (abs(rises[np.diff(x) == 0]) > 0).any() and int(turns) <= max(5, 0.45 * y.size)
 
 
 def _band(ax: Any, x: Array, low: Array, high: Array, kind: str, joined: bool) -> Any:
@@ -199,7 +200,7 @@ def plot_shares(estimate: Estimate, x: Any, ax: Any) -> Any:
     ax.set(xlim=(places[0], places[-1]), ylim=(0, max(100, np.nanmax(floor))))
     sweep.label_axis(ax)
     ax.set_ylabel("share of the variance (%)", **LITERAL)
-    set_title(ax, f"Sources of the variance of {label(estimate.name, 22)}")
+    set_title(ax, f"Variance of {label(estimate.name, 18)}")
     above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 2, "borderaxespad": 0}
     kind_legend(ax, (layer.kind for layer in layers), columnspacing=1, **above)
     return ax

@@ -59,7 +59,7 @@ def variance_flow(estimate: Estimate) -> Flow:
     names = _named_nodes(estimate)
     shown = _nearest(root, names)
     entrances, stations = _entrances(whole, std)
-    edges = {}
+    edges: dict[tuple[Hashable, Hashable], Shares] = {}
     for node in shown:
         name = estimate.name if node is root else names[node]
         stations[node] = Station(name, shares({node: node}))

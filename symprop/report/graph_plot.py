@@ -20,7 +20,7 @@ from symprop.report.canvas import LITERAL, axes, colour_legend, label, percent, 
 from symprop.report.flow import variance_flow
 from symprop.report.layout import Box, Edge, Layout, lay_out
 from symprop.report.palette import GREY, INK, KIND_COLOURS, colour_of, tint
-from symprop.report.rows import thinned
+from symprop.report.rows import valid_rows
 
 if TYPE_CHECKING:
     from symprop.model import Model
@@ -48,7 +48,8 @@ class _Look(NamedTuple):
 
 
 def plot_flow(estimate: Estimate, ax: Any) -> Any:
-    sample = thinned(estimate, MOST_ROWS)
+    # A row without a result may have one along a single way, and must not count there either.
+    sample = valid_rows(estimate, MOST_ROWS) if estimate.shape else estimate
     flow = variance_flow(sample)
     largest = max(sum(shares.values()) for shares in flow.edges.values())
     scale = _FULL_RIBBON / max(largest, 1)
@@ -59,8 +60,8 @@ def plot_flow(estimate: Estimate, ax: Any) -> Any:
     looks, sizes = {}, {}
     for key, station in flow.stations.items():
         fill = "white" if station.kind is None else tint(colour_of(station.kind), 0.35)
-        share = percent(sum(station.shares.values()))
-        looks[key] = _Look(f"{label(station.name, 24)}\n{share}", fill)
+        carried = percent(sum(station.shares.values()))
+        looks[key] = _Look(f"{label(station.name, 24)}\n{carried}", fill)
         sides = (sum(t for edge, t in thickness.items() if edge[end] == key) for end in (0, 1))
         sizes[key] = looks[key].size(max(sides) + 0.06)
     layout = lay_out(sizes, thickness)
@@ -143,9 +144,9 @@ def _draw_boxes(ax: Any, layout: Layout, looks: Mapping[Hashable, _Look]) -> Any
     font_size = _FONT_SIZE * min(1, 1.3 * room[0] / width, 1.9 * room[1] / height)
     for key, box in layout.boxes.items():
         corner = box.x - box.width / 2, box.y - box.height / 2
-        style = {"facecolor": looks[key].fill, "edgecolor": GREY, "linewidth": 0.8, "zorder": 2}
         shape = "round,pad=0,rounding_size=0.04"
-        ax.add_patch(FancyBboxPatch(corner, box.width, box.height, boxstyle=shape, **style))
+        patch = ax.add_patch(FancyBboxPatch(corner, box.width, box.height, boxstyle=shape))
+        patch.set(facecolor=looks[key].fill, edgecolor=GREY, linewidth=0.8, zorder=2)
         centred = {"ha": "center", "va": "center", "size": font_size, "color": INK}
         ax.text(box.x, box.y, looks[key].text, **centred, **LITERAL)
     ax.set(xlim=(-0.05, width - 0.05), ylim=(-height / 2, height / 2), xticks=[], yticks=[])

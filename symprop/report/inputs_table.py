@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import networkx as nx
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.graph.nodes import ConstantNode, InputNode, Node
+from symprop.graph.nodes import ConstantNode, FormulaNode, InputNode, Node
 from symprop.graph.terms import Constant, upstream
+from symprop.inputs.distributions import Normal
 from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
 from symprop.report.equations import is_equation, more
@@ -41,14 +43,14 @@ def inputs_table(result: Result) -> Table:
         value, std = found.value, found.std(TOTAL) if found.term.uncertain else None
         kinds = {source.kind for source in found.sources}
         if value.ndim:
-            shown = _range(value, 6)
+            shown = _range(value, "{:.6g}".format)
         else:
             shown = f"{value:.12g}" if std is None else figure_beside(float(value), float(std))
         rows.append(
             [
                 shortened(name, 60),
                 shown,
-                "exact" if std is None else _range(std, 3),
+                "exact" if std is None else _range(std, figure),
                 result._units.get(name, NO_UNIT).text,
                 "both" if len(kinds) > 1 else "".join(kinds),
                 shortened(_origin(nodes.get(name), value.shape), 160),
@@ -70,15 +72,15 @@ def _inputs(result: Result) -> list[str]:
     return [name for name in given if name in needed]
 
 
-def _range(values: Array, digits: int) -> str:
+def _range(values: Array, text: Callable[[float], str]) -> str:
     present = values[~np.isnan(values)]
     ends = (present.min(), present.max()) if present.size else (math.nan,)
-    shown = (f"{end:.{digits}g}" if digits > 3 else figure(end) for end in ends)
-    return " to ".join(dict.fromkeys(shown))
+    return " to ".join(dict.fromkeys(map(text, ends)))
 
 
 def _origin(node: Node | None, shape: tuple[int, ...]) -> str:
-    if node is None or isinstance(node, ConstantNode):
+    is_number = isinstance(node, FormulaNode) and len(node.formula.steps) == 1
+    if node is None or is_number or isinstance(node, ConstantNode):
         rows = f", {math.prod(shape):,} values" if shape else ""
         return ("constant" if node else "data") + rows
     if not isinstance(node, InputNode):
@@ -87,7 +89,9 @@ def _origin(node: Node | None, shape: tuple[int, ...]) -> str:
     if source.role:
         parts = [source.label]
     else:
-        parts = [type(distribution).__name__]
+        # The value and uncertainty say all there is of a normal input, and not of the others.
+        scalars = {} if isinstance(distribution, Normal) else distribution._scalars()
+        parts = [type(distribution).__name__, *(f"{key} {x:.10g}" for key, x in scalars.items())]
         parts += [f"from {', '.join(distribution.names)}"] * bool(distribution.names)
         parts += [f"correlated within {source.label}"] * (len(source.members) > 1)
     parts += [f"{source.dof:.3g} degrees of freedom"] * (source.dof < math.inf)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
 import networkx as nx
@@ -94,7 +95,7 @@ def _heights(
         place(column, dict.fromkeys(column, 0.0))
     for neighbours, order in [(graph.succ, columns[::-1]), (graph.pred, columns)] * _SWEEPS:
         for column in order:
-            place(column, {n: np.mean([y[m] for m in neighbours[n] or [n]]) for n in column})
+            place(column, {n: fmean(y[m] for m in neighbours[n] or [n]) for n in column})
     top = min(y[node] - heights[node] / 2 for node in y)
     bottom = max(y[node] + heights[node] / 2 for node in y)
     return {node: float((top + bottom) / 2 - own) for node, own in y.items()}

@@ -36,6 +36,8 @@ _SUBSCRIPTED = re.compile(rf"({_LETTER})(?:_([^\W_]+)|(\d+))?")
 class _Set(NamedTuple):
     markup: str
     binding: int = ATOM
+    # It starts with a minus, which cannot follow another sign without brackets.
+    signed: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Notation:
     word: str
     upright: str
     brackets: str
+    negative: str
     subscript: str
     power: str
     fraction: str
@@ -63,12 +66,9 @@ class Notation:
         """Greek names become letters, and T_read or x1 get a subscript."""
         if not (match := _SUBSCRIPTED.fullmatch(name)):
             return self.word.format(self.escape(shortened(name, 60)))
-        letter, index = self.letter.format(self.escape(GREEK.get(match[1], match[1]))), match[2]
-        index = index or match[3]
+        letter = self.letter.format(self.escape(GREEK.get(match[1], match[1])))
+        index = match[2] or match[3]
         return self.subscript.format(letter, self.text(index)) if index else letter
-
-    def figure(self, number: float) -> str:
-        return self._number(number).markup
 
     def formula(self, formula: Formula) -> str:
         if len(formula.steps) > MOST_STEPS:
@@ -86,21 +86,25 @@ class Notation:
         digits, _, exponent = text.partition("e")
         markup, binding = self.number.format(digits), ATOM
         if exponent:
-            power = self.power.format(self.number.format(10), self.figure(int(exponent)))
+            power = self.power.format(self.number.format(10), self._number(int(exponent)).markup)
             markup, binding = markup + self.signs["×"] + power, PRODUCT
-        return _Set(self.signs["-"] + markup, SUM) if number < 0 else _Set(markup, binding)
+        if number < 0:
+            return _Set(self.negative.format(markup), PRODUCT, signed=True)
+        return _Set(markup, binding)
 
     def _apply(self, operation: Operation, *arguments: _Set) -> _Set:
         def part(index: int, at_least: int = CONDITIONAL) -> str:
-            markup, binding = arguments[index]
-            return markup if binding >= at_least else self.brackets.format(markup)
+            markup, binding, signed = arguments[index]
+            after_a_sign = at_least > SUM and (index > 0 or operation is functions.NEGATE)
+            bare = binding >= at_least and not (signed and after_a_sign)
+            return markup if bare else self.brackets.format(markup)
 
         if operation is functions.PI:
             return _Set(self.name("pi"))
-        if operation is functions.NEGATE:  # it is bracketed after another sign, as a sum is
-            return _Set(self.signs["-"] + part(0, PRODUCT), SUM)
+        if operation is functions.NEGATE:
+            return _Set(self.negative.format(part(0, PRODUCT)), PRODUCT, signed=True)
         if operation is functions.NOT:
-            return _Set(self.signs["not"] + part(0, NEGATION), NEGATION)
+            return _Set(self.signs["not"] + part(0, ATOM), NEGATION)
         if operation is functions.CHOOSE:
             return _Set(self.cases.format(part(1), part(0, DISJUNCTION), part(2)), CONDITIONAL)
         if operation is functions.DIVIDE:
@@ -111,7 +115,8 @@ class Notation:
             return _Set(self.root.format(part(0)), POWER)
         if operation in _SIGNS:
             sign, binding = _SIGNS[operation]
-            return _Set(part(0, binding) + self.signs[sign] + part(1, binding + 1), binding)
+            markup = part(0, binding) + self.signs[sign] + part(1, binding + 1)
+            return _Set(markup, binding, arguments[0].signed and arguments[0].binding >= binding)
         return _Set(self.call(operation.name, [argument.markup for argument in arguments]), POWER)
 
 
@@ -139,12 +144,14 @@ MATHML = Notation(
     word='<mi mathvariant="normal" style="font-style:italic">{}</mi>',
     upright="<mtext>{}</mtext>",
     brackets="<mrow><mo>(</mo><mrow>{}</mrow><mo>)</mo></mrow>",
+    negative='<mo form="prefix">−</mo>{}',
     subscript="<msub>{}{}</msub>",
     power="<msup><mrow>{}</mrow><mrow>{}</mrow></msup>",
     fraction="<mfrac><mrow>{}</mrow><mrow>{}</mrow></mfrac>",
     root="<msqrt>{}</msqrt>",
     cases=(
-        "<mrow><mo>{{</mo><mtable><mtr><mtd>{}</mtd><mtd><mtext>if&nbsp;</mtext>{}</mtd></mtr>"
+        '<mrow><mo>{{</mo><mtable displaystyle="true">'
+        "<mtr><mtd>{}</mtd><mtd><mtext>if&nbsp;</mtext>{}</mtd></mtr>"
         "<mtr><mtd>{}</mtd><mtd><mtext>otherwise</mtext></mtd></mtr></mtable></mrow>"
     ),
     function='<mi mathvariant="normal">{}</mi>',
@@ -158,6 +165,7 @@ LATEX = Notation(
     word=r"\mathit{{{}}}",
     upright=r"\mathrm{{{}}}",
     brackets=r"\left({}\right)",
+    negative="-{}",
     subscript="{}_{{{}}}",
     power="{{{}}}^{{{}}}",
     fraction=r"\frac{{{}}}{{{}}}",

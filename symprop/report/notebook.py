@@ -84,7 +84,7 @@ def _array_table(estimate: Estimate, level: float) -> Table:
     size, half = math.prod(estimate.shape), MOST_ROWS // 2
     rows = np.arange(size) if size <= MOST_ROWS else np.r_[:half, size - half : size]
     figures = _figures(at_rows(estimate, rows), level) if size else []
-    body = [[_row_name(estimate, row), *own] for row, own in zip(rows, figures, strict=True)]
+    body = [[_row_name(estimate, int(row)), *own] for row, own in zip(rows, figures, strict=True)]
     if size > MOST_ROWS:
         body.insert(half, ["⋮", *[""] * len(figures[0])])
     shape = " × ".join(f"{length:,}" for length in estimate.shape)

@@ -21,7 +21,7 @@ from symprop.report.equations import equations_html
 from symprop.report.escaping import in_html, shortened
 from symprop.report.inputs_table import inputs_table
 from symprop.report.notebook import MOST_SCALARS, result_tables
-from symprop.report.rows import QUICK_DRAWS, draws_of, swept_inputs, thinned, with_draws
+from symprop.report.rows import QUICK_DRAWS, draws_of, swept_inputs, valid_rows, with_draws
 from symprop.report.table import Tabular
 from symprop.results.estimate import Estimate, require_level
 
@@ -135,8 +135,9 @@ def _detail(estimate: Estimate, level: float, can_plot: bool) -> Iterator[str]:
     if not np.any(estimate.valid):
         yield _paragraph("No row has a result.")
         return
-    sample = thinned(estimate, MOST_ROWS[estimate.method])
-    if sample is not estimate:
+    sample, most = estimate, MOST_ROWS[estimate.method]
+    if math.prod(estimate.shape) > most:
+        sample = valid_rows(estimate, most)
         yield _paragraph(
             f"This section rests on {len(sample):,} of the {math.prod(estimate.shape):,} rows, "
             "evenly spaced."

@@ -1,6 +1,5 @@
 """The rows of an estimate that a picture or a page shows."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -40,10 +39,8 @@ def at_rows(estimate: Estimate, rows: Array) -> Estimate:
     return with_draws(replace(picked, name=estimate.name), draws_of(estimate))
 
 
-def thinned(estimate: Estimate, most: int) -> Estimate:
-    """The estimate, or if it is too long, some of its valid rows, evenly spaced."""
-    if math.prod(estimate.shape) <= most:
-        return estimate
+def valid_rows(estimate: Estimate, most: int) -> Estimate:
+    """All of them, or so many, evenly spaced."""
     valid = np.flatnonzero(estimate.valid)
     return at_rows(estimate, valid[evenly_spaced(valid.size, most)])
 

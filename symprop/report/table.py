@@ -19,7 +19,7 @@ class Column:
     numeric: bool = True
     # On a narrow terminal the highest numbers go first. 0 always stays.
     dispensable: int = 0
-    # Its cells are bars of block characters, and the next column has the kind that colours them.
+    # Its cells are bars of block characters, coloured by the kind that ends or names the row.
     bar: bool = False
 
 
@@ -106,7 +106,7 @@ class Table:
             style = f"padding:.15em .6em;text-align:{'right' if column.numeric else 'left'}"
             style += ";white-space:nowrap" * column.numeric
             style += ";padding-left:1.8em;opacity:.75" * text.startswith(" ")
-            content = _html_bar(text, row[place + 1]) if column.bar and text else in_html(text)
+            content = _html_bar(text, row[-1] or row[0]) if column.bar and text else in_html(text)
             return f'<{tag} style="{style}">{content}</{tag}>'
 
         def block(group: str, tag: str, rows: list[list[str]]) -> str:
