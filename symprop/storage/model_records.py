@@ -51,6 +51,9 @@ NODE, SETTING = Ref("node"), Ref("scatter setting")
 def _model(cls: type[Model], _nodes: Any, _declared: Any, **others: Any) -> Model:
     require(len(_nodes) <= MAX_NODES and all(_nodes), "its names are empty or too many")
     require(_declared.keys() <= _nodes.keys(), "it has units for a node that it lacks")
+    for name, node in _nodes.items():
+        if isinstance(response := getattr(node, "response", node), ResponseNode):
+            require(response.left.response == name, f"{name!r:.60} is another name's response")
     model = cls.__new__(cls)
     model._define(_nodes, _declared)
     vars(model).update(others)

@@ -121,6 +121,7 @@ def at(place, value):
         ("estimates", "sum term", "rows", at(0, 3)),
         ("estimates", "operation term", "arguments", []),
         ("curve", "least squares", "values", at(0, 7.0)),
+        ("robust_curve", "left side", "response", "other"),
         ("linear", "estimator", "features", ["a"]),
         ("linear", "estimator node", "output", 2),
         ("linear", "linear model", "coefficients", at(0, np.nan)),

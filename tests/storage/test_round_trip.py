@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import symprop as sp
+from symprop.adapters import forest_trees
 from symprop.storage import load
 from tests.storage import models
 from tests.storage.editing import VERSION_1, members_of
@@ -88,6 +89,14 @@ def test_outputs_of_one_estimator_share_it_and_equal_arrays_are_stored_once(tmp_
     assert len(set(members.values())) == len(members)
     types = [record["type"] for record in json.loads(members["model.json"])["records"]]
     assert (types.count("estimator node"), types.count("forest")) == (2, 1)
+
+
+def test_the_compiled_walk_takes_a_loaded_forest(reloaded, monkeypatch):
+    loaded = reloaded(models.forest())
+    expected = numbers(loaded)
+    monkeypatch.setattr(forest_trees, "COMPILE_FROM", 0)
+    for name, values in numbers(loaded).items():
+        np.testing.assert_allclose(values, expected[name], rtol=1e-10)
 
 
 def test_a_long_chain_of_terms_needs_no_recursion(reloaded):
