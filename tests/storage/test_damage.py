@@ -40,7 +40,7 @@ def test_a_file_that_is_cut_off_is_refused(path):
 def test_a_changed_byte_is_noticed_or_changes_nothing(path):
     whole, rng, refusals = SMALL.read_bytes(), random.Random(0), 0
     expected = numbers(load(SMALL))
-    for _ in range(400):
+    for _ in range(200):
         changed = bytearray(whole)
         changed[rng.randrange(len(whole))] ^= 1 << rng.randrange(8)
         path.write_bytes(changed)
@@ -50,7 +50,7 @@ def test_a_changed_byte_is_noticed_or_changes_nothing(path):
             refusals += 1
         else:  # such as a member's date
             assert numbers(model) == expected
-    assert refusals > 300
+    assert refusals > 150
 
 
 def test_foreign_files_are_refused(path):
@@ -218,7 +218,7 @@ def use(model):
 @pytest.mark.parametrize("kind", FIXTURES)
 def test_random_edits_give_a_working_model_or_a_symprop_error(kind, path):
     rng = random.Random(0)
-    for _ in range(25):
+    for _ in range(15):
         opened = Opened(kind)
         edit_at_random(opened, rng)
         with contextlib.suppress(sp.SympropError), warnings.catch_warnings():

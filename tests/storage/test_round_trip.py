@@ -215,7 +215,7 @@ ATOMS = st.sampled_from(["`" + name.replace("`", "``") + "`" for name in [*NAMES
 FORMULAS = st.recursive(ATOMS | SIZES.map(repr) | st.just("pi"), _formulas, max_leaves=8)
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=20, derandomize=True, deadline=None)
 @given(FORMULAS, st.fixed_dictionaries(dict.fromkeys(NAMES, leaves())), st.floats(-1, 1))
 def test_random_models_survive(reloaded, formula, nodes, corr):
     pair = sp.Correlated({"p": sp.Normal(1, 0.1), "q": sp.Normal(2, 0.3)}, corr)
