@@ -1,5 +1,8 @@
 """Symbolic error propagation through formulas and machine-learning models."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from symprop.errors import (
     DomainWarning,
     ExtrapolationWarning,
@@ -9,8 +12,6 @@ from symprop.errors import (
     SympropWarning,
 )
 from symprop.fitting.fitted import Fit
-from symprop.fitting.groups import fit_groups
-from symprop.fitting.least_squares import fit
 from symprop.graph.function import Function
 from symprop.inputs.correlated import Correlated
 from symprop.inputs.distributions import (
@@ -28,6 +29,23 @@ from symprop.model import Model
 from symprop.results.budget import Budget
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result
+
+if TYPE_CHECKING:
+    from symprop.fitting.groups import fit_groups
+    from symprop.fitting.least_squares import fit
+    from symprop.storage import load
+else:
+    # Loaded at first use, so that a plain budget starts quickly.
+    _LAZY = {"fit": "fitting.least_squares", "fit_groups": "fitting.groups", "load": "storage"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'symprop' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"symprop.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
 
 __version__ = "0.1.0"
 
@@ -55,5 +73,6 @@ __all__ = [
     "Uniform",
     "fit",
     "fit_groups",
+    "load",
     "set_threads",
 ]

@@ -26,4 +26,5 @@ print(*sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True, cwd=ROOT)
     heavy = {"sklearn", "numba", "pandas", "matplotlib", "pint", "dask", "scipy.stats"}
+    heavy |= {"scipy.optimize", "scipy.sparse", "scipy.linalg"}
     assert not heavy & set(printed.splitlines()[-1].split())

@@ -28,6 +28,8 @@ from symprop.kernels.pairs import (
 )
 
 _LN2 = 0.6931471805599453, 2.3190468138462996e-17
+# With a high part so short that its product with any exponent of float64 is exact.
+_SHORT_LN2 = 0.6931471803691238, 1.9082149292705877e-10
 _LOG2_E = 1.4426950408889634, 2.0355273740931033e-17
 _LOG10_E = 0.4342944819032518, 1.098319650216765e-17
 _THIRD = 1 / 3, 2.0**-54 / 3
@@ -62,9 +64,17 @@ def _doubled(x: Lanes, count: Lanes) -> Lanes:
 
 @shared
 def exp(x: Lanes) -> Lanes:
-    count, rest = _doublings(_clipped(x, -746.0, 710.0))
-    rest = fma(count, -_LN2[1], rest)
-    return _doubled(fma(polynomial(rest, _EXP_SERIES[1:14]), rest, 1.0), count)
+    def parts(x: Lanes) -> tuple[Lanes, Lanes]:
+        count, rest = _doublings(x)
+        rest = fma(count, -_LN2[1], rest)
+        return fma(polynomial(rest, _EXP_SERIES[1:14]), rest, 1.0), count
+
+    fraction, count = parts(x)
+    return rarely(
+        abs(x) > 700.0,
+        lambda: _doubled(*parts(_clipped(x, -746.0, 710.0))),
+        fraction * _two_to(count),
+    )
 
 
 def _exp_parts(high: Lanes, low: Operand) -> tuple[Lanes, Lanes, Lanes]:
@@ -141,40 +151,27 @@ def _where_log_is_finite(x: Lanes, value: Lanes) -> Lanes:
     return select((x > 0) & (x < inf), value, otherwise)
 
 
-def _log_plus(x: Lanes, small: Operand) -> Lanes:
-    """From log(1 + f) = 2·atanh(s), where s = f/(2 + f) and so 2s = f - s·f."""
-    count, f = _binary_parts(x)
+@shared
+def _log_pair(x: Lanes) -> Pair:
+    """log|x| to about 1e-18, as a power needs: its exponent multiplies the error."""
+    count, f = _binary_parts(abs(x))
     s = f / (2.0 + f)
     square = s * s
-    bend = fma(square, polynomial(square, _ATANH_SERIES[:10]), -f)
-    tail = fma(s, bend, fma(count, _LN2[1], small))
-    return _where_log_is_finite(x, fma(count, _LN2[0], f + tail))
+    # What rounding took from 2s, times the slope of atanh.
+    lost = fma(-s, f, fma(s, -2.0, f)) * ((1.0 - s) + square)
+    tail = fma(s * square, polynomial(square, _ATANH_SERIES[:11]), fma(count, _SHORT_LN2[1], lost))
+    high, low = ordered_sum(count * _SHORT_LN2[0], s + s)
+    return ordered_sum(high, low + tail)
 
 
-@shared
 def log(x: Lanes) -> Lanes:
-    return _log_plus(x, 0.0)
+    return _where_log_is_finite(x, _log_pair(x)[0])
 
 
 def log1p(x: Lanes) -> Lanes:
     high, low = exact_sum(1.0, x)
-    return select(x == 0, x, _log_plus(high, low / high))
-
-
-@shared
-def _log_pair(x: Lanes) -> Pair:
-    """About 64 bits of log|x|, as a power needs: its exponent multiplies the error."""
-    count, f = _binary_parts(abs(x))
-    zero = x.like(0.0)
-    s = quotient((f, zero), ordered_sum(2.0, f))
-    square = product(s, s)
-    series, lost = ordered_sum(2 * _THIRD[0], square[0] * polynomial(square[0], _ATANH_SERIES[1:]))
-    lost = fma(square[1], _ATANH_SERIES[1], lost + 2 * _THIRD[1])
-    bend = product(product(square, s), (series, lost))
-    whole = product((count, zero), _LN2)
-    high, first = ordered_sum(whole[0], 2.0 * s[0])
-    high, second = ordered_sum(high, bend[0])
-    return ordered_sum(high, (first + second) + (fma(2.0, s[1], bend[1]) + whole[1]))
+    head, tail = _log_pair(high)
+    return select(x == 0, x, _where_log_is_finite(high, head + (tail + low / high)))
 
 
 def log2(x: Lanes) -> Lanes:
@@ -185,14 +182,10 @@ def log10(x: Lanes) -> Lanes:
     return _where_log_is_finite(x, rounded(product(_log_pair(x), _LOG10_E)))
 
 
-def _size_to_the(base: Lanes, exponent: tuple[Operand, Operand]) -> Lanes:
-    logarithm = _log_pair(base)
-    high = _where_log_is_finite(abs(base), logarithm[0]) * exponent[0]
-    return _exp_of_pair(high, product(logarithm, exponent)[1])
-
-
 def cbrt(x: Lanes) -> Lanes:
-    return copysign(_size_to_the(x, _THIRD), x)
+    logarithm = _log_pair(x)
+    high = _where_log_is_finite(abs(x), logarithm[0]) * _THIRD[0]
+    return copysign(_exp_of_pair(high, product(logarithm, _THIRD)[1]), x)
 
 
 def power(base: Operand, exponent: Operand) -> Lanes:
@@ -202,19 +195,28 @@ def power(base: Operand, exponent: Operand) -> Lanes:
     # A slope's x^(y - 1) is the value over x, unless that value has left the range of float64.
     value = lower = _power(x, y.lowered[0])
     for _ in range(y.lowered[1]):
-        lower = lower / x
-    extreme = (abs(value) < 1e-300) | (abs(value) > 1e300) | (x == 0)
+        lower = lower * (1.0 / x)
+    extreme = (abs(value) < 1e-300) | (abs(value) > 1e300) | _is_extreme(x)
     return rarely(extreme, lambda: library_call("pow", x, y), lower)
+
+
+def _is_extreme(x: Lanes) -> Lanes:
+    return (abs(x) < 1e-300) | (abs(x) > 1e300)
 
 
 @shared
 def _power(x: Lanes, y: Lanes) -> Lanes:
-    """With the special cases of IEEE 754."""
+    """The C library takes large exponents, the ends of the range, and IEEE 754's special cases."""
+    logarithm = _log_pair(x)
+    high = logarithm[0] * y
+    count, rest, tail = _exp_parts(high, fma(logarithm[1], y, fma(logarithm[0], y, -high)))
+    head, lost = ordered_sum(1.0, rest)
+    size = (head + (lost + tail)) * _two_to(count)
     whole = instruction("floor", y) == y
     odd = whole & (2.0 * instruction("floor", 0.5 * y) != y)
-    size = select((abs(x) == 1) & (y == y), 1.0, _size_to_the(x, (y, 0.0)))
-    value = select((x < 0) & (x > -inf) & ~whole, nan, select(odd, copysign(size, x), size))
-    return select((y == 0) | (x == 1), 1.0, value)
+    value = size * select(x < 0, select(whole, select(odd, -1.0, 1.0), nan), 1.0)
+    usual = (abs(x) > 0) & (abs(x) < inf) & (abs(high) < 700.0) & (abs(y) <= 32.0)
+    return rarely(~usual, lambda: library_call("pow", x, y), value)
 
 
 def hypot(first: Operand, second: Operand) -> Lanes:

@@ -23,7 +23,7 @@ from symprop.kernels.lanes import (
 from symprop.kernels.tape import ORDINARY_SIZE, SMALLEST_NORMAL
 
 # The fewest rows that a loop takes: the most that it handles at a time.
-WIDTH = 16
+WIDTH = 32
 # What a loop returns, as bits: some row needs the careful path; some result is NaN; and from
 # a loop that does not search, something went wrong somewhere.
 DOUBTFUL, MISSING, TROUBLE = 1, 2, 4

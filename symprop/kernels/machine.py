@@ -22,8 +22,8 @@ def abilities() -> Abilities:
     triple, _, listed = cpu_target.target_context.codegen().magic_tuple()
     architecture, features = triple.partition("-")[0], listed.split(",")
     return Abilities(
-        # Two registers to a value hide the instructions' latency.
-        width=WIDTH if "+avx512f" in features else WIDTH // 2,
+        # Several registers to a value hide the instructions' latency.
+        width=WIDTH if "+avx512f" in features else WIDTH // 4,
         has_fma="+fma" in features or architecture.startswith(("aarch64", "arm64", "powerpc")),
         fault_flags=_FAULT_FLAGS.get(architecture, 0) if os.name == "posix" else 0,
     )

@@ -1,13 +1,13 @@
-"""For kernels written in numba, whose own exp and log are calls that no loop can vectorise."""
+"""For kernels written in numba, whose own log is a call that no loop can vectorise."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba import boolean, float64, int64
+from numba import float64
 from numba.extending import intrinsic
 
-from symprop.kernels import exponentials, lanes, trigonometry
+from symprop.kernels import exponentials, lanes
 from symprop.kernels.lanes import Lanes
 
 # For the functions that a kernel's loop calls.
@@ -27,12 +27,5 @@ def _for_numba(function: Callable[..., Lanes], signature: Any) -> Any:
     return intrinsic(of_one if len(signature.args) == 1 else of_three)
 
 
-bits = _for_numba(lanes.bits, int64(float64))
-from_bits = _for_numba(lanes.from_bits, float64(int64))
 fma = _for_numba(lanes.fma, float64(float64, float64, float64))
-select = _for_numba(lanes.select, float64(boolean, float64, float64))
-exp = _for_numba(exponentials.exp, float64(float64))
 log = _for_numba(exponentials.log, float64(float64))
-# These two branch for huge angles, which keeps numba from vectorising their loop.
-sin = _for_numba(trigonometry.sin, float64(float64))
-cos = _for_numba(trigonometry.cos, float64(float64))

@@ -23,6 +23,7 @@ _SCALE_FREE = {
     *(_FUNCTIONS[name] for name in ("log", "log2", "log10", "cbrt")),
 }
 _TINY = 1e-300
+_IF_ZERO = Operation("if_zero", 3, "select({0} == 0, {1}, {2})", lambda a, b, c: c)
 _OR_ZERO = Operation("or_zero", 1, "select({0} == {0}, {0}, 0.0)", lambda a: a)
 
 
@@ -108,6 +109,11 @@ def _bending(step: Apply, spread: Growth) -> Term:
         return _product(spread[first], spread[last])
     if step.operation in _SCALE_FREE:
         return _product(spread[step], _scaled(ONE / last, spread[last]))
+    if step.operation is functions.POWER:
+        by_base = _scaled((last - 1.0) * (ONE / first), spread[first])
+        by_exponent = _scaled(first.through(functions.LOG), spread[last])
+        bend = spread[step] * _sum([by_base, by_exponent])
+        return first.through(_IF_ZERO, spread[first], bend)
     if step.operation.branches:
         return ZERO
     return _sum([_product(spread[slope], spread[arg]) for arg, slope in spread.slopes(step)])

@@ -70,6 +70,7 @@ def cases(count):
             mpmath.power,
             two(
                 (between(0, 10), between(-5, 5)),
+                (between(1.35, 1.48) * 2.0 ** np.round(between(-25, 25)), signed(between(25, 32))),
                 (bases, between(-745, 709) / np.log(bases)),
                 (wide, between(-745, 709) / np.log(wide)),
                 (-between(0, 10), np.round(between(-40, 40))),
@@ -158,7 +159,7 @@ def test_the_code_for_processors_without_fused_multiply_add_is_as_accurate(name,
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "pow", "tanh"])
-def test_loops_use_vector_instructions_and_no_calls(name, monkeypatch, tmp_path):
+def test_loops_use_vector_instructions(name, monkeypatch, tmp_path):
     if platform.machine() != "x86_64" or not machine.abilities().has_fma:
         pytest.skip("reads x86 code with fused multiply-add")
     monkeypatch.setenv("SYMPROP_CACHE_DIR", str(tmp_path))  # cached code cannot be read
@@ -169,4 +170,5 @@ def test_loops_use_vector_instructions_and_no_calls(name, monkeypatch, tmp_path)
     fused = re.findall(r"vfn?m(?:add|sub)\d+(\w+)\s.*%(\w)mm", code)
     assert len(fused) > 10
     assert set(fused) <= {("pd", "y"), ("pd", "z")}
-    assert not re.search(rf"[\s$]{name}\b", code)
+    # Only a power keeps a call, for its special cases.
+    assert bool(re.search(rf"[\s$]{name}\b", code)) == (name == "pow")
