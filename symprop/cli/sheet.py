@@ -169,7 +169,7 @@ class Sheet:
         doubtful = [row for row, cell in enumerate(cells) if any(mark in cell for mark in marks)]
         shown = marks_shown(cells) if doubtful else {"."}
         if len(shown) > 1:  # the first one decides, and the other is then reported where it stands
-            return next(marks for cell in cells if (marks := marks_shown([cell]))).pop()
+            return next(own for cell in cells if (own := marks_shown([cell]))).pop()
         shown = shown or marks_shown(cell for row in self._rows for cell in row)
         for row in doubtful if len(shown) != 1 else ():
             if is_ambiguous(cells[row]):

@@ -73,7 +73,8 @@ def parse_definitions(
     arguments: list[str], aleatoric: list[str]
 ) -> tuple[list[str], dict[str, Any]]:
     """Command-line arguments as equations and as values."""
-    equations, values = [], {}
+    equations: list[str] = []
+    values: dict[str, Any] = {}
     for argument in arguments:
         match = _ASSIGNMENT.fullmatch(argument)
         name = match and (match["name"] or match["quoted"])

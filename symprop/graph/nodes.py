@@ -174,7 +174,7 @@ class InputNode(Node):
         return None if text is None else parse_unit(text, repr(names[self.member]))
 
     @cached_property
-    def arguments(self) -> tuple[str, ...]:  # type: ignore[override]
+    def arguments(self) -> tuple[str, ...]:
         return self.distribution.names
 
     def bind(self, name: str, binding: Binding) -> Term:

@@ -9,7 +9,8 @@ from symprop.graph.routines import Output
 from symprop.graph.terms import Apply, RowSum, Term
 from symprop.kernels.evaluation import evaluate
 from symprop.kernels.replay import Replay
-from symprop.methods.probe import Probe, stratified_scores
+from symprop.methods.points import stratified_scores
+from symprop.methods.probe import Probe
 
 _POINTS = 128
 _MOST_SOURCES_TRIED = 24
@@ -21,7 +22,8 @@ def culprit(probe: Probe) -> tuple[str, list[str]]:
     with np.errstate(all="ignore"):
         term = _most_bent(probe, errors)
         if isinstance(term, RowSum):
-            return culprit(Probe(term.args[0], term.rows.reshape(-1)[:1]))
+            summand = term.args[0]
+            return culprit(Probe(summand, term.rows.reshape(-1)[:1] if summand.shape else None))
         return term.node or probe.term.node, _responsible(probe, errors, term)
 
 
@@ -31,7 +33,7 @@ def _most_bent(probe: Probe, errors: dict[Term, Array]) -> Term:
     local = {term: slopes(term) for term in weights if isinstance(term, Apply | Output)}
     moving = [term for term in probe.terms if isinstance(term, Apply | Output) or term in errors]
     replay = Replay(moving, errors, "numpy", forgiving=True)
-    drawn = dict(zip(moving, replay.run(errors, careful=False), strict=True))
+    drawn = dict(zip(moving, replay.run(probe.values(errors), careful=False), strict=True))
     fixed = [*moving, *weights.values(), *(slope for own in local.values() for _, slope in own)]
     nominal = dict(zip(fixed, evaluate(fixed, "numpy"), strict=True))
     sizes: dict[Term, float] = {}
@@ -44,7 +46,7 @@ def _most_bent(probe: Probe, errors: dict[Term, Array]) -> Term:
             tangent = sum(map(np.nan_to_num, steps))  # a branch not taken may be undefined
             own = drawn[term] - nominal[term] - tangent
         elif isinstance(term, RowSum) and term in weights:
-            own = probe.sum_bias(term)
+            own = probe.bends[term].at(errors[term])
         else:
             continue
         sizes[term] = float(np.nan_to_num(abs(nominal[weights[term]] * own)).mean())

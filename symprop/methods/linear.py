@@ -17,7 +17,7 @@ from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS, Source
 from symprop.kernels.evaluation import evaluate
 from symprop.lazy import cached_property
 from symprop.methods import linearity
-from symprop.methods.base import TOTAL, Doubt, Method, Propagation
+from symprop.methods.base import TOTAL, Doubt, Method, Propagation, student_quantile
 from symprop.methods.contributions import Contributions
 from symprop.methods.screening import row_scores
 from symprop.methods.skewed import skewed_score, unskewed_score
@@ -40,7 +40,7 @@ class _Moments(NamedTuple):
     variances: dict[str, Array]
     invalid: Array | None
     # For each screening score, the rows where it peaks and its values there.
-    peaks: list[tuple[Array, Array]]
+    peaks: Sequence[tuple[Array, Array]]
 
 
 class FirstOrder(Propagation):
@@ -143,15 +143,16 @@ class FirstOrder(Propagation):
             rows += [highest[:24] for highest, _ in self._moments.peaks]
         chosen = np.unique(np.concatenate(rows).astype(int))
         variances = [take_rows(self.variance(kind), self.term.shape, chosen) for kind in KINDS]
-        return chosen[np.broadcast_to(sum(variances) < np.inf, chosen.shape)]
+        return np.asarray(chosen[np.broadcast_to(sum(variances) < np.inf, chosen.shape)])
 
     def doubt(self) -> Doubt | None:
         if not self.term.uncertain:
             return None
         rows = self.rows_to_probe()
+        std = self.std(TOTAL) if rows is None else None
         if not (np.isfinite(self.std(TOTAL)) if rows is None else rows.size):
             return None
-        return linearity.doubt_of_first_order(self.term, rows, self.contributions.slopes)
+        return linearity.doubt_of_first_order(self.term, rows, self.contributions.slopes, std)
 
     def _skew(self, kind: str) -> tuple[EmpiricalLaw, Array] | None:
         """The largest source with the shape of residuals, and its signed share of the deviation."""
@@ -178,14 +179,23 @@ class FirstOrder(Propagation):
         return score if skew is None else unskewed_score(*skew, score)
 
     def interval(self, level: float, kind: str, shortest: bool) -> tuple[Array, Array]:
-        if self._skew(kind) is None:
+        skew = self._skew(kind)
+        if skew is None:
             fused = self._fused_interval(level, kind) if self.value.size > _FUSE_FROM else None
             return fused or super().interval(level, kind, shortest)
-        starts = np.linspace(0.02, 0.98, 49) if shortest else np.array([0.5])
-        below = (1 - level) * starts.reshape(-1, *[1] * len(self.term.shape))
-        low, high = self.quantile(below, kind), self.quantile(below + level, kind)
-        best = np.nan_to_num(high - low).argmin(axis=0)[None]
-        return np.take_along_axis(low, best, 0)[0], np.take_along_axis(high, best, 0)[0]
+        std, dof = self.std(kind), self.dof(kind)
+
+        def scores(share_below: float) -> Array:
+            below = (1 - level) * share_below
+            normal = (student_quantile(dof, np.asarray(own)) for own in (below, below + level))
+            return np.array([skewed_score(*skew, own) for own in normal])
+
+        ends = scores(0.5)
+        for share_below in np.linspace(0.02, 0.98, 49) if shortest else ():
+            other = scores(share_below)
+            ends = np.where(other[1] - other[0] < ends[1] - ends[0], other, ends)
+        low, high = self.value + ends * std
+        return low, high
 
     def _fused_interval(self, level: float, kind: str) -> tuple[Array, Array] | None:
         """In one pass, unless a variance has overflowed or underflowed."""

@@ -14,7 +14,8 @@ from symprop.graph.chain_rule import Entry
 from symprop.graph.terms import Term
 from symprop.kernels.evaluation import evaluate
 from symprop.methods.base import Doubt
-from symprop.methods.probe import Probe, stratified_scores, with_tails
+from symprop.methods.points import stratified_scores, with_tails
+from symprop.methods.probe import Probe
 from symprop.methods.screening import rounding_error
 
 STD_LIMIT = 0.10  # relative
@@ -80,10 +81,10 @@ def _weighted_figures(values: Array, weights: Array) -> tuple[Array, Array, Arra
 
 
 def doubt_of_first_order(
-    term: Term, rows: Array | None, slopes: Mapping[Entry, Term]
+    term: Term, rows: Array | None, slopes: Mapping[Entry, Term], std: Array | None
 ) -> Doubt | None:
-    """`rows` are the flat rows to probe, or None for a scalar."""
-    probe = Probe(term, rows, slopes)
+    """`rows` are the flat rows to probe, or None for a scalar, which comes with its `std`."""
+    probe = Probe(term, rows, slopes, std)
     if probe.count * len(probe.terms) > _GLANCE_FROM_WORK:
         unclear = _unclear_at_a_glance(probe)
         if not unclear.size:
@@ -177,8 +178,9 @@ def doubt_of_second_order(term: Term, rows: Array | None, mean: Array, std: Arra
         shift, claimed = (take_rows(own, term.shape, flat) for own in (mean - nominal, std))
         expected = found._replace(tangent_std=claimed + 0 * found.std)
         expected = expected._replace(end_shift=abs(found.mean_shift - shift))
+        bends = beyond_rounding(probe, found) & beyond_rounding(probe, expected)
+        severity = np.where(bends, expected.severity(), 0)
         # The probe's own standard deviation is less sure where the tangent explains little of it.
-        severity = np.where(beyond_rounding(probe, expected), expected.severity(), 0)
         if (severity > 1.5).any():
             worst = int(np.nanargmax(severity))
             row = None if chosen is None else chosen[[worst]]

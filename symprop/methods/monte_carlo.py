@@ -98,7 +98,6 @@ class Simulation(Propagation):
 
     @cached_property
     def _work(self) -> int:
-
         return work_per_sample(drawable(self.term, across_rows=False))
 
     @property
@@ -167,7 +166,7 @@ class Simulation(Propagation):
 
     def _shaped(self, flat: Array) -> Array:
         """With the last axis, of rows, in the term's shape, and NaN in the bad ones."""
-        masked = np.where(self._run.moments.count > 0, flat, np.nan)
+        masked = np.where(self._run.moments.valid > 0, flat, np.nan)
         return masked.reshape(flat.shape[:-1] + self.term.shape)
 
     @cached_property
@@ -176,7 +175,7 @@ class Simulation(Propagation):
 
     @property
     def invalid_share(self) -> Array:
-        return (1 - self._run.moments.count / self.samples).reshape(self.term.shape)
+        return (1 - self._run.moments.valid / self.samples).reshape(self.term.shape)
 
     def variance(self, kind: str) -> Array:
         with np.errstate(over="ignore", under="ignore"):
@@ -197,7 +196,7 @@ class Simulation(Propagation):
         aleatoric = frozenset(source for source in self.sources if source.kind == ALEATORIC)
         if not (epistemic and aleatoric):
             return float(bool(epistemic))
-        return self._indices([epistemic, aleatoric], self.samples).first[0]
+        return np.asarray(self._indices([epistemic, aleatoric], self.samples).first[0])
 
     def _indices(self, groups: Sequence[frozenset[Source]], samples: int) -> Indices:
         found = sobol_indices(self._sweeps(samples), groups, self._run.moments.std)
@@ -259,6 +258,8 @@ class Simulation(Propagation):
                 f"Limits of shape {shape} do not match the rows {self.term.shape} of "
                 f"{self.term.node!r}. Give one limit, or one for each row."
             )
+        if not math.prod(shape):
+            return np.empty(shape)
         limits = [np.broadcast_to(limit, shape).reshape(-1, self.size) for limit in (above, below)]
 
         def between(draws: Array, count: Array, rows: slice) -> Array:
@@ -279,7 +280,9 @@ class Simulation(Propagation):
         height, width = sweeps.sampler.block_shape(self.samples, 1)
         products = np.zeros((self.size, self.size))
         with np.errstate(all="ignore"):
-            for samples in blocks(self.samples, min(max(height * width // self.size, 256), width)):
+            for samples in blocks(
+                self.samples, min(max(height * width // (self.size or 1), 256), width)
+            ):
                 scores = (source.draw(samples, [Scheme()], {})[0] - mean[:, None]) / std[:, None]
                 scores[~np.isfinite(scores)] = 0
                 products += scores @ scores.T
@@ -290,7 +293,7 @@ class Simulation(Propagation):
         found = self._run.moments
         ends = self._of_order(TOTAL, lambda draws, n, _: statistics.interval_errors(draws, n))
         value_error, std_error = map(self._shaped, _moment_errors(found))
-        stable = ~(_excess(found, ends.reshape(-1)) > 1) & (found.count > 0)
+        stable = ~(_excess(found, ends.reshape(-1)) > 1) & (found.valid > 0)
         figures = value_error, std_error, ends, self.invalid_share, stable.reshape(self.term.shape)
         return Sampling(self.samples, *map(public, figures))
 
@@ -333,7 +336,7 @@ class Simulation(Propagation):
 
 
 def _moment_errors(found: statistics.Moments) -> tuple[Array, Array]:
-    of_mean = found.std / np.sqrt(np.maximum(found.count, 1))
+    of_mean = found.std / np.sqrt(np.maximum(found.valid, 1))
     return of_mean, of_mean * np.sqrt(np.maximum(found.kurtosis - 1, 0)) / 2
 
 

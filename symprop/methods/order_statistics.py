@@ -10,7 +10,7 @@ FEWEST_VALID_DRAWS = 20
 
 
 class Moments(NamedTuple):
-    count: Array
+    valid: Array  # how many draws count
     mean: Array
     std: Array
     kurtosis: Array

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
-from functools import lru_cache
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -18,16 +18,23 @@ from symprop.graph.terms import Constant, RowPicker, RowSum, Term, total, upstre
 from symprop.inputs.laws import NORMAL, ScipyLaw, StudentLaw, scipy_moments
 from symprop.kernels.evaluation import evaluate
 from symprop.kernels.replay import Replay
+from symprop.methods.coupling import Coupling, coupled_entries
+from symprop.methods.points import stratified_scores
 from symprop.methods.populations import representatives
 
-_BIAS_ROWS, _BIAS_POINTS = 256, 64
+_SUMMAND_ROWS, _BIAS_POINTS, _CURVE_POINTS = 256, 64, 256
+_CURVE_SCORES = special.ndtri((np.arange(_CURVE_POINTS) + 0.5) / _CURVE_POINTS)
 
 
 class Probe:
-    """`rows` is None for a scalar. Its `slopes`, if given, spare work that the caller has done."""
+    """`rows` is None for a scalar. Its `slopes` and `std` spare work that the caller has done."""
 
     def __init__(
-        self, term: Term, rows: Array | None, slopes: Mapping[Entry, Term] | None = None
+        self,
+        term: Term,
+        rows: Array | None,
+        slopes: Mapping[Entry, Term] | None = None,
+        std: Array | None = None,
     ) -> None:
         original = term
         if rows is not None:
@@ -42,32 +49,39 @@ class Probe:
         self.nominal, *values = evaluate([term, *slopes.values()], "numpy", term.shape)
         self.slopes = dict(zip(slopes, values, strict=True))
         self._replay = Replay([term], self.entries, "numpy", forgiving=True)
-        self._columns: dict[Entry, slice] = {}
-        self.dimensions = 0
-        same = representatives(e.draw.population for e in self.entries if isinstance(e, Noise))
-        places: dict[Hashable, slice] = {}
-        for entry in self.entries:
-            key, count = _variables(entry, same)
-            if key not in places:
-                places[key] = slice(self.dimensions, self.dimensions + count)
-                self.dimensions += count
-            self._columns[entry] = places[key]
-        self._sums = {e: _spread_and_bias(e) for e in self.entries if isinstance(e, RowSum)}
+        self._variables, self.dimensions = _numbered_variables(self.entries)
+        sums = [entry for entry in self.entries if isinstance(entry, RowSum)]
+        self.bends = {entry: _bend_of(entry, std if entry is original else None) for entry in sums}
+        self._spreads: dict[Entry, Array] = {e: bend.spread for e, bend in self.bends.items()}
+        coupled = coupled_entries(self.entries)
+        for entry in coupled:
+            if isinstance(entry, FieldError):
+                self._spreads[entry] = np.hypot.reduce(_row_factor(entry), initial=0)
+        self._coupling = Coupling(coupled, self._spreads) if coupled else None
 
     def errors(self, scores: Array) -> dict[Term, Array]:
-        """The entries' values at these points, which are variables × points."""
-        return {entry: self._error(entry, scores[self._columns[entry]]) for entry in self.entries}
+        """The entries' errors at these points, which are variables × points.
+
+        A sum's is in its own standard deviations, since it may bend where it has no slope.
+        """
+        errors: dict[Term, Array] = {
+            entry: self._error(entry, scores[self._variables[entry]]) for entry in self.entries
+        }
+        for entry, own in self._coupling.correlated(errors).items() if self._coupling else ():
+            errors[entry] = own * self._spreads[entry] if isinstance(entry, FieldError) else own
+        return errors
 
     def _error(self, entry: Entry, scores: Array) -> Array:
         if isinstance(entry, RowSum):
-            spread, bias = self._sums[entry]
-            return np.asarray(entry.value + bias + spread * scores[0])
+            return np.asarray(scores[0])
         if isinstance(entry, FieldError):
-            factor = evaluate(entry.place.row_factor(entry.output), "numpy")
-            return np.asarray(sum(part * own for part, own in zip(factor, scores, strict=False)))
-        mixing = entry.source.factor
-        score = scores[entry.member] if mixing is None else mixing[entry.member] @ scores
-        law = entry.source.laws[entry.member]
+            if entry in self._spreads:  # the coupling scales it
+                return np.asarray(scores[entry.output])
+            pairs = zip(_row_factor(entry), scores, strict=True)
+            return np.asarray(sum(part * own for part, own in pairs))
+        mixing, member = entry.source.factor, entry.member
+        score = scores[member] if mixing is None else np.tensordot(mixing[member], scores, 1)
+        law = entry.source.laws[member]
         # First order leaves the tails of t to the degrees of freedom.
         if isinstance(law, StudentLaw) or (
             isinstance(law, ScipyLaw) and np.ndim(scipy_moments(law.distribution)[0])
@@ -76,20 +90,27 @@ class Probe:
         shape = evaluate(entry.shape_parameters, "numpy") if entry.shape_parameters else ()
         return law.from_score(np.asarray(score), *shape)
 
+    def values(self, errors: Mapping[Term, Array]) -> dict[Term, Array]:
+        """What the entries are, given their errors."""
+        values = dict(errors)
+        for entry, bend in self.bends.items():
+            values[entry] = entry.value + bend.spread * errors[entry] + bend.at(errors[entry])
+        return values
+
     def changes(self, errors: Mapping[Term, Array], points: int) -> tuple[Array, Array]:
         """The term's change from nominal and its tangent's, each as rows × points."""
         actual, tangent = np.empty((self.count, points)), np.zeros((self.count, points))
         with np.errstate(all="ignore"):
-            actual[:] = self._replay.run(errors, careful=False)[0] - self.nominal
+            actual[:] = self._replay.run(self.values(errors), careful=False)[0] - self.nominal
             for entry, slope in self.slopes.items():
-                if isinstance(entry, RowSum):
-                    tangent += slope * (errors[entry] - entry.value - self._sums[entry][1])
-                else:
-                    tangent += slope * errors[entry]
+                scale = self.bends[entry].spread if isinstance(entry, RowSum) else 1
+                tangent += slope * scale * errors[entry]
         return actual, tangent
 
-    def sum_bias(self, entry: RowSum) -> Array:
-        return self._sums[entry][1]
+
+def _row_factor(error: FieldError) -> Array:
+    factor = error.place.row_factor(error.output)
+    return np.array(evaluate(factor, "numpy", error.shape))
 
 
 def _within_rows(term: Term) -> list[Term]:
@@ -98,16 +119,43 @@ def _within_rows(term: Term) -> list[Term]:
     )
 
 
-def _variables(entry: Entry, same: Mapping[object, object]) -> tuple[Hashable, int]:
-    """Which independent variables an entry depends on, and how many they are."""
-    if isinstance(entry, RowSum):
-        return entry, 1
-    if isinstance(entry, FieldError):
-        return entry.place, entry.place.field.output_count
-    source, chosen = entry.source, entry.draw.chosen
-    factor = source.factor
-    key = same[entry.draw.population], None if chosen is None else chosen.tobytes()
-    return key, len(source.laws) if factor is None else factor.shape[1]
+def _numbered_variables(entries: Sequence[Entry]) -> tuple[dict[Entry, Array], int]:
+    """Which independent variables each entry depends on, and how many there are in all."""
+    noises = [entry for entry in entries if isinstance(entry, Noise)]
+    same = representatives(noise.draw.population for noise in noises)
+    numbers: dict[Hashable, Array] = {}
+    keys: dict[Entry, Hashable] = {}
+    copies: dict[Hashable, dict[Hashable, Array]] = {}
+    dimensions = 0
+    for entry in entries:
+        if isinstance(entry, RowSum):
+            keys[entry], count = entry, 1
+        elif isinstance(entry, FieldError):
+            keys[entry], count = entry.place, entry.place.field.output_count
+        else:
+            population, source, own = same[entry.draw.population], entry.source, entry.draw.copies
+            keys[entry] = population, own.tobytes()
+            copies.setdefault(population, {})[keys[entry]] = own.reshape(-1)
+            count = len(source.laws) if source.factor is None else source.factor.shape[1]
+        if keys[entry] not in numbers:
+            numbers[keys[entry]] = np.arange(dimensions, dimensions + count)
+            dimensions += count
+    for layouts in copies.values():
+        if len(layouts) > 1 and any(len(own) > 1 for own in layouts.values()):
+            numbers |= _shared_within_rows(layouts, numbers)
+    return {entry: numbers[key] for entry, key in keys.items()}, dimensions
+
+
+def _shared_within_rows(
+    layouts: Mapping[Hashable, Array], numbers: Mapping[Hashable, Array]
+) -> dict[Hashable, Array]:
+    """Variables × rows. Two selections of rows may hold the same copy in some rows only."""
+    firsts = []
+    for copies in np.transpose(np.broadcast_arrays(*layouts.values())):
+        _, first, back = np.unique(copies, return_index=True, return_inverse=True)
+        firsts.append(first[back])
+    own = np.array([numbers[key] for key in layouts])
+    return {key: own[first].T for key, first in zip(layouts, np.transpose(firsts), strict=True)}
 
 
 def _trend(term: Term) -> Term:
@@ -126,50 +174,54 @@ def _trend(term: Term) -> Term:
     )
 
 
-def _spread_and_bias(sums: RowSum) -> tuple[Array, Array]:
-    """Rows' errors average out in a sum, but the shift that curvature gives each row does not."""
+class Bend(NamedTuple):
+    """How a sum departs from its tangent. Its rows' own errors average out, but curvature stays."""
+
+    spread: Array
+    bias: Array
+    # Sums × scores: the further shift of each quantile, from the errors that all rows share.
+    curves: Array | None = None
+
+    def at(self, scores: Array) -> Array:
+        if self.curves is None:
+            return self.bias
+        rows = max(len(self.curves), len(np.atleast_2d(scores)))
+        pairs = (np.broadcast_to(own, (rows, own.shape[-1])) for own in (scores, self.curves))
+        shifts = [np.interp(own, _CURVE_SCORES, curve) for own, curve in zip(*pairs, strict=True)]
+        return np.asarray(self.bias + shifts)
+
+
+def _bend_of(sums: RowSum, spread: Array | None) -> Bend:
+    """From an even sample of the rows."""
     from symprop.methods.linear import FirstOrder
 
-    spread = FirstOrder(sums, "auto").std("total")
+    spread = FirstOrder(sums, "auto").std("total") if spread is None else spread
     length, count = sums.rows.shape[-1], math.prod(sums.shape)
-    if not length or not sums.args[0].shape:
-        return spread, np.zeros(())
-    taken = np.unique(np.linspace(0, length - 1, max(_BIAS_ROWS // count, 16)).astype(int))
-    probe = Probe(sums.args[0], sums.rows[..., taken].reshape(-1))
+    if not length:
+        return Bend(spread, np.zeros(()))
+    taken = np.unique(np.linspace(0, length - 1, max(_SUMMAND_ROWS // count, 16)).astype(int))
+    summand = sums.args[0]
+    probe = Probe(summand, sums.rows[..., taken].reshape(-1) if summand.shape else None)
+
+    def summed(errors: Mapping[Term, Array], points: int) -> list[Array]:
+        """The tangent, and the departure from it, as sums × points."""
+        actual, tangent = probe.changes(errors, points)
+        with np.errstate(all="ignore"):
+            both = np.nan_to_num([tangent, actual - tangent], posinf=0, neginf=0)
+        rows = np.broadcast_to(both, (2, count * len(taken), points))
+        return list(sums.weight * length * rows.reshape(2, count, -1, points).mean(axis=2))
+
     errors = probe.errors(stratified_scores(probe.dimensions, _BIAS_POINTS))
-    actual, tangent = probe.changes(errors, _BIAS_POINTS)
-    shifts = np.nan_to_num(actual - tangent, posinf=0, neginf=0).reshape(*sums.shape, -1)
-    return spread, np.asarray(sums.weight * length * shifts.mean(axis=-1))
-
-
-@lru_cache(maxsize=32)
-def _cached_scores(dimensions: int, points: int) -> Array:
-    strata = special.ndtri(0.5 + (np.arange(points // 2) + 0.5) / points)
-    strata /= np.sqrt(np.mean(strata**2))
-    generator = np.random.default_rng(dimensions)
-    half = generator.permuted(np.broadcast_to(strata, (dimensions, len(strata))), axis=1)
-    half *= generator.choice([-1.0, 1.0], half.shape)
-    if 1 < dimensions <= points // 16:  # take out the chance correlation between variables
-        half = np.linalg.solve(np.linalg.cholesky(half @ half.T / len(strata)), half)
-    scores = np.concatenate([half, -half], axis=1)
-    scores.flags.writeable = False
-    return scores
-
-
-def stratified_scores(dimensions: int, points: int) -> Array:
-    """A Latin hypercube of normal scores in mirrored pairs, always the same."""
-    make = _cached_scores if dimensions * points <= 1_000_000 else _cached_scores.__wrapped__
-    return make(dimensions, points)
-
-
-def with_tails(scores: Array) -> tuple[Array, Array]:
-    """The points, then the same at twice the distance, with weights that undo the stretch.
-
-    A rare, large step then shows (defensive importance sampling: Hesterberg, 1995).
-    """
-    dimensions = len(scores)
-    stretch = 1 + min(1.0, 2 / math.sqrt(dimensions or 1))
-    both = np.concatenate([scores, stretch * scores], axis=1)
-    log_ratio = np.einsum("ij,ij->j", both, both) * (1 - stretch**-2) / 2
-    weights = special.expit(dimensions * math.log(stretch) - log_ratio)
-    return both, weights / weights.sum()
+    bias = summed(errors, _BIAS_POINTS)[1].mean(axis=1).reshape(sums.shape)
+    if all(entry.shape for entry in probe.entries):  # the rows share no error
+        return Bend(spread, bias)
+    scores = stratified_scores(probe.dimensions + 1, _CURVE_POINTS)
+    errors = probe.errors(scores)
+    errors |= {entry: 0 * errors[entry] for entry in probe.entries if entry.shape}
+    tangent, departure = summed(errors, _CURVE_POINTS)
+    with np.errstate(all="ignore"):
+        whole = np.reshape(spread, (-1, 1))
+        explained = np.nan_to_num((tangent / whole).var(axis=1, keepdims=True)).clip(max=1)
+        tangent += whole * np.sqrt(1 - explained) * scores[-1]
+        curves = np.sort(tangent + departure) - np.sort(tangent)
+        return Bend(spread, bias, curves - curves.mean(axis=1, keepdims=True))

@@ -85,7 +85,7 @@ class Estimate(Defines):
     @property
     def unit(self) -> str | None:
         """The unit of all its figures: "" for a pure number, and None if the model has no units."""
-        return self._unit and self._unit.text
+        return self._unit.text if self._unit else None
 
     def to(self, unit: Any) -> Estimate:
         """The same quantity in another unit."""

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from scipy.interpolate import interp1d
 
-from symprop import Function, Model, NonlinearityWarning, Normal, Readings, StudentT, Uniform
+from symprop import Function, Model, NonlinearityWarning, Normal, Readings, StudentT, Uniform, fit
 from symprop.methods.base import student_quantile
 from tests.benchmarks.linearity import score
 
@@ -122,3 +122,47 @@ def test_many_degrees_of_freedom_at_once_give_scipys_quantiles():
     for probability in (0.0005, 0.025, 0.9):
         found = student_quantile(dof, np.asarray(probability))
         assert found == pytest.approx(stats.t.ppf(probability, dof), rel=1e-11)
+
+
+def quiet(formula, **nodes):
+    return Model(y=formula, **nodes).propagate(method="auto")["y"].method == "linear"
+
+
+@pytest.fixture
+def gained():
+    """Rows whose error is nearly all one shared gain."""
+    model = Model("y = gain*x", gain=Normal(1, 0.15), x=Normal("x", 0.001))
+    return model.propagate({"x": np.linspace(1, 2, 300)})["y"]
+
+
+def test_an_error_that_cancels_between_sums_raises_no_alarm(gained):
+    assert quiet("a/b", a=gained[:100].sum(), b=gained.sum())
+    assert quiet("a/b", a=gained, b=gained.mean())
+    assert quiet("exp(3*(a - b))", a=gained[:150].mean(), b=gained[1:151].mean())
+
+
+def test_an_error_that_adds_up_between_sums_is_found(gained):
+    halves = {"a": gained[::2].mean(), "b": gained[1::2].mean()}
+    assert not quiet("exp(0.35*(a + b))", **halves)  # 0.16 in the exponent, not 0.11
+
+
+def test_a_fits_error_cancels_between_nearby_rows():
+    line = fit("v = a + b*t", {"t": [0, 1, 2, 3, 4], "v": [0, 2, 1, 4, 3]}, {"a": 0, "b": 1})
+    v = line.with_scatter(std=0).propagate({"t": [2.0, 2.01]})["v"]
+    assert quiet("exp(p - q)", p=v[0], q=v[1])
+    assert not quiet("exp(p + q)", p=v[0], q=v[1])
+    Model("d = p - q", p=v[0], q=v[1]).propagate(method="quadratic")
+
+
+def test_selections_may_meet_in_some_rows_only():
+    x = Model(x=Normal([0.0, 50, 60], [0.5, 0.01, 0.01])).propagate()["x"]
+    assert quiet("exp(p - q)", p=x, q=x[[0, 2, 1]])
+    assert not quiet("exp(p - q)", p=x, q=x[[1, 2, 0]])
+
+
+@pytest.mark.parametrize("formula", ["exp(s)", "s**3"])
+def test_a_shared_error_that_only_the_mean_shows_is_found(formula):
+    model = Model(f"y = {formula} + x", s=Normal(0, 0.3), x=Normal("x", 5))
+    y = model.propagate({"x": np.zeros(50_000)})["y"]
+    with pytest.warns(NonlinearityWarning, match=r"'mean\(y\)'.*range of 's'"):
+        y.mean()

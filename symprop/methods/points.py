@@ -1,0 +1,42 @@
+"""The fixed, evenly spread points at which the linearity check looks."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from symprop.arrays import Array
+
+
+@lru_cache(maxsize=32)
+def _cached_scores(dimensions: int, points: int) -> Array:
+    strata = special.ndtri(0.5 + (np.arange(points // 2) + 0.5) / points)
+    strata /= np.sqrt(np.mean(strata**2))
+    generator = np.random.default_rng(dimensions)
+    half = generator.permuted(np.broadcast_to(strata, (dimensions, len(strata))), axis=1)
+    half *= generator.choice([-1.0, 1.0], half.shape)
+    if 1 < dimensions <= points // 16:  # take out the chance correlation between variables
+        half = np.linalg.solve(np.linalg.cholesky(half @ half.T / len(strata)), half)
+    scores = np.concatenate([half, -half], axis=1)
+    scores.flags.writeable = False
+    return scores
+
+
+def stratified_scores(dimensions: int, points: int) -> Array:
+    """A Latin hypercube of normal scores in mirrored pairs, always the same."""
+    make = _cached_scores if dimensions * points <= 1_000_000 else _cached_scores.__wrapped__
+    return make(dimensions, points)
+
+
+def with_tails(scores: Array) -> tuple[Array, Array]:
+    """The points, then the same at twice the distance, with weights that undo the stretch.
+
+    A rare, large step then shows (defensive importance sampling: Hesterberg, 1995).
+    """
+    dimensions = len(scores)
+    stretch = 1 + min(1.0, 2 / math.sqrt(dimensions or 1))
+    both = np.concatenate([scores, stretch * scores], axis=1)
+    log_ratio = np.einsum("ij,ij->j", both, both) * (1 - stretch**-2) / 2
+    weights = special.expit(dimensions * math.log(stretch) - log_ratio)
+    return both, weights / weights.sum()
