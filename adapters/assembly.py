@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symprop.adapters import tables
 from symprop.adapters.categories import encode
 from symprop.adapters.label_errors import mean_label_covariance, shrinkage
 from symprop.adapters.layout import Sample
@@ -17,9 +16,10 @@ from symprop.adapters.predictor import Predictor
 from symprop.adapters.ranges import Ranges
 from symprop.adapters.request import Request
 from symprop.adapters.training import Training
-from symprop.arrays import Array
+from symprop.arrays import Array, index_of
 from symprop.errors import SympropError
 from symprop.fitting.fitted import Fit
+from symprop.graph.lineage import label_hashes
 from symprop.inputs.source import ALEATORIC, Source, new_identity
 
 # Each has accepts(last_step) and adapt(last_step, basis, training), which gives a Predictor.
@@ -162,9 +162,9 @@ def assemble(request: Request, found: Fitted, scatter_residuals: Array | None = 
         identity,
         measured_at,
         None if request.has_default_features else request.features,
-        tables.row_labels(request.X if request.holdout is None else request.holdout[0]),
-        None if request.is_held_out else request.weights,
+        label_hashes(index_of(request.X if request.holdout is None else request.holdout[0])),
         predictor.residuals,
+        None if request.is_held_out else request.weights,
         hashlib.sha256(np.ascontiguousarray(training.X).data).hexdigest(),
         predictor.exact_in_training_rows,
         predictor,

@@ -41,7 +41,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     # With weights, its own noise counts them as repeats of rows, not as their precisions.
     if np.isfinite(scatter).all() and not fit.weighted:
         own = float(last_step.alpha_) ** -0.5
-        if 2 * last_step.alpha_2 > 0.2 * (residuals**2).sum():
+        if 2 * last_step.alpha_2 > 0.2 * (residuals**2).sum() and own > 1.05 * scatter[0, 0]:
             warn(
                 FitWarning,
                 f"{fit.label} puts its noise at {own:.3g} and its residuals put it at "

@@ -17,7 +17,7 @@ from symprop.adapters.forest_trees import Leaves, Tally, Trees, Votes, row_block
 from symprop.adapters.forest_trend import Stepped
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.training import Training
-from symprop.arrays import Array
+from symprop.arrays import Array, index_of
 from symprop.errors import require_choice
 from symprop.fitting.summary import Summary, SummaryRow
 from symprop.graph.noise import FieldAt
@@ -87,6 +87,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Forest:
         np.nan_to_num(np.ma.masked_invalid(training.X).std(axis=0).filled(0)),
         importances.mean(axis=0),
         importances.std(axis=0, ddof=1),
+        index_of(training.raw_X),
     )
 
 
@@ -117,6 +118,7 @@ class Forest(Predictor):
     feature_std: Array
     importance: Array
     importance_std: Array
+    training_index: Any = None
 
     scatter_holds_model_error = True
     # Measured by tests/benchmarks/forest_refits.py.

@@ -33,9 +33,9 @@ _EXACT_WINDOW = 0.25
 # Features whose correlation matrix has an eigenvalue below this move as one.
 _TIED = 0.01
 _NOTE = (
-    "The model's response to its features is stepped: the slopes are trends, and the 'steps' line "
-    "is what they leave out. If the training features had the same errors, the scatter already "
-    "holds them."
+    "The model's slopes are trends over its features' uncertainty, and the 'steps' line is the "
+    "variation that they leave out. If the training features had the same errors, the scatter "
+    "already holds them."
 )
 
 

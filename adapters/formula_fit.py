@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -15,12 +14,13 @@ from symprop.adapters.link import Link
 from symprop.adapters.node import Naming, feature_terms
 from symprop.adapters.ranges import Ranges
 from symprop.arrays import Array
-from symprop.errors import FitWarning, SympropError, warn
+from symprop.errors import SympropError
+from symprop.fitting.details import LeastSquares
 from symprop.fitting.fitted import Fit
 from symprop.fitting.response import ResponseNode
 from symprop.fitting.scatter import ScatteredNode, ScatterSetting
 from symprop.graph.binding import Binding
-from symprop.graph.nodes import Node
+from symprop.graph.nodes import InputNode, Node
 from symprop.graph.routines import Call, Routine
 from symprop.graph.terms import Term
 
@@ -31,8 +31,8 @@ if TYPE_CHECKING:  # a saved fit loads without scikit-learn
 
 def handed_back(request: Request, parts: Unwrapped, X: Array) -> Fit:
     regressor, output = parts.last_step, request.outputs[0]
-    _require_applicable(request, parts)
-    fit: Fit = regressor.fit_
+    _require_applicable(request, parts, X)
+    fit: Fit = regressor.fit_ if request.name is None else _titled(regressor.fit_, request.name)
     is_bare = isinstance(parts.basis, RawFeatures)
     # Every name of its own starts with the output's, so that two such models never clash.
     names = {name: f"{output}_{name}" for name in (*fit._nodes, *fit.inputs)}
@@ -58,16 +58,36 @@ def handed_back(request: Request, parts: Unwrapped, X: Array) -> Fit:
         features,
         Ranges.of(X[:, used], ()),
         Naming(features if request.has_default_features else (), request.call),
-        hashlib.sha256(np.ascontiguousarray(X).data).hexdigest(),
     )
     # `.parameters` and the summary keep the names that the user gave in `start`.
     return Fit._of(nodes, fit._details)
 
 
-def _require_applicable(request: Request, parts: Unwrapped) -> None:
-    if request.variance is not None or request.name is not None:
-        option = "name" if request.variance is None else "variance"
-        raise SympropError(f"{option} does not apply to a NonlinearRegressor. Leave it out.")
+def _titled(fit: Fit, title: str) -> Fit:
+    """The same fit under another name in budgets."""
+    details = fit._details
+    assert isinstance(details, LeastSquares)
+    parameters: dict[str, Node] = {
+        name: replace(node, source=replace(node.source, title=title))
+        for name, node in details.nodes.items()
+        if isinstance(node, InputNode)
+    }
+    responses = {
+        name: replace(node, scatter=replace(node.scatter, title=title))
+        for name, node in fit._nodes.items()
+        if isinstance(node, ResponseNode)
+    }
+    return Fit._of({**fit._nodes, **parameters, **responses}, replace(details, nodes=parameters))
+
+
+def _require_applicable(request: Request, parts: Unwrapped, X: Array) -> None:
+    if request.variance is not None:
+        raise SympropError("variance does not apply to a NonlinearRegressor. Leave it out.")
+    if len(request.outputs) > 1:
+        raise SympropError(
+            f"y has {len(request.outputs)} columns, and a NonlinearRegressor has one output. Pass "
+            "the y of its training."
+        )
     if type(parts.link) is not Link:
         raise SympropError(
             "A NonlinearRegressor transforms its target itself. Write the transformation on the "
@@ -75,12 +95,18 @@ def _require_applicable(request: Request, parts: Unwrapped) -> None:
         )
     regressor = parts.last_step
     training = getattr(regressor.fit_._details, "training", None)
-    observed = training.columns.get(regressor.response_) if training else None
-    if len(request.outputs) > 1 or not (observed is None or np.array_equal(observed, request.y)):
-        raise SympropError(
-            "The NonlinearRegressor was not trained on this y. Pass the X and y of its training, "
-            "with the rows in their order."
-        )
+    design = parts.basis.transform(X)
+    given = {name: design[:, place] for name, place in regressor.columns_.items()}
+    given[regressor.response_] = request.y
+    for name, seen in training.columns.items() if training else ():
+        own = given.get(name, seen)
+        # Loose enough for a pipeline that computes in float32.
+        if own.shape != seen.shape or (abs(own - seen) > 1e-3 * np.nanmax(abs(seen))).any():
+            what = "y" if name == regressor.response_ else "X"
+            raise SympropError(
+                f"The NonlinearRegressor was not trained on this {what}. Pass the X and y of its "
+                "training, with the rows in their order."
+            )
 
 
 def _without_label_errors(response: ResponseNode, request: Request) -> ResponseNode:
@@ -102,7 +128,6 @@ class GuardedResponse(ScatteredNode):
     features: tuple[str, ...]
     ranges: Ranges
     naming: Naming
-    trained_on: str
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -110,14 +135,6 @@ class GuardedResponse(ScatteredNode):
 
     def bind(self, name: str, binding: Binding) -> Term:
         self.ranges.check_once(binding, [binding[f] for f in self.features], self.features, name)
-        call, first = binding.once(self.trained_on, lambda: (self.naming.call, name))
-        if call != self.naming.call:
-            warn(
-                FitWarning,
-                f"The NonlinearRegressors for {first!r} and {name!r} have the same training "
-                "features, but their errors are taken as independent. If they describe the same "
-                "specimens, pass cv to from_sklearn, which measures their correlation.",
-            )
         return self.response.bind(name, binding)
 
     def check_among(self, seen: dict[Hashable, Any]) -> None:

@@ -101,8 +101,10 @@ def _check_optimum(
     # Where many rows fit exactly the scale collapses, and the loss has a kink at each of them.
     collapsed = estimator.scale_ < 1e-4 * fit.Y.std() or fit.rows <= 2 * design.rank
     collapsed |= estimator.outliers_.mean() > 0.9
+    # Once the loss is below 1, as for tiny targets, the gain at which it stops is an absolute one.
+    stalled = fit.weights @ abs(influence[:, 0]) < 1e-2
     fit.require_optimum(
         fit.distance(np.array([misfit]), influence),
-        bool(np.linalg.norm(gradient) <= allowed or ran_out(estimator) or collapsed),
+        bool(np.linalg.norm(gradient) <= allowed or ran_out(estimator) or collapsed or stalled),
         "Scale the features and y, or raise max_iter, and fit it again.",
     )

@@ -63,8 +63,9 @@ def _check_optimum(fit: LinearFit, design: Design, estimator: Any) -> None:
     tolerance = 2 * max(getattr(estimator, "tol", 0), max(fit.matrix.shape) * fit.precision)
     size = np.linalg.norm(design.lengths)
     allowed = tolerance * np.linalg.norm(weighted, axis=0)
-    if not hasattr(estimator, "rank_"):  # its iterative solver also stops at a small residual
-        allowed += tolerance * size * np.linalg.norm(fit.slopes, axis=1)
+    # A direct solver leaves a residual of rounding, and an iterative one stops at a small one.
+    slack = 16 * fit.precision if hasattr(estimator, "rank_") else tolerance
+    allowed += slack * size * np.linalg.norm(fit.slopes, axis=1)
     fit.require_optimum(
         fit.distance(misfit, residuals),
         bool((np.linalg.norm(gradient, axis=0) <= size * allowed).all()),

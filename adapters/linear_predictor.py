@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,20 +15,23 @@ from symprop.adapters.basis import RawFeatures, as_matrix
 from symprop.adapters.linear_field import LinearField, ParameterField, triangular
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.arrays import Array, blocks
-from symprop.errors import ExtrapolationWarning, warn
+from symprop.errors import ExtrapolationWarning, collected_warnings, warn
 from symprop.fitting.summary import Summary, SummaryRow
 from symprop.graph.noise import FieldAt
+from symprop.graph.rewriting import select_rows
 from symprop.graph.routines import Call, Routine
-from symprop.graph.terms import Constant, Term, total
+from symprop.graph.terms import Constant, RowPicker, Term, total
 from symprop.inputs.source import Source
-from symprop.kernels.evaluation import choose_engine
+from symprop.kernels.evaluation import choose_engine, evaluate
 from symprop.kernels.threads import map_threaded
+from symprop.methods.contributions import Contributions
 
 # A summary of more parameters than this leaves out their correlation matrix.
 _MOST_CORRELATED = 1000
 # In a job large enough to compile, a narrow model is written out, to fuse with what uses it.
 # Its steps grow as the square of the features, so matrix products serve all other models.
 _WRITTEN_OUT_FEATURES = 16
+_PROBED_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +54,8 @@ class LinearPredictor(Predictor):
 
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
         call = Call(_Predict(self, node), features, node)
+        if self.errors.has_blind_spots and call.uncertain:
+            self._warn_of_arbitrary_slopes(call)
         narrow = len(features) <= _WRITTEN_OUT_FEATURES and self.errors.is_plain
         steps = (len(features) + 1) * (len(features) + 5)
         compiles = choose_engine("auto", math.prod(call.shape), steps) == "numba"
@@ -59,6 +64,35 @@ class LinearPredictor(Predictor):
         errors = FieldAt(fit, self.errors, features, outputs[count:]).errors
         scatter = [[Constant(entry, node) for entry in row] for row in self.scatter]
         return Prediction(outputs[:count], errors, scatter)
+
+    def _warn_of_arbitrary_slopes(self, call: Call) -> None:
+        """The features' errors must move the design only in directions in which it was trained."""
+        unseen, size = self.errors.unseen, math.prod(call.shape)
+        assert unseen
+        if not size or not np.isfinite(self.scatter).all():
+            return
+        # A generic direction shows any movement, and its unseen part any that breaks the relation.
+        generic = np.random.default_rng(0).normal(size=len(unseen.scale))
+        blind = generic - unseen.span.T @ (unseen.span @ generic)
+        rows = np.linspace(0, size - 1, min(size, _PROBED_ROWS)).astype(int)
+        picked = select_rows(call.args, RowPicker(call.shape, rows))
+        variances = []
+        for direction in (generic, blind):
+            slopes = np.tile(np.append(0, direction / unseen.scale), (len(self.coefficients), 1))
+            probe = _Predict(replace(self, coefficients=slopes), call.node)
+            moved = Call(probe, [picked[arg] for arg in call.args], call.node).outputs[0]
+            with collected_warnings():  # the prediction itself reports on its points
+                by_source = Contributions(moved, "numpy").by_source
+                variance = total(part**2 for parts in by_source.values() for part in parts)
+                variances.append(evaluate([variance], "numpy")[0])
+        if np.any(variances[1] > max(1e-4, 10 * unseen.tolerance) ** 2 * variances[0]):
+            warn(
+                ExtrapolationWarning,
+                f"{call.node!r} has uncertain features whose errors break the collinearity of its "
+                "training columns. The data says nothing of the slopes in that direction, so "
+                "their contribution is arbitrary. Define the dependent features by formulas of "
+                "the others, or drop them and fit again.",
+            )
 
     def _written_out(self, features: Sequence[Term], node: str) -> Sequence[Term]:
         """The outputs of `_Predict`, as elementary operations."""

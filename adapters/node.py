@@ -191,7 +191,8 @@ class Adapted(FitDetails):
         prediction = self.predictor.out_of_bag(self.fit, self.name)
         population = Population(self.scatter, prediction.values[0].shape)
         terms = self._observed(prediction, self._shrunk(prediction.scatter), population)
-        return Result(dict(zip(self.outputs, terms, strict=True)), self.outputs, Linear())
+        named = dict(zip(self.outputs, terms, strict=True))
+        return Result(named, self.outputs, Linear(), self.predictor.training_index)
 
 
 @dataclass(frozen=True, eq=False)

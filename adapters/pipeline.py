@@ -17,7 +17,7 @@ from symprop.adapters.link import Link, linked
 from symprop.adapters.step_reader import GAPS_NOTE, StepReader, agree, apply, read_link
 from symprop.adapters.transformers import behaves_as
 from symprop.arrays import Array, as_floats
-from symprop.errors import SympropError
+from symprop.errors import FitWarning, SympropError, warn
 
 SEARCH_NOTE = "The errors take the settings that the search chose as given."
 
@@ -46,7 +46,7 @@ def unwrap(estimator: Any, X: Any, y: Any, held_out: bool = False) -> Unwrapped:
     basis, design = reader.read_in_turn(steps, raw)
     reader.use(design)
     if steps:
-        _require_same_design(steps, X, basis.transform(raw.matrix), design)
+        _check_against_own_types(steps, last_step, X, basis.transform(raw.matrix), design)
         if np.isnan(raw.matrix).any() and not np.isnan(design.matrix).any():
             notes.append(GAPS_NOTE)
     categories, decoding = _categories(raw, reader)
@@ -93,17 +93,35 @@ def _fitted(estimator: Any, attribute: str) -> Any:
     return getattr(estimator, attribute)
 
 
-def _require_same_design(steps: list[Any], X: Any, found: Array, design: Sample) -> None:
+def _check_against_own_types(
+    steps: list[Any], last_step: Any, X: Any, found: Array, design: Sample
+) -> None:
     """The steps were read on float64 copies of X. They must do the same to X as it is."""
     data = copy.deepcopy(X)
     for step in steps:
         if step is not None and not isinstance(step, str):
             data = apply(step, data)
+    own = Sample.of(data, design.columns).matrix
     # Loose enough for a pipeline that computes in float32.
-    if not agree(found, Sample.of(data, design.columns).matrix, tolerance=1e-3):
+    if not agree(found, own, tolerance=1e-3):
         raise SympropError(
             "The pipeline gives other numbers for X than for the same X as float64, as whole-"
             "number division or float32 timestamps do. Convert X to float64, and fit again."
+        )
+    if not agree(found, own):
+        _warn_of_ties(last_step.predict(design.data()), last_step.predict(data))
+
+
+def _warn_of_ties(in_double: Array, in_single: Array) -> None:
+    """A value midway between two of a tree's training values falls to the side it is rounded to."""
+    gaps = abs(in_double - in_single)
+    notable = gaps > 1e-3 * in_double.std(axis=0) + 1e-5 * abs(in_double).max(axis=0)
+    if count := np.count_nonzero(notable.reshape(len(gaps), -1).any(axis=1)):
+        warn(
+            FitWarning,
+            f"The pipeline rounds X to float32, and symprop computes in float64. Its values differ "
+            f"from those of predict in {count:,} of {len(gaps):,} training rows, by up to "
+            f"{gaps.max():.2g}, and new rows may too. Convert X to float64, and fit again.",
         )
 
 

@@ -41,6 +41,8 @@ class Predictor(ABC):
     budget_note: str = ""
     # Least squares: the fit's error is exactly a linear function of the training rows' errors.
     exact_in_training_rows: bool = False
+    # The pandas index of the rows that `out_of_bag` gives.
+    training_index: Any = None
     # Training or held-out rows × outputs: residuals that are honest about new rows, at weight 1.
     residuals: Array
     # The scatter's covariance between outputs, averaged over the training rows.

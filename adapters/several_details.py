@@ -60,7 +60,8 @@ class Several(FitDetails):
 
     def out_of_bag(self) -> Result:
         terms = {n: t for member in self.members for n, t in member.out_of_bag()._terms.items()}
-        return Result(with_joint_errors(terms), tuple(terms), Linear())
+        index = self.members[0].predictor.training_index
+        return Result(with_joint_errors(terms), tuple(terms), Linear(), index)
 
 
 def _named(text: str, output: str) -> str:

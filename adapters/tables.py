@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas
 import scipy.sparse
 
 from symprop.arrays import Array, as_floats, index_of, is_from
@@ -109,13 +108,6 @@ def require_columns(X: Any, names: Sequence[str] | None, count: int | None, what
             f"{what} has {X.shape[1]} columns, but the estimator was trained on {count}. Pass the "
             "features of its training, as rows × features."
         )
-
-
-def row_labels(X: Any) -> Array | None:
-    index = index_of(X)
-    if index is None or index.equals(pandas.RangeIndex(len(index))):
-        return None
-    return np.asarray(pandas.util.hash_pandas_object(index))
 
 
 def per_row(values: Any, rows: int, argument: str) -> Array:

@@ -30,16 +30,17 @@ X, Y = simulate(600)
 candidates, truth = simulate(500)
 
 forest = RandomForestRegressor(100, max_features=2, min_samples_leaf=3, random_state=0).fit(X, Y)
+kinetics = from_sklearn(forest, X, Y, name="kinetics")
 reactor = Model(
-    from_sklearn(forest, X, Y, name="kinetics"),
+    kinetics,
     "k = exp(lnA - Ea/(R*T))",
     "conversion = 1 - exp(-k*t)",
     R=R,
     T=Normal(520, 1, kind="aleatoric"),  # K
     t=3600,  # s
 )
-result = reactor.propagate(candidates, check=False)
-conversion = result["conversion"]
+# Conversion levels off at 1, so first order would fail, and "auto" turns to Monte Carlo.
+conversion = reactor.propagate(candidates, method="auto", samples=2000)["conversion"]
 low, high = conversion.interval(0.9)
 
 # Rank by the lower limit: a candidate must be both good and well known.
@@ -48,7 +49,7 @@ best = table.nlargest(5, "low")
 print(f"The best of {len(table)} simulated candidates, with 90% intervals\n{best.round(2)}\n")
 print(conversion[best.index[0]].budget())
 
-correlation = result.corr("lnA", "Ea").mean()
+correlation = kinetics.propagate(candidates).corr("lnA", "Ea").mean()
 true_conversion = 1 - np.exp(-np.exp(truth.lnA - truth.Ea / (R * 520)) * 3600)
 coverage = np.mean((low < true_conversion) & (true_conversion < high))
 print(f"\nThe errors of ln A and Ea have a correlation of {correlation:.2f}.")

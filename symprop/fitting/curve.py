@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from symprop.formula.parser import parse_formula
 from symprop.graph.binding import Binding
 from symprop.graph.chain_rule import derivatives
 from symprop.graph.data import Data
+from symprop.graph.function import FunctionRaised
 from symprop.graph.nodes import Node, formula_term
 from symprop.graph.noise import Draw, Noise, Population, sources_of
 from symprop.graph.routines import Call, as_column
@@ -65,7 +67,9 @@ class Curve:
         given = [*self._parameters, *self._columns]
         self._values = Replay(self._terms[:1], given, _ENGINE)
         self._slopes = Replay(self._terms[1:], given, _ENGINE)
-        self._at_start = self._flat(right)
+        # This refuses a Function that mixes rows. One that raises fails only the rows' own fit.
+        with contextlib.suppress(FunctionRaised):
+            self._flat(right)
         moving = [term for term in reached if term.uncertain]
         self.has_numerical_slopes = any(isinstance(term, Call) for term in moving)
         self.may_have_kinks = self.has_numerical_slopes or any(
@@ -201,9 +205,10 @@ class Curve:
                 f"The left side has no value in {self._explained([self._left], rows, bad)}. "
                 "Correct those rows, or fit the response without a transformation."
             )
-        bad = ~np.isfinite(self._at_start[rows])
         with np.errstate(all="ignore"):
-            for slope in () if bad.any() else self.slopes(start, self.columns(rows)):
+            columns = self.columns(rows)
+            bad = ~np.isfinite(np.broadcast_to(self.values(start, columns), rows.shape))
+            for slope in () if bad.any() else self.slopes(start, columns):
                 bad |= ~np.isfinite(slope)
         if bad.any():
             return (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -21,10 +22,15 @@ from symprop.fitting.profile import profile_limit
 from symprop.fitting.reporting import DEVIATION, DOF
 from symprop.fitting.summary import Summary, SummaryRow
 from symprop.fitting.weighting import Weighting
+from symprop.formula.formula import Formula
 from symprop.graph.data import Data
 from symprop.graph.nodes import Node
 from symprop.model import Model
 from symprop.results.result import Result
+
+# A name in an equation, but not a function's or a number's exponent; and a name in a note.
+_NAME = re.compile(r"`[^`]*`|(?<![\w.])[^\W\d]\w*+(?!\()")
+_QUOTED = re.compile(r"(?<!\w)'[^']*'")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +85,15 @@ class LeastSquares(FitDetails):
 
     def renamed(self, mapping: Mapping[str, str]) -> FitDetails:
         nodes = {mapping.get(name, name): n.renamed(mapping) for name, n in self.nodes.items()}
-        return replace(self, nodes=nodes)
+        equation = _NAME.sub(
+            lambda name: (
+                str(Formula((mapping[old],))) if (old := name[0].strip("`")) in mapping else name[0]
+            ),
+            self.equation,
+        )
+        quoted = {repr(old): repr(new) for old, new in mapping.items()}
+        notes = [_QUOTED.sub(lambda name: quoted.get(name[0], name[0]), n) for n in self.notes]
+        return replace(self, nodes=nodes, equation=equation, notes=tuple(notes))
 
     def sigma(self) -> float:
         return self.figures[DEVIATION]

@@ -24,6 +24,7 @@ from symprop.fitting.response import ResponseNode
 from symprop.fitting.solver import column_lengths
 from symprop.fitting.weighting import Weighting
 from symprop.graph.data import Data
+from symprop.graph.lineage import Rows, label_hashes
 from symprop.graph.nodes import InputNode, Node
 from symprop.inputs.distributions import Normal
 from symprop.inputs.laws import NORMAL
@@ -79,6 +80,7 @@ def fit(
         role="fit",
         variance_estimate=identity,
         learning_rate=1,
+        lineage=_rows(identity, problem, minimum.residuals, table),
     )
     figures = figures_of(problem, minimum, covariance, weighting)
     details = LeastSquares(
@@ -99,6 +101,15 @@ def fit(
     used = [column for column in table.names if column in (*nodes, *fitted.inputs)]
     units = {column: unit.text for column in used if (unit := table.unit(column))}
     return fitted.with_units(units) if units else fitted
+
+
+def _rows(identity: str, problem: Problem, residuals: Array, data: Data) -> Rows:
+    curve, rows = problem.curve, problem.rows
+    names = tuple(name for name in curve.equation.inputs if name in curve.named_columns)
+    X = np.array([curve.named_columns[name][rows] for name in names]).reshape(-1, len(rows)).T
+    labels = label_hashes(data.index)
+    labels = labels[rows] if labels is not None and labels.shape == curve.shape else None
+    return Rows(identity, X, names, labels, residuals[:, None])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -74,8 +74,8 @@ def conventions(
             )
     if (left := problem.curve.equation.left).inverses:
         notes.append(
-            f"Residuals and scatter are those of {left.formula}. The curve is the median of "
-            f"{left.response}."
+            "Residuals and scatter are those of the left side. The curve is the median of "
+            f"{left.response!r}."
         )
     return notes
 

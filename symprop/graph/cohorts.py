@@ -9,10 +9,11 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, islice
 from typing import TYPE_CHECKING
 
 from symprop.errors import FitWarning, warn
+from symprop.graph.lineage import Lineage, overlap, strongest_correlation
 from symprop.graph.noise import FieldError, Noise, error_terms
 from symprop.graph.rewriting import Rewritten
 from symprop.graph.terms import Term, upstream
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 # How to make an error anew, given the counterparts of the terms upstream of it.
 Recipes = dict[Term, Callable[[Rewritten], Term]]
+
+_FALSE_ALARMS = 1e-3
+_MOST_PAIRS = 500
 
 
 def with_joint_errors(terms: dict[str, Term]) -> dict[str, Term]:
@@ -36,9 +40,10 @@ def with_joint_errors(terms: dict[str, Term]) -> dict[str, Term]:
     from symprop.graph.joint_statistics import cohorts_among
 
     fits = dict.fromkeys(part for source in found for part in source.parts or (source,))
-    by_lineage = {fit.lineage: fit for fit in fits if fit.lineage}
+    by_lineage = {fit.lineage: fit for fit in fits if isinstance(fit.lineage, Lineage)}
     cohorts = cohorts_among(tuple(by_lineage))
-    _warn_of_unmeasured(list(fits), cohorts)
+    _warn_of_unmeasured(by_lineage, cohorts)
+    _warn_of_unjoined(list(fits))
     for cohort in cohorts:
         members = [by_lineage[member] for member in cohort.members]
         if sum(not {*members}.isdisjoint(source.parts or (source,)) for source in found) < 2:
@@ -117,16 +122,40 @@ def _rewritten(terms: Mapping[str, Term], recipes: Recipes) -> dict[str, Term]:
     return {name: new[term] for name, term in terms.items()}
 
 
-def _warn_of_unmeasured(fits: Sequence[Source], cohorts: Sequence[Cohort]) -> None:
+def _warn_of_unmeasured(fits: Mapping[Lineage, Source], cohorts: Sequence[Cohort]) -> None:
     together = {member: cohort for cohort in cohorts for member in cohort.members}
     for a, b in combinations(fits, 2):
-        assert a.lineage and b.lineage
-        apart = together.get(a.lineage, a) is not together.get(b.lineage, b)
-        if apart and a.lineage.trained_on == b.lineage.trained_on:
+        if together.get(a, a) is not together.get(b, b) and a.trained_on == b.trained_on:
             warn(
                 FitWarning,
-                f"{a.label!r} and {b.label!r} come from the same training rows, but their errors "
-                "were measured on different rows, so they are taken as independent. Give both "
-                "the same holdout, or give cv instead of holdout.",
+                f"{fits[a].label!r} and {fits[b].label!r} come from the same training rows, but "
+                "their errors were measured on different rows, so they are taken as independent. "
+                "Give both the same holdout, or give cv instead of holdout.",
+            )
+            return
+
+
+def _warn_of_unjoined(fits: Sequence[Source]) -> None:
+    """A formula's fit joins no other. Equal inputs alone may be two runs on one grid."""
+    from scipy import special
+
+    apart = (
+        two for two in combinations(fits, 2) if not all(isinstance(f.lineage, Lineage) for f in two)
+    )
+    pairs = list(islice(apart, _MOST_PAIRS))
+    for a, b in pairs:
+        assert a.lineage and b.lineage
+        if not (common := overlap(a.lineage, b.lineage)):
+            continue
+        size = strongest_correlation(a.lineage, b.lineage, common.rows)
+        dof = len(common.rows[0]) - max(len(a.members), len(b.members)) - 1
+        # The chance of such a correlation between independent residuals, by Student's t.
+        if dof > 0 and special.betainc(dof / 2, 0.5, 1 - size**2) < _FALSE_ALARMS / len(pairs):
+            warn(
+                FitWarning,
+                f"{a.label!r} and {b.label!r} come from the same rows, and their residuals "
+                f"correlate by {size:.2f} in size, but their errors are taken as independent. Fit "
+                "the quantity that you need directly, or adapt both by from_sklearn with cv, "
+                "with a NonlinearRegressor for a formula.",
             )
             return

@@ -56,6 +56,10 @@ class Function(Node):
         return f"{getattr(self.f, '__name__', 'function')}({', '.join(self.argument_names)})"
 
 
+class FunctionRaised(SympropError):
+    """A user's function refused its arguments."""
+
+
 class _UserRoutine(Routine):
     def __init__(self, f: Callable[..., Any], node: str) -> None:
         self.f, self.node = f, node
@@ -65,7 +69,7 @@ class _UserRoutine(Routine):
             with np.errstate(all="ignore"):  # symprop reports the rows that have no value
                 returned = self.f(*(column.copy() for column in columns))
         except Exception as error:
-            raise SympropError(
+            raise FunctionRaised(
                 f"The function of {self.node!r} raised {error!r:.200}. It must accept flat NumPy "
                 "arrays, and return NaN where it has no value. np.vectorize adapts a scalar one."
             ) from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ _FEWEST_COMMON_ROWS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Lineage(ABC):
+class Rows:
     """Each array has a row for each training row, or for each held-out row."""
 
     identity: str  # of the fit
@@ -25,9 +26,15 @@ class Lineage(ABC):
     names: tuple[str, ...] | None
     # A hash of each row's pandas label, unless the labels just count the rows.
     labels: Array | None
-    weights: Array | None
     # Rows × outputs, at weight 1, with NaN where there is none.
     residuals: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Lineage(Rows, ABC):
+    """The rows of a fit whose errors can be joined with another's."""
+
+    weights: Array | None
     # A digest of the training features, which `X` is not for a holdout.
     trained_on: str
     is_least_squares: bool
@@ -43,13 +50,13 @@ class Lineage(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Overlap:
-    """Positions in two lineages that hold the same specimens, and the same features."""
+    """Positions in two fits that hold the same specimens, and the same features."""
 
     rows: tuple[Array, Array]
     features: tuple[tuple[int, int], ...]
 
 
-def overlap(a: Lineage, b: Lineage) -> Overlap | None:
+def overlap(a: Rows, b: Rows) -> Overlap | None:
     rows = _same_order(a, b) or _by_content(a, b) or _by_residuals(a, b)
     if rows is None:
         return None
@@ -63,7 +70,7 @@ def overlap(a: Lineage, b: Lineage) -> Overlap | None:
     return Overlap(rows, tuple(features.items()))
 
 
-def _namesakes(a: Lineage, b: Lineage) -> list[tuple[int, int]]:
+def _namesakes(a: Rows, b: Rows) -> list[tuple[int, int]]:
     if a.names is None or b.names is None:
         same_width = a.X.shape[1] == b.X.shape[1]
         return [(place, place) for place in range(a.X.shape[1])] if same_width else []
@@ -85,7 +92,7 @@ def _varies(column: Array) -> bool:
     return bool((column != column[0]).any())
 
 
-def _same_order(a: Lineage, b: Lineage) -> tuple[Array, Array] | None:
+def _same_order(a: Rows, b: Rows) -> tuple[Array, Array] | None:
     """Equal row labels or an equal column, and nothing that speaks against it."""
     if len(a.X) != len(b.X):
         return None
@@ -100,7 +107,7 @@ def _same_order(a: Lineage, b: Lineage) -> tuple[Array, Array] | None:
     return (np.arange(len(a.X)),) * 2 if any(_varies(a.X[:, own]) for own, _ in twins) else None
 
 
-def _by_content(a: Lineage, b: Lineage) -> tuple[Array, Array] | None:
+def _by_content(a: Rows, b: Rows) -> tuple[Array, Array] | None:
     """Rows that were reordered, or dropped from one model for a missing target."""
     pairs = _namesakes(a, b)
     if not pairs:
@@ -109,7 +116,7 @@ def _by_content(a: Lineage, b: Lineage) -> tuple[Array, Array] | None:
     return _common(own ^ _labels(a), other ^ _labels(b)) or _common(own, other)
 
 
-def _by_residuals(a: Lineage, b: Lineage) -> tuple[Array, Array] | None:
+def _by_residuals(a: Rows, b: Rows) -> tuple[Array, Array] | None:
     """With no feature in common, the proof is that unrelated rows would not correlate."""
     if a.labels is not None or b.labels is not None:
         rows = _common(_labels(a), _labels(b))
@@ -117,19 +124,24 @@ def _by_residuals(a: Lineage, b: Lineage) -> tuple[Array, Array] | None:
         rows = (np.arange(len(a.X)),) * 2 if len(a.X) == len(b.X) else None
     if rows is None:
         return None
+    score = np.arctanh(strongest_correlation(a, b, rows)) * max(len(rows[0]) - 3, 0) ** 0.5
+    return rows if score > _SIGNIFICANT else None
+
+
+def strongest_correlation(a: Rows, b: Rows, rows: tuple[Array, Array]) -> float:
+    """Its size, between any residuals of the one and of the other."""
     own, other = (
         unit_columns(np.nan_to_num(one.residuals[rows[side]])) for side, one in enumerate((a, b))
     )
-    strongest = min(abs(own.T @ other).max(), 1 - 1e-12)
-    return rows if np.arctanh(strongest) * max(len(own) - 3, 0) ** 0.5 > _SIGNIFICANT else None
+    return float(min(abs(own.T @ other).max(), 1 - 1e-12))
 
 
-def _labels(lineage: Lineage) -> Array:
+def _labels(fit: Rows) -> Array:
     import pandas
 
-    if lineage.labels is not None:
-        return lineage.labels
-    return np.asarray(pandas.util.hash_array(np.arange(len(lineage.X))))
+    if fit.labels is not None:
+        return fit.labels
+    return np.asarray(pandas.util.hash_array(np.arange(len(fit.X))))
 
 
 def _common(a: Array, b: Array) -> tuple[Array, Array] | None:
@@ -144,6 +156,16 @@ def _common(a: Array, b: Array) -> tuple[Array, Array] | None:
     smaller = min(len(a), len(b))
     enough = len(in_own) >= max(smaller / 2, min(smaller, _FEWEST_COMMON_ROWS))
     return (own[in_own], other[in_other]) if enough else None
+
+
+def label_hashes(index: Any) -> Array | None:
+    """For `Rows.labels`, from a pandas index or None."""
+    if index is None:
+        return None
+    import pandas
+
+    counts = index.equals(pandas.RangeIndex(len(index)))
+    return None if counts else np.asarray(pandas.util.hash_pandas_object(index))
 
 
 def row_hashes(matrix: Array) -> Array:

@@ -12,7 +12,7 @@ from symprop.arrays import Array
 from symprop.inputs.laws import NORMAL, Law
 
 if TYPE_CHECKING:
-    from symprop.graph.lineage import Lineage
+    from symprop.graph.lineage import Rows
 
 EPISTEMIC, ALEATORIC = KINDS = ("epistemic", "aleatoric")
 
@@ -50,7 +50,7 @@ class Source:
     # Printed under any budget that shows this source.
     note: str = ""
     # For a fitted model: the rows on which its errors were measured.
-    lineage: Lineage | None = field(default=None, repr=False)
+    lineage: Rows | None = field(default=None, repr=False)
     # For the joint source of models trained on the same rows: the sources that it stands for.
     parts: tuple[Source, ...] = field(default=(), repr=False)
 

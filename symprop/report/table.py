@@ -67,7 +67,8 @@ class Table:
         console = Console(
             file=output, width=width, color_system=None, force_jupyter=False, legacy_windows=False
         )
-        for block in (Text(shown(self.title)), grid, *(Text(shown(note)) for note in self.notes)):
+        notes = [Text(shown(note)) for note in self.notes]
+        for block in (Text(shown(self.title)), *[grid] * bool(self._rows), *notes):
             console.print(block)
         lines = "\n".join(line.rstrip() for line in output.getvalue().splitlines())
         return lines.translate(_PLAIN) if plain else lines
@@ -131,7 +132,8 @@ class Table:
         rule = "|".join("--:" if column.numeric else ":--" for column in columns.values())
         head = line([column.title for column in self.columns])
         grid = "\n".join([head, f"|{rule}|", *map(line, self._rows)])
-        return "\n\n".join([in_markdown(self.title), grid, *map(in_markdown, self.notes)]) + "\n"
+        parts = in_markdown(self.title), *[grid] * bool(self._rows), *map(in_markdown, self.notes)
+        return "\n\n".join(parts) + "\n"
 
     def latex(self) -> str:
         """A table environment that needs no package."""
@@ -143,10 +145,12 @@ class Table:
 
         layout = "".join("r" if column.numeric else "l" for column in columns.values())
         lines = [r"\begin{table}", r"\centering", rf"\caption{{{in_latex(self.title)}}}"]
-        lines += [rf"\begin{{tabular}}{{{layout}}}", r"\hline"]
-        for section in filter(None, [[[column.title for column in self.columns]], *self.sections]):
-            lines += [*map(line, section), r"\hline"]
-        lines.append(r"\end{tabular}")
+        if self._rows:
+            lines += [rf"\begin{{tabular}}{{{layout}}}", r"\hline"]
+            head = [[column.title for column in self.columns]]
+            for section in filter(None, [head, *self.sections]):
+                lines += [*map(line, section), r"\hline"]
+            lines.append(r"\end{tabular}")
         lines += [rf"\par{{\footnotesize {in_latex(note)}}}" for note in self.notes]
         return "\n".join([*lines, r"\end{table}", ""])
 

@@ -20,7 +20,7 @@ from symprop.adapters.predictor import Predictor
 from symprop.adapters.ranges import Ranges
 from symprop.adapters.several_details import Several
 from symprop.storage.input_records import SOURCE
-from symprop.storage.labels import LABEL
+from symprop.storage.labels import INDEX, LABEL
 from symprop.storage.model_records import SETTING
 from symprop.storage.pipeline_records import BASIS, LINK, check_link, column_count
 from symprop.storage.schema import (
@@ -128,6 +128,8 @@ def _check_forest(forest: Forest) -> None:
     require(forest.leaves.evidence.shape[1] == 1 + count**2, "its evidence has other outputs")
     require(forest.training_moments.shape[1] == count + 2 * count**2, "its moments are miscounted")
     require(len(forest.importance) == trees.feature_count, "its importances are miscounted")
+    index = forest.training_index
+    require(index is None or len(index) == len(forest.usable), "its row labels are miscounted")
     members = 0 if forest.variance == "trees" else len(forest.usable)
     require(len(forest.leaves.member_scatter) == members, "its leaves have other training rows")
     # SciPy's sparse products follow these unchecked.
@@ -199,7 +201,6 @@ RECORDS = [
             "features": _FEATURES,
             "ranges": Ref("ranges", "features"),
             "naming": Ref("naming"),
-            "trained_on": TEXT,
         },
     ),
     Record(
@@ -322,6 +323,7 @@ RECORDS = [
             "feature_std": floats(None),
             "importance": floats("columns"),
             "importance_std": floats("columns"),
+            "training_index": INDEX,
         },
         check=_check_forest,
     ),

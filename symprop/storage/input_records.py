@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symprop.formula.formula import Formula
+from symprop.graph.lineage import Rows
 from symprop.inputs import distributions, laws
-from symprop.inputs.distributions import Distribution, Input, Normal, Readings
+from symprop.inputs.base import Input
+from symprop.inputs.distributions import Distribution, Normal, Readings
 from symprop.inputs.source import Source
 from symprop.storage.labels import INDEX
 from symprop.storage.refusals import unstorable_estimate
@@ -22,6 +24,7 @@ from symprop.storage.schema import (
     POSITIVE,
     TEXT,
     TEXTS,
+    ArrayOf,
     Kind,
     ListOf,
     MapOf,
@@ -265,6 +268,19 @@ RECORDS = [
         check=lambda law: require(
             law.residuals.size and (np.diff(law.residuals) >= 0).all(), "it is not sorted"
         ),
+    ),
+    Record(
+        "fitted rows",
+        "lineage",
+        Rows,
+        {
+            "identity": TEXT,
+            "X": floats("rows", "features", gaps=True),
+            "names": Maybe(ListOf(TEXT, "features")),
+            "labels": Maybe(ArrayOf("uint64", "rows")),
+            "residuals": floats("rows", "outputs"),
+        },
+        check=lambda rows: require(rows.residuals.size, "it has no residuals"),
     ),
     Record(
         "source",
