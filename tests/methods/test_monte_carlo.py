@@ -171,7 +171,6 @@ def test_draws_outside_the_domain_are_counted():
         (Readings([10.1, 9.9, 10.2, 9.8]), stats.t(3, 10, 0.0912871)),
         (Distribution(stats.gamma(3, scale=2)), stats.gamma(3, scale=2)),
     ],
-    ids=repr,
 )
 def test_each_distribution_is_drawn_as_scipy_defines_it(distribution, peer):
     y = simulated("y = x", 100_000, x=distribution)
@@ -364,3 +363,15 @@ def test_an_interrupted_run_leaves_the_model_usable():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(SympropError, match=message):
         Model("y = x", x=Normal(0, 1)).propagate(**{"method": "montecarlo", **options})
+
+
+def test_no_rows_give_empty_figures():
+    y = Model(y=Normal(np.zeros(0), 1)).propagate(method="montecarlo")["y"]
+    assert y.cov().shape == (0, 0)
+    assert y.probability(above=0).shape == y.sobol().first["y"].shape == (0,)
+    assert y.sobol().to_frame().isna().all(axis=None)
+
+
+def test_a_scalar_without_valid_draws_says_so():
+    with pytest.raises(SympropError, match="almost all draws lie outside the domain"):
+        Model("y = sqrt(-x**2)", x=Normal(0, 1)).propagate(method="montecarlo", samples=100)
