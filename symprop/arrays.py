@@ -34,6 +34,12 @@ def as_floats(value: Any, what: str, copy: bool = True) -> Array:
         raise SympropError(
             f"{what} must be plain numbers, but is in {value.units}. Use .m_as(unit)."
         )
+    if isinstance(value, list | tuple) and "pint" in sys.modules:
+        samples = dict(zip(map(type, value), value, strict=True)).values()
+        if any(is_from(item, "pint", "Quantity") for item in samples):
+            raise SympropError(
+                f"{what} is a list of pint quantities. Give one quantity that holds an array."
+            )
     try:
         array = np.asarray(value)
         if array.dtype.kind == "O" and hasattr(value, "isna"):

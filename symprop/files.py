@@ -1,5 +1,6 @@
 """Writing a file so that a failure leaves the old one whole."""
 
+import errno
 import os
 import shutil
 import uuid
@@ -14,14 +15,18 @@ from symprop.errors import SympropError
 @contextmanager
 def replacing(path: Any) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` once the block has ended well."""
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise SympropError(f"{path!r:.60} is no path. Give a file's name.")
     try:
         if Path(path).is_char_device() or Path(path).is_fifo():  # such as /dev/stdout
             with open(path, "wb") as file:
                 yield file
             return
-        target = Path(path).resolve()
+        target = Path(os.path.realpath(path))
+        if target.is_symlink():
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        if target.exists() and not os.access(target, os.W_OK):  # renaming over it would succeed
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         draft = target.parent / f".{uuid.uuid4().hex}.tmp"
         try:
             with open(draft, "xb") as file:

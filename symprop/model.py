@@ -20,8 +20,10 @@ from symprop.graph.nodes import Declares, Node, terms_to_pickle_first
 from symprop.lazy import cached_property
 from symprop.methods.choice import choose_method
 from symprop.results.result import Result
-from symprop.units.plan import Declared, UnitPlan, uses_units
-from symprop.units.unit import Conversion, Unit, parse_unit
+from symprop.units import declared as declarations
+from symprop.units.declared import Declared
+from symprop.units.plan import UnitPlan
+from symprop.units.unit import Unit, parse_unit
 
 _MOST_LINES = 40
 
@@ -38,9 +40,7 @@ class Model(Declares):
     _is_fitted = False
 
     def __init__(self, /, *parts: Any, **nodes: Any) -> None:
-        declared: dict[str, Declared] = {}
-        for part in parts:
-            declared |= _declared_units(part)
+        declared = declarations.joined(map(_declared_units, parts))
         composed = compose(parts, nodes)
         if self._is_fitted:
             declared = dict.fromkeys(composed, Declared(fitted=True))
@@ -54,7 +54,7 @@ class Model(Declares):
         seen: dict[Hashable, Any] = {}
         for node in nodes.values():
             node.check_among(seen)
-        self._has_units = uses_units(nodes, self._declared)
+        self._has_units = declarations.uses_units(nodes, self._declared)
         self._warned_relative: list[str] = vars(self).get("_warned_relative", [])
         if self._has_units:
             self._warned_relative = self._unit_plan(None).relative_to_offset
@@ -114,18 +114,8 @@ class Model(Declares):
         graph = dependency_graph(kept)
         ends = [name for name in (*self.outputs, *redefined) if name in graph]
         used = {*ends, *(name for end in ends for name in nx.ancestors(graph, end))}
-        # A plain number keeps the unit that was declared for its name.
-        declared = self._declared | {
-            name: Declared(None if node.unit else self._declared[name].unit, self._units_of(node))
-            for name, node in redefined.items()
-            if name in self._declared
-        }
         kept = {name: node for name, node in kept.items() if name in used or node.carried}
-        return self._with_nodes(kept, declared)
-
-    def _units_of(self, node: Node) -> dict[str, Unit]:
-        known = {name: u for own in self._declared.values() for name, u in own.arguments.items()}
-        return {name: known[name] for name in node.arguments if name in known}
+        return self._with_nodes(kept, declarations.after_replace(self._declared, redefined))
 
     def with_units(self, units: Mapping[str, Any]) -> Self:
         """A copy in which these nodes, features or outputs have units, as text or pint units.
@@ -134,17 +124,7 @@ class Model(Declares):
         """
         self._require_known(list(units))
         parsed = {name: parse_unit(unit, repr(name)) for name, unit in units.items()}
-        declared = {}
-        for name, node in self._nodes.items():
-            own = self._declared.get(name, Declared())
-            used = {
-                used: parsed[used] for used in node.arguments if used in parsed and used != name
-            }
-            if own.fitted:
-                _require_same_units({**used, name: parsed.get(name)}, own, name)
-            declared[name] = Declared(
-                parsed.get(name, own.unit), {**own.arguments, **used}, own.fitted
-            )
+        declared = declarations.after_with_units(self._declared, self._nodes, parsed)
         return self._with_nodes(self._nodes, declared)
 
     def rename(self, mapping: Mapping[str, str]) -> Self:
@@ -264,13 +244,3 @@ def _declared_units(part: Any) -> Mapping[str, Declared]:
         return part._declared
     found = nx.get_node_attributes(part, "units") if isinstance(part, nx.DiGraph) else {}
     return {name: own for name, own in found.items() if isinstance(own, Declared)}
-
-
-def _require_same_units(new: Mapping[str, Unit | None], old: Declared, node: str) -> None:
-    for name, unit in new.items():
-        before = old.unit if name == node else old.arguments.get(name)
-        if unit and before and before.to(unit, repr(name)) != Conversion():
-            raise SympropError(
-                f"{node!r} was fitted with {name!r} in {before}, which cannot change to {unit}. "
-                "Pass pint quantities, which are converted, and use .to() on the estimate."
-            )

@@ -19,7 +19,8 @@ from symprop.fitting.least_squares import fit
 from symprop.formula.formula import quoted
 from symprop.formula.parser import parse_equations, parse_formula
 from symprop.graph.nodes import ConstantNode
-from symprop.inputs.distributions import Input, Normal
+from symprop.inputs.base import Input
+from symprop.inputs.distributions import Normal
 from symprop.model import Model
 from symprop.results.result import Result
 from symprop.results.rounding import figure_beside

@@ -3,14 +3,19 @@
 import inspect
 import tomllib
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
+from symprop.arrays import as_floats
 from symprop.cli.text import read_text
 from symprop.cli.values import parse_value
 from symprop.errors import SympropError, suggestion
+from symprop.graph.nodes import ConstantNode
 from symprop.inputs import distributions
+from symprop.inputs.base import Input
 from symprop.inputs.correlated import Correlated
 from symprop.model import Model
+from symprop.units.unit import parse_unit
 
 MAX_BYTES = 10_000_000
 _DISTRIBUTIONS: dict[str, Any] = {
@@ -48,12 +53,26 @@ def _model(document: dict[str, Any]) -> Model:
         parts = equations if isinstance(equations, list) else [equations]
         _require(all(isinstance(part, str) for part in parts), "equations", "text, or a list of it")
     inputs = {name: _input(name, value) for name, value in _table(sections, "inputs").items()}
+    units = _table(sections, "units")
+    # Dimensions are checked as the model is built, so the inputs need their units by then.
+    inputs |= {name: _in_unit(name, inputs[name], units[name]) for name in inputs.keys() & units}
     groups = sections.get("correlated", [])
     for group in groups if isinstance(groups, list) else [groups]:
         parts.append(_group(group, inputs))
     _require(bool(parts or inputs), "The file", 'a model, such as equations = "y = 2*x"')
-    model, units = Model(*parts, inputs), _table(sections, "units")
+    model = Model(*parts, inputs)
     return model.with_units(units) if units else model
+
+
+def _in_unit(name: str, value: Any, text: Any) -> Any:
+    unit = parse_unit(text, repr(name))
+    if isinstance(value, int | float):
+        value = ConstantNode(as_floats(value, f"The input {name!r}"))
+    if isinstance(value, ConstantNode) and not value.unit:
+        return replace(value, unit=unit)
+    if isinstance(value, Input) and value.unit is None:
+        value.unit = text
+    return value
 
 
 def _input(name: str, given: Any) -> Any:
@@ -67,7 +86,7 @@ def _input(name: str, given: Any) -> Any:
     if "value" in lowered:
         options = _lowercase_kind(_fields(given, ("value", *_OPTIONS), what))
         value = parse_value(name, str(options.pop("value")), **options)
-        is_uncertain = isinstance(value, distributions.Input)
+        is_uncertain = isinstance(value, Input)
         _require(is_uncertain, what, 'a value with its uncertainty, such as "1.23(4) mm"')
         return value
     shape = str(lowered.get("distribution", "normal"))

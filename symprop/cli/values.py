@@ -28,6 +28,7 @@ _FORMS = [
     )
 ]
 _ASSIGNMENT = re.compile(rf"\s*(?:(?P<name>{NAME_PATTERN})|`(?P<quoted>[^`]+)`)\s*=(?P<text>.*)")
+_HAS_UNCERTAINTY = re.compile(r"±|\+/-|\+-\s*[\d.]")
 _MOST_CHARACTERS = 300
 
 
@@ -37,10 +38,11 @@ def parse_value(name: str, text: str, **options: Any) -> Any:
     forms = _FORMS if len(text) <= _MOST_CHARACTERS else []
     match = next(filter(None, (form.fullmatch(text) for form in forms)), None)
     if match is None:
-        if re.match(rf"\(?\s*{_NUMBER}[\s\w/°,]*(?:±|\+/-|\+-\s*[\d.])", text[:_MOST_CHARACTERS]):
+        if _HAS_UNCERTAINTY.search(text):  # as a formula, x+-0.1 would be x - 0.1
             raise SympropError(
                 f"The value of {name!r} is {text!r:.80}, which cannot be read. Write it as "
-                "1.23(4), 1.23+-0.04 or 1.23+-3%, with a decimal point, and any unit last."
+                "1.23(4), 1.23+-0.04 or 1.23+-3%, with numbers only, a decimal point, and any unit "
+                "last. In a formula, write a minus in place of +-."
             )
         return None
     parts = match.groupdict()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,29 +13,16 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.distributed.job import Partitions
 from symprop.distributed.tallies import Pool, Spread, Summand, Tally, Tallying, entries_of, keys_of
-from symprop.errors import FitWarning, warn
 from symprop.graph.chain_rule import Entry
-from symprop.graph.noise import Draw, Field, FieldAt, FieldError, Noise, Population
+from symprop.graph.noise import Draw, FieldAt, FieldError, Noise, Population
+from symprop.graph.pooled import SummedField
 from symprop.graph.terms import Constant, RowSum, Term, total
 from symprop.inputs.laws import NORMAL
 from symprop.kernels.evaluation import evaluate
+from symprop.results.checks import warn_of_repeats
 
 # Sums whose slopes are parallel to within this count as multiples of each other.
 _RANK_TOLERANCE = 1e-8
-
-
-@dataclass(frozen=True, eq=False)
-class SummedField(Field):
-    """A weighted sum of a field's errors, on the field's own variables."""
-
-    vector: Array
-    output_count = 1
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "rank", len(self.vector))
-
-    def loadings(self, columns: Sequence[Array]) -> Array:
-        return self.vector[None, None]
 
 
 @dataclass
@@ -139,12 +126,7 @@ class Ledger:
     def _warn_of_repeats(self, key: Hashable) -> None:
         keys = keys_of(self._partitions.template)
         source = next(p.source for p in keys if isinstance(p, Population) and keys[p] == key)
-        warn(
-            FitWarning,
-            f"Some rows have the same features, yet {source.label!r} is taken as independent "
-            "between them. If they are one specimen, pass groups=<column> to propagate. If they "
-            "are separate specimens, pass groups=False.",
-        )
+        warn_of_repeats(source)
 
 
 def _summed(term: Term, node: str) -> Term:
@@ -159,7 +141,8 @@ def _shared(entry: Entry, slope: Any) -> Term:
     vector = np.where(np.isfinite(slope), slope, np.inf)
     # The sum of a joint field cannot be taken apart again.
     source, length = replace(entry.source, parts=()), Constant(math.hypot(*vector))
-    return FieldAt(source, SummedField(vector), (), [length]).errors[0] * Constant([1.0])
+    summed = SummedField(vector, entry.source.parts or (entry.source,))
+    return FieldAt(source, summed, (), [length]).errors[0] * Constant([1.0])
 
 
 def _like(spread: Spread) -> Term:

@@ -14,8 +14,9 @@ from symprop.graph.composition import as_node
 from symprop.graph.data import Data
 from symprop.graph.nodes import Defines, Node
 from symprop.graph.noise import Population
+from symprop.graph.pooled import warn_of_lost_joint_errors
 from symprop.graph.terms import Constant, ShapeMismatch, Term
-from symprop.inputs.distributions import Input
+from symprop.inputs.base import Input
 from symprop.inputs.source import Source
 from symprop.lazy import cached_property
 from symprop.units.plan import UnitPlan
@@ -58,6 +59,7 @@ class Binding:
                 self.terms[name] = self._column(name)
         if self._fitted_nodes > 1:
             self.terms = with_joint_errors(self.terms)
+            warn_of_lost_joint_errors(self.terms.values())
 
     def _bind(self, name: str, node: Node) -> None:
         for argument in node.arguments if self.lacking else ():

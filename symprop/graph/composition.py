@@ -15,8 +15,8 @@ from symprop.formula.formula import Formula
 from symprop.formula.parser import parse_equations, parse_formula
 from symprop.formula.symbolic import from_sympy
 from symprop.graph.nodes import ConstantNode, Declares, Defines, FormulaNode, InputNode, Node
+from symprop.inputs.base import Input
 from symprop.inputs.correlated import Correlated
-from symprop.inputs.distributions import Input
 from symprop.units.unit import split_quantity
 
 MAX_NODES = 1_000_000

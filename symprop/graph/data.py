@@ -9,7 +9,7 @@ from symprop.arrays import Array, as_floats, has_text, index_of, is_from
 from symprop.errors import SympropError, suggestion
 from symprop.graph.composition import as_node
 from symprop.graph.nodes import Defines
-from symprop.inputs.distributions import Input
+from symprop.inputs.base import Input
 from symprop.kernels.threads import copy_threaded
 from symprop.units.unit import Unit, split_quantity
 
@@ -79,7 +79,8 @@ class Data:
         elif not index.equals(self.index):
             raise SympropError(
                 f"The pandas indexes of {owner} and of {self._index_owner} differ. Align them "
-                "with reindex, or pass .to_numpy() to pair the rows by position."
+                "with reindex, or pass .to_numpy() to pair the rows by position. An estimate has "
+                "the index of its data, so propagate plain arrays to pair it with other rows."
             )
 
     def group_codes(self, groups: Any) -> Array:

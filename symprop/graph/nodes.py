@@ -17,7 +17,7 @@ from symprop.formula.operation import Operation
 from symprop.formula.symbolic import to_sympy
 from symprop.graph.noise import Draw, Noise, Population
 from symprop.graph.terms import Apply, Constant, Term, pickling_order
-from symprop.inputs.distributions import Input
+from symprop.inputs.base import Input
 from symprop.inputs.source import Source
 from symprop.lazy import cached_property
 from symprop.units.unit import NO_UNIT, Unit, parse_unit

@@ -4,6 +4,7 @@ A law turns a standard normal score into its own variable, which makes every inp
 Gaussian copula.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -81,6 +82,22 @@ class ScipyLaw(Law):
     name = "scipy"
     distribution: Any
 
+    # SciPy copies and unpickles a stats.Normal as a standard one, alone or inside another.
+
+    @classmethod
+    def of(cls, distribution: Any) -> "ScipyLaw":
+        from scipy import stats
+
+        if isinstance(distribution, getattr(stats, "Normal", ())):
+            return cls(stats.norm(*map(np.array, scipy_moments(distribution))))
+        return cls(copy.deepcopy(distribution) if hasattr(distribution, "ppf") else distribution)
+
+    def __deepcopy__(self, memo: Any) -> "ScipyLaw":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled_law, (self.distribution, _quartile(self.distribution))
+
     def from_score(self, score: Array, *shape_parameters: Array) -> Array:
         frozen = self.distribution
         quantile = frozen.ppf if hasattr(frozen, "ppf") else frozen.icdf
@@ -106,6 +123,19 @@ class EmpiricalLaw(Law):
         count = len(self.residuals)
         place = special.ndtr(score) * (count + 1) - 1
         return np.asarray(np.interp(place, np.arange(count), self.residuals))
+
+
+def _quartile(frozen: Any) -> Any:
+    return (frozen.ppf if hasattr(frozen, "ppf") else frozen.icdf)(0.25)
+
+
+def _unpickled_law(distribution: Any, quartile: Any) -> ScipyLaw:
+    if not np.allclose(_quartile(distribution), quartile, rtol=1e-6, atol=0, equal_nan=True):
+        raise SympropError(
+            f"SciPy does not restore a {type(distribution).__name__} from a pickle. Give "
+            "Distribution one of its classic distributions, such as scipy.stats.truncnorm."
+        )
+    return ScipyLaw(distribution)
 
 
 def scipy_moments(frozen: Any) -> tuple[Any, Any]:

@@ -52,6 +52,7 @@ class FirstOrder(Propagation):
         self._screen = screen and math.prod(term.shape) > linearity.MOST_ROWS
         self.contributions = Contributions(term, engine)
         self._stds: dict[str, Array] = {}
+        self._summaries: dict[Term, RowSummary] = {}
 
     def _parts(self, kind: str) -> list[Term]:
         by_source = self.contributions.by_source
@@ -218,7 +219,11 @@ class FirstOrder(Propagation):
         return {source: found.get(source, 0.0) for source in self.sources}
 
     def summarise(self, terms: Sequence[Term]) -> list[RowSummary]:
-        return summarise(terms, self.term.shape, self.engine, self.invalid)
+        """A budget asks twice for most terms: for their source, and for their member."""
+        new = [term for term in dict.fromkeys(terms) if term not in self._summaries]
+        found = summarise(new, self.term.shape, self.engine, self.invalid)
+        self._summaries.update(zip(new, found, strict=True))
+        return [self._summaries[term] for term in terms]
 
     def row_covariance(self) -> Array:
         covariance = self.contributions.row_covariance()

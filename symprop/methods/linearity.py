@@ -26,6 +26,7 @@ MOST_ROWS = 128
 _POINTS, _GLANCE_POINTS = 1024, 32
 _GLANCE_FROM_WORK = 100  # rows × terms
 _ROWS_AT_ONCE = 16
+_MILD_ROWS = 4  # of the rows that stray only a little, this many get a closer look
 _ENDS = np.array([0.025, 0.975])
 
 
@@ -102,8 +103,8 @@ def _unclear_at_a_glance(probe: Probe) -> Array:
         stray = abs(actual - tangent).max(axis=1) / (abs(tangent).max(axis=1) + 1e-300)
     stray = np.where(np.isnan(stray), np.inf, stray)
     # Curvature at the limit strays by about 25% here.
-    unclear = np.flatnonzero(stray > 0.03)
-    return unclear[np.argsort(-stray[unclear], kind="stable")]
+    count = max(np.sum(stray > 0.15), min(np.sum(stray > 0.03), _MILD_ROWS))
+    return np.argsort(-stray, kind="stable")[:count]
 
 
 def _first_doubt(term: Term, rows: Array) -> Doubt | None:

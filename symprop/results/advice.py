@@ -102,10 +102,15 @@ def advise(
             f"{name!r} has no known uncertainty to narrow. See its .valid and its .budget()."
         )
 
+    # A forest's trend and steps change with the uncertainty of its features.
+    lines_scale_alone = isinstance(propagation, FirstOrder) and not any(
+        source.linearisation_residual for source in deviations
+    )
+
     def std_after(source: Source, factor: float) -> float:
         if math.isnan(factor):
             return math.nan
-        if isinstance(propagation, FirstOrder):
+        if lines_scale_alone:
             others = [std for other, std in deviations.items() if other != source]
             return combined([*others, factor * deviations[source]])
         return spread(what_if({source: factor}))

@@ -24,6 +24,17 @@ def kind_totals(propagation: Propagation) -> dict[str, float]:
     return {kind: spread(propagation, kind) for kind in KINDS}
 
 
+def of_sources(propagation: Propagation, by: Any) -> list[Line]:
+    if isinstance(by, Mapping):
+        return by_groups(propagation, by)
+    if isinstance(by, str) and by in ("source", "kind"):
+        return by_source(propagation) if by == "source" else by_kind(propagation)
+    raise SympropError(
+        f"by={by!r} is unknown. Use 'source', 'kind', a dict of groups of sources, or a list of "
+        "nodes."
+    )
+
+
 def by_kind(propagation: Propagation) -> list[Line]:
     return [Line(kind, std, kind) for kind, std in kind_totals(propagation).items()]
 

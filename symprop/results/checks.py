@@ -12,9 +12,12 @@ from symprop.errors import (
     listing,
     warn,
 )
+from symprop.graph.noise import Noise, error_terms
 from symprop.graph.terms import RowPicker, Term
+from symprop.inputs.source import Source
 from symprop.kernels.diagnosis import explain
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation
+from symprop.methods.populations import has_repeated_rows
 
 _ROWS_EXPLAINED = 12
 
@@ -37,6 +40,23 @@ def propagate_checked(
     return method, found
 
 
+def check_specimens(term: Term) -> None:
+    """For a term whose rows are about to be combined."""
+    errors = error_terms([term])
+    for draw in dict.fromkeys(error.draw for error in errors if isinstance(error, Noise)):
+        if draw.population.warn_of_repeats and has_repeated_rows(draw):
+            warn_of_repeats(draw.source)
+
+
+def warn_of_repeats(scatter: Source) -> None:
+    warn(
+        FitWarning,
+        f"Some rows have the same features, yet {scatter.label!r} is taken as independent "
+        "between them. If they are one specimen, pass groups=<column> to propagate. If they are "
+        "separate specimens, pass groups=False.",
+    )
+
+
 def _lacks_only_a_slope(propagation: Propagation) -> bool:
     invalid = propagation.invalid
     return invalid is not None and bool((invalid & np.isfinite(propagation.nominal)).any())
@@ -52,7 +72,7 @@ def _report_invalid(found: Mapping[str, Propagation], nodes: Mapping[str, Term] 
         shape, bad = propagation.term.shape, np.flatnonzero(propagation.invalid)
         counts[name] = len(bad), propagation.invalid.size
         for row in np.unique(bad[np.linspace(0, len(bad) - 1, _ROWS_EXPLAINED).astype(int)]):
-            node, cause = explain(propagation.required_terms, RowPicker(shape, row))
+            node, cause = _cause(propagation, RowPicker(shape, row))
             node = node or name
             if nodes is not None and not (shape and nodes.get(node, propagation.term).shape):
                 raise SympropError(f"{name!r} has no value. In {node!r}, {cause}.")
@@ -68,6 +88,14 @@ def _report_invalid(found: Mapping[str, Propagation], nodes: Mapping[str, Term] 
     sentences += [f"For {name!r}, {text}" for name, text in lost[:3]]
     if sentences:
         warn(DomainWarning, " ".join(sentences), counts=counts)
+
+
+def _cause(propagation: Propagation, pick: RowPicker) -> tuple[str, str]:
+    node, cause = explain(propagation.required_terms, pick)
+    # Monte Carlo needs no slope, so that is never why it fails.
+    if propagation.method == "montecarlo" and "method='montecarlo'" in cause:
+        return node, "almost all draws lie outside the domain. Check the inputs' ranges"
+    return node, cause
 
 
 def _report_undetermined(found: Mapping[str, Propagation]) -> None:

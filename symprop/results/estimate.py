@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,6 @@ import numpy as np
 
 from symprop.arrays import Array, Numbers, Shape, as_floats, index_of, public, require_memory
 from symprop.errors import (
-    FitWarning,
     NonlinearityWarning,
     SympropError,
     printable,
@@ -22,28 +20,24 @@ from symprop.errors import (
     warn,
 )
 from symprop.graph.nodes import Defines, EstimateNode, Node
-from symprop.graph.noise import Noise, error_terms
 from symprop.graph.rewriting import substitute, transform
 from symprop.graph.terms import Term, pickling_order
 from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS, Source
 from symprop.lazy import cached_property
 from symprop.methods.base import TOTAL, Method, Propagation
 from symprop.methods.monte_carlo import MonteCarlo, Sampling, Simulation
-from symprop.methods.populations import has_repeated_rows
 from symprop.methods.sensitivity import sensitivity
 from symprop.results import budgeting, validation
 from symprop.results.advice import Advice, advise, scale_factors, scaling_rule
 from symprop.results.budget import Budget
-from symprop.results.checks import propagate_checked
+from symprop.results.checks import check_specimens, propagate_checked
 from symprop.results.coverage import Coverage, coverage
-from symprop.results.rounding import measurement
 from symprop.results.rows import Selection, Summation
+from symprop.results.text import formatted
 from symprop.units.unit import NO_UNIT, Unit, parse_unit, split_quantity
 
 if TYPE_CHECKING:
     from symprop.model import Model
-
-_FORMAT = re.compile(r"(?P<layout>.?[<>^]\d+|\d*)(?:\.(?P<digits>[1-9])u?)?(?P<sign>±|\+-)?")
 
 
 @dataclass(eq=False, repr=False)
@@ -263,7 +257,7 @@ class Estimate(Defines):
                 f"A sum of {self.name!r} in {self._unit} would count the scale's zero point many "
                 "times. Use .mean(), or convert with .to('K') first."
             )
-        self._warn_of_repeated_specimens()
+        check_specimens(self._term)
         name = f"{how}({self.name})"
         return replace(self, name=name, _index=None, _steps=(*self._steps, step))._checked()
 
@@ -281,42 +275,24 @@ class Estimate(Defines):
             "Select rows first, as in x[:1000].cov(), or use .mean() or .sum(), which keep "
             "shared errors without it.",
         )
-        self._warn_of_repeated_specimens()
+        check_specimens(self._term)
         return public(self._propagation.row_covariance().reshape(self.shape * 2))
-
-    def _warn_of_repeated_specimens(self) -> None:
-        errors = error_terms([self._term])
-        for draw in dict.fromkeys(error.draw for error in errors if isinstance(error, Noise)):
-            if draw.population.warn_of_repeats and has_repeated_rows(draw):
-                warn(
-                    FitWarning,
-                    f"Some rows have the same features, yet {draw.source.label!r} is taken as "
-                    "independent between them. If they are one specimen, pass groups=<column> to "
-                    "propagate. If they are separate specimens, pass groups=False.",
-                )
 
     def budget(self, by: str | Mapping[str, Any] | Sequence[str] = "source") -> Budget:
         """Who contributes what: by "source", by "kind", by {group: sources}, or by [nodes]."""
         propagation = self._propagation
         if not np.any(self.valid):
             raise SympropError(f"{self.name!r} has no valid row, so it has no budget.")
-        if isinstance(by, Mapping):
-            lines = budgeting.by_groups(propagation, by)
-        elif isinstance(by, list | tuple):
-            unchecked = replace(self._method, check=False, fallback=None)
+        unchecked = replace(self._method, check=False, fallback=None)
+        if isinstance(by, list | tuple):
             lines = budgeting.by_nodes(
                 propagation,
                 {name: self._node(name) for name in by},
                 self._root,
                 lambda replacements: unchecked.propagate(self._with_replaced(replacements)),
             )
-        elif by in ("source", "kind"):
-            lines = (budgeting.by_source if by == "source" else budgeting.by_kind)(propagation)
         else:
-            raise SympropError(
-                f"by={by!r} is unknown. Use 'source', 'kind', a dict of groups of sources, or a "
-                "list of nodes."
-            )
+            lines = budgeting.of_sources(propagation, by)
         notes = list(dict.fromkeys(source.note for source in propagation.sources if source.note))
         return Budget(self._budget_title(), lines, budgeting.kind_totals(propagation), notes)
 
@@ -416,25 +392,8 @@ class Estimate(Defines):
         return estimate_html(self)
 
     def __format__(self, spec: str) -> str:
-        """ "By default 9.960(96). "±" or "+-" gives 9.960 ± 0.096, and ".1" gives 10.0(1)."""
-        match = _FORMAT.fullmatch(spec)
-        if not match:
-            raise SympropError(
-                f"The format {spec!r} is unknown. Use '±', '.1', '>20' or a mix such as '>20.1±', "
-                "or format .value and .std as numbers."
-            )
-        values, stds = (np.asarray(figures).flat for figures in (self.value, self.std))
-
-        def rounded(row: Any) -> str:
-            text = measurement(values[row], stds[row], int(match["digits"] or 2), not match["sign"])
-            return text.replace("±", "+-") if match["sign"] == "+-" else text
-
-        rows = np.arange(math.prod(self.shape)).reshape(self.shape)
-        text = np.array2string(rows, separator=", ", formatter={"int": rounded}, threshold=30)
-        if self.unit:
-            bracketed = match["sign"] and not self.shape and not text.startswith("(")
-            text = f"{f'({text})' if bracketed else text} {printable(self.unit)}"
-        return format(text, match["layout"])
+        """By default 9.960(96). "±" or "+-" gives 9.960 ± 0.096, and ".1" gives 10.0(1)."""
+        return formatted(self.value, self.std, self.unit, spec)
 
     def __str__(self) -> str:
         return format(self)

@@ -14,6 +14,7 @@ from symprop.errors import SympropError, SympropWarning, collected_warnings, rei
 from symprop.graph.binding import missing_input
 from symprop.graph.cohorts import with_joint_errors
 from symprop.graph.nodes import ConstantNode, Declares, EstimateNode, Node
+from symprop.graph.pooled import warn_of_lost_joint_errors
 from symprop.graph.terms import Constant, ShapeMismatch, Term, pickling_order
 from symprop.inputs.source import KINDS
 from symprop.methods.base import TOTAL, Method
@@ -57,7 +58,8 @@ class Result(Declares, Mapping[str, Estimate]):
         terms = {name: self._terms[name] for name in names}
         with collected_warnings() as cautions:
             method, found = propagate_checked(terms, self._method, self._terms, self._blamed)
-        self._warnings += cautions
+        known = {str(caution) for caution in self._warnings}
+        self._warnings += [caution for caution in cautions if str(caution) not in known]
         reissue(cautions)
         for name, propagation in found.items():
             estimate = Estimate(name, terms[name], self._terms, method, self._index_of(name))
@@ -110,6 +112,7 @@ class Result(Declares, Mapping[str, Estimate]):
     def _correlation(self, a: Estimate, b: Estimate) -> Array:
         """From the variances of the standardised sum and difference, so by any method."""
         joint = with_joint_errors({"a": a._term, "b": b._term}).values()
+        warn_of_lost_joint_errors(joint)
         x, y = (
             term / Constant(np.where((one.std > 0) & (one.std < np.inf), one.std, np.nan))
             for term, one in zip(joint, (a, b), strict=True)

@@ -90,9 +90,7 @@ class Sobol(Tabular):
 
     def _means(self) -> dict[str, list[float]]:
         means = {
-            label: [
-                float(np.ma.masked_invalid(own[label]).mean()) for own in (self.first, self.total)
-            ]
+            label: [_mean_of_valid(own[label]) for own in (self.first, self.total)]
             for label in self.first
         }
         return dict(sorted(means.items(), key=lambda item: -item[1][1]))
@@ -101,6 +99,11 @@ class Sobol(Tabular):
         columns = [Column("source", numeric=False), Column("first"), Column("total")]
         body = [[label, *(f"{mean:.3f}" for mean in own)] for label, own in self._means().items()]
         return Table(f"Sobol indices of {self.name}", columns, [body])
+
+
+def _mean_of_valid(indices: Numbers) -> float:
+    valid = np.extract(~np.isnan(indices), indices)
+    return float(valid.mean()) if valid.size else np.nan
 
 
 def sobol(name: str, simulation: Simulation) -> Sobol:

@@ -43,7 +43,7 @@ from symprop.storage.schema import (
     require_below,
     require_small,
 )
-from symprop.units.plan import Declared
+from symprop.units.declared import Declared
 
 NODE, SETTING = Ref("node"), Ref("scatter setting")
 

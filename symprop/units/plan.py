@@ -3,34 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 
 from symprop.errors import SympropError, SympropWarning, warn
 from symprop.formula.formula import Formula
 from symprop.graph.nodes import ConstantNode, FormulaNode, InputNode, Node
+from symprop.units.declared import Declared
 from symprop.units.inference import Operand, infer
 from symprop.units.unit import NO_UNIT, Conversion, Unit
-
-
-@dataclass(frozen=True)
-class Declared:
-    """What `Model.with_units` said of one node."""
-
-    unit: Unit | None = None
-    # The unit in which it takes each argument, and so the unit of a plain column of that name.
-    arguments: Mapping[str, Unit] = field(default_factory=dict)
-    # It is part of a fit, so even a formula works on plain magnitudes.
-    fitted: bool = False
-
-    def renamed(self, mapping: Mapping[str, str]) -> Declared:
-        arguments = {mapping.get(name, name): unit for name, unit in self.arguments.items()}
-        return replace(self, arguments=arguments)
-
-
-def uses_units(nodes: Mapping[str, Node], declared: Mapping[str, Declared]) -> bool:
-    return any(node.unit for node in nodes.values()) or any(
-        own.unit or own.arguments for own in declared.values()
-    )
 
 
 class UnitPlan:
@@ -64,10 +43,10 @@ class UnitPlan:
         for name in order:
             if name not in nodes:
                 self._input(name)
-            elif isinstance(nodes[name], FormulaNode) and not self._of(name).fitted:
-                self._formula(name, nodes[name].formula)  # type: ignore[attr-defined]
+            elif isinstance(node := nodes[name], FormulaNode) and not self._of(name).fitted:
+                self._formula(name, node.formula)
             else:
-                self._plain(name, nodes[name])
+                self._plain(name, node)
 
     def warn_of_relative_offsets(self, known: Collection[str] = ()) -> None:
         for name in self.relative_to_offset:
@@ -177,6 +156,8 @@ class UnitPlan:
                     f"{argument!r} comes in {own}, but the unit in which {name!r} was fitted to it "
                     f"is unknown. Declare it: fit.with_units({{{argument!r}: ...}})."
                 )
+            elif own and unit and isinstance(node, InputNode) and argument not in self._chosen:
+                self._require_no_rescaling(name, unit, argument, own)
         if isinstance(node, ConstantNode) and node.value.ndim == 0:
             self._constants[name] = float(node.value)
         # An input whose column may still bring a unit stays open until the data is known.
@@ -188,6 +169,16 @@ class UnitPlan:
         if isinstance(node, InputNode) and unit is None:
             self._plain_columns.update(
                 name for alias in node.distribution.aliases() if self._is_plain_column(alias, name)
+            )
+
+    def _require_no_rescaling(self, name: str, unit: Unit, column: str, given: Unit) -> None:
+        """A parameter's formula would read kilometres as metres."""
+        alike = self._columns.get(column) and given.dimensions == unit.dimensions
+        if alike and given.to(unit, repr(column)) != Conversion():
+            raise SympropError(
+                f"{name!r} is in {unit}, and a formula among its parameters takes {column!r} as "
+                f"a plain magnitude, but it comes in {given}. Declare the unit that the formula "
+                f"expects: model.with_units({{{column!r}: {unit.text!r}}})."
             )
 
     def _is_plain_column(self, alias: str, name: str) -> bool:

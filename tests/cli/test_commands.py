@@ -281,3 +281,20 @@ def test_the_manuals_commands_run(symprop, page):
     for command in commands:
         status, _, messages = symprop(command)
         assert status == 0, messages
+
+
+def test_the_units_table_reaches_plain_inputs(symprop):
+    model = """equations = "y = a + b + c"
+    inputs = { a = "1.0(1) m", b = 50, c = "2000(0)" }
+    units = { b = "cm", c = "mm" }"""
+    status, output, _ = symprop("run sum.toml --json", sum_toml=model)
+    assert status == 0
+    assert json.loads(output)["results"]["y"]["value"] == pytest.approx(3.5)
+
+
+def test_a_path_that_cannot_be_written_is_refused(symprop, monkeypatch):
+    Path("loop").symlink_to("loop")
+    assert "cannot be written" in symprop("run double.toml x=1 --output loop")[2]
+    monkeypatch.setattr("os.access", lambda path, mode: False)  # root may write to any file
+    assert "cannot be written" in symprop("run double.toml x=1 --output a.csv", a_csv="old")[2]
+    assert Path("a.csv").read_text() == "old"

@@ -39,3 +39,9 @@ def test_a_formula_is_no_value(text):
 def test_a_garbled_value_is_refused(text):
     with pytest.raises(SympropError, match="'x'"):
         Model(x=parse_value("x", text))
+
+
+@pytest.mark.parametrize("text", ["2*pi+-0.1", "x+-0.5", "sqrt(2) ± 0.1"])
+def test_an_uncertainty_on_a_formula_is_not_subtracted(text):
+    with pytest.raises(SympropError, match="cannot be read"):
+        parse_value("x", text)

@@ -342,3 +342,16 @@ def test_warnings_from_workers_arrive_as_one(client, tmp_path):
     with pytest.warns(ExtrapolationWarning, match="3 of 30 rows") as caught:
         fitted(LinearRegression(), "u").propagate(split(far))["u"].mean()
     assert len(caught) == 1
+
+
+def test_joint_errors_that_a_sum_cannot_keep_are_reported():
+    u, v = (fitted(LinearRegression(), name) for name in "uv")
+    rows = dd.from_pandas(TRAINING, npartitions=2)
+    apart = {"p": u.propagate(rows)["u"].mean(), "q": v.propagate(rows)["v"].mean()}
+    together = Model(u, v).propagate(rows)
+    point = v.propagate({"a": 1.5, "b": 1.5})["v"]
+    for nodes in (apart, {"p": together["u"].mean(), "q": point}):
+        with pytest.warns(FitWarning, match="correlation between their errors is lost"):
+            Model("d = p - q", nodes).propagate()
+    Model("d = p - q", p=together["u"].mean(), q=together["v"].mean()).propagate()
+    Model("d = p - q", p=apart["p"], q=point).propagate()

@@ -6,8 +6,10 @@ import pickle
 import numpy as np
 import pytest
 from pytest import approx
+from sklearn.linear_model import LinearRegression
 
-from symprop import Correlated, Function, Model, Normal, SympropError
+from symprop import Correlated, Function, Model, Normal, SympropError, fit
+from symprop.adapters import from_sklearn
 from tests.shorthand import estimate
 
 ROWS = np.array([1.0, 2.0, 4.0])
@@ -17,6 +19,20 @@ INDEPENDENT = np.eye(3)
 
 def correlated():
     return Correlated({"x": Normal(ROWS, 0.3), "other": Normal(ROWS, 1)}, 0.5)
+
+
+# A line through these is x = s. The residuals have a sum of squares of 0.04, and 2 dof.
+S, X = np.array([0.0, 2, 4, 6]), np.array([0.1, 1.9, 3.9, 6.1])
+LINE_COV = 0.02 * (1 / 4 + np.outer(ROWS - 3, ROWS - 3) / 20 + INDEPENDENT)
+
+
+def fitted_line():
+    return fit("x = a + b*s", {"s": S, "x": X}, {"a": 0, "b": 1})
+
+
+def adapted_line():
+    estimator = LinearRegression().fit(S[:, None], X)
+    return from_sklearn(estimator, S[:, None], X, features=["s"], outputs=["x"])
 
 
 # The parts of a model that defines x, then the values of x and the covariance of its rows.
@@ -31,6 +47,8 @@ KINDS = {
         ROWS,
         0.01 * INDEPENDENT + 0.04,
     ),
+    "fit": (lambda: [fitted_line(), {"s": ROWS}], ROWS, LINE_COV),
+    "estimator": (lambda: [adapted_line(), {"s": ROWS}], ROWS, LINE_COV),
 }
 
 

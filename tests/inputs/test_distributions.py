@@ -1,3 +1,4 @@
+import contextlib
 import math
 import pickle
 
@@ -208,3 +209,19 @@ def pair(b, corr=0.5, **options):
 def test_a_bad_group_is_named(mistake, message):
     with pytest.raises(SympropError, match=message):
         mistake()
+
+
+@pytest.mark.skipif(not hasattr(stats, "truncate"), reason="needs SciPy 1.15")
+def test_scipys_newer_normal_keeps_its_parameters():
+    def quartile(model):
+        return model.propagate(method="montecarlo", samples=20_000)["x"].quantile(0.25)
+
+    normal = stats.Normal(mu=1, sigma=2)
+    pickled = pickle.loads(pickle.dumps(Model(x=Distribution(normal))))
+    assert quartile(pickled) == pytest.approx(normal.icdf(0.25), abs=0.08)
+    cut = stats.truncate(normal, 0, 9)
+    assert quartile(Model(x=Distribution(cut))) == pytest.approx(cut.icdf(0.25), abs=0.05)
+    # It is refused for as long as SciPy restores it wrongly.
+    with contextlib.suppress(SympropError):
+        pickled = pickle.loads(pickle.dumps(Model(x=Distribution(cut))))
+        assert quartile(pickled) == pytest.approx(cut.icdf(0.25), abs=0.05)

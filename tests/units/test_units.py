@@ -237,3 +237,23 @@ def test_a_missing_extra_names_its_command(monkeypatch):
     monkeypatch.setattr(unit_module, "_registry", unit_module._registry.__wrapped__)
     with pytest.raises(SympropError, match=r'pip install "\.\[units\]"'):
         Model(x=Normal(1, 1, unit="m"))
+
+
+def test_parts_pool_their_declared_units_and_may_not_contradict_each_other():
+    model = Model("y = 2*x")
+    pooled = Model(model.with_units({"x": "m"}), model.with_units({"y": "km"}))
+    assert pooled.propagate({"x": 500})["y"].value == pytest.approx(1)
+    with pytest.raises(SympropError, match="'x' is declared in m in one part and in km"):
+        Model(model.with_units({"x": "m"}), model.with_units({"x": "km"}))
+
+
+def test_a_parameters_formula_does_not_read_kilometres_as_metres():
+    model, data = Model(x=Uniform("r - 1", "r + 1", unit="m")), {"r": Q(2, "km")}
+    with pytest.raises(SympropError, match="with_units"):
+        model.propagate(data)
+    assert model.with_units({"r": "m"}).propagate(data)["x"].value == pytest.approx(2000)
+
+
+def test_a_list_of_quantities_does_not_lose_its_units():
+    with pytest.raises(SympropError, match="list of pint quantities"):
+        Model(x=[Q(1, "percent"), Q(2, "percent")])
