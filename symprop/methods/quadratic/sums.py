@@ -18,13 +18,13 @@ from symprop.graph.noise import FieldError, Noise, error_terms, sources_of
 from symprop.graph.terms import ONE, RowSum, flat_positions
 from symprop.inputs.source import Source
 from symprop.kernels.evaluation import evaluate
-from symprop.methods import quadratic_forms as forms
 from symprop.methods.jacobian import jacobian
 from symprop.methods.loadings import field_points
 from symprop.methods.populations import representatives
-from symprop.methods.quadratic_cumulants import counts_as_normal, cumulants, varying_shape
-from symprop.methods.quadratic_forms import Form, Piece, dot
-from symprop.methods.quadratic_taylor import Curvature, Taylor, require_room
+from symprop.methods.quadratic import forms
+from symprop.methods.quadratic.cumulants import counts_as_normal, cumulants, varying_shape
+from symprop.methods.quadratic.forms import Form, Piece, dot
+from symprop.methods.quadratic.taylor import Curvature, Taylor, require_room
 
 # A longer form is not written out in its products, unless there are too many of those.
 _SHORT = 4

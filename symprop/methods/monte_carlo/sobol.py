@@ -7,8 +7,8 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.inputs.source import Source
-from symprop.methods.sampler import Scheme
-from symprop.methods.sweeps import Sweeps
+from symprop.methods.monte_carlo.sampler import Scheme
+from symprop.methods.monte_carlo.sweeps import Sweeps
 
 
 class Indices(NamedTuple):

@@ -18,8 +18,8 @@ from symprop.graph.terms import Constant, RowPicker, RowSum, Term, total, upstre
 from symprop.inputs.laws import NORMAL, ScipyLaw, StudentLaw, scipy_moments
 from symprop.kernels.evaluation import evaluate
 from symprop.kernels.replay import Replay
-from symprop.methods.coupling import Coupling, coupled_entries
-from symprop.methods.points import stratified_scores
+from symprop.methods.linearity.coupling import Coupling, coupled_entries
+from symprop.methods.linearity.points import stratified_scores
 from symprop.methods.populations import representatives
 
 _SUMMAND_ROWS, _BIAS_POINTS, _CURVE_POINTS = 256, 64, 256

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from symprop.arrays import Array
-from symprop.methods.quadratic_taylor import MOST_COEFFICIENTS, TooManyCoefficients, require_room
+from symprop.methods.quadratic.taylor import MOST_COEFFICIENTS, TooManyCoefficients, require_room
 
 _MOST_SPARSE_PRODUCTS = 1_000_000_000
 _MOST_DENSE_PRODUCTS = 200_000_000_000

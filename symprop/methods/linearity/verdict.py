@@ -14,8 +14,8 @@ from symprop.graph.chain_rule import Entry
 from symprop.graph.terms import Term
 from symprop.kernels.evaluation import evaluate
 from symprop.methods.base import Doubt
-from symprop.methods.points import stratified_scores, with_tails
-from symprop.methods.probe import Probe
+from symprop.methods.linearity.points import stratified_scores, with_tails
+from symprop.methods.linearity.probe import Probe
 from symprop.methods.screening import rounding_error
 
 STD_LIMIT = 0.10  # relative
@@ -152,7 +152,7 @@ def _finding(found: Departure, shifted: str = "an end of the 95% interval") -> s
 
 
 def blamed(term: Term, row: Array | None, finding: str, order: str = "first") -> Doubt:
-    from symprop.methods.blame import culprit
+    from symprop.methods.linearity.blame import culprit
 
     node, sources = culprit(Probe(term, row))
     place = "" if row is None else f" in row {_position(int(row[0]), term.shape)}"

@@ -17,7 +17,7 @@ from symprop.graph.terms import Constant, RowSum, Term, total, upstream
 from symprop.inputs.laws import NORMAL, StudentLaw
 from symprop.inputs.source import Source
 from symprop.kernels.evaluation import evaluate
-from symprop.methods.quadratic_cumulants import true_deviation
+from symprop.methods.quadratic.cumulants import true_deviation
 
 # The operations behind all first derivatives, each of which is differentiated again.
 MOST_OPERATIONS = 300_000

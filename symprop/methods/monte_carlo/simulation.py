@@ -1,4 +1,4 @@
-"""The propagation of distributions (JCGM 101)."""
+"""How many draws to make, and the figures of an estimate from them."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from symprop.errors import SympropError, listing
 from symprop.graph.terms import Term
 from symprop.inputs.source import ALEATORIC, EPISTEMIC, Source
 from symprop.lazy import cached_property
-from symprop.methods import order_statistics as statistics
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation, root_mean_square
-from symprop.methods.drawable import drawable, work_per_sample
 from symprop.methods.linear import FirstOrder
-from symprop.methods.sampler import Sampler, Scheme, has_estimated_variance
-from symprop.methods.sobol import Indices, sobol_indices
-from symprop.methods.sweeps import Sweeps
+from symprop.methods.monte_carlo import order_statistics as statistics
+from symprop.methods.monte_carlo.drawable import drawable, work_per_sample
+from symprop.methods.monte_carlo.sampler import Sampler, Scheme, has_estimated_variance
+from symprop.methods.monte_carlo.sobol import Indices, sobol_indices
+from symprop.methods.monte_carlo.sweeps import Sweeps
 
 FEWEST_SAMPLES, MOST_SAMPLES = 100, 100_000_000
 MOST_DRAWS = 10**12  # rows × samples

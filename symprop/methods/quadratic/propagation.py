@@ -27,9 +27,9 @@ from symprop.lazy import cached_property
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation
 from symprop.methods.linear import FirstOrder
 from symprop.methods.linearity import doubt_of_second_order
-from symprop.methods.quadratic_cumulants import counts_as_normal
-from symprop.methods.quadratic_rows import WithinRows, copies_in_row
-from symprop.methods.quadratic_taylor import (
+from symprop.methods.quadratic.cumulants import counts_as_normal
+from symprop.methods.quadratic.rows import WithinRows, copies_in_row
+from symprop.methods.quadratic.taylor import (
     MOST_COEFFICIENTS,
     Curvature,
     Taylor,
@@ -83,7 +83,7 @@ class SecondOrder(Propagation):
     def _expansion(self) -> WithinRows | Curvature:
         if (copies := copies_in_row(self._taylor)) is not None:
             return WithinRows(self._taylor, copies, self.engine)
-        from symprop.methods.quadratic_sums import AcrossRows  # scipy.sparse is slow to import
+        from symprop.methods.quadratic.sums import AcrossRows  # scipy.sparse is slow to import
 
         return AcrossRows(self._taylor, self.engine, self._linear_size)
 
@@ -258,7 +258,7 @@ class SecondOrder(Propagation):
     def row_covariance(self) -> Array:
         covariance = self._linear.row_covariance()
         if not self._taylor.is_linear and covariance.size:
-            from symprop.methods.quadratic_sums import AcrossRows
+            from symprop.methods.quadratic.sums import AcrossRows
 
             with self._within_limits():
                 require_room(covariance.size)

@@ -22,7 +22,7 @@ from symprop.inputs.source import Source
 from symprop.kernels.evaluation import evaluate
 from symprop.kernels.replay import Replay
 from symprop.kernels.scores import normal_scores, subkeys
-from symprop.methods.drawable import Score, drawable, work_per_sample
+from symprop.methods.monte_carlo.drawable import Score, drawable, work_per_sample
 from symprop.methods.populations import representatives
 
 BLOCK_ELEMENTS = 131_072

@@ -14,8 +14,8 @@ from symprop.inputs.source import Source
 from symprop.kernels.evaluation import evaluate_blocks
 from symprop.lazy import cached_property
 from symprop.methods.populations import representatives
-from symprop.methods.quadratic_cumulants import counts_as_normal, cumulants
-from symprop.methods.quadratic_taylor import Curvature, Taylor
+from symprop.methods.quadratic.cumulants import counts_as_normal, cumulants
+from symprop.methods.quadratic.taylor import Curvature, Taylor
 
 
 @dataclass(eq=False)

@@ -9,8 +9,8 @@ from symprop.graph.routines import Output
 from symprop.graph.terms import Apply, RowSum, Term
 from symprop.kernels.evaluation import evaluate
 from symprop.kernels.replay import Replay
-from symprop.methods.points import stratified_scores
-from symprop.methods.probe import Probe
+from symprop.methods.linearity.points import stratified_scores
+from symprop.methods.linearity.probe import Probe
 
 _POINTS = 128
 _MOST_SOURCES_TRIED = 24

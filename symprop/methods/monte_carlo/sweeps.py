@@ -8,7 +8,7 @@ import numpy as np
 
 from symprop.arrays import Array, blocks
 from symprop.kernels.threads import map_threaded
-from symprop.methods.sampler import Memo, Sampler, Scheme
+from symprop.methods.monte_carlo.sampler import Memo, Sampler, Scheme
 from symprop.progress import track
 
 T = TypeVar("T")
