@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from symprop.adapters.entry import from_sklearn
-    from symprop.adapters.fourier import FourierFeatures
     from symprop.adapters.nonlinear import NonlinearRegressor
+    from symprop.adapters.pipelines.fourier import FourierFeatures
 
 __all__ = ["FourierFeatures", "NonlinearRegressor", "from_sklearn"]
 
 # Imported on first use, since a saved model loads from this package without scikit-learn.
 _MODULES = {
-    "FourierFeatures": "fourier",
+    "FourierFeatures": "pipelines.fourier",
     "NonlinearRegressor": "nonlinear",
     "from_sklearn": "entry",
 }

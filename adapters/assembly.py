@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symprop.adapters.categories import encode
 from symprop.adapters.label_errors import mean_label_covariance, shrinkage
-from symprop.adapters.layout import Sample
 from symprop.adapters.lineage import EstimatorLineage
 from symprop.adapters.node import Adapted, Naming
-from symprop.adapters.pipeline import Unwrapped, unwrap
+from symprop.adapters.pipelines.categories import encode
+from symprop.adapters.pipelines.layout import Sample
+from symprop.adapters.pipelines.pipeline import Unwrapped, unwrap
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.ranges import Ranges
 from symprop.adapters.request import Request
@@ -25,13 +25,13 @@ from symprop.inputs.source import ALEATORIC, Source, new_identity
 # Each has accepts(last_step) and adapt(last_step, basis, training), which gives a Predictor.
 # They are imported in turn, so that a line does not wait for the forests' compiler.
 _FAMILIES = (
-    "least_squares",
-    "penalised",
-    "bayesian_ridge",
-    "huber",
-    "glm",
+    "linear.least_squares",
+    "linear.penalised",
+    "linear.bayesian_ridge",
+    "linear.huber",
+    "linear.glm",
     "gaussian_process",
-    "forest",
+    "forests.forest",
 )
 
 
@@ -68,9 +68,7 @@ def fitted(request: Request, parts: Unwrapped) -> Fitted:
     training = Training(
         request.features,
         request.outputs,
-        request.estimator,
         request.X,
-        request.y,
         X,
         Y,
         parts.categories,

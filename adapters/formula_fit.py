@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symprop.adapters.basis import Basis, RawFeatures, as_matrix
 from symprop.adapters.label_errors import mean_label_covariance
-from symprop.adapters.link import Link
 from symprop.adapters.node import Naming, feature_terms
+from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
+from symprop.adapters.pipelines.link import Link
 from symprop.adapters.ranges import Ranges
 from symprop.arrays import Array
 from symprop.errors import SympropError
@@ -25,7 +25,7 @@ from symprop.graph.routines import Call, Routine
 from symprop.graph.terms import Term
 
 if TYPE_CHECKING:  # a saved fit loads without scikit-learn
-    from symprop.adapters.pipeline import Unwrapped
+    from symprop.adapters.pipelines.pipeline import Unwrapped
     from symprop.adapters.request import Request
 
 

@@ -10,13 +10,13 @@ import numpy as np
 import pandas
 from scipy import linalg
 
-from symprop.adapters.basis import Basis, as_matrix
 from symprop.adapters.gaussian_kernels import Kernel, read_kernel
+from symprop.adapters.pipelines.basis import Basis, as_matrix
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array, blocks
 from symprop.errors import FitWarning, SympropError, listing, warn
-from symprop.fitting.summary import Summary
+from symprop.fitting.summary import Summary, by_output
 from symprop.graph.lineage import unit_columns
 from symprop.graph.noise import Field, FieldAt
 from symprop.graph.roots import matrix_power
@@ -37,7 +37,7 @@ def accepts(last_step: Any) -> bool:
     # A saved process loads without scikit-learn.
     from sklearn.gaussian_process import GaussianProcessRegressor
 
-    from symprop.adapters.linear_fit import is_one_of
+    from symprop.adapters.linear.fit import is_one_of
 
     return is_one_of(last_step, GaussianProcessRegressor)
 
@@ -269,11 +269,11 @@ class GaussianProcess(Predictor):
         )
 
     def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
-        figures = {"training rows": float(len(self.weights))}
-        for place, output in enumerate(outputs):
-            which = f" of {output}" if len(outputs) > 1 else ""
-            figures[f"noise standard deviation{which}"] = self.mean_scatter[place, place] ** 0.5
-            figures[f"leave-one-out error over claimed error{which}"] = self.spreads[place]
+        errors = {
+            "noise standard deviation": np.sqrt(self.mean_scatter.diagonal()),
+            "leave-one-out error over claimed error": self.spreads,
+        }
+        figures = {"training rows": len(self.weights), **by_output(outputs, errors)}
         notes = [
             f"The kernel is {self.kernel_text}, and its parameters are taken as known. The "
             "signal's posterior is epistemic, and white noise is aleatoric."

@@ -15,16 +15,16 @@ from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
-from symprop.adapters.basis import Basis, as_matrix
-from symprop.adapters.forest_trend import Stepped
-from symprop.adapters.layout import Layout
-from symprop.adapters.pipeline import Unwrapped
+from symprop.adapters.pipelines.basis import Basis, as_matrix
+from symprop.adapters.pipelines.layout import Layout
+from symprop.adapters.pipelines.pipeline import Unwrapped
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.request import Request
 from symprop.adapters.training import Training
+from symprop.adapters.trend import Stepped
 from symprop.arrays import Array, blocks
 from symprop.errors import FitWarning, SympropError, warn
-from symprop.fitting.summary import Summary
+from symprop.fitting.summary import Summary, by_output
 from symprop.graph.lineage import row_hashes
 from symprop.graph.noise import Field, FieldAt
 from symprop.graph.roots import matrix_power, whitening
@@ -199,8 +199,7 @@ class Regressor:
 
     @classmethod
     def of(cls, parts: Unwrapped, training: Training) -> Regressor:
-        spread = np.ma.masked_invalid(training.X).std(axis=0).filled(0)
-        count = len(training.outputs)
+        count, spread = len(training.outputs), training.feature_std
         regressor = cls(copy.deepcopy(parts.last_step), parts.basis, parts.layout, count, spread)
         regressor.values(training.X[:1])
         return regressor
@@ -296,9 +295,7 @@ class HeldOut(Predictor):
     def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
         errors = self.residuals[np.isfinite(self.residuals[:, 0])]
         figures = {"held-out rows": float(len(errors)), "degrees of freedom": self.dof}
-        for name, column in zip(outputs, errors.T, strict=True):
-            which = f" of {name}" if len(outputs) > 1 else ""
-            figures[f"held-out RMS error{which}"] = float(np.sqrt(np.mean(column**2)))
-            figures[f"held-out mean error{which}"] = float(column.mean())
+        rms, mean = np.sqrt(np.mean(errors**2, axis=0)), errors.mean(axis=0)
+        figures |= by_output(outputs, {"held-out RMS error": rms, "held-out mean error": mean})
         title = f"{type(self.regressor.estimator).__name__}, with errors from {self.method}"
         return Summary(title, [], figures, [_NOTE, _LIMITS], level=level)

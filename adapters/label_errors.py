@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.link import Link
+from symprop.adapters.pipelines.link import Link
 from symprop.arrays import Array, as_floats
 from symprop.errors import SympropError
 from symprop.graph.roots import matrix_power, whitening

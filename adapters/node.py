@@ -9,8 +9,8 @@ from typing import Any, cast
 import numpy as np
 import sympy
 
-from symprop.adapters.categories import encode
-from symprop.adapters.link import Link
+from symprop.adapters.pipelines.categories import encode
+from symprop.adapters.pipelines.link import Link
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.ranges import Ranges
 from symprop.arrays import Array, Numbers, public
@@ -19,7 +19,6 @@ from symprop.fitting.fitted import FitDetails
 from symprop.fitting.scatter import ScatteredNode, ScatterSetting
 from symprop.fitting.summary import Summary
 from symprop.formula import functions
-from symprop.formula.formula import Formula
 from symprop.graph.binding import Binding
 from symprop.graph.nodes import Node
 from symprop.graph.noise import Draw, Noise, Population
@@ -93,10 +92,7 @@ class Adapted(FitDetails):
     def bind(self, binding: Binding, setting: ScatterSetting) -> Sequence[Term]:
         features = feature_terms(binding, self.features, self.categories)
         self.ranges.check_once(binding, features, self.features, self.name)
-        source = self.scatter
-        if setting.std:  # it does not rest on the fit's estimate of the variance
-            identity = f"{source.identity} stated"
-            source = replace(source, identity=identity, dof=np.inf, variance_estimate=None)
+        source = setting.source(self.scatter)
         if setting.per_row is None:
             population = binding.one_for_each_specimen(source, features)
             population.anchors_are_features = True
@@ -119,7 +115,7 @@ class Adapted(FitDetails):
         ]
 
     def _scatter(self, prediction: Prediction, setting: ScatterSetting, binding: Binding) -> Factor:
-        if setting.std == Formula((0.0,)):
+        if setting.is_bare:
             return [[] for _ in self.outputs]
         scatter = self._shrunk(prediction.scatter)
         if not (setting.std or setting.weight):

@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from symprop.arrays import Array, as_floats, is_from
+from symprop.adapters.tables import is_frame
+from symprop.arrays import Array, as_floats
 from symprop.errors import SympropError, listing, suggestion
 from symprop.fitting.equation import FitEquation
 from symprop.fitting.least_squares import fit
@@ -81,8 +82,7 @@ class NonlinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return np.array(np.broadcast_to(found[self.response_].value, len(table)))
 
     def _table(self, X: Any, reset: bool) -> Array:
-        is_frame = is_from(X, "pandas", "DataFrame") or is_from(X, "polars", "DataFrame")
-        table = X.to_numpy() if is_frame else np.asarray(X)
+        table = X.to_numpy() if is_frame(X) else np.asarray(X)
         if table.ndim != 2:
             raise SympropError(
                 f"X has the shape {table.shape}. Give a frame, or an array of rows × features, "

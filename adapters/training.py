@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from symprop.arrays import Array
 
 
@@ -10,10 +12,8 @@ from symprop.arrays import Array
 class Training:
     features: tuple[str, ...]
     outputs: tuple[str, ...]
-    # As the user gave them, pipeline and all.
-    estimator: Any
+    # As the user gave it.
     raw_X: Any
-    raw_y: Any
     # Rows × features, with a category as its position in `categories`.
     X: Array
     # Rows × outputs, on the scale of the last step: after any transformation of the target.
@@ -22,3 +22,8 @@ class Training:
     categories: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     sample_weight: Array | None = None
     variance: str | None = None
+
+    @property
+    def feature_std(self) -> Array:
+        """Without the gaps."""
+        return np.nan_to_num(np.ma.masked_invalid(self.X).std(axis=0).filled(0))

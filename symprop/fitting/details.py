@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from symprop.arrays import Array
 from symprop.errors import collected_warnings
@@ -20,7 +19,7 @@ from symprop.fitting.options import Parameters
 from symprop.fitting.problem import Problem
 from symprop.fitting.profile import profile_limit
 from symprop.fitting.reporting import DEVIATION, DOF
-from symprop.fitting.summary import Summary, SummaryRow
+from symprop.fitting.summary import Summary, SummaryRow, coverage_factor
 from symprop.fitting.weighting import Weighting
 from symprop.formula.formula import Formula
 from symprop.graph.data import Data
@@ -68,29 +67,17 @@ class LeastSquares(FitDetails):
     # None where the objective is no likelihood.
     training: Training | None
 
-    def _coverage_factor(self, level: float) -> float:
-        return float(-special.stdtrit(self.dof_of_errors, (1 - level) / 2))
-
     def summary(self, level: float) -> Summary:
-        factor = self._coverage_factor(level)
-        rows = [
-            SummaryRow(name, value, std, value - factor * std, value + factor * std)
-            for name, value, std in zip(
-                self.nodes, self.values.tolist(), self.covariance.std.tolist(), strict=True
-            )
-        ]
+        stds, dof = self.covariance.std, self.dof_of_errors
+        rows = SummaryRow.with_intervals(self.nodes, self.values, stds, dof, level)
         title = f"Least squares: {self.equation:.200}"
         correlation = self.covariance.correlation
         return Summary(title, rows, dict(self.figures), list(self.notes), correlation, level)
 
     def renamed(self, mapping: Mapping[str, str]) -> FitDetails:
         nodes = {mapping.get(name, name): n.renamed(mapping) for name, n in self.nodes.items()}
-        equation = _NAME.sub(
-            lambda name: (
-                str(Formula((mapping[old],))) if (old := name[0].strip("`")) in mapping else name[0]
-            ),
-            self.equation,
-        )
+        written = {str(Formula((old,))): str(Formula((new,))) for old, new in mapping.items()}
+        equation = _NAME.sub(lambda name: written.get(name[0], name[0]), self.equation)
         quoted = {repr(old): repr(new) for old, new in mapping.items()}
         notes = [_QUOTED.sub(lambda name: quoted.get(name[0], name[0]), n) for n in self.notes]
         return replace(self, nodes=nodes, equation=equation, notes=tuple(notes))
@@ -111,7 +98,7 @@ class LeastSquares(FitDetails):
                 "A robust or penalised fit has no likelihood to profile. Use the intervals of "
                 ".summary(), or fit with the linear loss and no penalty."
             )
-        problem, factor = self.training.problem(), self._coverage_factor(level)
+        problem, factor = self.training.problem(), coverage_factor(self.dof_of_errors, level)
         rise, intervals = factor * self.covariance.scale, {}
         for place, (name, std) in enumerate(zip(self.nodes, self.covariance.std, strict=True)):
             value = float(self.values[place])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -42,7 +41,7 @@ class ResponseNode(ScatteredNode):
             )
 
         right = Apply(functions.IDENTITY, (self.right.bind(name, binding),), name)
-        if self.setting.std is not None and self.setting.std.steps == (0.0,):
+        if self.setting.is_bare:
             return response(right)
         if self.deviation is None and self.setting.std is None:
             warn(
@@ -54,23 +53,12 @@ class ResponseNode(ScatteredNode):
             return response(right)
         fitted = Constant(self.deviation or 0.0, name)
         deviation = self.setting.deviation(fitted, name, binding, response(right))
-        source = self._source()
+        source = self.setting.source(self.scatter)
+        if self.setting.std:  # the doubts about the fitted scatter no longer apply
+            source = replace(source, undetermined=None, note="")
         shared = self.setting.per_row is False
         population = Population(source) if shared else binding.one_for_each_row(source)
         return response(right + deviation * Noise(Draw(population), 0, ZERO, ONE))
-
-    def _source(self) -> Source:
-        """A stated scatter does not rest on the fit's estimate of the variance."""
-        if self.setting.std is None:
-            return self.scatter
-        return replace(
-            self.scatter,
-            identity=f"{self.scatter.identity} stated",
-            dof=math.inf,
-            variance_estimate=None,
-            undetermined=None,
-            note="",
-        )
 
     def with_scatter(self, setting: ScatterSetting) -> ScatteredNode:
         if self.deviation is None and setting.weight is not None:

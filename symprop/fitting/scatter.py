@@ -19,6 +19,7 @@ from symprop.formula.symbolic import from_sympy
 from symprop.graph.binding import Binding
 from symprop.graph.nodes import Node, formula_term
 from symprop.graph.terms import ONE, Apply, Term
+from symprop.inputs.source import Source
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,17 @@ class ScatterSetting:
     def names(self) -> tuple[str, ...]:
         formula = self.std or self.weight
         return formula.names if formula else ()
+
+    @property
+    def is_bare(self) -> bool:
+        return self.std == Formula((0.0,))
+
+    def source(self, fitted: Source) -> Source:
+        """A stated scatter does not rest on the fit's estimate of the variance."""
+        if self.std is None:
+            return fitted
+        identity = f"{fitted.identity} stated"
+        return replace(fitted, identity=identity, dof=math.inf, variance_estimate=None)
 
     def renamed(self, mapping: Mapping[str, str]) -> ScatterSetting:
         return replace(

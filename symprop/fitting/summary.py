@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +23,31 @@ class SummaryRow:
     std: float
     low: float | None = None
     high: float | None = None
+
+    @classmethod
+    def with_intervals(
+        cls, names: Iterable[str], values: Array, stds: Array, dof: float, level: float
+    ) -> list[SummaryRow]:
+        factor = coverage_factor(dof, level)
+        return [
+            cls(name, value, std, value - factor * std, value + factor * std)
+            for name, value, std in zip(names, values.tolist(), stds.tolist(), strict=True)
+        ]
+
+
+def coverage_factor(dof: float, level: float) -> float:
+    from scipy import special
+
+    return float(-special.stdtrit(dof, (1 - level) / 2)) if dof else math.inf
+
+
+def by_output(outputs: Sequence[str], figures: Mapping[str, Array]) -> dict[str, float]:
+    """Figures that each output has, with its name if there are several."""
+    return {
+        f"{key} of {output}" if len(outputs) > 1 else key: float(numbers[place])
+        for place, output in enumerate(outputs)
+        for key, numbers in figures.items()
+    }
 
 
 @dataclass(frozen=True, repr=False, eq=False)

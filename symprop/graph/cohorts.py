@@ -139,9 +139,8 @@ def _warn_of_unjoined(fits: Sequence[Source]) -> None:
     """A formula's fit joins no other. Equal inputs alone may be two runs on one grid."""
     from scipy import special
 
-    apart = (
-        two for two in combinations(fits, 2) if not all(isinstance(f.lineage, Lineage) for f in two)
-    )
+    joinable = {fit for fit in fits if isinstance(fit.lineage, Lineage)}
+    apart = (pair for pair in combinations(fits, 2) if not joinable.issuperset(pair))
     pairs = list(islice(apart, _MOST_PAIRS))
     for a, b in pairs:
         assert a.lineage and b.lineage

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.forest import Forest
-from symprop.adapters.forest_calibration import Calibration
-from symprop.adapters.forest_trees import Leaves, Trees, Votes
+from symprop.adapters.forests.calibration import Calibration
+from symprop.adapters.forests.forest import Forest
+from symprop.adapters.forests.trees import Leaves, Trees, Votes
 from symprop.adapters.formula_fit import DesignColumn, GuardedResponse
 from symprop.adapters.gaussian_kernels import ForeignKernel, Kernel
 from symprop.adapters.gaussian_process import GaussianProcess, Posterior
-from symprop.adapters.glm import GeneralisedLinear
 from symprop.adapters.lineage import EstimatorLineage
-from symprop.adapters.linear_field import LinearField, ParameterField, Unseen
-from symprop.adapters.linear_predictor import LinearPredictor
+from symprop.adapters.linear.field import LinearField, ParameterField, Unseen
+from symprop.adapters.linear.glm import GeneralisedLinear
+from symprop.adapters.linear.predictor import LinearPredictor
 from symprop.adapters.node import Adapted, EstimatorNode, Naming
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.ranges import Ranges
@@ -52,7 +52,7 @@ _KERNEL_PARTS = {"sum": 2, "product": 2, "power": 1}
 def foreign_part(value: Any) -> tuple[str, str] | None:
     """What it is and the fix, for a part that keeps a scikit-learn object."""
     from symprop.adapters.held_out import HeldOut
-    from symprop.adapters.numerical_steps import NumericalLink, NumericalStep
+    from symprop.adapters.pipelines.numerical_steps import NumericalLink, NumericalStep
 
     value = value.there if isinstance(value, NumericalLink) else value
     if isinstance(value, NumericalStep):

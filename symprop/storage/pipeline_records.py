@@ -4,17 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.arithmetic_steps import (
+from symprop.adapters.pipelines.arithmetic_steps import (
     Elementwise,
     Harmonics,
     Monomials,
     Projection,
     Rescaling,
 )
-from symprop.adapters.basis import Basis, Chain, Imputation, RawFeatures, Selection, SideBySide
-from symprop.adapters.categories import CategoryValues, Encoding
-from symprop.adapters.link import ChainedLink, FunctionLink, Link, ScaledLink
-from symprop.adapters.splines import Splines
+from symprop.adapters.pipelines.basis import (
+    Basis,
+    Chain,
+    Imputation,
+    RawFeatures,
+    Selection,
+    SideBySide,
+)
+from symprop.adapters.pipelines.categories import CategoryValues, Encoding
+from symprop.adapters.pipelines.link import ChainedLink, FunctionLink, Link, ScaledLink
+from symprop.adapters.pipelines.splines import Splines
 from symprop.storage.estimate_records import FUNCTION
 from symprop.storage.schema import (
     COUNT,

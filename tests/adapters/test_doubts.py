@@ -86,4 +86,4 @@ def test_a_formula_takes_a_name_and_only_its_own_features():
 def test_a_summary_without_rows_has_no_table():
     summary = adapted(Ridge(), cv=3).summary()
     assert str(summary).splitlines()[1] == "held-out rows: 40"
-    assert "parameter" not in summary.to_markdown() + summary.to_latex()
+    assert "parameter" not in summary._repr_html_()

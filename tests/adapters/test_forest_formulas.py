@@ -14,7 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from symprop import SympropError
-from symprop.adapters import forest_calibration, forest_trees, from_sklearn
+from symprop.adapters import from_sklearn
+from symprop.adapters.forests import calibration as forest_calibration
+from symprop.adapters.forests import trees as forest_trees
 from tests.adapters.forest_reference import SlowForest
 
 rng = np.random.default_rng(0)

@@ -194,7 +194,7 @@ def test_the_summary_states_the_figures_and_the_convention_for_weights():
 
 @pytest.mark.parametrize("engine", ["numpy", "numba"])  # in blocks, and written out as a formula
 def test_many_rows_equal_statsmodels_after_pickling(engine, monkeypatch):
-    monkeypatch.setattr("symprop.adapters.linear_predictor.choose_engine", lambda *_: engine)
+    monkeypatch.setattr("symprop.adapters.linear.predictor.choose_engine", lambda *_: engine)
     X, y, _ = simulated(7)
     new = np.random.default_rng(8).uniform(X.min(axis=0), X.max(axis=0), (60_000, 3))
     fit = pickle.loads(pickle.dumps(adapted(X, np.column_stack([X[::-1, 0], y]))))

@@ -37,9 +37,9 @@ from sklearn.preprocessing import (
 )
 
 from symprop import FitWarning, SympropError
-from symprop.adapters.categories import encode
-from symprop.adapters.fourier import FourierFeatures
-from symprop.adapters.pipeline import unwrap
+from symprop.adapters.pipelines.categories import encode
+from symprop.adapters.pipelines.fourier import FourierFeatures
+from symprop.adapters.pipelines.pipeline import unwrap
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 from symprop import ExtrapolationWarning
 from symprop.adapters import from_sklearn
-from symprop.adapters.forest import Forest
+from symprop.adapters.forests.forest import Forest
 from tests.benchmarks.datasets import JUDGING, REAL, SIMULATED, TUNING
 
 TREES, SPLITS, REFITS = 100, 3, 10

@@ -9,7 +9,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer, StandardScaler
 
-from symprop.adapters.pipeline import unwrap
+from symprop.adapters.pipelines.pipeline import unwrap
 
 
 def best_time(function, rows):

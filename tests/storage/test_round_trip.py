@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import symprop as sp
-from symprop.adapters import forest_trees
+from symprop.adapters.forests import trees as forest_trees
 from symprop.storage import load
 from tests.storage import models
 from tests.storage.editing import VERSION_1, members_of

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.basis import Basis, RawFeatures, as_matrix
+from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
 from symprop.arrays import Array, blocks
 from symprop.graph.noise import Field
 

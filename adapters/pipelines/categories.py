@@ -8,7 +8,7 @@ import numpy as np
 import pandas
 import sympy
 
-from symprop.adapters.basis import Basis
+from symprop.adapters.pipelines.basis import Basis
 from symprop.arrays import Array, has_text
 from symprop.errors import SympropError, listing
 from symprop.formula.symbolic import sympy_number

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.basis import Basis, as_matrix
-from symprop.adapters.forest_bootstrap import columns_of_trees, read_bootstrap
-from symprop.adapters.forest_calibration import Calibration, calibrate, factor
-from symprop.adapters.forest_field import ForestError
-from symprop.adapters.forest_replicates import warn_of_replicates
-from symprop.adapters.forest_trees import Leaves, Tally, Trees, Votes, row_blocks
-from symprop.adapters.forest_trend import Stepped
+from symprop.adapters.forests.bootstrap import columns_of_trees, read_bootstrap
+from symprop.adapters.forests.calibration import Calibration, calibrate, factor
+from symprop.adapters.forests.field import ForestError
+from symprop.adapters.forests.replicates import warn_of_replicates
+from symprop.adapters.forests.trees import Leaves, Tally, Trees, Votes, row_blocks
+from symprop.adapters.pipelines.basis import Basis, as_matrix
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.training import Training
+from symprop.adapters.trend import Stepped
 from symprop.arrays import Array, index_of
 from symprop.errors import require_choice
-from symprop.fitting.summary import Summary, SummaryRow
+from symprop.fitting.summary import Summary, SummaryRow, by_output
 from symprop.graph.noise import FieldAt
 from symprop.graph.routines import Call
 from symprop.graph.terms import Constant, Term
@@ -84,7 +84,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Forest:
         usable,
         np.where(usable[:, None], residuals, np.nan),
         calibration.aleatoric(tally)[usable].mean(axis=0),
-        np.nan_to_num(np.ma.masked_invalid(training.X).std(axis=0).filled(0)),
+        training.feature_std,
         importances.mean(axis=0),
         importances.std(axis=0, ddof=1),
         index_of(training.raw_X),
@@ -169,10 +169,11 @@ class Forest(Predictor):
             for column in np.argsort(-self.importance, kind="stable")
         ]
         figures: dict[str, float] = {"trees": len(self.trees), "training rows": len(self.usable)}
-        for place, output in enumerate(outputs):
-            which = f" of {output}" if len(outputs) > 1 else ""
-            figures[f"out-of-bag RMS error{which}"] = self.calibration.overall[place, place] ** 0.5
-            figures[f"residual std{which}"] = self.mean_scatter[place, place] ** 0.5
+        errors = {
+            "out-of-bag RMS error": np.sqrt(self.calibration.overall.diagonal()),
+            "residual std": np.sqrt(self.mean_scatter.diagonal()),
+        }
+        figures |= by_output(outputs, errors)
         notes = [f'variance="{self.variance}". {_METHODS[self.variance]}', _LIMITS]
         if self.weighted:
             notes.append(_WEIGHTED)

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from symprop.adapters.arithmetic_steps import Harmonics
+from symprop.adapters.pipelines.arithmetic_steps import Harmonics
 from symprop.arrays import Array, as_floats
 from symprop.errors import SympropError
 

@@ -17,12 +17,19 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer, TargetEncoder
 
-from symprop.adapters.arithmetic_steps import Rescaling
-from symprop.adapters.basis import Basis, Imputation, RawFeatures, Selection, SideBySide, chained
-from symprop.adapters.layout import Sample
-from symprop.adapters.link import FunctionLink, Link, ScaledLink, linked
-from symprop.adapters.numerical_steps import NumericalLink, NumericalStep
-from symprop.adapters.transformers import ENCODERS, behaves_as, formula_of, function_name
+from symprop.adapters.pipelines.arithmetic_steps import Rescaling
+from symprop.adapters.pipelines.basis import (
+    Basis,
+    Imputation,
+    RawFeatures,
+    Selection,
+    SideBySide,
+    chained,
+)
+from symprop.adapters.pipelines.layout import Sample
+from symprop.adapters.pipelines.link import FunctionLink, Link, ScaledLink, linked
+from symprop.adapters.pipelines.numerical_steps import NumericalLink, NumericalStep
+from symprop.adapters.pipelines.transformers import ENCODERS, behaves_as, formula_of, function_name
 from symprop.arrays import Array
 from symprop.errors import FitWarning, SympropError, warn
 from symprop.graph.terms import Constant

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from symprop.adapters.forest_trees import Trees, Votes
+from symprop.adapters.forests.trees import Trees, Votes
 from symprop.arrays import Array
 from symprop.errors import SympropError
 

@@ -99,7 +99,7 @@ class Trees:
 
     @cached_property
     def packed(self) -> Array:
-        from symprop.adapters.forest_kernels import pack
+        from symprop.adapters.forests.kernels import pack
 
         return pack(self.feature, self.threshold, self.children, self.leaf_of_node)
 
@@ -115,7 +115,7 @@ class Trees:
     def leaves(self, design: Array, compiled: bool = False) -> Array:
         """The leaf that each row reaches in each tree."""
         if compiled:
-            from symprop.adapters.forest_kernels import find_leaves
+            from symprop.adapters.forests.kernels import find_leaves
 
             found = np.empty((len(self), len(design)), dtype=np.uint32)
             find_leaves(self.readable(design), self.packed, self.roots, len(self.values), found)
@@ -270,7 +270,7 @@ class Leaves:
             covariance = (deviations[:, :, None] * deviations[:, None]).sum(axis=3)
             return Tally(mean, covariance, evidence, self.label_noise(votes))
 
-        from symprop.adapters.forest_kernels import sum_label_noise, sum_leaves
+        from symprop.adapters.forests.kernels import sum_label_noise, sum_leaves
 
         rows, count, outputs = len(design), len(trees), trees.values.shape[1]
         sums, shifted = np.zeros((2, outputs, rows))

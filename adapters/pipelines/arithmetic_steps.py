@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symprop.adapters.basis import Basis, along
+from symprop.adapters.pipelines.basis import Basis, along
 from symprop.arrays import Array
 from symprop.formula import functions
 from symprop.formula.symbolic import sympy_number

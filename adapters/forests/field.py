@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from symprop.adapters.basis import Basis, as_matrix
-from symprop.adapters.forest_trees import Leaves, Trees, Votes, row_blocks
+from symprop.adapters.forests.trees import Leaves, Trees, Votes, row_blocks
+from symprop.adapters.pipelines.basis import Basis, as_matrix
 from symprop.arrays import Array, blocks
 from symprop.graph.noise import Field
 from symprop.kernels.threads import map_threaded

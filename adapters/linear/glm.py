@@ -13,10 +13,10 @@ import numpy as np
 import sympy
 from scipy import special
 
-from symprop.adapters.basis import Basis
-from symprop.adapters.linear_design import Design
-from symprop.adapters.linear_fit import LinearFit, is_one_of, ran_out
-from symprop.adapters.linear_predictor import LinearPredictor
+from symprop.adapters.linear.design import Design
+from symprop.adapters.linear.fit import LinearFit, is_one_of, ran_out
+from symprop.adapters.linear.predictor import LinearPredictor
+from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 import sympy
-from scipy import special
 
-from symprop.adapters.basis import RawFeatures, as_matrix
-from symprop.adapters.linear_field import LinearField, ParameterField, triangular
+from symprop.adapters.linear.field import LinearField, ParameterField, triangular
+from symprop.adapters.pipelines.basis import RawFeatures, as_matrix
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.arrays import Array, blocks
 from symprop.errors import ExtrapolationWarning, collected_warnings, warn
-from symprop.fitting.summary import Summary, SummaryRow
+from symprop.fitting.summary import Summary, SummaryRow, by_output
 from symprop.graph.noise import FieldAt
 from symprop.graph.rewriting import select_rows
 from symprop.graph.routines import Call, Routine
@@ -129,18 +128,10 @@ class LinearPredictor(Predictor):
         return terms
 
     def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
-        values, stds = self._values(), self._stds()
-        reach = -special.stdtrit(self.dof, (1 - level) / 2) if self.dof else np.inf
-        rows = [
-            SummaryRow(name, value, std, value - reach * std, value + reach * std)
-            for name, value, std in zip(
-                self._names(features, outputs), values.tolist(), stds.tolist(), strict=True
-            )
-        ]
-        figures = {**self.figures, "degrees of freedom": self.dof}
-        for name, variance in zip(outputs, self.mean_scatter.diagonal(), strict=True):
-            suffix = f" of {name}" if len(outputs) > 1 else ""
-            figures[f"residual standard deviation{suffix}"] = float(np.sqrt(variance))
+        names, stds = self._names(features, outputs), self._stds()
+        rows = SummaryRow.with_intervals(names, self._values(), stds, self.dof, level)
+        deviations = {"residual standard deviation": np.sqrt(self.mean_scatter.diagonal())}
+        figures = {**self.figures, "degrees of freedom": self.dof, **by_output(outputs, deviations)}
         notes = list(self.notes)
         if self.errors.has_blind_spots:
             notes.append(

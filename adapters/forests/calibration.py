@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from symprop.adapters.forest_bootstrap import Bootstrap
-from symprop.adapters.forest_trees import Leaves, Tally, Votes, row_blocks
+from symprop.adapters.forests.bootstrap import Bootstrap
+from symprop.adapters.forests.trees import Leaves, Tally, Votes, row_blocks
 from symprop.arrays import Array
 from symprop.graph.roots import matrix_power, whitening
 

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn import linear_model as lm
 
-from symprop.adapters.basis import Basis
-from symprop.adapters.linear_design import Design
-from symprop.adapters.linear_fit import LinearFit, is_one_of, ran_out
+from symprop.adapters.linear.design import Design
+from symprop.adapters.linear.fit import LinearFit, is_one_of, ran_out
+from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array

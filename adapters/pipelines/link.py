@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from symprop.adapters.arithmetic_steps import Elementwise, Rescaling
+from symprop.adapters.pipelines.arithmetic_steps import Elementwise, Rescaling
 from symprop.arrays import Array
 from symprop.formula import functions
 from symprop.formula.symbolic import sympy_number

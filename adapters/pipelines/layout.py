@@ -10,7 +10,7 @@ import numpy as np
 import pandas
 import scipy.sparse
 
-from symprop.adapters.categories import is_labelled, positions
+from symprop.adapters.pipelines.categories import is_labelled, positions
 from symprop.arrays import Array, as_floats, is_from, require_memory
 from symprop.errors import SympropError
 

@@ -10,12 +10,12 @@ from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from symprop.adapters.basis import Basis, chained
-from symprop.adapters.categories import CategoryValues
-from symprop.adapters.layout import Layout, Sample
-from symprop.adapters.link import Link, linked
-from symprop.adapters.step_reader import GAPS_NOTE, StepReader, agree, apply, read_link
-from symprop.adapters.transformers import behaves_as
+from symprop.adapters.pipelines.basis import Basis, chained
+from symprop.adapters.pipelines.categories import CategoryValues
+from symprop.adapters.pipelines.layout import Layout, Sample
+from symprop.adapters.pipelines.link import Link, linked
+from symprop.adapters.pipelines.step_reader import GAPS_NOTE, StepReader, agree, apply, read_link
+from symprop.adapters.pipelines.transformers import behaves_as
 from symprop.arrays import Array, as_floats
 from symprop.errors import FitWarning, SympropError, warn
 

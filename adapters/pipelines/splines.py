@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 from scipy.interpolate import BSpline
 
-from symprop.adapters.basis import Basis, along
+from symprop.adapters.pipelines.basis import Basis, along
 from symprop.arrays import Array
 from symprop.formula.symbolic import sympy_number
 

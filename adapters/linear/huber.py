@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import HuberRegressor
 
-from symprop.adapters.basis import Basis
-from symprop.adapters.linear_design import Design
-from symprop.adapters.linear_field import triangular
-from symprop.adapters.linear_fit import LinearFit, is_one_of, ran_out
+from symprop.adapters.linear.design import Design
+from symprop.adapters.linear.field import triangular
+from symprop.adapters.linear.fit import LinearFit, is_one_of, ran_out
+from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array

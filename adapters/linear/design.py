@@ -7,7 +7,7 @@ import math
 import numpy as np
 from scipy import linalg
 
-from symprop.adapters.linear_field import Unseen
+from symprop.adapters.linear.field import Unseen
 from symprop.arrays import Array
 
 EPSILON = float(np.finfo(float).eps)

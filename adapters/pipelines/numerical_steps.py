@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symprop.adapters.basis import Basis, along, as_matrix
-from symprop.adapters.layout import Layout
-from symprop.adapters.link import Link
+from symprop.adapters.pipelines.basis import Basis, along, as_matrix
+from symprop.adapters.pipelines.layout import Layout
+from symprop.adapters.pipelines.link import Link
 from symprop.arrays import Array, blocks
 from symprop.errors import SympropError
 from symprop.graph.routines import Call, NumericalSlope, Routine

@@ -11,12 +11,24 @@ import pandas
 import scipy.special
 from sklearn import decomposition, feature_selection, impute, preprocessing
 
-from symprop.adapters.arithmetic_steps import Elementwise, Monomials, Projection, Rescaling
-from symprop.adapters.basis import Basis, Chain, Imputation, RawFeatures, Selection, SideBySide
-from symprop.adapters.categories import Encoding, positions
-from symprop.adapters.fourier import FourierFeatures
-from symprop.adapters.layout import Column, Sample
-from symprop.adapters.splines import Splines
+from symprop.adapters.pipelines.arithmetic_steps import (
+    Elementwise,
+    Monomials,
+    Projection,
+    Rescaling,
+)
+from symprop.adapters.pipelines.basis import (
+    Basis,
+    Chain,
+    Imputation,
+    RawFeatures,
+    Selection,
+    SideBySide,
+)
+from symprop.adapters.pipelines.categories import Encoding, positions
+from symprop.adapters.pipelines.fourier import FourierFeatures
+from symprop.adapters.pipelines.layout import Column, Sample
+from symprop.adapters.pipelines.splines import Splines
 from symprop.arrays import Array
 from symprop.formula.operation import NUMPY_NAMESPACE, OPERATIONS
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.basis import Basis
-from symprop.adapters.linear_design import EPSILON, Design
-from symprop.adapters.linear_field import LinearField, Unseen, triangular
-from symprop.adapters.linear_predictor import LinearPredictor
+from symprop.adapters.linear.design import EPSILON, Design
+from symprop.adapters.linear.field import LinearField, Unseen, triangular
+from symprop.adapters.linear.predictor import LinearPredictor
+from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.errors import FitWarning, SympropError, listing, require_choice, warn

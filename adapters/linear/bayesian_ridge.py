@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import BayesianRidge
 
-from symprop.adapters.basis import Basis
-from symprop.adapters.linear_fit import LinearFit, is_one_of
+from symprop.adapters.linear.fit import LinearFit, is_one_of
+from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
 from symprop.errors import FitWarning, warn

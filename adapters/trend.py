@@ -15,8 +15,8 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
-from symprop.adapters.basis import as_matrix
-from symprop.adapters.forest_calibration import factor
+from symprop.adapters.forests.calibration import factor
+from symprop.adapters.pipelines.basis import as_matrix
 from symprop.arrays import Array, blocks
 from symprop.graph.noise import Draw, Noise, Population, sources_of
 from symprop.graph.roots import matrix_power

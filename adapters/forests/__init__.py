@@ -1,0 +1,1 @@
+"""Forests, with variances from their out-of-bag errors."""

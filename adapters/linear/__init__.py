@@ -1,0 +1,1 @@
+"""Linear models, as formulas with correlated coefficients: one file for each family."""
