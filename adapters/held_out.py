@@ -36,6 +36,8 @@ from symprop.inputs.source import Source
 FEWEST_ROWS = 20
 _FEWEST_GROUPS = 5
 _ROWS_AT_ONCE = 100_000
+# The estimator's training error over its copies' held-out error. Random starts vary it a little.
+_DOUBTFUL_RATIO, _REFUSED_RATIO = 1.25, 2
 _NOTE = (
     "Held-out errors cannot tell epistemic from aleatoric: the 'fit' line is only the model's "
     "overall bias, and the 'scatter' line holds the rest of the model's error as well as the noise."
@@ -93,8 +95,26 @@ def cross_validated(request: Request, parts: Unwrapped, training: Training) -> H
             "replicates of one specimen, the errors of cv are too small: pass groups=<a label "
             "for each row>. If they are separate specimens, pass groups=False.",
         )
-    method = f"cross-validation on {len(splits)} splits"
-    return _predictor(Regressor.of(parts, training), residuals, groups, method)
+    regressor = Regressor.of(parts, training)
+    _check_like_its_copies(regressor, training.X[tested], training.Y[tested], residuals[tested])
+    return _predictor(regressor, residuals, groups, f"cross-validation on {len(splits)} splits")
+
+
+def _check_like_its_copies(regressor: Regressor, X: Array, Y: Array, held_out: Array) -> None:
+    """It should fit rows that it saw at least as well as its copies fit rows that they did not."""
+    own = np.linalg.norm(Y - regressor.values(X), axis=0)
+    rounding = 1e-6 * np.linalg.norm(Y, axis=0) + 1e-300
+    ratio = float((own / (np.linalg.norm(held_out, axis=0) + rounding)).max())
+    finding = (
+        f"The {type(regressor.estimator).__name__} misses the rows of X and y by {ratio:.2g} times "
+        "as much as its copies do in cv, so their errors are not its own. Pass the X and y of its "
+        "training, scaled or transformed as they were then. If you did, its fit went badly: fit it "
+        "again, or pass holdout=(X, y)."
+    )
+    if ratio > _REFUSED_RATIO:
+        raise SympropError(finding)
+    if ratio > _DOUBTFUL_RATIO:
+        warn(FitWarning, finding)
 
 
 def folds(request: Request) -> list[tuple[Array, Array]]:

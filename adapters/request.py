@@ -11,7 +11,7 @@ import pandas
 
 from symprop.adapters import tables
 from symprop.adapters.label_errors import read_label_covariance
-from symprop.arrays import Array
+from symprop.arrays import Array, index_of
 from symprop.errors import SympropError, listing
 from symprop.inputs.source import new_identity
 
@@ -76,6 +76,13 @@ class Request:
         outputs = tables.choose_names(outputs, tables.column_names(y) or default, "outputs", "y")
         _require_same_meaning(named, columns, "features", "X")
         _require_same_meaning(outputs, tables.column_names(y), "outputs", "y")
+        for what, values in {
+            "sample_weight": sample_weight,
+            "y_cov": y_cov,
+            "groups": groups,
+        }.items():
+            tables.require_same_order(values, X, what)
+        _require_outputs_in_order(y_cov, outputs)
         if both := [output for output in outputs if output in named]:
             raise SympropError(
                 f"{listing(both)} is both a feature and an output. Drop it from X, or give other "
@@ -114,6 +121,17 @@ def _require_same_meaning(
             f"{argument}={list(names)!r:.200} has the names of {of}'s columns in another order, "
             f"and would swap them. Leave {argument} out, or give {listing(columns)} in that order."
         )
+
+
+def _require_outputs_in_order(y_cov: Any, outputs: tuple[str, ...]) -> None:
+    # A series of variances, as from Y.var(), has the names in its index.
+    index = index_of(y_cov)
+    for names in (tables.column_names(y_cov) or (), () if index is None else tuple(index)):
+        if names != outputs and len(names) == len(outputs) and {*names} == {*outputs}:
+            raise SympropError(
+                f"y_cov has {listing(names)}, and the outputs are in the order {listing(outputs)}. "
+                "Give it in that order."
+            )
 
 
 def _require_compatible(weights: Any, variance: Any, holdout: Any, cv: Any, groups: Any) -> None:

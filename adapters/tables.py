@@ -58,14 +58,19 @@ def as_targets(y: Any, X: Any, what: str) -> Array:
             f"{what} is missing or infinite in {bad.size} of {len(Y)} rows, first in row {bad[0]}. "
             "Drop those rows from both the features and the targets."
         )
-    own, other = index_of(y), index_of(X)
+    require_same_order(y, X, what)
+    return Y
+
+
+def require_same_order(values: Any, X: Any, what: str) -> None:
+    """Rows pair up by position, as in scikit-learn, which shuffled labels would contradict."""
+    own, other = index_of(values), index_of(X)
     comparable = own is not None and other is not None and own.is_unique and other.is_unique
-    if comparable and not own.equals(other) and own.isin(other).all():
+    if comparable and len(own) == len(other) and not own.equals(other) and own.isin(other).all():
         raise SympropError(
             f"{what} has the pandas index of its features in another order. Align them with "
-            "y.loc[X.index], or pass .to_numpy() to pair the rows by position."
+            ".loc[X.index], or pass .to_numpy() to pair the rows by position."
         )
-    return Y
 
 
 def choose_names(given: Any, default: Sequence[str], argument: str, of: str) -> tuple[str, ...]:

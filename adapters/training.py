@@ -26,4 +26,4 @@ class Training:
     @property
     def feature_std(self) -> Array:
         """Without the gaps."""
-        return np.nan_to_num(np.ma.masked_invalid(self.X).std(axis=0).filled(0))
+        return np.asarray(np.nan_to_num(np.ma.masked_invalid(self.X).std(axis=0).filled(0)))

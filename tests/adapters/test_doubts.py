@@ -9,6 +9,7 @@ from pytest import approx
 from scipy.sparse import csr_matrix
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import HuberRegressor, LinearRegression, PoissonRegressor, Ridge
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
@@ -52,6 +53,26 @@ def test_out_of_bag_rows_keep_their_labels(tmp_path):
         assert X.join(rows.to_frame()).y.to_numpy() == approx(forest.oob_prediction_)
         with pytest.raises(SympropError, match="indexes"):
             rows["y"].coverage(Y.sort_index())
+
+
+def test_cv_refuses_an_estimator_that_was_trained_on_something_else():
+    neighbours = KNeighborsRegressor()
+    with pytest.raises(SympropError, match="errors are not its own"):
+        from_sklearn(neighbours.fit(X, np.log(Y)), X, Y, cv=3)
+    with pytest.warns(FitWarning, match="errors are not its own"):
+        from_sklearn(LinearRegression().fit(X, Y + 0.12), X, Y, cv=3)
+    assert adapted(LinearRegression(), y=(2 * X.a).rename("y"), cv=3).sigma < 1e-12
+
+
+@pytest.mark.parametrize("option", ["groups", "y_cov", "sample_weight"])
+def test_a_series_in_another_order_is_refused(option):
+    with pytest.raises(SympropError, match=f"{option} has the pandas index .* in another order"):
+        adapted(Ridge(), cv=3, **{option: Y.sort_index()})
+
+
+def test_label_variances_in_another_order_are_refused():
+    with pytest.raises(SympropError, match="in the order 'y', 'z'"):
+        adapted(Ridge(), y=pd.DataFrame({"y": Y, "z": Y**2}), y_cov=pd.Series({"z": 1, "y": 0}))
 
 
 def awkward_trainings(rng, power):
