@@ -24,7 +24,8 @@ def _build() -> str:
     """The interpreter, and all of symprop's source: a kernel may inline any part of it."""
     package = Path(__file__).parent.parent
     sources = hashlib.sha256(sys.version.encode())
-    for path in sorted([*package.glob("*.py"), *package.glob("*/*.py")]):
+    # rglob would not follow the link to the adapters.
+    for path in sorted(path for depth in range(3) for path in package.glob("*/" * depth + "*.py")):
         with suppress(OSError):
             sources.update(path.read_bytes())
     return sources.hexdigest()
