@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from symprop.arrays import Array
 from symprop.errors import FitWarning, warn
-from symprop.graph.joint_field import PartAlone
 from symprop.graph.lineage import overlap
 from symprop.graph.noise import Field, FieldError, error_terms
 from symprop.graph.terms import Term
@@ -57,6 +56,8 @@ def warn_of_lost_joint_errors(terms: Iterable[Term]) -> None:
 
 
 def _unwrapped(field: Field) -> Field:
+    from symprop.graph.joint_field import PartAlone  # scipy.linalg is slow to import
+
     return field.field if isinstance(field, PartAlone) else field
 
 

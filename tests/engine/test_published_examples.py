@@ -42,7 +42,7 @@ def test_gum_h1_end_gauge(engine):
     contributions = length.budget(groups).to_frame()["contribution"].to_dict()
     expected = {"ls": 25, "d": 9.6819, "da": 2.8868, "dt": 16.5990, "other": 0}
     assert contributions == approx(expected, abs=1e-4)
-    assert repr(length) == "50000838(32)"
+    assert str(length) == "50000838(32)"
 
 
 def test_gum_h1_from_rounded_inputs():
