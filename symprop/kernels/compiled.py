@@ -19,9 +19,11 @@ from symprop.kernels.threads import map_threaded
 _SCRATCH_ELEMENTS = 131_072
 _FEWEST_BLOCK_ROWS = 1024
 # In rows × steps: less does not pay for a thread, and more would keep Ctrl-C waiting.
-_SMALLEST_TASK, _LARGEST_TASK = 4_000_000, 200_000_000
+_SMALLEST_TASK, _LARGEST_TASK = 16_000_000, 200_000_000
 _MOST_TASK_ROWS = 1_000_000
 _TASKS = 16
+_STEPS_PER_RESULT = 20  # fresh memory costs as much
+_HUGE_PAGE, _CACHE_LINE = 2**21, 64  # bytes
 
 
 def run_compiled(
@@ -39,7 +41,8 @@ def run_compiled(
         return run_numpy(tape, leaves, shape, careful)
 
     job = _Job(tape, plan, leaves, varying, scalars, shape)
-    peaks = map_threaded(job.run, _tasks(size, plan.step_count) if plan.quick_loops else [])
+    cost = plan.step_count + _STEPS_PER_RESULT * len(plan.results)
+    peaks = map_threaded(job.run, _tasks(size, cost) if plan.quick_loops else [])
     known = {
         **leaves,
         **dict(zip(plan.scalars.outputs, scalars, strict=True)),
@@ -88,7 +91,7 @@ class _Job:
     ) -> None:
         self.tape, self.plan, self.leaves = tape, plan, leaves
         self.scalars, self.shape = scalars, shape
-        self.results = {term: np.empty(math.prod(shape)) for term in plan.results}
+        self.results = {term: _aligned_empty(math.prod(shape)) for term in plan.results}
         self.irregular = False
         columns = [leaves[leaf] for leaf in varying]
         # By slot, the columns that a loop cannot read where they lie.
@@ -124,7 +127,7 @@ class _Job:
         held = max(plan.scratch_count + len(self.copied), 1)
         most = min(max(_SCRATCH_ELEMENTS // held, _FEWEST_BLOCK_ROWS), count)
         # Columns a power of two apart would compete for the same lines of the cache.
-        scratch = np.empty((plan.scratch_count, ((most + 2 * WIDTH) // 8 | 1) * 8))
+        scratch = np.empty((plan.scratch_count, ((most + 3 * WIDTH) // 8 | 1) * 8))
         in_scratch = _address(scratch) + scratch.strides[0] * np.arange(plan.scratch_count)
         first_mark = _address(suspect) - rows.start
         loops = plan.quick_loops
@@ -188,8 +191,18 @@ def _tasks(size: int, steps: int) -> list[slice]:
 def _spans(start: int, stop: int, most: int) -> list[slice]:
     """Nearly equal parts, none shorter than a vector."""
     count = min(math.ceil((stop - start) / most), (stop - start) // WIDTH)
-    ends = [start + (stop - start) * part // count for part in range(count + 1)]
+    # Each starts on a whole vector, so that no store straddles two lines of the cache.
+    vectors = (stop - start) // WIDTH
+    ends = [*(start + vectors * part // count * WIDTH for part in range(count)), stop]
     return list(map(slice, ends, ends[1:]))
+
+
+def _aligned_empty(size: int) -> Array:
+    """A large array starts and ends on a huge page, as small pages take far longer to fetch."""
+    step = _HUGE_PAGE if size * 8 >= 2 * _HUGE_PAGE else _CACHE_LINE
+    whole = np.empty(size + 2 * step // 8)
+    start = -_address(whole) % step // 8
+    return whole[start : start + size]
 
 
 def _address(array: Array) -> int:

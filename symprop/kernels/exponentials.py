@@ -201,7 +201,8 @@ def power(base: Operand, exponent: Operand) -> Lanes:
 
 
 def _is_extreme(x: Lanes) -> Lanes:
-    return (abs(x) < 1e-300) | (abs(x) > 1e300)
+    extreme: Lanes = (abs(x) < 1e-300) | (abs(x) > 1e300)
+    return extreme
 
 
 @shared

@@ -11,7 +11,7 @@ import numpy as np
 
 from symprop.arrays import Array, take_rows
 from symprop.formula import functions
-from symprop.graph.terms import ZERO, Constant, Term, total
+from symprop.graph.terms import ZERO, Constant, RowSum, Term, total
 from symprop.inputs.laws import EmpiricalLaw
 from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS, Source
 from symprop.kernels.evaluation import evaluate
@@ -148,6 +148,9 @@ class FirstOrder(Propagation):
 
     def doubt(self) -> Doubt | None:
         if not self.term.uncertain:
+            return None
+        sums = any(isinstance(entry, RowSum) for entry in self.contributions.slopes)
+        if self._screen and not (self._moments.peaks or sums):  # nothing in it bends
             return None
         rows = self.rows_to_probe()
         std = self.std(TOTAL) if rows is None else None

@@ -27,6 +27,7 @@ _POINTS, _GLANCE_POINTS = 1024, 32
 _GLANCE_FROM_WORK = 100  # rows × terms
 _ROWS_AT_ONCE = 16
 _MILD_ROWS = 4  # of the rows that stray only a little, this many get a closer look
+_ALIKE = 0.03  # of the tangent's reach
 _ENDS = np.array([0.025, 0.975])
 
 
@@ -100,11 +101,16 @@ def _unclear_at_a_glance(probe: Probe) -> Array:
     scores = 2 * stratified_scores(probe.dimensions, _GLANCE_POINTS)
     actual, tangent = probe.changes(probe.errors(scores), _GLANCE_POINTS)
     with np.errstate(all="ignore"):
-        stray = abs(actual - tangent).max(axis=1) / (abs(tangent).max(axis=1) + 1e-300)
-    stray = np.where(np.isnan(stray), np.inf, stray)
-    # Curvature at the limit strays by about 25% here.
-    count = max(np.sum(stray > 0.15), min(np.sum(stray > 0.03), _MILD_ROWS))
-    return np.argsort(-stray, kind="stable")[:count]
+        scale = abs(tangent).max(axis=1, keepdims=True) + 1e-300
+        residuals = np.nan_to_num((actual - tangent) / scale, nan=np.inf, posinf=np.inf)
+        stray = abs(residuals).max(axis=1)
+        # Curvature at the limit strays by about 25% here.
+        count = max(np.sum(stray > 0.15), min(np.sum(stray > 0.03), _MILD_ROWS))
+        left, unclear = np.argsort(-stray, kind="stable")[:count], []
+        while left.size:  # a row that strays just as a worse one does will fare as that one does
+            unclear.append(left[0])
+            left = left[1:][~(abs(residuals[left[1:]] - residuals[left[0]]).max(axis=1) < _ALIKE)]
+    return np.array(unclear, dtype=np.intp)
 
 
 def _first_doubt(term: Term, rows: Array) -> Doubt | None:
