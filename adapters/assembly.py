@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symprop.adapters.label_errors import mean_label_covariance, shrinkage
+from symprop.adapters.label_errors import doubt_of_no_scatter, mean_label_covariance, shrinkage
 from symprop.adapters.lineage import EstimatorLineage
 from symprop.adapters.node import Adapted, Naming
 from symprop.adapters.pipelines.categories import encode
@@ -94,7 +94,7 @@ def fitted(request: Request, parts: Unwrapped) -> Fitted:
     raise SympropError(
         f"{type(parts.last_step).__name__} has {lack}. Pass holdout=(X, y), "
         "with rows that it never saw, or cv=5 to measure its errors by refitting copies of it "
-        "(with groups= if several rows come from one specimen)."
+        "(with groups= if several rows come from one specimen). Either needs 20 rows or more."
     )
 
 
@@ -213,8 +213,6 @@ def _label_notes(
         f"y_cov takes the labels' own error out of the scatter's variance: {shares}. Predictions "
         "are for true values, not for new labels."
     )
-    doubt = (
-        "y_cov accounts for all the scatter of {}, so none is left. If the stated errors are too "
-        "large, intervals are too narrow."
-    )
-    return [report], [doubt.format(n) for n, x in zip(outputs, left, strict=True) if x < 1e-12]
+    return [report], [
+        doubt_of_no_scatter(n) for n, x in zip(outputs, left, strict=True) if x < 1e-12
+    ]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symprop.adapters.label_errors import mean_label_covariance
+from symprop.adapters.label_errors import doubt_of_no_scatter, mean_label_covariance
 from symprop.adapters.node import Naming, feature_terms
 from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
 from symprop.adapters.pipelines.link import Link
@@ -117,6 +117,8 @@ def _without_label_errors(response: ResponseNode, request: Request) -> ResponseN
         )
     assert request.y_cov is not None
     labels = mean_label_covariance(request.y_cov, request.Y, Link(), request.weights).item()
+    if labels and labels >= response.deviation**2:
+        doubt_of_no_scatter(request.outputs[0])
     return replace(response, deviation=max(response.deviation**2 - labels, 0) ** 0.5)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from symprop.adapters.pipelines.link import Link
 from symprop.arrays import Array, as_floats
-from symprop.errors import SympropError
+from symprop.errors import FitWarning, SympropError, warn
 from symprop.graph.roots import matrix_power, whitening
 
 
@@ -68,3 +68,13 @@ def shrinkage(scatter: Array, labels: Array) -> Array:
     root, inverse = whitening(stds[:, None] * matrix_power(scatter / units / units[:, None], 0.5))
     left = np.eye(len(scatter)) - inverse @ labels @ inverse.T
     return np.asarray(root @ matrix_power(left, 0.5) @ inverse)
+
+
+def doubt_of_no_scatter(output: str) -> str:
+    """Warns, and returns the same words for the summary and the budget."""
+    doubt = (
+        f"y_cov accounts for all the scatter of {output}, so none is left. If the stated errors "
+        "are too large, intervals are too narrow."
+    )
+    warn(FitWarning, f"{doubt} y_cov takes variances, not standard deviations.")
+    return doubt

@@ -46,6 +46,10 @@ def as_table(X: Any, what: str) -> Any:
 
 def as_targets(y: Any, X: Any, what: str) -> Array:
     """Rows × outputs."""
+    if is_from(y, "symprop.fitting.groups", "GroupFits"):
+        raise SympropError(
+            f"{what} is the result of fit_groups. Pass its .values, and y_cov=its .cov."
+        )
     Y = as_floats(y, what)
     if Y.ndim not in (1, 2) or len(Y) != X.shape[0] or not Y.size:
         raise SympropError(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from symprop.cli.model_file import read_model
+from symprop.cli.numerals import marks_shown
 from symprop.cli.output import as_csv, as_json, estimate_record, result_columns
 from symprop.cli.sheet import Sheet
 from symprop.cli.values import parse_definitions
@@ -29,7 +30,7 @@ from symprop.results.rounding import figure_beside
 def evaluate(options: Namespace, cautions: list[SympropWarning]) -> None:
     equations, values = parse_definitions(options.definitions, options.aleatoric)
     _require_uncertain(options.aleatoric, values)
-    model = Model(*equations, values)
+    model = _with_units(Model(*equations, values), options.unit)
     unused = [name for name in values if name in model.outputs]
     if equations and unused and not model.inputs:
         raise SympropError(
@@ -55,7 +56,7 @@ def run(options: Namespace, cautions: list[SympropWarning]) -> None:
     equations, values = parse_definitions(options.definitions, options.aleatoric)
     model = _opened(options.model)
     model = Model(model, *equations) if equations else model
-    model = model.replace(**values) if values else model
+    model = _with_units(model.replace(**values) if values else model, options.unit)
     data: dict[str, Any] = {}
     shown: dict[str, Any] = {}
     if options.data:
@@ -134,9 +135,21 @@ def in_shell_terms(message: str) -> str:
         r"as in Model\(\.\.\., (.+?)=\.\.\.\), or pass it to propagate", r"as in \1=1.2", message
     )
     message = re.sub(
-        r"Pass a pint quantity, or declare it: .*", "Declare it under [units].", message
+        r"Pass a pint quantity, or declare it: .*",
+        "Declare it with --unit, or under [units].",
+        message,
     )
     return message.replace(" check=False hides this warning.", "")
+
+
+def _with_units(model: Model, pairs: list[str]) -> Model:
+    units = {}
+    for pair in pairs:
+        name, equals, unit = pair.partition("=")
+        if not equals:
+            raise SympropError(f"--unit got {pair!r}. Give NAME=UNIT, as in --unit rho=g/mL.")
+        units[name.strip()] = unit
+    return model.with_units(units) if units else model
 
 
 def _opened(path: str) -> Model:
@@ -207,7 +220,10 @@ def _model_columns(
                 "Remove one of the two."
             )
         elif any(cells := sheet.text(column)) or title:
-            shown[title or f"column {column + 1}"] = np.array(cells, dtype=object)
+            # The table that we write has decimal points throughout.
+            has_commas = "," in marks_shown(cells)
+            own = sheet.values(column) if has_commas else np.array(cells, dtype=object)
+            shown[title or f"column {column + 1}"] = own
     return {name: shown[name] for name in wanted}, shown
 
 

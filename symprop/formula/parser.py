@@ -105,6 +105,15 @@ class _Parser:
     def expect(self, kinds: tuple[str, ...], wanted: str) -> _Token:
         if self.token.kind in kinds:
             return self.advance()
+        around = self.text[max(self.token.start - 1, 0) : self.token.end + 30]
+        if self.token.kind == "±" or re.match(r"\d\([\d.]+\)", around):
+            self.fail(self.token, "A formula holds no uncertainty. Give one as Normal(12.3, 0.1)")
+        if self.token.kind == "%":
+            self.fail(
+                self.token, "Formulas have no %. For 5%, write 0.05, as in Normal(x, rel=0.05)"
+            )
+        if self.token.kind == "." and (call := re.match(r"\w\.(\w+)\(", around)):
+            self.fail(self.token, f"Functions take no prefix. Write just {call[1]}(...)")
         if self.token.kind in ("name", "number", "quoted", "("):
             self.fail(self.token, "An operator is missing here. Write a product as a*b")
         if self.token.kind == ",":

@@ -185,5 +185,6 @@ def missing_input(
         f"{node!r} needs {name!r}, which is neither defined nor in the data. "
         + (f"{suggestion(name, known)} " if known else "")
         + f"Define it, as in Model(..., {name}=...), or pass it to propagate."
+        + " For Euler's number, write exp(x)." * (name == "e")
         + (f" Also undefined: {listing(rest)}." if rest else "")
     )

@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 
 from symprop.arrays import as_floats, index_of
-from symprop.errors import SympropError, listing
+from symprop.errors import SympropError, SympropWarning, listing, warn
 from symprop.formula import functions
 from symprop.formula.formula import Formula
 from symprop.formula.parser import parse_equations, parse_formula
@@ -80,6 +80,12 @@ def as_node(name: Any, value: Any) -> Node:
             raise SympropError(f"In the formula of {name!r}: {error}") from None
     magnitude, unit = split_quantity(value)
     constant = as_floats(magnitude, f"The value of {name!r}")
+    if isinstance(value, tuple) and constant.shape == (2,):
+        warn(
+            SympropWarning,
+            f"{name!r} = {value!r:.60} is taken as two exact rows. For a value with its "
+            "uncertainty, write Normal(value, std). For two rows, a list hides this warning.",
+        )
     if constant.ndim == 0 and np.isnan(constant):
         raise SympropError(f"The value of {name!r} is missing ({value!r}). Give a number.")
     return ConstantNode(constant, index_of(value), unit=unit)

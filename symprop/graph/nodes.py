@@ -203,7 +203,9 @@ class InputNode(Node):
 
     def _draw(self, parameters: Term, anchors: tuple[Term, ...], binding: Binding) -> Draw:
         source = self.source
-        if binding.units:
+        if self.unit and not source.members:  # as data, it may come in another unit than its name
+            source = replace(source, units=(self.unit.text,))
+        elif binding.units:
             units = (binding.units.get(name, NO_UNIT) for name in source.members or source.subjects)
             source = replace(source, units=tuple(unit.text for unit in units))
         if self.distribution.per_row is None:

@@ -13,7 +13,7 @@ import numpy as np
 import sympy
 
 from symprop.arrays import Array, as_floats, index_of
-from symprop.errors import SympropError, require_choice
+from symprop.errors import SympropError, SympropWarning, require_choice, warn
 from symprop.formula.formula import Formula
 from symprop.formula.parser import parse_formula
 from symprop.formula.symbolic import from_sympy
@@ -97,6 +97,12 @@ class Input(ABC):
             self._check()
         except SympropError as error:
             raise SympropError(f"Input {name!r} = {self!r}: {error}") from None
+        if (share := self._scalars().get("rel", 0)) > 1:
+            warn(
+                SympropWarning,
+                f"Input {name!r} has rel={share:g}, which is {share:.0%}. For {share:g}%, write "
+                f"rel={share / 100:g}. If it is meant, give it as std.",
+            )
 
     def _check(self) -> None:
         require_choice("kind", self.kind, KINDS)

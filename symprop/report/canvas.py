@@ -43,7 +43,10 @@ def with_unit(name: str, unit: str | None) -> str:
 
 
 def set_title(ax: Any, title: str, pad: float | None = None) -> None:
-    ax.set_title(textwrap.fill(label(title, 150), 64), loc="left", size=11, pad=pad, **LITERAL)
+    text = label(title, 150)
+    # Lines of like length, so that no word stands alone.
+    width = 64 if len(text) <= 64 else min(len(text) // (len(text) // 64 + 1) + 12, 64)
+    ax.set_title(textwrap.fill(text, width), loc="left", size=11, pad=pad, **LITERAL)
 
 
 def kind_legend(ax: Any, kinds: Iterable[str], **placement: Any) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from symprop.arrays import Array, as_floats, index_of
 from symprop.errors import SympropError
 from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS
-from symprop.report.canvas import LITERAL, axes, kind_legend, label, set_title, with_unit
+from symprop.report.canvas import LITERAL, axes, colour_legend, label, set_title, with_unit
 from symprop.report.palette import INK, KIND_COLOURS, colour_of, tint
 from symprop.report.rows import (
     QUICK_DRAWS,
@@ -201,8 +201,9 @@ def plot_shares(estimate: Estimate, x: Any, ax: Any) -> Any:
     sweep.label_axis(ax)
     ax.set_ylabel("share of the variance (%)", **LITERAL)
     set_title(ax, f"Variance of {label(estimate.name, 18)}")
-    above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 2, "borderaxespad": 0}
-    kind_legend(ax, (layer.kind for layer in layers), columnspacing=1, **above)
+    above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 3, "borderaxespad": 0}
+    colours = {layer.kind or "other": colour_of(layer.kind) for layer in layers}
+    colour_legend(ax, colours, columnspacing=1, **above)
     return ax
 
 

@@ -12,7 +12,7 @@ from symprop.inputs.source import KINDS
 from symprop.report.equations import MOST_EQUATIONS, equations_html, is_equation, more, sides
 from symprop.report.escaping import shortened
 from symprop.report.mathematics import LATEX
-from symprop.report.rows import at_rows
+from symprop.report.rows import at_rows, node_in_rows, swept_inputs
 from symprop.report.table import Column, Table, html_block
 from symprop.results.rounding import figure, figure_beside
 
@@ -85,13 +85,20 @@ def _array_table(estimate: Estimate, level: float) -> Table:
     rows = np.arange(size) if size <= MOST_ROWS else np.r_[:half, size - half : size]
     figures = _figures(at_rows(estimate, rows), level) if size else []
     body = [[_row_name(estimate, int(row)), *own] for row, own in zip(rows, figures, strict=True)]
+    columns = _columns("row", level)
+    swept = swept_inputs(estimate) if size and not estimate._steps else []
+    swept = [name for name in swept if estimate._terms[name].shape == estimate.shape]
+    for name in swept[::-1] if len(swept) <= 2 else []:  # as the x of a curve
+        columns.insert(1, Column(shortened(name, 20), dispensable=1))
+        for cells, x in zip(body, node_in_rows(estimate, name).flat[rows], strict=True):
+            cells.insert(1, f"{x:.6g}")
     if size > MOST_ROWS:
-        body.insert(half, ["⋮", *[""] * len(figures[0])])
+        body.insert(half, ["⋮", *[""] * (len(columns) - 1)])
     shape = " × ".join(f"{length:,}" for length in estimate.shape)
     title = f"{shortened(estimate._title, 80)}: {shape} rows, by {_method(estimate)}"
     invalid = size - np.count_nonzero(estimate.valid)
     notes = [f"Rows without a result: {invalid:,}."] * bool(invalid)
-    return Table(title, _columns("row", level), [body], notes)
+    return Table(title, columns, [body], notes)
 
 
 def _row_name(estimate: Estimate, row: int) -> str:

@@ -294,7 +294,17 @@ class Estimate(Defines):
         else:
             lines = budgeting.of_sources(propagation, by)
         notes = list(dict.fromkeys(source.note for source in propagation.sources if source.note))
-        return Budget(self._budget_title(), lines, budgeting.kind_totals(propagation), notes)
+        totals = budgeting.kind_totals(propagation)
+        whole = math.hypot(*totals.values())
+        if any(part.contribution < -whole for line in lines for part in (line, *line.members)):
+            notes.append("Shares beyond 100% belong to correlated terms that largely cancel.")
+        return Budget(self._budget_title(), lines, totals, [*notes, *self._caveats()])
+
+    def _caveats(self) -> list[str]:
+        """For tables of variances, which may be read long after the warning."""
+        is_drawn = isinstance(self._propagation, Simulation)
+        unsettled = is_drawn and self._propagation.doubt()
+        return ["The variance does not settle, so these figures are unreliable."] * bool(unsettled)
 
     def what_if(self, factors: Mapping[str, float]) -> Estimate:
         """The estimate with these sources' standard deviations scaled, as in {"T": 0.5}."""
@@ -310,11 +320,12 @@ class Estimate(Defines):
         # With the same draws, sampling error cancels from the comparison.
         samples = getattr(self._propagation, "samples", None)
         method = replace(self._method, samples=samples, check=False, fallback=None)
-        return advise(
+        advice = advise(
             self._title,
             self._propagation,
             lambda scales: method.propagate(self._scaled(scales)._term),
         )
+        return replace(advice, notes=[*advice.notes, *self._caveats()])
 
     @property
     def sampling(self) -> Sampling | None:

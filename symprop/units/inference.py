@@ -17,6 +17,10 @@ _SIGNS = {functions.ADD: 1, functions.SUBTRACT: -1}
 _LIKE_TO_LIKE = {*_SIGNS, functions.MINIMUM, functions.MAXIMUM, functions.HYPOT, functions.CHOOSE}
 _LIKE_TO_NUMBER = {*functions.COMPARISONS.values(), _FUNCTIONS["atan2"]}
 _POWERS = {functions.NEGATE: 1, functions.ABS: 1, functions.SQRT: 1 / 2, _FUNCTIONS["cbrt"]: 1 / 3}
+_HANDBOOK_LAWS = (
+    "A handbook's law may want the number of degC, not a temperature: define t = (T - T0)/degree, "
+    "with T0 as 0 degC and degree as 1 K, and keep its constants plain."
+)
 
 
 class Operand(NamedTuple):
@@ -25,6 +29,8 @@ class Operand(NamedTuple):
     # How often a temperature includes the zero point of a scale like Celsius. NaN if unknown.
     zero_points: float = math.nan
     is_literal_zero: bool = False
+    # It has several zero points through addition, and no division has made it a mean yet.
+    is_raw_sum: bool = False
 
     @classmethod
     def named(cls, unit: Unit | None, constant: float | None) -> "Operand":
@@ -41,20 +47,31 @@ def infer(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Ope
         values = [arg.constant for arg in args]
         with np.errstate(all="ignore"):
             constant = None if None in values else float(operation.numpy(*np.array(values, float)))
-        return Operand(_unit_of(operation, args, node), constant, _zero_points(operation, args))
+        unit, zero_points = _unit_of(operation, args, node), _zero_points(operation, args)
+        had_sum = any(arg.is_raw_sum for arg in args)
+        is_temperature = unit is not None and unit.dimensions == TEMPERATURE
+        if had_sum and (math.isnan(zero_points) or not is_temperature):
+            raise _counted_twice(node)
+        is_raw_sum = is_temperature and zero_points > 1.5 and (had_sum or operation in _SIGNS)
+        return Operand(unit, constant, zero_points, is_raw_sum=is_raw_sum)
 
     found = formula.fold(lambda n: Operand(NO_UNIT, n, is_literal_zero=n == 0), operand, apply)
     if found.unit is None:
         return found
     is_temperature = found.unit.dimensions == TEMPERATURE
     if is_temperature and found.zero_points > 1.5:
-        raise SympropError(
-            f"{node!r} adds or multiplies temperatures in degC or degF, which would count their "
-            "zero point more than once. Give a correction or a difference in 'delta_degC' or 'K'."
-        )
+        raise _counted_twice(node)
     dimensions = found.unit.dimensions
     is_difference = is_temperature and found.zero_points == 0
     return found._replace(unit=Unit(dimensions.si_text(), dimensions, is_difference=is_difference))
+
+
+def _counted_twice(node: str) -> SympropError:
+    return SympropError(
+        f"{node!r} adds or multiplies temperatures in degC or degF, which would count their zero "
+        "point more than once. Give a correction or a difference in 'delta_degC' or 'K', and "
+        f"write a mean as (a + b)/2. {_HANDBOOK_LAWS}"
+    )
 
 
 def _zero_points(operation: Operation, args: tuple[Operand, ...]) -> float:
@@ -76,9 +93,12 @@ def _unit_of(operation: Operation, args: tuple[Operand, ...], node: str) -> Unit
         compared = args[1:] if operation is functions.CHOOSE else args
         units = [arg.unit for arg in compared if arg.unit and not arg.is_literal_zero]
         if len(units) == 2 and units[0].dimensions != units[1].dimensions:
+            is_temperature = TEMPERATURE in (units[0].dimensions, units[1].dimensions)
             raise SympropError(
-                f"In {node!r}, {operation.name} meets {units[0]} and {units[1]}, which differ in "
-                "dimension. Correct the formula, or give each constant its unit."
+                f"In {node!r}, the two sides of {operation.name!r} differ in dimension: {units[0]} "
+                f"and {units[1]}. Correct the formula, or give each constant its unit."
+                + f" {_HANDBOOK_LAWS}"
+                * is_temperature
             )
         if operation in _LIKE_TO_NUMBER or all(arg.is_literal_zero for arg in compared):
             return NO_UNIT

@@ -28,10 +28,10 @@ _NAMED = (
     "J",
     "W",
     "Pa",
-    "C",
+    "coulomb",
     "V",
     "ohm",
-    "F",
+    "farad",
     "J/mol",
     "J/K",
     "J/(mol*K)",
@@ -145,7 +145,7 @@ def parse_unit(unit: Any, what: str) -> Unit:
         )
         raise SympropError(
             f"The unit {text!r:.80} of {what} cannot be read. {reason[:200]}{'. ' * bool(reason)}"
-            "Write it as in 'kJ/mol', 'm/s**2' or 'degC'."
+            "Write it as in 'kJ/mol', 'cm**3', 'm/s**2' or 'degC'."
         ) from None
     parsed = registry.parse_units(text)
     if _multiplies_after_dividing(text):
@@ -161,6 +161,12 @@ def parse_unit(unit: Any, what: str) -> Unit:
             f"The unit {text!r} of {what} is read as an angle, with 2π radians to a turn: "
             f"1 {text} is {read.scale:.6g} {read.si.text}. To count turns, use '1/min' or 'Hz'.",
         )
+    if text in ("C", "F"):
+        warn(
+            SympropWarning,
+            f"The unit {text!r} of {what} is read as {parsed:D}. For a temperature, write "
+            f"'deg{text}'. To hide this warning, write '{parsed:D}'.",
+        )
     return read
 
 
@@ -173,6 +179,7 @@ def split_quantity(value: Any) -> tuple[Any, Unit | None]:
         known = _registry().parse_units(text) == _registry().parse_units(f"{value.units:C}")
     except Exception:
         known = False
+    known &= text not in ("C", "F")  # which would draw a warning
     return value.magnitude, parse_unit(text if known else value.units, f"{value!r:.60}")
 
 

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer, StandardScaler
 from sklearn.svm import SVR
 
-from symprop import ExtrapolationWarning, Model, Normal
+from symprop import ExtrapolationWarning, FitWarning, Model, Normal
 from symprop.adapters import NonlinearRegressor, from_sklearn
 
 rng = np.random.default_rng(0)
@@ -124,7 +124,9 @@ def test_label_errors_come_out_of_the_scatter(family):
     whole, less = (predicted(adapted(family, y_cov=stated)) for stated in (None, 0.03))
     assert np.mean(whole.aleatoric_var - less.aleatoric_var) == pytest.approx(0.03, rel=0.25)
     np.testing.assert_allclose(less.epistemic_var, whole.epistemic_var)
-    assert (predicted(adapted(family, y_cov=10.0)).aleatoric_var == 0).all()
+    with pytest.warns(FitWarning, match="all the scatter"):
+        bare = adapted(family, y_cov=10.0)
+    assert (predicted(bare).aleatoric_var == 0).all()
 
 
 def test_extrapolation_warns_once(family):

@@ -298,3 +298,10 @@ def test_a_path_that_cannot_be_written_is_refused(symprop, monkeypatch):
     monkeypatch.setattr("os.access", lambda path, mode: False)  # root may write to any file
     assert "cannot be written" in symprop("run double.toml x=1 --output a.csv", a_csv="old")[2]
     assert Path("a.csv").read_text() == "old"
+
+
+def test_units_and_other_columns_are_written_as_asked(symprop):
+    _, output, _ = symprop("eval rho=m/V 'm=12.0(1) g' 'V=4 mL' --unit rho=g/mL")
+    assert output.startswith("rho = 3.000(25) g/mL")
+    _, output, _ = symprop("run double.toml --data rows.csv", rows_csv="id;x;z\n007;1;2,84\n")
+    assert (table(output)[0]["id"], table(output)[0]["z"]) == ("007", "2.84")

@@ -70,6 +70,9 @@ def test_a_syntax_error_marks_its_span():
     [
         ("y = (a + b", r"Expected '\)'"),
         ("y = a +", "Expected a number"),
+        ("y = 12.3(1)", r"Normal\(12.3, 0.1\)"),
+        ("y = 5%", "rel=0.05"),
+        ("y = np.exp(x)", r"just exp\("),
         ("y = a b", "operator is missing"),
         ("y = a.real", "Expected the end"),
         ("y = a[0]", "Expected the end"),

@@ -3,7 +3,17 @@ import pytest
 from scipy import stats
 from scipy.interpolate import interp1d
 
-from symprop import Function, Model, NonlinearityWarning, Normal, Readings, StudentT, Uniform, fit
+from symprop import (
+    Correlated,
+    Function,
+    Model,
+    NonlinearityWarning,
+    Normal,
+    Readings,
+    StudentT,
+    Uniform,
+    fit,
+)
 from symprop.methods.base import student_quantile
 from tests.benchmarks.linearity import score
 
@@ -166,3 +176,14 @@ def test_a_shared_error_that_only_the_mean_shows_is_found(formula):
     y = model.propagate({"x": np.zeros(50_000)})["y"]
     with pytest.warns(NonlinearityWarning, match=r"'mean\(y\)'.*range of 's'"):
         y.mean()
+
+
+def test_an_event_that_never_happens_does_not_decide():
+    model = Model("y = x + (1e9 if x > 5.8 else 0)", x=Normal(0, 1))
+    assert model.propagate(method="auto")["y"].method == "linear"
+
+
+def test_the_member_of_a_group_that_is_at_fault_is_named():
+    pair = Correlated({"a": Normal(0, 0.01), "b": Normal(0, 1)}, 0.3, name="fit")
+    with pytest.warns(NonlinearityWarning, match=r"'fit \(mostly b\)'"):
+        Model("y = exp(a + b)", pair).propagate()

@@ -150,6 +150,7 @@ def test_a_variance_that_does_not_exist_is_reported():
     assert low == pytest.approx(0.413153, abs=0.01)
     assert high == pytest.approx(6.007289, abs=4 * y.sampling.interval_error)
     assert not y.sampling.stable
+    assert "unreliable" in str(y.budget())
 
 
 def test_draws_outside_the_domain_are_counted():

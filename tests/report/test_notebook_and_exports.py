@@ -83,7 +83,8 @@ def test_many_rows_show_their_ends_with_the_estimates_own_figures(method):
     y = model.propagate(data, method=method, samples=samples)["y"]
     rows = Page(y._repr_html_()).rows
     assert len(rows) == 12 and rows[-1][0] == "r29"
-    shown = [float(rows[-1][place]) for place in (1, 2, 5)]
+    shown = [float(rows[-1][place]) for place in (2, 3, 6)]
+    assert (rows[0][1], rows[-1][1]) == ("x", "30")
     assert shown == pytest.approx([y.value[-1], y.std[-1], y.interval()[0][-1]], abs=0.0051)
 
 

@@ -191,7 +191,7 @@ def leaves(draw):
             [
                 centre,
                 sp.Normal(centre, width, **options),
-                sp.Normal(centre, rel=width, **options),
+                sp.Normal(centre, rel=width / (1 + width), **options),
                 sp.Uniform(centre, centre + width, **options),
                 sp.Arcsine(centre, centre + width, **options),
                 sp.Triangular(centre, centre + width, centre + 3 * width, **options),

@@ -116,9 +116,9 @@ def test_clear_units_pass_quietly(text):
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("x + t", "In 'y', add meets mm and s"),
+        ("x + t", "In 'y', the two sides of 'add' differ in dimension: mm and s"),
         ("x + 1", "mm and no unit"),
-        ("x if x > t else x", "greater meets mm and s"),
+        ("x if x > t else x", "'greater' differ in dimension: mm and s"),
         ("exp(x/t)", r"In 'y', exp needs a number with no unit.*m/s"),
         ("floor(x)", "floor needs"),
         ("x**n", "not one exact number"),
@@ -257,3 +257,32 @@ def test_a_parameters_formula_does_not_read_kilometres_as_metres():
 def test_a_list_of_quantities_does_not_lose_its_units():
     with pytest.raises(SympropError, match="list of pint quantities"):
         Model(x=[Q(1, "percent"), Q(2, "percent")])
+
+
+def test_a_sum_of_celsius_values_is_refused_wherever_it_is_used():
+    inputs = {"T": Normal(25, 0.1, unit="degC"), "C": Q(233.426, "degC")}
+    for formula in ("1/(T + C)", "(T + C)**2", "C/(T + C)"):
+        with pytest.raises(SympropError, match=r"zero point.*number of degC"):
+            Model(y=formula, **inputs)
+    mean = Model(y="1/((T + C)/2)", **inputs).propagate()["y"]
+    assert mean.value == pytest.approx(1 / (273.15 + 258.426 / 2))
+
+
+def test_a_budget_shows_data_in_the_unit_that_it_came_in():
+    y = Model("y = 2*x").with_units({"x": "m"}).propagate({"x": Normal(500, 1, unit="mm")})["y"]
+    line = y.budget().to_frame().loc["x"]
+    assert (line["value"], line["unit"], line["sensitivity"]) == (500, "mm", pytest.approx(0.002))
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        (Normal(25, 0.5, unit="C"), "read as coulomb"),
+        (Normal(10, rel=5), "500%.*rel=0.05"),
+        ((12.3, 0.1), "two exact rows"),
+    ],
+)
+def test_likely_slips_are_pointed_out(node, message):
+    with pytest.warns(SympropWarning, match=message):
+        Model(x=node)
+    assert Model(x=Q(1, "C")).propagate()["x"].unit == "coulomb"

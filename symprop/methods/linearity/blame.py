@@ -1,12 +1,15 @@
 """Which node bends, and over the range of which sources."""
 
+from typing import TypeGuard
+
 import numpy as np
 
 from symprop.arrays import Array
 from symprop.graph.chain_rule import adjoints, slopes
-from symprop.graph.noise import sources_of
+from symprop.graph.noise import Noise, sources_of
 from symprop.graph.routines import Output
 from symprop.graph.terms import Apply, RowSum, Term
+from symprop.inputs.source import Source
 from symprop.kernels.evaluation import evaluate
 from symprop.kernels.replay import Replay
 from symprop.methods.linearity.points import stratified_scores
@@ -75,4 +78,24 @@ def _responsible(probe: Probe, errors: dict[Term, Array], bent: Term) -> list[st
     }
     ranked = sorted(left, key=left.__getitem__)
     decisive = [source for source in ranked if left[source] < 0.75 * whole]
-    return [source.label for source in decisive or ranked]
+
+    def members_at_fault(source: Source) -> list[str]:
+        own = {e: source.members[e.member] for e in direct if _is_member(e, source)}
+        if not 1 < len(own) <= _MOST_SOURCES_TRIED:
+            return []
+        without = {name: stray({**errors, e: np.zeros(())}) for e, name in own.items()}
+        return [
+            name
+            for name in sorted(without, key=without.__getitem__)
+            if without[name] < 0.75 * whole
+        ]
+
+    return [
+        f"{source.label} (mostly {', '.join(members[:3])})" if members else source.label
+        for source in (decisive or ranked)
+        for members in [members_at_fault(source) if source in decisive else []]
+    ]
+
+
+def _is_member(entry: Term, source: Source) -> TypeGuard[Noise]:
+    return isinstance(entry, Noise) and entry.source == source and bool(source.members)

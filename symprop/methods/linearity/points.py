@@ -8,6 +8,8 @@ from scipy import special
 
 from symprop.arrays import Array
 
+_LEAST_WEIGHT = 1e-7
+
 
 @lru_cache(maxsize=32)
 def _cached_scores(dimensions: int, points: int) -> Array:
@@ -39,4 +41,8 @@ def with_tails(scores: Array) -> tuple[Array, Array]:
     both = np.concatenate([scores, stretch * scores], axis=1)
     log_ratio = np.einsum("ij,ij->j", both, both) * (1 - stretch**-2) / 2
     weights = special.expit(dimensions * math.log(stretch) - log_ratio)
-    return both, weights / weights.sum()
+    weights /= weights.sum()
+    # Beyond about five standard deviations, one point would stand for nothing that ever happens.
+    remote = weights < _LEAST_WEIGHT
+    both[:, remote] = both[:, [np.argmax(weights)]]
+    return both, weights

@@ -28,6 +28,7 @@ MOST_DRAWS = 10**12  # rows × samples
 # Without `samples`: start here, and stop at the cap or at this many elementary operations.
 FIRST_SAMPLES, SAMPLE_CAP, WORK_CAP = 200_000, 4_000_000, 3_000_000_000
 FEWEST_CAPPED_SAMPLES = 2000
+_DRAWS_CAP = 20_000_000  # rows × samples: each later question draws them all again
 _PILOT_ROWS = 8
 # Without `samples` the bar is higher: nobody should wait for a compiler to get one number.
 _COMPILE_FROM_WORK = 10_000_000
@@ -66,6 +67,14 @@ class Sampling(NamedTuple):
     invalid_share: Numbers  # of draws outside a formula's domain
     stable: Numbers  # the two reported digits of the uncertainty no longer move
 
+    def __repr__(self) -> str:
+        """Of many rows, the worst."""
+        figures = [np.fmax.reduce(np.ravel(own), initial=0) for own in self[1:5]]
+        shown = [f"{name}={x:.2g}" for name, x in zip(self._fields[1:], figures, strict=False)]
+        rows = f", worst of {np.size(self.stable):,} rows" if np.ndim(self.stable) else ""
+        shown.append(f"stable={np.all(self.stable)}{rows}")
+        return f"Sampling(samples={self.samples}, {', '.join(shown)})"
+
 
 class _Run(NamedTuple):
     sweeps: Sweeps
@@ -102,7 +111,8 @@ class Simulation(Propagation):
 
     @property
     def _cap(self) -> int:
-        return min(max(WORK_CAP // self._work, FEWEST_CAPPED_SAMPLES), SAMPLE_CAP)
+        affordable = min(WORK_CAP // self._work, _DRAWS_CAP // max(self.size, 1))
+        return min(max(affordable, FEWEST_CAPPED_SAMPLES), SAMPLE_CAP)
 
     @property
     def _first_samples(self) -> int:
@@ -310,7 +320,8 @@ class Simulation(Propagation):
             f"has a variance that does not settle{where}: a few of the {self.samples:,} draws "
             f"decide it, and its standard deviation is uncertain by {error[unsettled].max():.0%} "
             "or more.",
-            "Its quantiles do settle: report .interval() and .quantile(0.5), not .value and .std.",
+            "Its quantiles do settle: report .interval() and .quantile(0.5), not .value and .std. "
+            "If a fitted or predicted parameter must be positive, model its logarithm instead.",
         )
 
     def lost_draws(self) -> str | None:
