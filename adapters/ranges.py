@@ -20,7 +20,7 @@ _NARROWEST, _WIDEST = 0.1, 0.5
 _TAIL_LENGTHS = 5
 _MOST_NAMED = 5
 _THREADS_FROM = 1_000_000
-_CACHED_ELEMENTS = 65_536
+_CACHED_ELEMENTS = 262_144  # with fewer, threads wait for the interpreter
 
 
 @dataclass(frozen=True, eq=False)

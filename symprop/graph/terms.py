@@ -172,7 +172,7 @@ def total(terms: Iterable[Term]) -> Term:
 
 
 def flat_positions(shape: Shape) -> Array:
-    return np.arange(np.prod(shape, dtype=np.int64)).reshape(shape)
+    return np.arange(math.prod(shape)).reshape(shape)
 
 
 def upstream(

@@ -42,15 +42,14 @@ def _comparison(sign: str) -> Any:
 
 
 class Lanes:
-    """Floats, 64-bit integers or truth values: a vector of them, or a single one."""
+    """A vector of floats, 64-bit integers or truth values."""
 
     # If these are other lanes less a whole number: those and the number. Slopes of powers ask.
     lowered: tuple[Lanes, int] | None = None
 
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value = builder, value
-        self.width: int | None = getattr(value.type, "count", None)
-        self.element = value.type.element if self.width else value.type
+        self.width, self.element = value.type.count, value.type.element
 
     def like(self, other: Operand, element: Any = None) -> Lanes:
         if isinstance(other, Lanes):
@@ -60,12 +59,11 @@ class Lanes:
         return Lanes(self.builder, _constant(text, element, self.width))
 
     def viewed_as(self, element: Any) -> Lanes:
-        return Lanes(self.builder, self.builder.bitcast(self.value, _kind(element, self.width)))
+        kind = ir.VectorType(element, self.width)
+        return Lanes(self.builder, self.builder.bitcast(self.value, kind))
 
     def any(self) -> Any:
         """One LLVM truth value, to branch on."""
-        if not self.width:
-            return self.value
         packed = self.builder.bitcast(self.value, ir.IntType(self.width))
         return self.builder.icmp_unsigned("!=", packed, packed.type(0))
 
@@ -101,15 +99,19 @@ class Lanes:
         raise TypeError("Rows differ, so code for them cannot branch. Use select.")
 
 
-def _kind(element: Any, width: int | None) -> Any:
-    return ir.VectorType(element, width) if width else element
-
-
 @lru_cache(maxsize=4096)
-def _constant(text: str, element: Any, width: int | None) -> Any:
+def _constant(text: str, element: Any, width: int) -> Any:
     """Keyed by text, which tells -0 from 0."""
     one = element(float.fromhex(text) if element == DOUBLE else int(text))
-    return ir.Constant(_kind(element, width), [one] * width) if width else one
+    return ir.Constant(ir.VectorType(element, width), [one] * width)
+
+
+def repeated(builder: Any, number: Any, width: int) -> Lanes:
+    """One LLVM number in every lane."""
+    blank = ir.Constant(ir.VectorType(number.type, width), None)
+    first = builder.insert_element(blank, number, INTEGER(0))
+    lanes = ir.Constant(ir.VectorType(ir.IntType(32), width), [0] * width)
+    return Lanes(builder, builder.shuffle_vector(first, blank, lanes))
 
 
 def floats(*operands: Operand) -> list[Lanes]:
@@ -146,10 +148,8 @@ def shared(write: Writer) -> Writer:
 def instruction(name: str, *operands: Operand) -> Lanes:
     """One of LLVM's exactly rounded functions, such as sqrt."""
     first, *_ = lanes = floats(*operands)
-    suffix = f"v{first.width}f64" if first.width else "f64"
-    function = _declared(
-        first.builder.module, f"llvm.{name}.{suffix}", first.value.type, len(operands)
-    )
+    full_name = f"llvm.{name}.v{first.width}f64"
+    function = _declared(first.builder.module, full_name, first.value.type, len(operands))
     return Lanes(first.builder, first.builder.call(function, [one.value for one in lanes]))
 
 
@@ -157,14 +157,9 @@ def library_call(name: str, *operands: Operand) -> Lanes:
     """A function of the C library, one lane after another."""
     first, *_ = lanes = floats(*operands)
     module = first.builder.module
-    function = _declared(module, name, DOUBLE, len(operands))
-    if first.width:
-        scalar, function = (
-            function,
-            _declared(module, f"{name}.lanes", first.value.type, len(lanes)),
-        )
-        if function.is_declaration:
-            _write_lane_by_lane(function, scalar, first.width)
+    function = _declared(module, f"{name}.lanes", first.value.type, len(lanes))
+    if function.is_declaration:
+        _write_lane_by_lane(function, _declared(module, name, DOUBLE, len(lanes)), first.width)
     return Lanes(first.builder, first.builder.call(function, [one.value for one in lanes]))
 
 

@@ -18,6 +18,7 @@ from symprop.kernels.lanes import (
     copysign,
     instruction,
     library_call,
+    repeated,
     select,
 )
 from symprop.kernels.tape import ORDINARY_SIZE, SMALLEST_NORMAL
@@ -128,7 +129,7 @@ def write_loop(module: Any, loop: Loop, abilities: Abilities) -> Any:
         for place in range(loop.scalars + loop.reads + len(loop.writes))
     ]
     values = [
-        _repeated(builder, load(at, INTEGER(0), DOUBLE), width) for at in addresses[: loop.scalars]
+        repeated(builder, load(at, INTEGER(0), DOUBLE), width) for at in addresses[: loop.scalars]
     ]
     last = builder.sub(count, INTEGER(width))
     builder.branch(body)
@@ -191,13 +192,6 @@ def _not_finite(loop: Loop, values: list[Lanes]) -> Lanes:
     total = reduce(add, (values[place] for place in dict.fromkeys([*poles, *loop.checked])))
     troubled: Lanes = ~(abs(total) < math.inf)
     return troubled
-
-
-def _repeated(builder: Any, number: Any, width: int) -> Lanes:
-    blank = ir.Constant(ir.VectorType(DOUBLE, width), None)
-    first = builder.insert_element(blank, number, INTEGER(0))
-    lanes = ir.Constant(ir.VectorType(ir.IntType(32), width), [0] * width)
-    return Lanes(builder, builder.shuffle_vector(first, blank, lanes))
 
 
 def _doubtful_rows(loop: Loop, values: list[Lanes]) -> Lanes:

@@ -29,11 +29,9 @@ def subkeys(key: Array, numbers: Array | int) -> Array:
 def normal_scores(keys: Array, samples: slice, engine: str) -> Array:
     """An array of the keys' shape, with one more axis for the samples."""
     if engine == "numba":
-        from symprop.kernels.scores_compiled import fill_scores
+        from symprop.kernels.scores_compiled import compiled_scores
 
-        scores = np.empty((keys.size, samples.stop - samples.start))
-        fill_scores(keys.flatten(), samples.start, scores)
-        return scores.reshape(*keys.shape, -1)
+        return compiled_scores(keys, samples)
     bits = subkeys(keys[..., None], np.arange(samples.start, samples.stop))
     radius = np.sqrt(-2 * np.log(((bits >> HALF) + 0.5) / 2**32))
     return np.asarray(radius * np.sin(np.pi * (((bits & LOW_HALF) + 0.5) / 2**32 - 0.5)))

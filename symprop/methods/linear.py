@@ -203,8 +203,9 @@ class FirstOrder(Propagation):
 
     def _fused_interval(self, level: float, kind: str) -> tuple[Array, Array] | None:
         """In one pass, unless a variance has overflowed or underflowed."""
-        variances = [Constant(self.variance(own)) for own in KINDS if kind in (TOTAL, own)]
-        variance, value = total(variances), Constant(self.value)
+        variances = [self.variance(own) for own in KINDS if kind in (TOTAL, own)]
+        variance = total(Constant(own if any(own.strides) else own.flat[0]) for own in variances)
+        value = Constant(self.value)
         half_width = variance**0.5 * Constant(self._score(np.asarray((1 - level) / 2), kind))
         ends = [value + half_width, value - half_width]
         found = evaluate(ends, self.engine, self.term.shape, peaks=[variance, ZERO - variance])

@@ -376,3 +376,21 @@ def test_no_rows_give_empty_figures():
 def test_a_scalar_without_valid_draws_says_so():
     with pytest.raises(SympropError, match="almost all draws lie outside the domain"):
         Model("y = sqrt(-x**2)", x=Normal(0, 1)).propagate(method="montecarlo", samples=100)
+
+
+@pytest.mark.parametrize("samples", [100, 117, 5003])
+@pytest.mark.parametrize("level", [0.885, 0.95, 0.999])
+def test_an_interval_from_the_tails_alone_equals_the_quantiles(samples, level):
+    model = Model("y = log(x)", x=Normal([2.0, 9.0], 1))
+    with pytest.warns(DomainWarning):
+        rows = model.propagate(method="montecarlo", samples=5 * samples)["y"]
+    for y in (rows, simulated("y = exp(x)", samples, x=Normal(0, 0.3))):
+        ends = [y.quantile(p) for p in ((1 - level) / 2, (1 + level) / 2)]
+        np.testing.assert_array_equal(y.interval(level), ends)
+
+
+@pytest.mark.parametrize("count", [1, 15, 16, 37])
+def test_both_engines_draw_the_same_scores(count):
+    keys, samples = subkeys(np.ones(1, np.uint64), np.arange(6).reshape(2, 3)), slice(5, 5 + count)
+    found, expected = (normal_scores(keys, samples, engine) for engine in ("numba", "numpy"))
+    np.testing.assert_allclose(found, expected, rtol=1e-14)

@@ -9,6 +9,7 @@ from scipy import special
 from symprop.arrays import Array
 
 _LEAST_WEIGHT = 1e-7
+_MOST_CACHED = 1_000_000  # scores
 
 
 @lru_cache(maxsize=32)
@@ -27,16 +28,22 @@ def _cached_scores(dimensions: int, points: int) -> Array:
 
 def stratified_scores(dimensions: int, points: int) -> Array:
     """A Latin hypercube of normal scores in mirrored pairs, always the same."""
-    make = _cached_scores if dimensions * points <= 1_000_000 else _cached_scores.__wrapped__
+    make = _cached_scores if dimensions * points <= _MOST_CACHED else _cached_scores.__wrapped__
     return make(dimensions, points)
 
 
-def with_tails(scores: Array) -> tuple[Array, Array]:
-    """The points, then the same at twice the distance, with weights that undo the stretch.
+def with_tails(dimensions: int, points: int) -> tuple[Array, Array]:
+    """Those scores, then the same at twice the distance, with weights that undo the stretch.
 
     A rare, large step then shows (defensive importance sampling: Hesterberg, 1995).
     """
-    dimensions = len(scores)
+    make = _cached_tails if dimensions * points <= _MOST_CACHED else _cached_tails.__wrapped__
+    return make(dimensions, points)
+
+
+@lru_cache(maxsize=8)
+def _cached_tails(dimensions: int, points: int) -> tuple[Array, Array]:
+    scores = stratified_scores(dimensions, points)
     stretch = 1 + min(1.0, 2 / math.sqrt(dimensions or 1))
     both = np.concatenate([scores, stretch * scores], axis=1)
     log_ratio = np.einsum("ij,ij->j", both, both) * (1 - stretch**-2) / 2
@@ -45,4 +52,5 @@ def with_tails(scores: Array) -> tuple[Array, Array]:
     # Beyond about five standard deviations, one point would stand for nothing that ever happens.
     remote = weights < _LEAST_WEIGHT
     both[:, remote] = both[:, [np.argmax(weights)]]
+    both.flags.writeable = weights.flags.writeable = False
     return both, weights

@@ -55,7 +55,7 @@ class Departure(NamedTuple):
 
 
 def departure(probe: Probe, points: int = _POINTS) -> Departure:
-    scores, weights = with_tails(stratified_scores(probe.dimensions, points))
+    scores, weights = with_tails(probe.dimensions, points)
     actual, tangent = probe.changes(probe.errors(scores), len(weights))
     with np.errstate(all="ignore"):
         valid = np.isfinite(actual)
@@ -71,14 +71,15 @@ def departure(probe: Probe, points: int = _POINTS) -> Departure:
 
 def _weighted_figures(values: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Each row's mean, standard deviation and 95% interval."""
-    mean = (values * weights).sum(axis=1)
+    mean = np.vecdot(values, weights)
     deviations = values - mean[:, None]
-    scale = abs(deviations).max(axis=1, keepdims=True) + 1e-300
-    std = scale[:, 0] * np.sqrt(((deviations / scale) ** 2 * weights).sum(axis=1))
-    ends = np.empty((len(values), 2))
+    ends, scale = np.empty((len(values), 2)), np.empty(len(values))
     for row, order in enumerate(values.argsort(axis=1)):
-        own = (weights if weights.ndim == 1 else weights[row])[order]
-        ends[row] = np.interp(_ENDS, own.cumsum() - own / 2, values[row, order])
+        own, ordered = (weights if weights.ndim == 1 else weights[row])[order], values[row][order]
+        ends[row] = np.interp(_ENDS, own.cumsum() - 0.5 * own, ordered)
+        scale[row] = ordered[-1] - ordered[0] + 1e-300
+    deviations /= scale[:, None]
+    std = scale * np.sqrt(np.vecdot(deviations * deviations, weights))
     return mean, std, ends
 
 

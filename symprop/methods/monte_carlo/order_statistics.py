@@ -7,6 +7,7 @@ import numpy as np
 from symprop.arrays import Array
 
 FEWEST_VALID_DRAWS = 20
+TAIL = 0.06  # of the draws, at each end
 
 
 class Moments(NamedTuple):
@@ -45,9 +46,19 @@ def moments(draws: Array) -> Moments:
         )
 
 
-def in_order(draws: Array) -> tuple[Array, Array]:
-    """The draws sorted in place, with the invalid ones last, and how many are valid."""
-    draws.sort(axis=1)
+def in_order(draws: Array, tails_only: bool = False) -> tuple[Array, Array]:
+    """The draws sorted in place, with the invalid ones last, and how many are valid.
+
+    `tails_only` may leave the draws between the two tails unsorted, which takes half the time.
+    """
+    if tails_only:
+        tail = int(TAIL * draws.shape[1]) + 2
+        draws.partition(tail, axis=1)
+        draws[:, tail:].partition(-tail, axis=1)
+        draws[:, :tail].sort(axis=1)
+        draws[:, -tail:].sort(axis=1)
+    else:
+        draws.sort(axis=1)
     if np.isfinite(draws[:, [0, -1]]).all():
         return draws, np.full(len(draws), draws.shape[1])
     draws[np.isinf(draws)] = np.nan

@@ -96,7 +96,7 @@ class Simulation(Propagation):
     def __init__(self, term: Term, settings: MonteCarlo) -> None:
         super().__init__(term, settings.engine)
         self.settings, self.size = settings, math.prod(term.shape)
-        self._ordered: dict[Scheme, tuple[Array, Array]] = {}
+        self._ordered: dict[tuple[Scheme, bool], tuple[Array, Array]] = {}
 
     def _sweeps(self, samples: int, across_rows: bool = False) -> Sweeps:
         engine = self.engine
@@ -231,20 +231,23 @@ class Simulation(Propagation):
             return np.asarray(math.inf)
         return self._first_order.dof(kind)
 
-    def _of_order(self, kind: str, statistic: Callable[[Array, Array, slice], Array]) -> Array:
+    def _of_order(
+        self, kind: str, statistic: Callable[[Array, Array, slice], Array], tails_only: bool = False
+    ) -> Array:
         """A statistic of each row's sorted draws, from the sources of that kind alone."""
         held = frozenset(source for source in self.sources if kind not in (TOTAL, source.kind))
         scheme = Scheme(held=held, student=any(map(has_estimated_variance, self.sources)))
         sweeps, _, kept = self._run
         if kept is None:
             found = sweeps.by_row(
-                scheme, lambda draws, rows: statistic(*statistics.in_order(draws), rows)
+                scheme, lambda draws, rows: statistic(*statistics.in_order(draws, tails_only), rows)
             )
             return self._shaped(found)
-        if scheme not in self._ordered:
-            draws = kept if scheme == Scheme() else sweeps.draws(np.arange(1), scheme)
-            self._ordered[scheme] = statistics.in_order(draws)
-        return self._shaped(statistic(*self._ordered[scheme], slice(0, 1)))
+        if (key := (scheme, tails_only)) not in self._ordered:
+            # A copy, as another thread may be reading the same draws.
+            draws = kept.copy() if scheme == Scheme() else sweeps.draws(np.arange(1), scheme)
+            self._ordered[key] = statistics.in_order(draws, tails_only)
+        return self._shaped(statistic(*self._ordered[key], slice(0, 1)))
 
     def quantile(self, probability: Array, kind: str) -> Array:
         found = self._of_order(
@@ -258,7 +261,8 @@ class Simulation(Propagation):
                 return statistics.shortest_intervals(draws, count, level)
             return statistics.quantiles(draws, count, np.array([1 - level, 1 + level]) / 2)
 
-        low, high = self._of_order(kind, ends)
+        reach = 1 - level if shortest else (1 - level) / 2
+        low, high = self._of_order(kind, ends, tails_only=reach < statistics.TAIL)
         return low, high
 
     def probability(self, above: Array, below: Array) -> Array:
