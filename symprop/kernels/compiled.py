@@ -19,7 +19,7 @@ from symprop.kernels.threads import map_threaded
 _SCRATCH_ELEMENTS = 131_072
 _FEWEST_BLOCK_ROWS = 1024
 # In rows × steps: less does not pay for a thread, and more would keep Ctrl-C waiting.
-_SMALLEST_TASK, _LARGEST_TASK = 16_000_000, 200_000_000
+_SMALLEST_TASK, _LARGEST_TASK = 48_000_000, 200_000_000
 _MOST_TASK_ROWS = 1_000_000
 _TASKS = 16
 _STEPS_PER_RESULT = 20  # fresh memory costs as much

@@ -13,7 +13,7 @@ from symprop.kernels.tape import Tape
 from symprop.lazy import cached_property
 
 # Compile time grows faster than a loop's length, so a long tape is cut into segments.
-SEGMENT_STEPS = 120
+SEGMENT_STEPS = 200
 
 
 class Plan:
