@@ -82,6 +82,14 @@ class Result(Declares, Mapping[str, Estimate]):
             self._compute([name])
         return self._estimates[name]
 
+    if not TYPE_CHECKING:  # or else any name would pass the type checker
+
+        def __getattr__(self, name: str) -> Any:
+            hint = ""
+            if not name.startswith("_") and hasattr(Estimate, name):
+                hint = f" Pick a node first: result[{next(iter(self.outputs), 'y')!r}].{name}"
+            raise AttributeError(f"A Result has no attribute {name!r}.{hint}")
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._terms)
 

@@ -103,3 +103,9 @@ def test_a_name_is_printed_as_plain_text():
 def test_a_bad_split_is_refused(y, by, message):
     with pytest.raises(SympropError, match=message):
         y.budget(by)
+
+
+def test_asking_a_result_for_a_budget_points_to_its_node():
+    result = Model("k = 2*x", x=Normal(1, 0.1)).propagate()
+    with pytest.raises(AttributeError, match=r"result\['k'\]\.budget"):
+        result.budget()
