@@ -18,7 +18,7 @@ ENGINES = ("auto", "numpy", "numba")
 _FEWEST_ROWS, _LEAST_WORK = 1_000_000, 5_000_000
 # For draws, where making the random numbers outweighs the tape.
 COMPILE_FROM = 250_000
-# NumPy keeps every step's value for one block of rows.
+# The most numbers that NumPy holds for one block of rows.
 _NUMPY_ELEMENTS = 8_000_000
 _NUMPY_BLOCK = 16_384
 # A block that is handed out should still be in the processor's cache when it is read.
@@ -89,28 +89,52 @@ def run(tape: Tape, leaves: Mapping[Term, Array], engine: str, careful: bool = T
 
 def run_numpy(tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool) -> Evaluated:
     size, kept = math.prod(shape), len(tape.kept)
-    block_size = min(max(_NUMPY_ELEMENTS // (len(tape.steps) + 1), 256), _NUMPY_BLOCK)
     found: list[list[Peak]] = [[] for _ in range(tape.peak_count)]
 
-    def run_block(values: Mapping[Term, Array], start: int, block_shape: Shape) -> list[Array]:
-        block = tape.run_checked(values) if careful else tape.run_plainly(values)
+    def without_scores(block: list[Array], start: int, block_shape: Shape) -> list[Array]:
         for peaks, scores in zip(found, block[kept:], strict=True):
             if np.size(scores) > 1:
                 peaks += highest(np.broadcast_to(scores, block_shape).reshape(-1), start)
         return block[:kept]
 
-    if size <= block_size:
-        outputs = Evaluated(run_block(leaves, 0, shape))
+    if size <= _block_size(len(tape.steps)):
+        whole = tape.run_checked(leaves) if careful else tape.run_plainly(leaves)
+        outputs = Evaluated(without_scores(whole, 0, shape))
     else:
         flat = [np.empty(size) for _ in tape.kept]
-        for rows in blocks(size, block_size):
-            taken = {leaf: flat_block(value, shape, rows) for leaf, value in leaves.items()}
-            computed = run_block(taken, rows.start, (rows.stop - rows.start,))
-            for output, block in zip(flat, computed, strict=True):
-                output[rows] = block
+        for rows, block in _numpy_blocks(tape, leaves, shape, careful):
+            computed = without_scores(block, rows.start, (rows.stop - rows.start,))
+            for output, values in zip(flat, computed, strict=True):
+                output[rows] = values
         outputs = Evaluated(output.reshape(shape) for output in flat)
     outputs.peaks = [merged(peaks) for peaks in found]
     return outputs
+
+
+def _numpy_blocks(
+    tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool
+) -> Iterator[tuple[slice, list[Array]]]:
+    """Long blocks that drop spent values, or short ones where the careful path needs them all."""
+
+    def taken(rows: slice) -> dict[Term, Array]:
+        return {leaf: flat_block(value, shape, rows) for leaf, value in leaves.items()}
+
+    copied = sum(value.size > 1 and value.shape != shape for value in leaves.values())
+    short = _block_size(len(tape.steps))
+    long = max(_block_size(tape.most_arrays_held(leaves) + copied), short)
+    for rows in blocks(math.prod(shape), long):
+        if long > short or not careful:
+            outputs, troubled = tape.run_sparingly(taken(rows))
+            if not (careful and troubled):
+                yield rows, outputs
+                continue
+        for start in range(rows.start, rows.stop, short):
+            part = slice(start, min(start + short, rows.stop))
+            yield part, tape.run_checked(taken(part))
+
+
+def _block_size(arrays_held: int) -> int:
+    return min(max(_NUMPY_ELEMENTS // (arrays_held + 1), 256), _NUMPY_BLOCK)
 
 
 def _common_shape(leaves: Mapping[Term, Array]) -> Shape:

@@ -74,6 +74,27 @@ class Tape:
                 magnified.update(step.args)
         return {step for step in self.steps if step in magnified and _shrinks(step.operation)}
 
+    @cached_property
+    def spent(self) -> list[list[Term]]:
+        """For each step, the earlier steps that nothing reads after it."""
+        needed = {*self.outputs, *self.leaves}
+        spent = []
+        for step in reversed(self.steps):
+            spent.append([arg for arg in dict.fromkeys(step.args) if arg not in needed])
+            needed.update(step.args)
+        return spent[::-1]
+
+    def most_arrays_held(self, leaves: Mapping[Term, Array]) -> int:
+        """By `run_sparingly`, besides the leaves. Scalars do not count."""
+        varying = {leaf for leaf, value in leaves.items() if value.size > 1}
+        held = most = 0
+        for step, spent in zip(self.steps, self.spent, strict=True):
+            if not varying.isdisjoint(step.args):
+                varying.add(step)
+                most = max(most, held + 1)
+                held += 1 - len(varying.intersection(spent))
+        return most
+
     def run(self, leaves: Mapping[Term, Any]) -> Values:
         """Every term's value, in plain floating point. The caller sets NumPy's error state."""
         values = dict(leaves)
@@ -89,6 +110,16 @@ class Tape:
         with np.errstate(all="ignore"):
             values = self.run(leaves)
         return [values[output] for output in self.outputs]
+
+    def run_sparingly(self, leaves: Mapping[Term, Array]) -> tuple[list[Array], bool]:
+        """Like `run_plainly`, but drops spent values. Also, whether floating point met trouble."""
+        values, troubles = dict(leaves), set()
+        with np.errstate(all="call", call=lambda kind, _: troubles.add(kind)):
+            for step, spent in zip(self.steps, self.spent, strict=True):
+                values[step] = step.operation.numpy(*[values[arg] for arg in step.args])
+                for term in spent:
+                    del values[term]
+        return [values[output] for output in self.outputs], bool(troubles)
 
     def run_checked(self, leaves: Mapping[Term, Array]) -> list[Array]:
         """The outputs, by the careful path if plain floating point met any trouble."""
