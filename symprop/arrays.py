@@ -97,9 +97,9 @@ def take_rows(array: Array, shape: Shape, rows: Array | slice) -> Array:
     return np.asarray(np.broadcast_to(array, shape).flat[rows])
 
 
-def blocks(size: int, block_size: int) -> list[slice]:
+def blocks(size: int, block_size: int, first: int = 0) -> list[slice]:
     step = max(block_size, 1)
-    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+    return [slice(start, min(start + step, size)) for start in range(first, size, step)]
 
 
 def require_memory(elements: int, request: str, alternative: str) -> None:

@@ -12,7 +12,7 @@ from symprop.kernels.evaluation import flat_block, run_numpy
 from symprop.kernels.loops import DOUBTFUL, TROUBLE, WIDTH
 from symprop.kernels.peaks import Peak, highest, merged
 from symprop.kernels.plan import Plan
-from symprop.kernels.tape import Evaluated, Tape
+from symprop.kernels.tape import Evaluated, Tape, recording
 from symprop.kernels.threads import map_threaded
 
 # Values that pass between loops, and copies of broadcast columns, should stay in the cache.
@@ -68,7 +68,7 @@ def _scalars(plan: Plan, leaves: Mapping[Term, Array], careful: bool) -> Array |
     """What all rows share. None if some of it left the range of float64: all rows are suspect."""
     fixed = {leaf: leaves[leaf].reshape(-1)[0] for leaf in plan.scalars.leaves}
     troubles: set[str] = set()
-    with np.errstate(all="call", call=lambda kind, _: troubles.add(kind)):
+    with recording(troubles):
         values = plan.scalars.run(fixed)
     if not (careful and troubles):
         return np.array([values[term] for term in plan.scalars.outputs], dtype=np.float64)

@@ -58,8 +58,7 @@ def evaluate_blocks(
     size = math.prod(shape)
     engine = choose_engine(engine, size, len(tape.steps))
     for rows in blocks(size, max(_BLOCK_ELEMENTS // (len(terms) + 1), 4096)):
-        taken = {leaf: flat_block(value, shape, rows) for leaf, value in leaves.items()}
-        yield rows, run(tape, taken, engine)
+        yield rows, run(tape, _leaves_in(rows, leaves, shape), engine)
 
 
 def choose_engine(engine: str, size: int, steps: int | None = None) -> str:
@@ -115,22 +114,21 @@ def _numpy_blocks(
     tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool
 ) -> Iterator[tuple[slice, list[Array]]]:
     """Long blocks that drop spent values, or short ones where the careful path needs them all."""
-
-    def taken(rows: slice) -> dict[Term, Array]:
-        return {leaf: flat_block(value, shape, rows) for leaf, value in leaves.items()}
-
     copied = sum(value.size > 1 and value.shape != shape for value in leaves.values())
     short = _block_size(len(tape.steps))
     long = max(_block_size(tape.most_arrays_held(leaves) + copied), short)
     for rows in blocks(math.prod(shape), long):
         if long > short or not careful:
-            outputs, troubled = tape.run_sparingly(taken(rows))
+            outputs, troubled = tape.run_sparingly(_leaves_in(rows, leaves, shape))
             if not (careful and troubled):
                 yield rows, outputs
                 continue
-        for start in range(rows.start, rows.stop, short):
-            part = slice(start, min(start + short, rows.stop))
-            yield part, tape.run_checked(taken(part))
+        for part in blocks(rows.stop, short, first=rows.start):
+            yield part, tape.run_checked(_leaves_in(part, leaves, shape))
+
+
+def _leaves_in(rows: slice, leaves: Mapping[Term, Array], shape: Shape) -> dict[Term, Array]:
+    return {leaf: flat_block(value, shape, rows) for leaf, value in leaves.items()}
 
 
 def _block_size(arrays_held: int) -> int:

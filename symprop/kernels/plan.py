@@ -24,12 +24,8 @@ class Plan:
     """
 
     def __init__(self, tape: Tape, columns: Sequence[Term], careful: bool) -> None:
-        self._varying = set(columns)
-        steps = []
-        for step in tape.steps:
-            if not self._varying.isdisjoint(step.args):
-                self._varying.add(step)
-                steps.append(step)
+        steps = tape.varying_steps(columns)
+        self._varying = {*columns, *steps}
         self.step_count = len(steps)
         self.compiles = all(can_compile(step.operation) for step in steps)
 

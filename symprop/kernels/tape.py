@@ -1,6 +1,6 @@
 """The elementwise operations behind some terms, in order, and their evaluation by NumPy."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -74,6 +74,14 @@ class Tape:
                 magnified.update(step.args)
         return {step for step in self.steps if step in magnified and _shrinks(step.operation)}
 
+    def varying_steps(self, columns: Iterable[Term]) -> list[Apply]:
+        """The steps that differ from row to row, if the leaves in `columns` do."""
+        varying = set(columns)
+        for step in self.steps:
+            if not varying.isdisjoint(step.args):
+                varying.add(step)
+        return [step for step in self.steps if step in varying]
+
     @cached_property
     def spent(self) -> list[list[Term]]:
         """For each step, the earlier steps that nothing reads after it."""
@@ -86,11 +94,10 @@ class Tape:
 
     def most_arrays_held(self, leaves: Mapping[Term, Array]) -> int:
         """By `run_sparingly`, besides the leaves. Scalars do not count."""
-        varying = {leaf for leaf, value in leaves.items() if value.size > 1}
+        varying = set(self.varying_steps(leaf for leaf in leaves if leaves[leaf].size > 1))
         held = most = 0
         for step, spent in zip(self.steps, self.spent, strict=True):
-            if not varying.isdisjoint(step.args):
-                varying.add(step)
+            if step in varying:
                 most = max(most, held + 1)
                 held += 1 - len(varying.intersection(spent))
         return most
@@ -113,8 +120,9 @@ class Tape:
 
     def run_sparingly(self, leaves: Mapping[Term, Array]) -> tuple[list[Array], bool]:
         """Like `run_plainly`, but drops spent values. Also, whether floating point met trouble."""
-        values, troubles = dict(leaves), set()
-        with np.errstate(all="call", call=lambda kind, _: troubles.add(kind)):
+        values = dict(leaves)
+        troubles: set[str] = set()
+        with recording(troubles):
             for step, spent in zip(self.steps, self.spent, strict=True):
                 values[step] = step.operation.numpy(*[values[arg] for arg in step.args])
                 for term in spent:
@@ -124,7 +132,7 @@ class Tape:
     def run_checked(self, leaves: Mapping[Term, Array]) -> list[Array]:
         """The outputs, by the careful path if plain floating point met any trouble."""
         troubles: set[str] = set()
-        with np.errstate(all="call", call=lambda kind, _: troubles.add(kind)):
+        with recording(troubles):
             values = self.run(leaves)
         outputs = [values[output] for output in self.outputs]
         if not troubles:
@@ -176,6 +184,11 @@ class Tape:
                 step = by * (1 + (place * 0.6180339887498949) % 1)
                 nudged[leaf] = leaves[leaf] + step * (1 + abs(leaves[leaf]))
         return nudged
+
+
+def recording(troubles: set[str]) -> np.errstate:
+    """NumPy's error state that adds each kind of floating-point fault to `troubles`."""
+    return np.errstate(all="call", call=lambda kind, _: troubles.add(kind))
 
 
 @lru_cache(maxsize=4096)
