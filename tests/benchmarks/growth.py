@@ -15,11 +15,15 @@ def _nodes(count):
     return lambda: scalars.chain_budget(count)
 
 
-def _sources(count):
-    text = "y = " + " + ".join(f"a{n}*x" for n in range(count))
-    model = Model(text, {f"a{n}": Normal(1, 0.1) for n in range(count)})
+def _sources(count, term="a{}*x", std=0.1):
+    text = "y = " + " + ".join(term.format(n) for n in range(count))
+    model = Model(text, {f"a{n}": Normal(1, std) for n in range(count)})
     data = formulas.frame(10_000, x=(1, 2))
     return lambda: model.propagate(data)["y"].budget()
+
+
+def _exponentials(count):
+    return _sources(count, "exp(-a{}*x)", std=0.001)
 
 
 def _features(count):
@@ -41,6 +45,7 @@ JOBS = {
     "Rows of Arrhenius": (_rows, formulas.ROWS // 10),
     "Nodes: a chain's budget": (_nodes, 2000),
     "Sources: a budget over 10,000 rows": (_sources, 100),
+    "Sources: the same, each in its own exponential": (_exponentials, 100),
     "Features: intervals for 100,000 rows": (_features, 10),
     "Training rows: from_sklearn on 100 trees, and 1,000 new rows": (_training_rows, 2000),
     "Draws of Arrhenius": (_draws, 1_000_000),
