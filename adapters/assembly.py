@@ -17,10 +17,10 @@ from symprop.adapters.ranges import Ranges
 from symprop.adapters.request import Request
 from symprop.adapters.training import Training
 from symprop.arrays import Array, index_of
+from symprop.core.source import ALEATORIC, Source, new_identity
 from symprop.errors import SympropError
 from symprop.fitting.fitted import Fit
-from symprop.graph.lineage import label_hashes
-from symprop.inputs.source import ALEATORIC, Source, new_identity
+from symprop.joint.lineage import label_hashes
 
 # Each has accepts(last_step) and adapt(last_step, basis, training), which gives a Predictor.
 # They are imported in turn, so that a line does not wait for the forests' compiler.

@@ -14,15 +14,16 @@ from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
 from symprop.adapters.pipelines.link import Link
 from symprop.adapters.ranges import Ranges
 from symprop.arrays import Array
+from symprop.core.routines import Call, Routine
+from symprop.core.terms import Term
 from symprop.errors import SympropError
 from symprop.fitting.details import LeastSquares
 from symprop.fitting.fitted import Fit
 from symprop.fitting.response import ResponseNode
 from symprop.fitting.scatter import ScatteredNode, ScatterSetting
-from symprop.graph.binding import Binding
-from symprop.graph.nodes import InputNode, Node
-from symprop.graph.routines import Call, Routine
-from symprop.graph.terms import Term
+from symprop.nodes.base import Node
+from symprop.nodes.binding import Binding
+from symprop.nodes.values import InputNode
 
 if TYPE_CHECKING:  # a saved fit loads without scikit-learn
     from symprop.adapters.pipelines.pipeline import Unwrapped

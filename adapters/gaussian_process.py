@@ -15,14 +15,14 @@ from symprop.adapters.pipelines.basis import Basis, as_matrix
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array, blocks
+from symprop.core.noise import Field, FieldAt
+from symprop.core.routines import Call, Routine
+from symprop.core.source import Source
+from symprop.core.terms import Constant, Term
 from symprop.errors import FitWarning, SympropError, listing, warn
 from symprop.fitting.summary import Summary, by_output
-from symprop.graph.lineage import unit_columns
-from symprop.graph.noise import Field, FieldAt
-from symprop.graph.roots import matrix_power
-from symprop.graph.routines import Call, Routine
-from symprop.graph.terms import Constant, Term
-from symprop.inputs.source import Source
+from symprop.joint.lineage import unit_columns
+from symprop.joint.roots import matrix_power
 
 # Errors shared between rows are exact for this many distinct rows, or where they span the rest.
 MOST_POINTS = 3000

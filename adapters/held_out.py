@@ -23,14 +23,14 @@ from symprop.adapters.request import Request
 from symprop.adapters.training import Training
 from symprop.adapters.trend import Stepped
 from symprop.arrays import Array, blocks
+from symprop.core.noise import Field, FieldAt
+from symprop.core.routines import Call, Routine
+from symprop.core.source import Source
+from symprop.core.terms import Constant, Term
 from symprop.errors import FitWarning, SympropError, warn
 from symprop.fitting.summary import Summary, by_output
-from symprop.graph.lineage import row_hashes
-from symprop.graph.noise import Field, FieldAt
-from symprop.graph.roots import matrix_power, whitening
-from symprop.graph.routines import Call, Routine
-from symprop.graph.terms import Constant, Term
-from symprop.inputs.source import Source
+from symprop.joint.lineage import row_hashes
+from symprop.joint.roots import matrix_power, whitening
 
 # With fewer, not one error is expected outside a 95% interval.
 FEWEST_ROWS = 20

@@ -7,7 +7,7 @@ import numpy as np
 from symprop.adapters.pipelines.link import Link
 from symprop.arrays import Array, as_floats
 from symprop.errors import FitWarning, SympropError, warn
-from symprop.graph.roots import matrix_power, whitening
+from symprop.joint.roots import matrix_power, whitening
 
 
 def read_label_covariance(y_cov: Any, rows: int, count: int) -> Array | None:

@@ -6,11 +6,11 @@ import numpy as np
 
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.arrays import Array
-from symprop.graph.lineage import Lineage
-from symprop.graph.noise import FieldAt, FieldError, error_terms
-from symprop.graph.terms import Constant
-from symprop.inputs.source import Source
-from symprop.kernels.evaluation import evaluate
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import FieldAt, FieldError, error_terms
+from symprop.core.source import Source
+from symprop.core.terms import Constant
+from symprop.joint.lineage import Lineage
 
 _PROBED_ROWS = 64
 

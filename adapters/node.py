@@ -14,17 +14,17 @@ from symprop.adapters.pipelines.link import Link
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.ranges import Ranges
 from symprop.arrays import Array, Numbers, public
+from symprop.core.formula import functions
+from symprop.core.noise import Draw, Noise, Population
+from symprop.core.source import Source
+from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, total
 from symprop.errors import SympropError, listing
 from symprop.fitting.fitted import FitDetails
 from symprop.fitting.scatter import ScatteredNode, ScatterSetting
 from symprop.fitting.summary import Summary
-from symprop.formula import functions
-from symprop.graph.binding import Binding
-from symprop.graph.nodes import Node
-from symprop.graph.noise import Draw, Noise, Population
-from symprop.graph.terms import ONE, ZERO, Apply, Constant, Term, total
-from symprop.inputs.source import Source
 from symprop.methods.linear import Linear
+from symprop.nodes.base import Node
+from symprop.nodes.binding import Binding
 from symprop.results.result import Result
 
 # Rows are outputs, and columns are independent standard variables.

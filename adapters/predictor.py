@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from symprop.arrays import Array
+from symprop.core.laws import NORMAL, Law
+from symprop.core.source import Source
+from symprop.core.terms import Term
 from symprop.fitting.fitted import NotApplicable
 from symprop.fitting.summary import Summary
-from symprop.graph.terms import Term
-from symprop.inputs.laws import NORMAL, Law
-from symprop.inputs.source import Source
 
 
 @dataclass(frozen=True)

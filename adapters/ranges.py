@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from symprop.arrays import Array, blocks
+from symprop.core.evaluation import evaluate
+from symprop.core.terms import Constant, Term
+from symprop.core.threads import map_threaded
 from symprop.errors import ExtrapolationWarning, warn
-from symprop.graph.binding import Binding
-from symprop.graph.terms import Constant, Term
-from symprop.kernels.evaluation import evaluate
-from symprop.kernels.threads import map_threaded
+from symprop.nodes.binding import Binding
 
 # The margin beyond each end, as a share of the range, lies between these.
 _NARROWEST, _WIDEST = 0.1, 0.5

@@ -12,8 +12,8 @@ import pandas
 from symprop.adapters import tables
 from symprop.adapters.label_errors import read_label_covariance
 from symprop.arrays import Array, index_of
+from symprop.core.source import new_identity
 from symprop.errors import SympropError, listing
-from symprop.inputs.source import new_identity
 
 
 @dataclass(frozen=True, eq=False)

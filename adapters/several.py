@@ -18,7 +18,7 @@ from symprop.adapters.several_details import Several
 from symprop.arrays import Array, as_floats
 from symprop.errors import SympropError, listing
 from symprop.fitting.fitted import Fit
-from symprop.graph.lineage import unit_columns
+from symprop.joint.lineage import unit_columns
 
 
 def targets_by_key(

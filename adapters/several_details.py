@@ -11,7 +11,7 @@ from symprop.adapters.node import Adapted
 from symprop.arrays import Numbers, public
 from symprop.fitting.fitted import FitDetails
 from symprop.fitting.summary import Summary
-from symprop.graph.cohorts import with_joint_errors
+from symprop.joint.cohorts import with_joint_errors
 from symprop.methods.linear import Linear
 from symprop.results.result import Result
 

@@ -18,12 +18,12 @@ from scipy import special
 from symprop.adapters.forests.calibration import factor
 from symprop.adapters.pipelines.basis import as_matrix
 from symprop.arrays import Array, blocks
-from symprop.graph.noise import Draw, Noise, Population, sources_of
-from symprop.graph.roots import matrix_power
-from symprop.graph.routines import Call, Routine
-from symprop.graph.terms import ONE, ZERO, RowPicker, Term, total
-from symprop.inputs.laws import NORMAL
-from symprop.inputs.source import EPISTEMIC, KINDS, Source
+from symprop.core.laws import NORMAL
+from symprop.core.noise import Draw, Noise, Population, sources_of
+from symprop.core.routines import Call, Routine
+from symprop.core.source import EPISTEMIC, KINDS, Source
+from symprop.core.terms import ONE, ZERO, RowPicker, Term, total
+from symprop.joint.roots import matrix_power
 from symprop.methods.contributions import Contributions
 
 _POINTS = 128

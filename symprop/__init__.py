@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from symprop.core.threads import set_threads
 from symprop.errors import (
     DomainWarning,
     ExtrapolationWarning,
@@ -12,7 +13,6 @@ from symprop.errors import (
     SympropWarning,
 )
 from symprop.fitting.fitted import Fit
-from symprop.graph.function import Function
 from symprop.inputs.correlated import Correlated
 from symprop.inputs.distributions import (
     Arcsine,
@@ -24,8 +24,8 @@ from symprop.inputs.distributions import (
     Triangular,
     Uniform,
 )
-from symprop.kernels.threads import set_threads
 from symprop.model import Model
+from symprop.nodes.function import Function
 from symprop.results.budget import Budget
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result

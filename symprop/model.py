@@ -10,19 +10,22 @@ from typing import Any, Self
 import networkx as nx
 
 from symprop.arrays import is_from
+from symprop.core.formula.formula import quoted
 from symprop.errors import SympropError, collected_warnings, listing, printable, reissue, suggestion
-from symprop.formula.formula import quoted
-from symprop.graph import expressions
-from symprop.graph.binding import Binding
-from symprop.graph.composition import as_node, as_typed, compose, dependency_graph, evaluation_order
-from symprop.graph.data import Data
-from symprop.graph.nodes import Declares, Node, terms_to_pickle_first
+from symprop.joint.cohorts import with_joint_errors
+from symprop.joint.pooled import warn_of_lost_joint_errors
 from symprop.lazy import cached_property
 from symprop.methods.choice import choose_method
+from symprop.nodes import declared_units as declarations
+from symprop.nodes import expressions
+from symprop.nodes.base import Declares, Node
+from symprop.nodes.binding import Binding
+from symprop.nodes.composition import as_node, as_typed, compose, dependency_graph, evaluation_order
+from symprop.nodes.data import Data
+from symprop.nodes.declared_units import Declared
+from symprop.nodes.unit_plan import UnitPlan
+from symprop.nodes.values import terms_to_pickle_first
 from symprop.results.result import Result
-from symprop.units import declared as declarations
-from symprop.units.declared import Declared
-from symprop.units.plan import UnitPlan
 from symprop.units.unit import Unit, parse_unit
 
 _MOST_LINES = 40
@@ -190,7 +193,11 @@ class Model(Declares):
     def _bind(self, data: Data, groups: Any) -> Binding:
         columns = {name: data.unit(name) for name in self.inputs if name in data.names}
         plan = self._unit_plan(columns) if self._has_units or any(columns.values()) else None
-        return Binding(self._nodes, self._order, self.inputs, data, groups, plan)
+        bound = Binding(self._nodes, self._order, self.inputs, data, groups, plan)
+        if bound.fitted_node_count > 1:
+            bound.terms = with_joint_errors(bound.terms)
+            warn_of_lost_joint_errors(bound.terms.values())
+        return bound
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file that `symprop.load` opens. It holds data alone, and no code."""

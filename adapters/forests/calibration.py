@@ -11,7 +11,7 @@ from scipy import optimize, sparse
 from symprop.adapters.forests.bootstrap import Bootstrap
 from symprop.adapters.forests.trees import Leaves, Tally, Votes, row_blocks
 from symprop.arrays import Array
-from symprop.graph.roots import matrix_power, whitening
+from symprop.joint.roots import matrix_power, whitening
 
 # The usual shares of the overall error, the neighbours' errors and the trees' spread in the local
 # error, and how firmly the fitted shares are drawn towards them.

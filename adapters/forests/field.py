@@ -10,8 +10,8 @@ from scipy import sparse
 from symprop.adapters.forests.trees import Leaves, Trees, Votes, row_blocks
 from symprop.adapters.pipelines.basis import Basis, as_matrix
 from symprop.arrays import Array, blocks
-from symprop.graph.noise import Field
-from symprop.kernels.threads import map_threaded
+from symprop.core.noise import Field
+from symprop.core.threads import map_threaded
 
 # Up to this many sums over the rows are each gathered in a table of all leaves.
 _FEW_SUMS = 4

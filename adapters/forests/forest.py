@@ -18,14 +18,14 @@ from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.training import Training
 from symprop.adapters.trend import Stepped
 from symprop.arrays import Array, index_of
+from symprop.core.laws import NORMAL, EmpiricalLaw, Law
+from symprop.core.noise import FieldAt
+from symprop.core.routines import Call
+from symprop.core.source import Source
+from symprop.core.terms import Constant, Term
+from symprop.core.threads import map_threaded
 from symprop.errors import require_choice
 from symprop.fitting.summary import Summary, SummaryRow, by_output
-from symprop.graph.noise import FieldAt
-from symprop.graph.routines import Call
-from symprop.graph.terms import Constant, Term
-from symprop.inputs.laws import NORMAL, EmpiricalLaw, Law
-from symprop.inputs.source import Source
-from symprop.kernels.threads import map_threaded
 
 _METHODS = {
     "calibrated": "The two variances add up to the out-of-bag error on average, and follow the "

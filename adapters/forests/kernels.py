@@ -3,7 +3,7 @@
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.kernels.cache import kernel
+from symprop.compiler.cache import kernel
 
 # A packed node is four words: its threshold's bits, its feature and its two children.
 _WORDS, _FEATURE, _LEFT, _RIGHT = map(np.uint64, (4, 1, 2, 3))

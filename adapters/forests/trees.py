@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from symprop.arrays import Array, blocks
+from symprop.core.threads import map_threaded
 from symprop.errors import SympropError
-from symprop.kernels.threads import map_threaded
 from symprop.lazy import cached_property
 
 # From this many rows × trees on, the walk is compiled. NumPy takes about 0.2 s for as many.

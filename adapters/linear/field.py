@@ -10,7 +10,7 @@ import numpy as np
 
 from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
 from symprop.arrays import Array, blocks
-from symprop.graph.noise import Field
+from symprop.core.noise import Field
 
 
 @dataclass(frozen=True, eq=False)

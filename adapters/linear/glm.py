@@ -20,10 +20,10 @@ from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array
+from symprop.core.formula import functions
+from symprop.core.source import Source
+from symprop.core.terms import Term
 from symprop.errors import FitWarning, warn
-from symprop.formula import functions
-from symprop.graph.terms import Term
-from symprop.inputs.source import Source
 
 # Poisson scatter is given up if it would give so extreme a Pearson statistic less often than this.
 _DISPERSION_LEVEL = 1e-3

@@ -14,15 +14,15 @@ from symprop.adapters.linear.field import LinearField, ParameterField, triangula
 from symprop.adapters.pipelines.basis import RawFeatures, as_matrix
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.arrays import Array, blocks
+from symprop.core.evaluation import choose_engine, evaluate
+from symprop.core.noise import FieldAt
+from symprop.core.rewriting import select_rows
+from symprop.core.routines import Call, Routine
+from symprop.core.source import Source
+from symprop.core.terms import Constant, RowPicker, Term, total
+from symprop.core.threads import map_threaded
 from symprop.errors import ExtrapolationWarning, collected_warnings, warn
 from symprop.fitting.summary import Summary, SummaryRow, by_output
-from symprop.graph.noise import FieldAt
-from symprop.graph.rewriting import select_rows
-from symprop.graph.routines import Call, Routine
-from symprop.graph.terms import Constant, RowPicker, Term, total
-from symprop.inputs.source import Source
-from symprop.kernels.evaluation import choose_engine, evaluate
-from symprop.kernels.threads import map_threaded
 from symprop.methods.contributions import Contributions
 
 # A summary of more parameters than this leaves out their correlation matrix.

@@ -10,8 +10,8 @@ import sympy
 
 from symprop.adapters.pipelines.basis import Basis, along
 from symprop.arrays import Array
-from symprop.formula import functions
-from symprop.formula.symbolic import sympy_number
+from symprop.core.formula import functions
+from symprop.core.formula.symbolic import sympy_number
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ import sympy
 
 from symprop.adapters.pipelines.basis import Basis
 from symprop.arrays import Array, has_text
+from symprop.core.formula.symbolic import sympy_number
 from symprop.errors import SympropError, listing
-from symprop.formula.symbolic import sympy_number
 
 
 def encode(values: Array, known: tuple[Any, ...], feature: str) -> Array:

@@ -6,9 +6,9 @@ from typing import Any
 
 from symprop.adapters.pipelines.arithmetic_steps import Elementwise, Rescaling
 from symprop.arrays import Array
-from symprop.formula import functions
-from symprop.formula.symbolic import sympy_number
-from symprop.graph.terms import Term
+from symprop.core.formula import functions
+from symprop.core.formula.symbolic import sympy_number
+from symprop.core.terms import Term
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from symprop.adapters.pipelines.basis import Basis, along, as_matrix
 from symprop.adapters.pipelines.layout import Layout
 from symprop.adapters.pipelines.link import Link
 from symprop.arrays import Array, blocks
+from symprop.core.routines import Call, NumericalSlope, Routine
+from symprop.core.terms import Term
 from symprop.errors import SympropError
-from symprop.graph.routines import Call, NumericalSlope, Routine
-from symprop.graph.terms import Term
 
 # A step refuses a whole batch for one bad row. Finding such rows takes a call for each halving.
 MAX_REFUSALS = 1000

@@ -12,7 +12,7 @@ from scipy.interpolate import BSpline
 
 from symprop.adapters.pipelines.basis import Basis, along
 from symprop.arrays import Array
-from symprop.formula.symbolic import sympy_number
+from symprop.core.formula.symbolic import sympy_number
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,9 +31,9 @@ from symprop.adapters.pipelines.link import FunctionLink, Link, ScaledLink, link
 from symprop.adapters.pipelines.numerical_steps import NumericalLink, NumericalStep
 from symprop.adapters.pipelines.transformers import ENCODERS, behaves_as, formula_of, function_name
 from symprop.arrays import Array
+from symprop.core.evaluation import evaluate
+from symprop.core.terms import Constant
 from symprop.errors import FitWarning, SympropError, warn
-from symprop.graph.terms import Constant
-from symprop.kernels.evaluation import evaluate
 
 SELECTION_NOTE = (
     "The errors take the selected features as given. If the targets guided the selection, the "

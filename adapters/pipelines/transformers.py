@@ -30,7 +30,7 @@ from symprop.adapters.pipelines.fourier import FourierFeatures
 from symprop.adapters.pipelines.layout import Column, Sample
 from symprop.adapters.pipelines.splines import Splines
 from symprop.arrays import Array
-from symprop.formula.operation import NUMPY_NAMESPACE, OPERATIONS
+from symprop.core.formula.operation import NUMPY_NAMESPACE, OPERATIONS
 
 ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
 

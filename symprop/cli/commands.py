@@ -14,17 +14,17 @@ from symprop.cli.numerals import marks_shown
 from symprop.cli.output import as_csv, as_json, estimate_record, result_columns
 from symprop.cli.sheet import Sheet
 from symprop.cli.values import parse_definitions
+from symprop.core.formula.formula import quoted
+from symprop.core.formula.parser import parse_equations, parse_formula
 from symprop.errors import SympropError, SympropWarning, listing, printable, suggestion
 from symprop.files import replacing
 from symprop.fitting.least_squares import fit
-from symprop.formula.formula import quoted
-from symprop.formula.parser import parse_equations, parse_formula
-from symprop.graph.nodes import ConstantNode
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal
 from symprop.model import Model
+from symprop.nodes.values import ConstantNode
+from symprop.printing.rounding import figure_beside
 from symprop.results.result import Result
-from symprop.results.rounding import figure_beside
 
 
 def evaluate(options: Namespace, cautions: list[SympropWarning]) -> None:

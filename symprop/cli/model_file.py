@@ -10,11 +10,11 @@ from symprop.arrays import as_floats
 from symprop.cli.text import read_text
 from symprop.cli.values import parse_value
 from symprop.errors import SympropError, suggestion
-from symprop.graph.nodes import ConstantNode
 from symprop.inputs import distributions
 from symprop.inputs.base import Input
 from symprop.inputs.correlated import Correlated
 from symprop.model import Model
+from symprop.nodes.values import ConstantNode
 from symprop.units.unit import parse_unit
 
 MAX_BYTES = 10_000_000

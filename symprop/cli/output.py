@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import blocks
-from symprop.report.spreadsheet import safe_cell
+from symprop.printing.spreadsheet import safe_cell
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result
 

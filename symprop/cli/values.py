@@ -5,10 +5,10 @@ from decimal import Decimal
 from typing import Any
 
 from symprop.arrays import as_floats
+from symprop.core.formula.formula import NAME_PATTERN
 from symprop.errors import SympropError
-from symprop.formula.formula import NAME_PATTERN
-from symprop.graph.nodes import ConstantNode
 from symprop.inputs.distributions import Normal
+from symprop.nodes.values import ConstantNode
 from symprop.units.unit import parse_unit
 
 _DIGITS = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"

@@ -16,7 +16,7 @@ from symprop.distributed.job import Partitions
 from symprop.distributed.sums import Ledger
 from symprop.distributed.tallies import Summand
 from symprop.errors import SympropError, collected_warnings, printable
-from symprop.graph.nodes import Defines
+from symprop.nodes.base import Defines
 from symprop.results.budget import Budget
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result

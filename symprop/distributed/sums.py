@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core.chain_rule import Entry
+from symprop.core.evaluation import evaluate
+from symprop.core.laws import NORMAL
+from symprop.core.noise import Draw, FieldAt, FieldError, Noise, Population
+from symprop.core.terms import Constant, RowSum, Term, total
 from symprop.distributed.job import Partitions
 from symprop.distributed.tallies import Pool, Spread, Summand, Tally, Tallying, entries_of, keys_of
-from symprop.graph.chain_rule import Entry
-from symprop.graph.noise import Draw, FieldAt, FieldError, Noise, Population
-from symprop.graph.pooled import SummedField
-from symprop.graph.terms import Constant, RowSum, Term, total
-from symprop.inputs.laws import NORMAL
-from symprop.kernels.evaluation import evaluate
+from symprop.joint.pooled import SummedField
 from symprop.results.checks import warn_of_repeats
 
 # Sums whose slopes are parallel to within this count as multiples of each other.

@@ -19,11 +19,11 @@ import pandas
 from scipy import linalg, sparse
 
 from symprop.arrays import Array
+from symprop.core.chain_rule import Entry, derivatives
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import FieldError, Noise, Population
+from symprop.core.terms import ZERO, RowSum, Term, upstream
 from symprop.errors import SympropError
-from symprop.graph.chain_rule import Entry, derivatives
-from symprop.graph.noise import FieldError, Noise, Population
-from symprop.graph.terms import ZERO, RowSum, Term, upstream
-from symprop.kernels.evaluation import evaluate
 from symprop.methods.loadings import field_points
 from symprop.results.result import Result
 

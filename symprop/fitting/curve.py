@@ -10,24 +10,25 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array, as_floats, index_of
+from symprop.core.chain_rule import derivatives
+from symprop.core.diagnosis import explain
+from symprop.core.evaluation import evaluate
+from symprop.core.formula import functions
+from symprop.core.formula.formula import Formula
+from symprop.core.formula.parser import parse_formula
+from symprop.core.noise import Draw, Noise, Population, sources_of
+from symprop.core.replay import Replay
+from symprop.core.routines import Call, as_column
+from symprop.core.source import Source
+from symprop.core.terms import ONE, ZERO, Apply, Constant, RowPicker, Term, upstream
 from symprop.errors import SympropError, listing, suggestion
 from symprop.fitting.equation import FitEquation
-from symprop.formula import functions
-from symprop.formula.formula import Formula
-from symprop.formula.parser import parse_formula
-from symprop.graph.binding import Binding
-from symprop.graph.chain_rule import derivatives
-from symprop.graph.data import Data
-from symprop.graph.function import FunctionRaised
-from symprop.graph.nodes import Node, formula_term
-from symprop.graph.noise import Draw, Noise, Population, sources_of
-from symprop.graph.routines import Call, as_column
-from symprop.graph.terms import ONE, ZERO, Apply, Constant, RowPicker, Term, upstream
-from symprop.inputs.source import Source
-from symprop.kernels.diagnosis import explain
-from symprop.kernels.evaluation import evaluate
-from symprop.kernels.replay import Replay
 from symprop.model import Model
+from symprop.nodes.base import Node
+from symprop.nodes.binding import Binding
+from symprop.nodes.data import Data
+from symprop.nodes.formula import formula_term
+from symprop.nodes.function import FunctionRaised
 from symprop.units.unit import NO_UNIT, split_quantity
 
 _ENGINE = "numpy"  # a fit's time goes into linear algebra, which compiling does not speed up

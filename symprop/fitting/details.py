@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core.formula.formula import Formula
 from symprop.errors import collected_warnings
 from symprop.fitting.covariance import Covariance
 from symprop.fitting.curve import Curve
@@ -21,10 +22,9 @@ from symprop.fitting.profile import profile_limit
 from symprop.fitting.reporting import DEVIATION, DOF
 from symprop.fitting.summary import Summary, SummaryRow, coverage_factor
 from symprop.fitting.weighting import Weighting
-from symprop.formula.formula import Formula
-from symprop.graph.data import Data
-from symprop.graph.nodes import Node
 from symprop.model import Model
+from symprop.nodes.base import Node
+from symprop.nodes.data import Data
 from symprop.results.result import Result
 
 # A name in an equation, but not a function's or a number's exponent; and a name in a note.

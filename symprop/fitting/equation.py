@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import sympy
 
+from symprop.core.formula.formula import Formula
+from symprop.core.formula.parser import Equation, parse_equations
+from symprop.core.formula.symbolic import from_sympy
 from symprop.errors import SympropError, listing, suggestion
 from symprop.fitting.left_side import LeftSide
-from symprop.formula.formula import Formula
-from symprop.formula.parser import Equation, parse_equations
-from symprop.formula.symbolic import from_sympy
-from symprop.graph.composition import as_node
-from symprop.graph.data import Data
-from symprop.graph.nodes import ConstantNode, FormulaNode, Node
 from symprop.model import Model
+from symprop.nodes.base import Node
+from symprop.nodes.composition import as_node
+from symprop.nodes.data import Data
+from symprop.nodes.formula import FormulaNode
+from symprop.nodes.values import ConstantNode
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from symprop.arrays import Numbers
 from symprop.errors import SympropError
 from symprop.fitting.scatter import ScatteredNode, ScatterSetting
 from symprop.fitting.summary import Summary
-from symprop.graph.nodes import Node
 from symprop.model import Model
+from symprop.nodes.base import Node
 from symprop.results.estimate import require_level
 from symprop.results.result import Result
 

@@ -20,7 +20,7 @@ from symprop.fitting.options import Parameters
 from symprop.fitting.problem import Problem
 from symprop.fitting.reporting import doubts_about
 from symprop.fitting.weighting import Weighting
-from symprop.graph.data import Data
+from symprop.nodes.data import Data
 from symprop.progress import track
 
 # With fewer degrees of freedom, a group's own standard deviation is uncertain by over 22%.

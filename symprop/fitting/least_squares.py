@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core.laws import NORMAL
+from symprop.core.source import ALEATORIC, Source, new_identity
 from symprop.errors import FitWarning, listing, warn
 from symprop.fitting.covariance import Covariance
 from symprop.fitting.curve import Curve
@@ -23,12 +25,11 @@ from symprop.fitting.reporting import conventions, doubts_about, figures_of
 from symprop.fitting.response import ResponseNode
 from symprop.fitting.solver import column_lengths
 from symprop.fitting.weighting import Weighting
-from symprop.graph.data import Data
-from symprop.graph.lineage import Rows, label_hashes
-from symprop.graph.nodes import InputNode, Node
 from symprop.inputs.distributions import Normal
-from symprop.inputs.laws import NORMAL
-from symprop.inputs.source import ALEATORIC, Source, new_identity
+from symprop.joint.lineage import Rows, label_hashes
+from symprop.nodes.base import Node
+from symprop.nodes.data import Data
+from symprop.nodes.values import InputNode
 
 
 def fit(

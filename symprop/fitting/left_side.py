@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
+from symprop.core.formula import functions
+from symprop.core.formula.formula import Formula, Step
+from symprop.core.formula.operation import Operation
+from symprop.core.formula.parser import parse_formula
 from symprop.errors import SympropError
-from symprop.formula import functions
-from symprop.formula.formula import Formula, Step
-from symprop.formula.operation import Operation
-from symprop.formula.parser import parse_formula
 
 T = TypeVar("T")
 

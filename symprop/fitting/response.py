@@ -6,16 +6,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from symprop.core.formula import functions
+from symprop.core.formula.symbolic import to_sympy
+from symprop.core.noise import Draw, Noise, Population
+from symprop.core.source import Source
+from symprop.core.terms import ONE, ZERO, Apply, Constant, Term
 from symprop.errors import FitWarning, SympropError, warn
 from symprop.fitting.left_side import LeftSide
 from symprop.fitting.scatter import ScatteredNode, ScatterSetting
-from symprop.formula import functions
-from symprop.formula.symbolic import to_sympy
-from symprop.graph.binding import Binding
-from symprop.graph.nodes import Node, formula_term
-from symprop.graph.noise import Draw, Noise, Population
-from symprop.graph.terms import ONE, ZERO, Apply, Constant, Term
-from symprop.inputs.source import Source
+from symprop.nodes.base import Node
+from symprop.nodes.binding import Binding
+from symprop.nodes.formula import formula_term
 
 
 @dataclass(frozen=True, eq=False)

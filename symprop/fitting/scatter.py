@@ -11,15 +11,16 @@ from typing import Any
 import sympy
 
 from symprop.arrays import as_floats
+from symprop.core.formula import functions
+from symprop.core.formula.formula import Formula
+from symprop.core.formula.parser import parse_formula
+from symprop.core.formula.symbolic import from_sympy
+from symprop.core.source import Source
+from symprop.core.terms import ONE, Apply, Term
 from symprop.errors import SympropError
-from symprop.formula import functions
-from symprop.formula.formula import Formula
-from symprop.formula.parser import parse_formula
-from symprop.formula.symbolic import from_sympy
-from symprop.graph.binding import Binding
-from symprop.graph.nodes import Node, formula_term
-from symprop.graph.terms import ONE, Apply, Term
-from symprop.inputs.source import Source
+from symprop.nodes.base import Node
+from symprop.nodes.binding import Binding
+from symprop.nodes.formula import formula_term
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symprop.arrays import Array
-from symprop.report.table import Column, Table, Tabular
-from symprop.results.rounding import figure, figure_beside
+from symprop.printing.rounding import figure, figure_beside
+from symprop.printing.table import Column, Table, Tabular
 
 _MOST_ROWS = 60
 

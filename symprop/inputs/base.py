@@ -13,12 +13,12 @@ import numpy as np
 import sympy
 
 from symprop.arrays import Array, as_floats, index_of
+from symprop.core import laws
+from symprop.core.formula.formula import Formula
+from symprop.core.formula.parser import parse_formula
+from symprop.core.formula.symbolic import from_sympy
+from symprop.core.source import EPISTEMIC, KINDS, new_identity
 from symprop.errors import SympropError, SympropWarning, require_choice, warn
-from symprop.formula.formula import Formula
-from symprop.formula.parser import parse_formula
-from symprop.formula.symbolic import from_sympy
-from symprop.inputs import laws
-from symprop.inputs.source import EPISTEMIC, KINDS, new_identity
 from symprop.units.unit import NO_UNIT, parse_unit, split_quantity
 
 Parameter: TypeAlias = Array | Formula

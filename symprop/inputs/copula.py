@@ -7,10 +7,10 @@ import numpy as np
 from numpy.polynomial import Polynomial, hermite_e
 
 from symprop.arrays import Array
+from symprop.core.laws import NORMAL, Law, StudentLaw
+from symprop.core.source import Source
 from symprop.errors import SympropError
 from symprop.inputs.correlated import correlation_factor
-from symprop.inputs.laws import NORMAL, Law, StudentLaw
-from symprop.inputs.source import Source
 
 _ORDERS = 40
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array, as_floats, index_of, is_from
+from symprop.core.source import EPISTEMIC, Source, new_identity
 from symprop.errors import SympropError, listing
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal, Readings
-from symprop.inputs.source import EPISTEMIC, Source, new_identity
 
 # Rounding that a matrix computed in float64 may carry.
 _TOLERANCE = 1e-10

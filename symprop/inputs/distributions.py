@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import as_floats
+from symprop.core import laws
+from symprop.core.formula import functions
+from symprop.core.formula.formula import Formula
+from symprop.core.source import EPISTEMIC
 from symprop.errors import SympropError
-from symprop.formula import functions
-from symprop.formula.formula import Formula
-from symprop.inputs import laws
 from symprop.inputs.base import Input, Quantity, in_one_unit
-from symprop.inputs.source import EPISTEMIC
 
 
 def _spread(width: Quantity) -> Quantity:

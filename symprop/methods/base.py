@@ -9,10 +9,10 @@ import numpy as np
 from scipy import special
 
 from symprop.arrays import Array
-from symprop.graph.noise import sources_of
-from symprop.graph.terms import Term
-from symprop.inputs.source import Source
-from symprop.kernels.evaluation import evaluate
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import sources_of
+from symprop.core.source import Source
+from symprop.core.terms import Term
 from symprop.lazy import cached_property
 
 TOTAL = "total"

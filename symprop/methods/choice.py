@@ -1,7 +1,7 @@
 """The methods by name."""
 
+from symprop.core.evaluation import ENGINES
 from symprop.errors import require_choice
-from symprop.kernels.evaluation import ENGINES
 from symprop.methods.base import Method
 from symprop.methods.linear import Linear
 from symprop.methods.monte_carlo import MonteCarlo

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.formula import functions
-from symprop.graph.chain_rule import derivatives
-from symprop.graph.noise import FieldError, Noise, sources_of
-from symprop.graph.terms import ZERO, Constant, RowSum, Term, total
-from symprop.inputs.source import Source
+from symprop.core.chain_rule import derivatives
+from symprop.core.formula import functions
+from symprop.core.noise import FieldError, Noise, sources_of
+from symprop.core.source import Source
+from symprop.core.terms import ZERO, Constant, RowSum, Term, total
 from symprop.lazy import cached_property
 from symprop.methods.populations import representatives
 

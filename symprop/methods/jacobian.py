@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from symprop.arrays import Array, Shape, blocks, require_memory
-from symprop.graph.chain_rule import Entry, derivatives
-from symprop.graph.noise import FieldError, Noise
-from symprop.graph.terms import RowSum, Term, flat_positions
-from symprop.kernels.evaluation import evaluate
+from symprop.core.chain_rule import Entry, derivatives
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import FieldError, Noise
+from symprop.core.terms import RowSum, Term, flat_positions
 
 _ELEMENTS_AT_ONCE = 32_000_000
 

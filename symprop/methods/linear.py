@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.arrays import Array, take_rows
-from symprop.formula import functions
-from symprop.graph.terms import ZERO, Constant, RowSum, Term, total
-from symprop.inputs.laws import EmpiricalLaw
-from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS, Source
-from symprop.kernels.evaluation import evaluate
+from symprop.core.evaluation import evaluate
+from symprop.core.formula import functions
+from symprop.core.laws import EmpiricalLaw
+from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS, Source
+from symprop.core.terms import ZERO, Constant, RowSum, Term, total
 from symprop.lazy import cached_property
 from symprop.methods import linearity
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation, student_quantile

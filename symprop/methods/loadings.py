@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from symprop.arrays import Array, blocks
-from symprop.graph.noise import Field, FieldAt, FieldError, Noise
-from symprop.graph.routines import as_column
-from symprop.kernels.evaluation import evaluate
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import Field, FieldAt, FieldError, Noise
+from symprop.core.routines import as_column
 from symprop.methods.jacobian import Block, Jacobian
 from symprop.methods.populations import representatives
 

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import Draw, Population
 from symprop.errors import SympropWarning, warn
-from symprop.graph.noise import Draw, Population
-from symprop.kernels.evaluation import evaluate
 
 
 def representatives(populations: Iterable[Population]) -> dict[Population, Population]:

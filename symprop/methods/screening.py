@@ -5,12 +5,12 @@ They ride along in the first-order kernel. They only rank rows, so they may igno
 
 from collections.abc import Callable
 
-from symprop.formula import functions
-from symprop.formula.operation import Operation
-from symprop.graph.chain_rule import adjoints, slopes
-from symprop.graph.noise import FieldError, Noise
-from symprop.graph.routines import Call, Output
-from symprop.graph.terms import ONE, ZERO, Apply, Constant, Term, total, upstream
+from symprop.core.chain_rule import adjoints, slopes
+from symprop.core.formula import functions
+from symprop.core.formula.operation import Operation
+from symprop.core.noise import FieldError, Noise
+from symprop.core.routines import Call, Output
+from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, total, upstream
 
 _FUNCTIONS = functions.FUNCTIONS
 _COMPARED = {*functions.COMPARISONS.values(), functions.MINIMUM, functions.MAXIMUM}

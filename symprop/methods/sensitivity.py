@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core.chain_rule import derivatives
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import Draw, Noise, Population
+from symprop.core.source import Source, new_identity
+from symprop.core.terms import ONE, ZERO, RowSum, Term
 from symprop.errors import SympropError
-from symprop.graph.chain_rule import derivatives
-from symprop.graph.noise import Draw, Noise, Population
-from symprop.graph.terms import ONE, ZERO, RowSum, Term
-from symprop.inputs.source import Source, new_identity
-from symprop.kernels.evaluation import evaluate
 
 
 def sensitivity(with_replaced: Callable[[dict[Term, Term]], Term], by: Term, engine: str) -> Array:

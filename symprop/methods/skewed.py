@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from symprop.arrays import Array
-from symprop.inputs.laws import EmpiricalLaw
+from symprop.core.laws import EmpiricalLaw
 
 _ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 65)
 _SCORES = np.linspace(-4.5, 4.5, 361)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.arrays import Array, Shape
-from symprop.graph.terms import Term
-from symprop.kernels.evaluation import evaluate_blocks
+from symprop.core.evaluation import evaluate_blocks
+from symprop.core.terms import Term
 
 _LONG_BLOCK = 2000
 

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from symprop.errors import SympropError
+from symprop.printing.palette import GREY, colour_of
 from symprop.report.canvas import LITERAL, axes, kind_legend, label, percent, set_title
-from symprop.report.palette import GREY, colour_of
 from symprop.results.budget import Budget, largest_lines
 
 MOST_BARS = 15

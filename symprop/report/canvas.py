@@ -6,8 +6,8 @@ from typing import Any
 
 from symprop.errors import SympropError, printable
 from symprop.extras import require_extra
-from symprop.report.escaping import shortened
-from symprop.report.palette import KIND_COLOURS
+from symprop.printing.escaping import shortened
+from symprop.printing.palette import KIND_COLOURS
 
 # Keywords for any text that holds a user's name, whose dollar signs are not mathematics.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}

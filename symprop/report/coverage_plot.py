@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from symprop.printing.palette import FAINT, GREY, INK
 from symprop.report.canvas import LITERAL, axes, label, set_title
-from symprop.report.palette import FAINT, GREY, INK
 from symprop.results.coverage import Coverage
 
 

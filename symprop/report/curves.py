@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symprop.arrays import Array, as_floats, index_of
+from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS
 from symprop.errors import SympropError
-from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS
+from symprop.printing.palette import INK, KIND_COLOURS, colour_of, tint
 from symprop.report.canvas import LITERAL, axes, colour_legend, label, set_title, with_unit
-from symprop.report.palette import INK, KIND_COLOURS, colour_of, tint
 from symprop.report.rows import (
     QUICK_DRAWS,
     at_rows,

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sized
 
 from symprop.fitting.response import ResponseNode
 from symprop.fitting.scatter import ScatteredNode
-from symprop.graph.function import Function
-from symprop.graph.nodes import FormulaNode, Node
-from symprop.report.escaping import in_html
+from symprop.nodes.base import Node
+from symprop.nodes.formula import FormulaNode
+from symprop.nodes.function import Function
+from symprop.printing.escaping import in_html
 from symprop.report.mathematics import MATHML, Notation
 
 MOST_EQUATIONS = 40

@@ -11,11 +11,11 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from symprop.core.noise import FieldError, Noise, error_terms
+from symprop.core.rewriting import substitute
+from symprop.core.source import KINDS, Source, unique_labels
+from symprop.core.terms import Term, upstream, zeros
 from symprop.errors import SympropError
-from symprop.graph.noise import FieldError, Noise, error_terms
-from symprop.graph.rewriting import substitute
-from symprop.graph.terms import Term, upstream, zeros
-from symprop.inputs.source import KINDS, Source, unique_labels
 from symprop.methods.linear import FirstOrder
 from symprop.results.budgeting import spread
 from symprop.results.estimate import Estimate

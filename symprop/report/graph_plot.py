@@ -12,14 +12,15 @@ import networkx as nx
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core.source import KINDS
 from symprop.errors import SympropError
 from symprop.fitting.scatter import ScatteredNode
-from symprop.graph.nodes import ConstantNode, EstimateNode, InputNode, Node
-from symprop.inputs.source import KINDS
+from symprop.nodes.base import Node
+from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
+from symprop.printing.palette import GREY, INK, KIND_COLOURS, colour_of, tint
 from symprop.report.canvas import LITERAL, axes, colour_legend, label, percent, set_title
 from symprop.report.flow import variance_flow
 from symprop.report.layout import Box, Edge, Layout, lay_out
-from symprop.report.palette import GREY, INK, KIND_COLOURS, colour_of, tint
 from symprop.report.rows import valid_rows
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from symprop.arrays import Array
 from symprop.errors import SympropError
 from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
+from symprop.printing.palette import INK, tint
 from symprop.report.canvas import LITERAL, axes, label, percent, set_title, with_unit
-from symprop.report.palette import INK, tint
 from symprop.results.estimate import Estimate
 
 _LEVEL = 0.95

@@ -10,15 +10,17 @@ import networkx as nx
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.graph.nodes import ConstantNode, FormulaNode, InputNode, Node
-from symprop.graph.terms import Constant, upstream
+from symprop.core.terms import Constant, upstream
 from symprop.inputs.distributions import Normal
 from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
+from symprop.nodes.base import Node
+from symprop.nodes.formula import FormulaNode
+from symprop.nodes.values import ConstantNode, InputNode
+from symprop.printing.escaping import shortened
+from symprop.printing.rounding import figure, figure_beside
+from symprop.printing.table import Column, Table
 from symprop.report.equations import is_equation, more
-from symprop.report.escaping import shortened
-from symprop.report.table import Column, Table
-from symprop.results.rounding import figure, figure_beside
 from symprop.units.unit import NO_UNIT
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symprop.formula import functions
-from symprop.formula.formula import (
+from symprop.core.formula import functions
+from symprop.core.formula.formula import (
     ATOM,
     CONDITIONAL,
     DISJUNCTION,
@@ -23,8 +23,8 @@ from symprop.formula.formula import (
     SUM,
     Formula,
 )
-from symprop.formula.operation import Operation
-from symprop.report.escaping import GREEK, in_html, in_latex_math, shortened
+from symprop.core.formula.operation import Operation
+from symprop.printing.escaping import GREEK, in_html, in_latex_math, shortened
 
 # A longer formula is shown as text, cut short.
 MOST_STEPS = 200

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from symprop.core.source import KINDS
 from symprop.errors import listing
-from symprop.inputs.source import KINDS
+from symprop.printing.escaping import shortened
+from symprop.printing.rounding import figure, figure_beside
+from symprop.printing.table import Column, Table, html_block
 from symprop.report.equations import MOST_EQUATIONS, equations_html, is_equation, more, sides
-from symprop.report.escaping import shortened
 from symprop.report.mathematics import LATEX
 from symprop.report.rows import at_rows, node_in_rows, swept_inputs
-from symprop.report.table import Column, Table, html_block
-from symprop.results.rounding import figure, figure_beside
 
 if TYPE_CHECKING:
     from symprop.model import Model

@@ -16,13 +16,13 @@ import symprop
 from symprop.errors import SympropError, SympropWarning, collected_warnings
 from symprop.extras import MissingExtra, require_extra
 from symprop.files import replacing
+from symprop.printing.escaping import in_html, shortened
+from symprop.printing.table import Tabular
 from symprop.report.canvas import Offscreen
 from symprop.report.equations import equations_html
-from symprop.report.escaping import in_html, shortened
 from symprop.report.inputs_table import inputs_table
 from symprop.report.notebook import MOST_SCALARS, result_tables
 from symprop.report.rows import QUICK_DRAWS, draws_of, swept_inputs, valid_rows, with_draws
-from symprop.report.table import Tabular
 from symprop.results.estimate import Estimate, require_level
 
 if TYPE_CHECKING:

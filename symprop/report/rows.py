@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core.evaluation import evaluate
+from symprop.core.terms import Constant, Term, upstream
 from symprop.errors import SympropError
-from symprop.graph.terms import Constant, Term, upstream
-from symprop.kernels.evaluation import evaluate
 from symprop.methods.monte_carlo import MonteCarlo
 from symprop.results.estimate import Estimate
 from symprop.results.rows import Selection, Summation

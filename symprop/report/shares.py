@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.inputs.source import KINDS, Source, unique_labels
-from symprop.kernels.evaluation import evaluate
+from symprop.core.evaluation import evaluate
+from symprop.core.source import KINDS, Source, unique_labels
 from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
 from symprop.methods.monte_carlo import Simulation

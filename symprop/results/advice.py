@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from symprop.core.noise import FieldError, Noise
+from symprop.core.source import ALEATORIC, EPISTEMIC, Source, unique_labels
+from symprop.core.terms import Term
 from symprop.errors import SympropError
-from symprop.graph.noise import FieldError, Noise
-from symprop.graph.terms import Term
-from symprop.inputs.source import ALEATORIC, EPISTEMIC, Source, unique_labels
 from symprop.methods.base import Propagation
 from symprop.methods.linear import FirstOrder
-from symprop.report.table import Column, Table, Tabular
+from symprop.printing.rounding import figure
+from symprop.printing.table import Column, Table, Tabular
 from symprop.results.budget import combined
 from symprop.results.budgeting import find_source, spread
-from symprop.results.rounding import figure
 
 MOST_SOURCES = 10
 # Four times the data is pointless if it narrows the result by less than this.

@@ -11,9 +11,9 @@ from typing import Any
 
 from symprop.errors import SympropError
 from symprop.files import replacing
-from symprop.report.spreadsheet import safe_cell
-from symprop.report.table import Column, Table, Tabular
-from symprop.results.rounding import figure, figure_beside
+from symprop.printing.rounding import figure, figure_beside
+from symprop.printing.spreadsheet import safe_cell
+from symprop.printing.table import Column, Table, Tabular
 
 MOST_LINES = 20
 MOST_MEMBERS = 8

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import Noise, error_terms, sources_of
+from symprop.core.source import KINDS, Source, unique_labels
+from symprop.core.terms import Constant, Term, upstream, zeros
 from symprop.errors import SympropError, suggestion
-from symprop.graph.noise import Noise, error_terms, sources_of
-from symprop.graph.terms import Constant, Term, upstream, zeros
-from symprop.inputs.source import KINDS, Source, unique_labels
-from symprop.kernels.evaluation import evaluate
 from symprop.methods.base import TOTAL, Propagation, root_mean_square
 from symprop.methods.linear import FirstOrder
 from symprop.methods.summaries import RowSummary, summarise

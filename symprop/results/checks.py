@@ -4,6 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from symprop.core.diagnosis import explain
+from symprop.core.noise import Noise, error_terms
+from symprop.core.source import Source
+from symprop.core.terms import RowPicker, Term
 from symprop.errors import (
     DomainWarning,
     FitWarning,
@@ -12,10 +16,6 @@ from symprop.errors import (
     listing,
     warn,
 )
-from symprop.graph.noise import Noise, error_terms
-from symprop.graph.terms import RowPicker, Term
-from symprop.inputs.source import Source
-from symprop.kernels.diagnosis import explain
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation
 from symprop.methods.populations import has_repeated_rows
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from symprop.arrays import Array, public
 from symprop.errors import SympropError
-from symprop.report.table import Column, Table, Tabular
+from symprop.printing.table import Column, Table, Tabular
 
 if TYPE_CHECKING:
     from symprop.results.estimate import Estimate

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symprop.arrays import Array, Numbers, Shape, as_floats, index_of, public, require_memory
+from symprop.core.rewriting import substitute, transform
+from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS, Source
+from symprop.core.terms import Term, pickling_order
 from symprop.errors import (
     NonlinearityWarning,
     SympropError,
@@ -19,14 +22,12 @@ from symprop.errors import (
     suggestion,
     warn,
 )
-from symprop.graph.nodes import Defines, EstimateNode, Node
-from symprop.graph.rewriting import substitute, transform
-from symprop.graph.terms import Term, pickling_order
-from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS, Source
 from symprop.lazy import cached_property
 from symprop.methods.base import TOTAL, Method, Propagation
 from symprop.methods.monte_carlo import MonteCarlo, Sampling, Simulation
 from symprop.methods.sensitivity import sensitivity
+from symprop.nodes.base import Defines, Node
+from symprop.nodes.values import EstimateNode
 from symprop.results import budgeting, validation
 from symprop.results.advice import Advice, advise, scale_factors, scaling_rule
 from symprop.results.budget import Budget

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symprop.arrays import Array, Numbers, public
+from symprop.core.source import KINDS
+from symprop.core.terms import Constant, ShapeMismatch, Term, pickling_order
 from symprop.errors import SympropError, SympropWarning, collected_warnings, reissue, suggestion
-from symprop.graph.binding import missing_input
-from symprop.graph.cohorts import with_joint_errors
-from symprop.graph.nodes import ConstantNode, Declares, EstimateNode, Node
-from symprop.graph.pooled import warn_of_lost_joint_errors
-from symprop.graph.terms import Constant, ShapeMismatch, Term, pickling_order
-from symprop.inputs.source import KINDS
+from symprop.joint.cohorts import with_joint_errors
+from symprop.joint.pooled import warn_of_lost_joint_errors
 from symprop.methods.base import TOTAL, Method
+from symprop.nodes.base import Declares, Node
+from symprop.nodes.binding import missing_input
+from symprop.nodes.values import ConstantNode, EstimateNode
 from symprop.results.checks import propagate_checked
 from symprop.results.estimate import Estimate
 from symprop.units.unit import Unit

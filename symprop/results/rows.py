@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array, Shape, index_of
+from symprop.core.rewriting import select_rows
+from symprop.core.terms import RowPicker, RowSum, Term, flat_positions, zeros
 from symprop.errors import SympropError
-from symprop.graph.rewriting import select_rows
-from symprop.graph.terms import RowPicker, RowSum, Term, flat_positions, zeros
 
 
 class RowIndexError(SympropError, IndexError):

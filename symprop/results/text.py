@@ -7,7 +7,7 @@ import numpy as np
 
 from symprop.arrays import Numbers
 from symprop.errors import SympropError, printable
-from symprop.results.rounding import measurement
+from symprop.printing.rounding import measurement
 
 _FORMAT = re.compile(r"(?P<layout>.?[<>^]\d+|\d*)(?:\.(?P<digits>[1-9])u?)?(?P<sign>±|\+-)?")
 

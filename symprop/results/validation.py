@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Numbers, public
-from symprop.inputs.source import unique_labels
+from symprop.core.source import unique_labels
 from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
 from symprop.methods.monte_carlo import Simulation, tolerance
-from symprop.report.table import Column, Table, Tabular
-from symprop.results.rounding import figure, figure_beside
+from symprop.printing.rounding import figure, figure_beside
+from symprop.printing.table import Column, Table, Tabular
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,7 +1,7 @@
 """Model files, whose format docs/file-format.md defines.
 
-`archive` is the container, `schema` has the kinds of field, the `*_records` modules list what a
-file can hold, and `codec` turns a model into records and back.
+`archive` is the container, `codec` turns a model into records and back, and `catalogue` finds each
+record. The `*_records` modules register those of the basic classes; others register their own.
 """
 
 from symprop.storage.files import load, save

@@ -17,7 +17,7 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.errors import SympropError
 from symprop.files import replacing
-from symprop.storage.schema import Invalid, require, require_small
+from symprop.records import Invalid, require, require_small
 
 FORMAT, VERSION = "symprop model", 1
 MAX_FILE_BYTES = 4_000_000_000

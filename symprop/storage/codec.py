@@ -7,40 +7,24 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core.noise import FieldError
+from symprop.core.terms import Term, upstream
 from symprop.errors import SympropError, collected_warnings
 from symprop.extras import MissingExtra
 from symprop.fitting.fitted import Fit
-from symprop.graph.noise import FieldError
-from symprop.graph.terms import Term, upstream
 from symprop.model import Model
-from symprop.storage import estimate_records, input_records, labels, model_records
+from symprop.records import Invalid, Record, Size, TooNew, Unstorable, require
+from symprop.storage import input_records
+from symprop.storage.catalogue import find_record
 from symprop.storage.refusals import refusal
-from symprop.storage.schema import Invalid, Record, Size, Unstorable, require
 
 # For records within others of their family, such as a pipeline's steps, which run by recursion.
 MAX_DEPTH, MAX_PARTS = 50, 1_000_000
-
-
-@cache
-def registry(with_estimators: bool) -> dict[str | type, Record]:
-    """Every record, by its name and by its class. The adapters are imported only on demand."""
-    modules: list[Any] = [labels, input_records, estimate_records, model_records]
-    if with_estimators:
-        from symprop.storage import estimator_records, pipeline_records
-
-        modules += [pipeline_records, estimator_records]
-    records = [record for module in modules for record in module.RECORDS]
-    return {key: record for record in records for key in (record.name, record.cls)}
-
-
-def _find(key: str | type) -> Record | None:
-    return registry(False).get(key) or registry(True).get(key)
 
 
 def encode(model: Model) -> tuple[list[dict[str, Any]], list[Array]]:
@@ -50,7 +34,7 @@ def encode(model: Model) -> tuple[list[dict[str, Any]], list[Array]]:
         with _blaming(repr(name)):
             writer.number_of(node)
     with _blaming("The fit"):
-        writer.number_of(model, registry(False)[Fit if isinstance(model, Fit) else Model])
+        writer.number_of(model, find_record(Fit if isinstance(model, Fit) else Model))
     return writer.records, writer.arrays
 
 
@@ -80,7 +64,7 @@ class Writer:
             # An estimate's terms can be chained too deeply for recursion.
             parts = upstream([value], self._unwritten) if isinstance(value, Term) else [value]
             for part in parts:
-                self._write(part, record or _find(type(part)))
+                self._write(part, record or find_record(type(part)))
         return self._written[id(value)][0]
 
     def _unwritten(self, term: Term) -> list[Term]:
@@ -135,14 +119,15 @@ class Entry:
 class Reader:
     def __init__(self, arrays: Sequence[Array]) -> None:
         self.arrays = arrays
-        self.entries: list[Entry] = []
+        self.entries: list[Any] = []
 
     def add(self, stored: Any) -> None:
         place = f"record {len(self.entries)}"
         name = stored.get("type") if type(stored) is dict else None
-        record = _find(name) if type(name) is str else None
-        if record is None:
+        if type(name) is not str:
             raise Invalid(f"{place} has the unknown type {name!r:.60}")
+        if (record := find_record(name)) is None:
+            raise TooNew(f"a record of the unknown type {name!r:.60}")
         place += f" ({name})"
         odd = stored.keys() ^ {"type", *record.fields}
         require(not odd, f"{place} lacks or should not have {min(odd, default='')!r:.60}")
@@ -156,7 +141,7 @@ class Reader:
             entry.value = (record.build or record.cls)(**values)
             if record.check:
                 record.check(entry.value)
-        except (MissingExtra, MemoryError):
+        except (MissingExtra, MemoryError, TooNew):
             raise
         except Exception as error:  # a constructor's own checks may raise anything
             reason = str(error).partition("\n")[0].partition(". ")[0].rstrip(".:")
@@ -164,7 +149,8 @@ class Reader:
         self.entries.append(entry)
 
     def follow(self, number: int) -> Entry:
-        entry, current = self.entries[number], self._current
+        entry: Entry = self.entries[number]
+        current = self._current
         if entry.record.family == current.record.family != "term":
             current.depth = max(current.depth, entry.depth + 1)
             current.parts += entry.parts

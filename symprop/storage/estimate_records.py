@@ -3,12 +3,10 @@
 import math
 from typing import Any
 
-from symprop.formula import functions
-from symprop.graph.noise import Draw, FieldAt, FieldError, Noise, Population
-from symprop.graph.terms import Apply, Constant, RowSum, Term
-from symprop.storage.input_records import NUMBERS, SOURCE
-from symprop.storage.refusals import unstorable_estimate
-from symprop.storage.schema import (
+from symprop.core.formula import functions
+from symprop.core.noise import Draw, FieldAt, FieldError, Noise, Population
+from symprop.core.terms import Apply, Constant, RowSum, Term
+from symprop.records import (
     COUNT,
     FINITE,
     FLAG,
@@ -19,10 +17,13 @@ from symprop.storage.schema import (
     Record,
     Ref,
     Text,
+    register,
     require,
     require_below,
     require_small,
 )
+from symprop.storage.input_records import NUMBERS, SOURCE
+from symprop.storage.refusals import unstorable_estimate
 
 # The format's names for operations. They are listed, so that none can be lost unnoticed.
 FUNCTIONS = (
@@ -103,7 +104,7 @@ def _parameter_error(source: Any, field: Any, std: Term) -> Term:
     return FieldAt(source, field, (), [std]).errors[0]
 
 
-RECORDS = [
+register(
     Record("constant term", "term", Constant, {"value": NUMBERS, "node": TEXT}),
     Record(
         "operation term",
@@ -168,4 +169,4 @@ RECORDS = [
         build=_parameter_error,
         extract=_parameter_fields,
     ),
-]
+)

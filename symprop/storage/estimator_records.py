@@ -19,11 +19,7 @@ from symprop.adapters.node import Adapted, EstimatorNode, Naming
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.ranges import Ranges
 from symprop.adapters.several_details import Several
-from symprop.storage.input_records import SOURCE
-from symprop.storage.labels import INDEX, LABEL
-from symprop.storage.model_records import SETTING
-from symprop.storage.pipeline_records import BASIS, LINK, check_link, column_count
-from symprop.storage.schema import (
+from symprop.records import (
     COUNT,
     FINITE,
     FLAG,
@@ -41,9 +37,14 @@ from symprop.storage.schema import (
     Ref,
     Text,
     floats,
+    register,
     require,
     require_below,
 )
+from symprop.storage.input_records import SOURCE
+from symprop.storage.labels import INDEX, LABEL
+from symprop.storage.model_records import SETTING
+from symprop.storage.pipeline_records import BASIS, LINK, check_link, column_count
 
 _PROFILES = ("matern inf", "matern 0.5", "matern 1.5", "matern 2.5", "rational", "periodic")
 _KERNEL_PARTS = {"sum": 2, "product": 2, "power": 1}
@@ -183,7 +184,7 @@ _LINEAR: dict[str, Kind] = {
     "notes": TEXTS,
 }
 
-RECORDS = [
+register(
     Record(
         "estimator node",
         "node",
@@ -412,4 +413,4 @@ RECORDS = [
         },
         check=_check_kernel,
     ),
-]
+)

@@ -6,8 +6,8 @@ from typing import Any
 
 from symprop.errors import SympropError
 from symprop.model import Model
+from symprop.records import Invalid, TooNew
 from symprop.storage import archive, codec
-from symprop.storage.schema import Invalid
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -34,6 +34,11 @@ def load(path: str | os.PathLike[str]) -> Model:
     except Invalid as fault:
         raise SympropError(
             f"{str(source)!r} is damaged: {fault}. Fetch another copy, or save the model again."
+        ) from None
+    except TooNew as unknown:
+        raise SympropError(
+            f"{str(source)!r} holds {unknown}. Upgrade symprop, or first import the module that "
+            "defines it. If neither helps, the file is damaged."
         ) from None
     except OSError as error:
         raise SympropError(

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from symprop.formula.formula import Formula
-from symprop.graph.lineage import Rows
-from symprop.inputs import distributions, laws
+from symprop.core import laws
+from symprop.core.formula.formula import Formula
+from symprop.core.source import Source
+from symprop.inputs import distributions
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Distribution, Normal, Readings
-from symprop.inputs.source import Source
-from symprop.storage.labels import INDEX
-from symprop.storage.refusals import unstorable_estimate
-from symprop.storage.schema import (
+from symprop.joint.lineage import Rows
+from symprop.records import (
     FINITE,
     FLAG,
     FORMULA,
@@ -29,17 +28,19 @@ from symprop.storage.schema import (
     ListOf,
     MapOf,
     Maybe,
+    Reader,
     Record,
     Ref,
     Text,
     Unstorable,
+    Writer,
     floats,
+    register,
     require,
 )
+from symprop.storage.labels import INDEX
+from symprop.storage.refusals import unstorable_estimate
 from symprop.units.unit import Dimensions, Unit, parse_unit
-
-if TYPE_CHECKING:
-    from symprop.storage.codec import Reader, Writer
 
 KIND = Text("epistemic", "aleatoric")
 UNIT, SOURCE = Ref("unit"), Ref("source")
@@ -201,7 +202,7 @@ def _distribution(name: str, cls: type, *parameters: str) -> Record:
     )
 
 
-RECORDS = [
+register(
     Record(
         "unit",
         "unit",
@@ -309,4 +310,4 @@ RECORDS = [
         # Only an estimator's predictions have such sources, and those are not stored.
         derived=("parts", "linearisation_residual"),
     ),
-]
+)

@@ -6,11 +6,11 @@ import datetime
 import numbers
 import re
 import zoneinfo
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from symprop.storage.schema import (
+from symprop.records import (
     INTEGER,
     NUMBER,
     TEXT,
@@ -18,15 +18,15 @@ from symprop.storage.schema import (
     Kind,
     ListOf,
     Maybe,
+    Reader,
     Record,
     Ref,
     Text,
     Unstorable,
+    Writer,
+    register,
     require_small,
 )
-
-if TYPE_CHECKING:
-    from symprop.storage.codec import Reader, Writer
 
 
 class Label(Kind):
@@ -124,7 +124,7 @@ class _Listed:
         return pandas.Index(list(labels), name=names[0], tupleize_cols=False)
 
 
-RECORDS = _COUNTED, _NUMBERED, _LISTED = [
+_COUNTED, _NUMBERED, _LISTED = [
     Record(
         "counted index",
         "index",
@@ -154,6 +154,7 @@ RECORDS = _COUNTED, _NUMBERED, _LISTED = [
         extract=lambda index: {"labels": index.tolist()},
     ),
 ]
+register(_COUNTED, _NUMBERED, _LISTED)
 
 
 class _Index(Ref):

@@ -16,13 +16,12 @@ from symprop.fitting.reporting import DEVIATION, DOF
 from symprop.fitting.response import ResponseNode
 from symprop.fitting.scatter import ScatterSetting
 from symprop.fitting.weighting import Weighting
-from symprop.graph.composition import MAX_NODES
-from symprop.graph.nodes import ConstantNode, EstimateNode, FormulaNode, InputNode
 from symprop.model import Model
-from symprop.storage.estimate_records import TERM, require_values
-from symprop.storage.input_records import NUMBERS, SOURCE, UNIT
-from symprop.storage.labels import INDEX
-from symprop.storage.schema import (
+from symprop.nodes.composition import MAX_NODES
+from symprop.nodes.declared_units import Declared
+from symprop.nodes.formula import FormulaNode
+from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
+from symprop.records import (
     COUNT,
     FLAG,
     FORMULA,
@@ -39,11 +38,14 @@ from symprop.storage.schema import (
     Ref,
     Text,
     floats,
+    register,
     require,
     require_below,
     require_small,
 )
-from symprop.units.declared import Declared
+from symprop.storage.estimate_records import TERM, require_values
+from symprop.storage.input_records import NUMBERS, SOURCE, UNIT
+from symprop.storage.labels import INDEX
 
 NODE, SETTING = Ref("node"), Ref("scatter setting")
 
@@ -118,7 +120,7 @@ _INPUT = {
 }
 _EACH = floats("parameters")
 
-RECORDS = [
+register(
     Record(
         "model",
         "model",
@@ -261,4 +263,4 @@ RECORDS = [
             "l2": _EACH,
         },
     ),
-]
+)

@@ -22,8 +22,7 @@ from symprop.adapters.pipelines.basis import (
 from symprop.adapters.pipelines.categories import CategoryValues, Encoding
 from symprop.adapters.pipelines.link import ChainedLink, FunctionLink, Link, ScaledLink
 from symprop.adapters.pipelines.splines import Splines
-from symprop.storage.estimate_records import FUNCTION
-from symprop.storage.schema import (
+from symprop.records import (
     COUNT,
     FLAG,
     NUMBER,
@@ -36,9 +35,11 @@ from symprop.storage.schema import (
     Ref,
     Text,
     floats,
+    register,
     require,
     require_below,
 )
+from symprop.storage.estimate_records import FUNCTION
 
 BASIS, LINK = Ref("step"), Ref("link")
 MAX_COLUMNS = 10_000_000
@@ -107,7 +108,7 @@ def _is_sorted(numbers: Any) -> bool:
 # A column that was missing throughout the training has no centre or scale.
 _EACH = Maybe(floats("columns", gaps=True))
 
-RECORDS = [
+register(
     Record("raw features", "step", RawFeatures, {}),
     Record("selection", "step", Selection, {"positions": ListOf(COUNT, "kept")}),
     Record(
@@ -182,4 +183,4 @@ RECORDS = [
         "function link", "link", FunctionLink, {"function": FUNCTION, "inverse_function": FUNCTION}
     ),
     Record("chained link", "link", ChainedLink, {"links": ListOf(LINK)}),
-]
+)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from symprop.graph.function import Function
-from symprop.graph.noise import Field
-from symprop.graph.terms import Term
-from symprop.storage.schema import Unstorable
+from symprop.core.noise import Field
+from symprop.core.terms import Term
+from symprop.nodes.function import Function
+from symprop.records import Unstorable
 
 _PICKLE = "A model also pickles, but a pickle runs code and needs the same library versions."
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symprop.core.formula import functions
+from symprop.core.formula.formula import Formula
+from symprop.core.formula.operation import Operation
 from symprop.errors import SympropError
-from symprop.formula import functions
-from symprop.formula.formula import Formula
-from symprop.formula.operation import Operation
 from symprop.units.unit import NO_UNIT, TEMPERATURE, Dimensions, Unit
 
 _FUNCTIONS = functions.FUNCTIONS

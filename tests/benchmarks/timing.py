@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symprop.kernels.threads import thread_count
+from symprop.core.threads import thread_count
 
 
 class Comparison(NamedTuple):

@@ -9,9 +9,9 @@ import pytest
 import sympy
 
 from symprop import Model, Normal
+from symprop.core.formula.functions import FUNCTIONS, LITERAL_POWERS
+from symprop.core.formula.operation import OPERATIONS
 from symprop.errors import collected_warnings
-from symprop.formula.functions import FUNCTIONS, LITERAL_POWERS
-from symprop.formula.operation import OPERATIONS
 from tests.shorthand import close, estimate, figures
 
 SIZES = [

@@ -8,8 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from symprop import Model, Normal, SympropError
+from symprop.core.formula.parser import (
+    MAX_FORMULA_LENGTH,
+    MAX_NESTING,
+    MAX_TEXT_LENGTH,
+    parse_formula,
+)
 from symprop.errors import collected_warnings
-from symprop.formula.parser import MAX_FORMULA_LENGTH, MAX_NESTING, MAX_TEXT_LENGTH, parse_formula
 from tests.shorthand import close, estimate
 
 

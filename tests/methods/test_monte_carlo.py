@@ -26,8 +26,8 @@ from symprop import (
     Triangular,
     Uniform,
 )
-from symprop.inputs.laws import StudentLaw, deviation_ratio
-from symprop.kernels.scores import normal_scores, subkeys
+from symprop.core.laws import StudentLaw, deviation_ratio
+from symprop.methods.monte_carlo.scores import normal_scores, subkeys
 
 ROOT3 = math.sqrt(3)
 

@@ -13,8 +13,8 @@ from matplotlib.colors import to_hex
 from scipy import stats
 
 from symprop import Correlated, DomainWarning, Model, Normal, SympropError
+from symprop.printing.palette import KIND_COLOURS
 from symprop.report.flow import variance_flow
-from symprop.report.palette import KIND_COLOURS
 from symprop.report.shares import row_shares
 
 X = np.array([3.0, 0.0, 1.0, 2.0])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from symprop import Model, Normal, SympropError
-from symprop.results.rounding import measurement
+from symprop.printing.rounding import measurement
 from tests.shorthand import close, estimate
 
 MODEL = Model(

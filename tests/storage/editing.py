@@ -8,7 +8,14 @@ from pathlib import Path
 import numpy as np
 
 VERSION_1 = Path(__file__).parent / "version_1"
-FIXTURES = sorted(path.stem for path in VERSION_1.glob("*.symprop"))
+ADDED = Path(__file__).parent / "added"
+FIXTURES = {p.stem: p for folder in (VERSION_1, ADDED) for p in sorted(folder.glob("*.symprop"))}
+
+
+def schema_line(record):
+    fields = "; ".join(f"{name} {kind.notation}" for name, kind in record.fields.items())
+    family = f" ({record.family})" if record.family != record.name else ""
+    return f"{record.name}{family}: {fields}".rstrip()
 
 
 def members_of(path):
@@ -33,7 +40,7 @@ class Opened:
     """A fixture, read without symprop."""
 
     def __init__(self, kind):
-        members = members_of(VERSION_1 / f"{kind}.symprop")
+        members = members_of(FIXTURES[kind])
         self.document = json.loads(members["model.json"])
         self.records = self.document["records"]
         self.arrays = [

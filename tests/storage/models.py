@@ -211,9 +211,9 @@ def rows_for(model):
     return {name: ROWS[name] for name in model.inputs}
 
 
-def numbers(model):
+def numbers(model, rows=None):
     """What stays the same for good: first-order results and a fit's figures, by name."""
-    result = quietly(model.propagate, rows_for(model), check=False)
+    result = quietly(model.propagate, rows_for(model) if rows is None else rows, check=False)
     found = {}
     for name in model.outputs:
         estimate = result[name]

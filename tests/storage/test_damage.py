@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import symprop as sp
+from symprop.records import ArrayOf, Invalid
 from symprop.storage import codec, load
-from symprop.storage.schema import ArrayOf, Invalid
+from symprop.storage.catalogue import find_record
 from tests.storage.editing import FIXTURES, VERSION_1, Opened, members_of, npy, write_members
 from tests.storage.models import ROWS, numbers
 
@@ -170,7 +171,7 @@ def test_an_array_of_another_type_or_shape_is_refused(kind):
     """NumPy would broadcast a length of 1 without a word."""
     opened = Opened(kind)
     for record in opened.records:
-        for name, field in codec.registry(True)[record["type"]].fields.items():
+        for name, field in find_record(record["type"]).fields.items():
             if not isinstance(getattr(field, "kind", field), ArrayOf) or isinstance(
                 record[name], list | None
             ):

@@ -10,27 +10,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from symprop.formula import functions
+from symprop.core.formula import functions
 from symprop.storage import codec, load
+from symprop.storage.catalogue import all_records
 from symprop.storage.estimate_records import OPERATIONS
-from tests.storage.editing import FIXTURES, VERSION_1, Opened
+from tests.storage.editing import ADDED, FIXTURES, VERSION_1, Opened, schema_line
 from tests.storage.models import KINDS, numbers
 
 ROOT = Path(__file__).parents[2]
-RECORDS = [record for key, record in codec.registry(True).items() if isinstance(key, str)]
+# Without those that a test or the manual registers, whose classes come from elsewhere.
+RECORDS = [r for r in all_records() if r.cls.__module__.startswith("symprop.")]
 RULE = "Files must stay readable: see 'Changing the format' in docs/file-format.md."
 
 
-def schema_line(record):
-    fields = "; ".join(f"{name} {kind.notation}" for name, kind in record.fields.items())
-    family = f" ({record.family})" if record.family != record.name else ""
-    return f"{record.name}{family}: {fields}".rstrip()
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_version_1_file_gives_the_numbers_of_the_model_that_was_saved(kind):
-    expected = json.loads((VERSION_1 / f"{kind}.json").read_text())
-    found = numbers(load(VERSION_1 / f"{kind}.symprop"))
+@pytest.mark.parametrize("kind", FIXTURES)
+def test_a_frozen_file_gives_the_numbers_of_the_model_that_was_saved(kind):
+    expected = json.loads(FIXTURES[kind].with_suffix(".json").read_text())
+    rows = expected.pop("rows", None)
+    found = numbers(load(FIXTURES[kind]), rows)
     assert found.keys() == expected.keys()
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, rtol=1e-9, err_msg=name)
@@ -41,8 +38,9 @@ def test_the_fixtures_hold_every_record():
     assert held == {record.name for record in RECORDS}
 
 
-def test_the_records_are_those_of_version_1():
-    pinned = (VERSION_1 / "schema.txt").read_text().splitlines()
+def test_no_record_has_changed_since_it_was_frozen():
+    pages = [VERSION_1 / "schema.txt", *ADDED.glob("*.txt")]
+    pinned = {line for page in pages for line in page.read_text().splitlines()}
     assert sorted(map(schema_line, RECORDS)) == sorted(pinned), RULE
 
 

@@ -5,13 +5,13 @@ from typing import TypeGuard
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.graph.chain_rule import adjoints, slopes
-from symprop.graph.noise import Noise, sources_of
-from symprop.graph.routines import Output
-from symprop.graph.terms import Apply, RowSum, Term
-from symprop.inputs.source import Source
-from symprop.kernels.evaluation import evaluate
-from symprop.kernels.replay import Replay
+from symprop.core.chain_rule import adjoints, slopes
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import Noise, sources_of
+from symprop.core.replay import Replay
+from symprop.core.routines import Output
+from symprop.core.source import Source
+from symprop.core.terms import Apply, RowSum, Term
 from symprop.methods.linearity.points import stratified_scores
 from symprop.methods.linearity.probe import Probe
 

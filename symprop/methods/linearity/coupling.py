@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.graph.chain_rule import Entry
-from symprop.graph.noise import FieldError, Noise, sources_of
-from symprop.graph.terms import Constant, Term, total
-from symprop.kernels.evaluation import evaluate
+from symprop.core.chain_rule import Entry
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import FieldError, Noise, sources_of
+from symprop.core.terms import Constant, Term, total
 from symprop.methods.contributions import Contributions
 
 # The work grows with the cube of their number, so more than this count as independent.

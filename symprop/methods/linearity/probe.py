@@ -10,14 +10,14 @@ import numpy as np
 from scipy import special
 
 from symprop.arrays import Array
-from symprop.graph.chain_rule import Entry, derivatives
-from symprop.graph.noise import FieldError, Noise
-from symprop.graph.rewriting import select_rows, transform
-from symprop.graph.routines import Call, Output
-from symprop.graph.terms import Constant, RowPicker, RowSum, Term, total, upstream
-from symprop.inputs.laws import NORMAL, ScipyLaw, StudentLaw, scipy_moments
-from symprop.kernels.evaluation import evaluate
-from symprop.kernels.replay import Replay
+from symprop.core.chain_rule import Entry, derivatives
+from symprop.core.evaluation import evaluate
+from symprop.core.laws import NORMAL, ScipyLaw, StudentLaw, scipy_moments
+from symprop.core.noise import FieldError, Noise
+from symprop.core.replay import Replay
+from symprop.core.rewriting import select_rows, transform
+from symprop.core.routines import Call, Output
+from symprop.core.terms import Constant, RowPicker, RowSum, Term, total, upstream
 from symprop.methods.linearity.coupling import Coupling, coupled_entries
 from symprop.methods.linearity.points import stratified_scores
 from symprop.methods.populations import representatives

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.arrays import Array, blocks, take_rows
+from symprop.core.chain_rule import Entry
+from symprop.core.evaluation import evaluate
+from symprop.core.terms import Term
 from symprop.errors import listing
-from symprop.graph.chain_rule import Entry
-from symprop.graph.terms import Term
-from symprop.kernels.evaluation import evaluate
 from symprop.methods.base import Doubt
 from symprop.methods.linearity.points import stratified_scores, with_tails
 from symprop.methods.linearity.probe import Probe

@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.formula import functions
-from symprop.graph.noise import Draw, Field, FieldAt, FieldError, Noise, Population
-from symprop.graph.rewriting import transform
-from symprop.graph.routines import Call, Routine
-from symprop.graph.terms import ONE, ZERO, Apply, RowSum, Term, total, upstream, zeros
-from symprop.inputs.laws import NORMAL, Law
-from symprop.inputs.source import Source
+from symprop.core.formula import functions
+from symprop.core.laws import NORMAL, Law
+from symprop.core.noise import Draw, Field, FieldAt, FieldError, Noise, Population
+from symprop.core.rewriting import transform
+from symprop.core.routines import Call, Routine
+from symprop.core.source import Source
+from symprop.core.terms import ONE, ZERO, Apply, RowSum, Term, total, upstream, zeros
 
 
 def drawable(term: Term, across_rows: bool) -> Term:

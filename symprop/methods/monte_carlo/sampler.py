@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array, blocks
-from symprop.graph.noise import Draw, Field, FieldAt, FieldError, Noise
-from symprop.graph.rewriting import select_rows
-from symprop.graph.routines import Call, as_column
-from symprop.graph.terms import RowPicker, RowSum, Term, upstream
+from symprop.core.evaluation import evaluate
+from symprop.core.laws import StudentLaw, deviation_ratio
+from symprop.core.noise import Draw, Field, FieldAt, FieldError, Noise
+from symprop.core.replay import Replay
+from symprop.core.rewriting import select_rows
+from symprop.core.routines import Call, as_column
+from symprop.core.source import Source
+from symprop.core.terms import RowPicker, RowSum, Term, upstream
 from symprop.inputs.copula import score_factor
-from symprop.inputs.laws import StudentLaw, deviation_ratio
-from symprop.inputs.source import Source
-from symprop.kernels.evaluation import evaluate
-from symprop.kernels.replay import Replay
-from symprop.kernels.scores import normal_scores, subkeys
 from symprop.methods.monte_carlo.drawable import Score, drawable, work_per_sample
+from symprop.methods.monte_carlo.scores import normal_scores, subkeys
 from symprop.methods.populations import representatives
 
 BLOCK_ELEMENTS = 131_072

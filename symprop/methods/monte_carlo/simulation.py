@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.arrays import Array, Numbers, blocks, public
+from symprop.core.source import ALEATORIC, EPISTEMIC, Source
+from symprop.core.terms import Term
 from symprop.errors import SympropError, listing
-from symprop.graph.terms import Term
-from symprop.inputs.source import ALEATORIC, EPISTEMIC, Source
 from symprop.lazy import cached_property
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation, root_mean_square
 from symprop.methods.linear import FirstOrder

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.inputs.source import Source
+from symprop.core.source import Source
 from symprop.methods.monte_carlo.sampler import Scheme
 from symprop.methods.monte_carlo.sweeps import Sweeps
 

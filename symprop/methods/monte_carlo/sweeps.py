@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from symprop.arrays import Array, blocks
-from symprop.kernels.threads import map_threaded
+from symprop.core.threads import map_threaded
 from symprop.methods.monte_carlo.sampler import Memo, Sampler, Scheme
 from symprop.progress import track
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core import laws
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import Noise
+from symprop.core.source import Source
 from symprop.errors import SympropError
-from symprop.graph.noise import Noise
-from symprop.inputs import laws
 from symprop.inputs.copula import score_factor
-from symprop.inputs.source import Source
-from symprop.kernels.evaluation import evaluate
 
 MOST_COPULA_MEMBERS = 8
 # The reach and points of the trapezoid rule on each normal score, by the number of scores.

@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.graph.terms import Constant, Term, total
-from symprop.inputs.laws import StudentLaw
-from symprop.inputs.source import ALEATORIC, EPISTEMIC, KINDS, Source
-from symprop.kernels.evaluation import evaluate, leaf_values
-from symprop.kernels.tape import Tape
+from symprop.core.evaluation import evaluate, leaf_values
+from symprop.core.laws import StudentLaw
+from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS, Source
+from symprop.core.tape import Tape
+from symprop.core.terms import Constant, Term, total
 from symprop.lazy import cached_property
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation
 from symprop.methods.linear import FirstOrder

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from symprop.arrays import Array, take_rows
-from symprop.graph.noise import FieldError, Noise
-from symprop.graph.terms import RowSum, Term
-from symprop.inputs.source import Source
-from symprop.kernels.evaluation import evaluate_blocks
+from symprop.core.evaluation import evaluate_blocks
+from symprop.core.noise import FieldError, Noise
+from symprop.core.source import Source
+from symprop.core.terms import RowSum, Term
 from symprop.lazy import cached_property
 from symprop.methods.populations import representatives
 from symprop.methods.quadratic.cumulants import counts_as_normal, cumulants

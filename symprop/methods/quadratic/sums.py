@@ -13,11 +13,11 @@ import numpy as np
 from scipy import sparse
 
 from symprop.arrays import Array, Shape
-from symprop.graph.chain_rule import Entry
-from symprop.graph.noise import FieldError, Noise, error_terms, sources_of
-from symprop.graph.terms import ONE, RowSum, flat_positions
-from symprop.inputs.source import Source
-from symprop.kernels.evaluation import evaluate
+from symprop.core.chain_rule import Entry
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import FieldError, Noise, error_terms, sources_of
+from symprop.core.source import Source
+from symprop.core.terms import ONE, RowSum, flat_positions
 from symprop.methods.jacobian import jacobian
 from symprop.methods.loadings import field_points
 from symprop.methods.populations import representatives

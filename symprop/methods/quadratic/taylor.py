@@ -9,14 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core.chain_rule import Entry, derivatives
+from symprop.core.evaluation import evaluate
+from symprop.core.laws import NORMAL, StudentLaw
+from symprop.core.noise import Draw, Field, FieldAt, FieldError, Noise, Population
+from symprop.core.routines import Call, NumericalSlope, Output, Routine
+from symprop.core.source import Source
+from symprop.core.terms import Constant, RowSum, Term, total, upstream
 from symprop.errors import SympropError
-from symprop.graph.chain_rule import Entry, derivatives
-from symprop.graph.noise import Draw, Field, FieldAt, FieldError, Noise, Population
-from symprop.graph.routines import Call, NumericalSlope, Output, Routine
-from symprop.graph.terms import Constant, RowSum, Term, total, upstream
-from symprop.inputs.laws import NORMAL, StudentLaw
-from symprop.inputs.source import Source
-from symprop.kernels.evaluation import evaluate
 from symprop.methods.quadratic.cumulants import true_deviation
 
 # The operations behind all first derivatives, each of which is differentiated again.

@@ -1,0 +1,1 @@
+"""The compiled engine: a tape of operations as vectorised machine code."""

@@ -1,0 +1,104 @@
+"""A tape cut into compiled loops, and the place in memory of each value that they exchange."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import blocks
+from symprop.compiler import machine
+from symprop.compiler.loops import Loop, Step, can_compile
+from symprop.core.tape import Tape
+from symprop.core.terms import Apply, SlopeOf, Term
+from symprop.lazy import cached_property
+
+# Compile time grows faster than a loop's length, so a long tape is cut into segments.
+SEGMENT_STEPS = 200
+
+
+class Plan:
+    """For a tape of which the leaves in `columns` differ from row to row.
+
+    Each value that a loop reads or writes has a slot: first the outputs of `scalars`, then
+    `columns`, `results`, and the scratch columns. The first of those hold the `searched` terms.
+    """
+
+    def __init__(self, tape: Tape, columns: Sequence[Term], careful: bool) -> None:
+        steps = tape.varying_steps(columns)
+        self._varying = {*columns, *steps}
+        self.step_count = len(steps)
+        self.compiles = all(can_compile(step.operation) for step in steps)
+
+        used = dict.fromkeys([*(arg for step in steps for arg in step.args), *tape.outputs])
+        self.scalars = Tape([term for term in used if term not in self._varying], set(tape.leaves))
+        kept, outputs = set(tape.kept), set(tape.outputs)
+        self.results: list[Term] = [step for step in steps if step in kept]
+        self.searched: list[Term] = [s for s in steps if s in outputs and s not in kept]
+        placed = [*self.scalars.outputs, *columns, *self.results, *self.searched]
+        self._slot = {term: slot for slot, term in enumerate(placed)}
+        self.scratch_count = len(self.searched)
+        self._checked = set(Tape(tape.kept, set(tape.leaves)).steps) if careful else set()
+        self._fragile = tape.fragile if careful else set()
+
+        self._loops: list[tuple[Loop, int]] = []
+        slots: list[int] = []
+        for loop, terms in reversed(list(self._segments(steps if self.compiles else []))):
+            self._loops.append((loop, 8 * len(slots)))
+            slots += [self._slot[term] for term in terms]
+        self.slots = np.array(slots, dtype=np.intp)
+
+    @cached_property
+    def quick_loops(self) -> list[tuple[Any, int]]:
+        """Each function, and the offset in bytes of its part of `slots`."""
+        return self._compiled(searches=not machine.abilities().fault_flags)
+
+    @cached_property
+    def searching_loops(self) -> list[tuple[Any, int]]:
+        """For the blocks in which the quick ones meet trouble."""
+        return self._compiled(searches=True)
+
+    def _compiled(self, searches: bool) -> list[tuple[Any, int]]:
+        return [
+            (machine.compiled(loop._replace(searches=searches), machine.abilities()), offset)
+            for loop, offset in self._loops
+        ]
+
+    def _segments(self, steps: Sequence[Apply]) -> Iterator[tuple[Loop, list[Term]]]:
+        """From the last back, so a scratch column is free for use before its writer runs."""
+        first_reusable = next_slot = len(self._slot)
+        free: list[int] = []
+        for part in reversed(blocks(len(steps), SEGMENT_STEPS)):
+            inside = steps[part]
+            writes = [step for step in inside if step in self._slot]
+            if not writes:  # only the careful path needs these steps
+                continue
+            own = set(inside)
+            used = dict.fromkeys(arg for step in inside for arg in step.args if arg not in own)
+            scalars = [term for term in used if term not in self._varying]
+            reads = [term for term in used if term in self._varying]
+            for term in reads:
+                if term not in self._slot:
+                    if not free:
+                        free.append(next_slot)
+                        next_slot += 1
+                        self.scratch_count += 1
+                    self._slot[term] = free.pop()
+            free += [self._slot[term] for term in writes if self._slot[term] >= first_reusable]
+            yield self._loop(scalars, reads, inside, writes), [*scalars, *reads, *writes]
+
+    def _loop(
+        self, scalars: list[Term], reads: list[Term], steps: Sequence[Apply], writes: list[Apply]
+    ) -> Loop:
+        number = {term: place for place, term in enumerate([*scalars, *reads, *steps])}
+        numbered = [
+            Step(
+                step.operation,
+                tuple([number[arg] for arg in step.args]),
+                isinstance(step, SlopeOf),
+                step in self._fragile,
+            )
+            for step in steps
+        ]
+        written = tuple(number[term] for term in writes)
+        checked = tuple(number[term] for term in writes if term in self._checked)
+        return Loop(len(scalars), len(reads), tuple(numbered), written, checked)

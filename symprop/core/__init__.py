@@ -1,0 +1,1 @@
+"""The core: formulas, terms, the chain rule, sources of uncertainty, and evaluation."""

@@ -1,0 +1,142 @@
+"""The values of terms: the one door to both engines."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from symprop.arrays import Array, Shape, blocks
+from symprop.core.noise import FieldError, Noise
+from symprop.core.numpy_engine import leaves_in, run_numpy
+from symprop.core.routines import Call, Output
+from symprop.core.tape import Evaluated, Tape
+from symprop.core.terms import ZERO, Apply, Constant, RowSum, Term, upstream
+
+ENGINES = ("auto", "numpy", "numba")
+# "auto" compiles from this many rows, and rows × steps. NumPy finishes a smaller job in a small
+# part of the time that numba needs to start and to compile it.
+_FEWEST_ROWS, _LEAST_WORK = 1_000_000, 5_000_000
+# For draws, where making the random numbers outweighs the tape.
+COMPILE_FROM = 250_000
+# A block that is handed out should still be in the processor's cache when it is read.
+_BLOCK_ELEMENTS = 500_000
+
+
+def evaluate(
+    terms: Sequence[Term],
+    engine: str = "auto",
+    shape: Shape | None = None,
+    peaks: Sequence[Term] = (),
+) -> Evaluated:
+    """The terms at the inputs' values, with NaN wherever a formula has none.
+
+    Each array has `shape`, or by default its own term's shape, and may be a broadcast view.
+    The terms in `peaks` are computed alongside but not kept: `.peaks` has their highest rows.
+    """
+    tape = Tape([*terms, *peaks], peak_count=len(peaks))
+    leaves = leaf_values(tape, engine)
+    values = run(tape, leaves, engine)
+    for place, term in enumerate(terms):
+        values[place] = _fitted(values[place], term.shape if shape is None else shape)
+    if any(len(rows) for rows, _ in values.peaks):
+        values.peaks = [
+            (_moved(rows, _common_shape(leaves), term.shape if shape is None else shape), scores)
+            for term, (rows, scores) in zip(peaks, values.peaks, strict=True)
+        ]
+    return values
+
+
+def evaluate_blocks(
+    terms: Sequence[Term], shape: Shape, engine: str = "auto"
+) -> Iterator[tuple[slice, list[Array]]]:
+    """Like `evaluate`, for many terms: flat blocks of rows, where a constant stays a scalar."""
+    tape = Tape(terms)
+    leaves = leaf_values(tape, engine)
+    size = math.prod(shape)
+    engine = choose_engine(engine, size, len(tape.steps))
+    for rows in blocks(size, max(_BLOCK_ELEMENTS // (len(terms) + 1), 4096)):
+        yield rows, run(tape, leaves_in(rows, leaves, shape), engine)
+
+
+def choose_engine(engine: str, size: int, steps: int | None = None) -> str:
+    """The job alone decides, not what is compiled already, so that runs repeat exactly."""
+    if engine != "auto":
+        return engine
+    if steps is None:
+        return "numba" if size >= COMPILE_FROM else "numpy"
+    return "numba" if size >= _FEWEST_ROWS and size * steps >= _LEAST_WORK else "numpy"
+
+
+def run(tape: Tape, leaves: Mapping[Term, Array], engine: str, careful: bool = True) -> Evaluated:
+    """The tape's outputs for any broadcastable values of its leaves.
+
+    Without `careful`, overflow and poles follow plain floating point, which suits random draws.
+    """
+    shape = _common_shape(leaves)
+    size = math.prod(shape)
+    if not tape.steps and not tape.peak_count:
+        return Evaluated(leaves[output] for output in tape.outputs)
+    if size and tape.steps and choose_engine(engine, size, len(tape.steps)) == "numba":
+        from symprop.compiler.compiled import run_compiled
+
+        return run_compiled(tape, leaves, shape, careful)
+    return run_numpy(tape, leaves, shape, careful)
+
+
+def _common_shape(leaves: Mapping[Term, Array]) -> Shape:
+    shapes = {value.shape for value in leaves.values()}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def _moved(rows: Array, shape: Shape, other: Shape) -> Array:
+    """The same flat rows in another shape, which broadcasts with this one."""
+    if shape == other or not other:
+        return rows if other else rows * 0
+    index = (*[rows * 0] * len(other), *np.unravel_index(rows, shape))[-len(other) :]
+    return np.asarray(np.ravel_multi_index(index, other, mode="clip"))
+
+
+def leaf_values(tape: Tape, engine: str) -> dict[Term, Array]:
+    """The nominal value of each leaf, after computing any routines and sums upstream."""
+    pending = [leaf for leaf in tape.leaves if isinstance(leaf, Output | RowSum)]
+    for term in upstream(pending, _inputs_still_needed) if pending else ():
+        if isinstance(term, Call) and term.values is None:
+            arguments = [evaluate([arg], engine)[0] for arg in term.args]
+            term.values = term.compute(arguments, warn=True)
+        elif isinstance(term, RowSum) and term.value is None:
+            elements = evaluate(term.args, engine)[0].reshape(-1)
+            with np.errstate(all="ignore"):
+                term.value = np.asarray(term.weight * elements[term.rows].sum(axis=-1))
+    return {leaf: _nominal(leaf) for leaf in tape.leaves}
+
+
+def _inputs_still_needed(term: Term) -> tuple[Term, ...]:
+    if isinstance(term, Call):
+        return term.args if term.values is None else ()
+    if isinstance(term, RowSum):
+        return term.args if term.value is None else ()
+    return term.args if isinstance(term, Apply | Output) else ()
+
+
+def _nominal(leaf: Term) -> Array:
+    if isinstance(leaf, Noise | FieldError):
+        return ZERO.value
+    if isinstance(leaf, Output):
+        assert leaf.call.values is not None
+        return leaf.call.values[leaf.index]
+    assert isinstance(leaf, Constant | RowSum) and leaf.value is not None
+    return leaf.value
+
+
+def _fitted(value: Array, shape: Shape) -> Array:
+    """A value in its term's shape. Evaluated beside larger terms, it may have been repeated."""
+    if value.shape == shape:
+        return value
+    extra = value.ndim - len(shape)
+    if value.size > math.prod(shape) or extra > 0:
+        if not value.size:
+            return np.full(shape, np.nan)
+        padded = (1,) * max(extra, 0) + shape[max(-extra, 0) :]
+        value = value[tuple(slice(None) if size != 1 else slice(1) for size in padded)]
+        value = value.reshape(value.shape[max(extra, 0) :])
+    return np.broadcast_to(value, shape)

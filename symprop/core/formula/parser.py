@@ -1,0 +1,282 @@
+"""Formula text to `Formula`, by a grammar that admits arithmetic and nothing else."""
+
+import math
+import re
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from symprop.core.formula import formula, functions
+from symprop.core.formula.formula import INFIX, KEYWORDS, NAME_PATTERN, Formula, Step
+from symprop.core.formula.operation import Operation
+from symprop.errors import SympropError, printable, suggestion
+
+MAX_FORMULA_LENGTH = 100_000
+MAX_TEXT_LENGTH = 10_000_000
+MAX_NESTING = 100
+
+_TOKEN = re.compile(
+    rf"""[^\S\n]*(?:\#[^\n]*)?(?:
+      (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+−]?[0-9]+)?)
+    | (?P<name>{NAME_PATTERN})
+    | (?P<quoted>`(?:[^`\n]|``)++`)
+    | (?P<sign>\*\*|[<>=!]=|\n|.|\Z))""",
+    re.VERBOSE,
+)
+# Signs as word processors and other languages write them.
+_SPELLINGS = {"^": "**", "−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "≠": "!="}
+_SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹]")
+_END = ""
+_LINE_ENDS = ("\n", ";", _END)
+
+
+class Equation(NamedTuple):
+    left: Formula
+    right: Formula
+
+
+def parse_formula(text: str) -> Formula:
+    parser = _Parser(text.strip())
+    parsed = parser.formula()
+    parser.expect((_END,), "the end of the formula")
+    return parsed
+
+
+def parse_equations(text: str) -> list[Equation]:
+    """Equations, one to a line or separated by semicolons."""
+    parser = _Parser(text)
+    equations = []
+    while parser.token.kind != _END:
+        if parser.token.kind in _LINE_ENDS:
+            parser.advance()
+            continue
+        left = parser.formula()
+        parser.expect(("=",), "'='. An equation reads name = formula")
+        equations.append(Equation(left, parser.formula()))
+        parser.expect(_LINE_ENDS, "the end of the equation")
+    return equations
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+    end: int
+
+
+class _Phrase(NamedTuple):
+    """A parsed stretch of the text, with its value if it holds no names."""
+
+    steps: list[Step]
+    start: int
+    end: int
+    constant: float | None = None
+    is_condition: bool = False
+
+
+class _Parser:
+    """Precedence climbing."""
+
+    def __init__(self, text: str) -> None:
+        if len(text) > MAX_TEXT_LENGTH:
+            raise SympropError(
+                f"The text has {len(text):,} characters, and the limit is {MAX_TEXT_LENGTH:,}. "
+                "Pass data as arrays, not as equations."
+            )
+        self.text = text.removeprefix("\N{BYTE ORDER MARK}")
+        self.open_brackets = self.nesting = self.formula_start = 0
+        self.token = _Token(_END, "", 0, 0)
+        self.advance()
+
+    def advance(self) -> _Token:
+        current = self.token
+        while True:
+            match = _TOKEN.match(self.text, self.token.end)
+            assert match and match.lastgroup
+            kind, text = match.lastgroup, match[match.lastgroup]
+            start = match.start(kind)
+            if kind == "sign" or (kind == "name" and text in KEYWORDS):
+                kind = _SPELLINGS.get(text, text)
+            self.open_brackets += (kind == "(") - (kind == ")")
+            self.token = _Token(kind, text, start, match.end())
+            if kind != "\n" or self.open_brackets <= 0:
+                return current
+
+    def expect(self, kinds: tuple[str, ...], wanted: str) -> _Token:
+        if self.token.kind in kinds:
+            return self.advance()
+        around = self.text[max(self.token.start - 1, 0) : self.token.end + 30]
+        if self.token.kind == "±" or re.match(r"\d\([\d.]+\)", around):
+            self.fail(self.token, "A formula holds no uncertainty. Give one as Normal(12.3, 0.1)")
+        if self.token.kind == "%":
+            self.fail(
+                self.token, "Formulas have no %. For 5%, write 0.05, as in Normal(x, rel=0.05)"
+            )
+        if self.token.kind == "." and (call := re.match(r"\w\.(\w+)\(", around)):
+            self.fail(self.token, f"Functions take no prefix. Write just {call[1]}(...)")
+        if self.token.kind in ("name", "number", "quoted", "("):
+            self.fail(self.token, "An operator is missing here. Write a product as a*b")
+        if self.token.kind == ",":
+            self.fail(self.token, "A comma only separates arguments. Write decimals as 1.5")
+        self.fail(self.token, f"Expected {wanted}")
+
+    def fail(self, span: _Token | _Phrase, problem: str) -> NoReturn:
+        line_start = self.text.rfind("\n", 0, span.start) + 1
+        shown_start = max(line_start, span.start - 50)
+        before = printable(self.text[shown_start : span.start])
+        rest = printable(self.text[span.start : span.start + 70].partition("\n")[0])
+        marks = "^" * max(min(span.end - span.start, len(rest)), 1)
+        line = self.text.count("\n", 0, span.start) + 1
+        raise SympropError(
+            f"{problem} (line {line}, column {span.start - line_start + 1}):\n"
+            f"    {before}{rest}\n    {' ' * len(before)}{marks}"
+        )
+
+    def formula(self) -> Formula:
+        self.formula_start = self.token.start
+        return Formula(tuple(self.number(self.expression(formula.CONDITIONAL)).steps))
+
+    def expression(self, loosest: int) -> _Phrase:
+        self.nesting += 1
+        if self.nesting > 2 * MAX_NESTING or self.open_brackets > MAX_NESTING:
+            self.fail(
+                self.token,
+                f"The formula nests more than {MAX_NESTING} deep. Split it into several equations",
+            )
+        if self.token.start - self.formula_start > MAX_FORMULA_LENGTH:
+            self.fail(
+                self.token,
+                f"The formula is longer than {MAX_FORMULA_LENGTH:,} characters. "
+                "Split it into several equations",
+            )
+        phrase = self.operand()
+        while self.token.kind in INFIX and INFIX[self.token.kind][1] >= loosest:
+            phrase = self.infix(phrase)
+        if self.token.kind == "if" and loosest == formula.CONDITIONAL:
+            self.advance()
+            test = self.condition(self.expression(formula.DISJUNCTION))
+            self.expect(("else",), "'else', as in: a if test else b")
+            otherwise = self.number(self.expression(formula.CONDITIONAL))
+            phrase = self.apply(functions.CHOOSE, test, self.number(phrase), otherwise)
+        self.nesting -= 1
+        return phrase
+
+    def infix(self, left: _Phrase) -> _Phrase:
+        operation, binding = INFIX[self.token.kind]
+        if binding == formula.COMPARISON:
+            return self.comparison(left)
+        self.advance()
+        right = self.expression(formula.SIGN if binding == formula.POWER else binding + 1)
+        if binding < formula.COMPARISON:
+            joined = self.apply(operation, self.condition(left), self.condition(right))
+            return joined._replace(is_condition=True)
+        if operation is functions.DIVIDE and right.constant == 0:
+            self.fail(right, "This divides by zero. Correct the divisor")
+        return self.apply(operation, self.number(left), self.number(right))
+
+    def comparison(self, left: _Phrase) -> _Phrase:
+        """a < b < c means a < b and b < c."""
+        whole = None
+        while self.token.kind in functions.COMPARISONS:
+            operation = functions.COMPARISONS[self.advance().kind]
+            right = self.number(self.expression(formula.SUM))
+            if whole and any(step in functions.COMPARISONS.values() for step in left.steps):
+                self.fail(left, "Give this part of the comparison an equation of its own")
+            test = self.apply(operation, self.number(left), right)
+            whole = self.apply(functions.AND, whole, test) if whole else test
+            left = right
+        assert whole
+        return whole._replace(is_condition=True)
+
+    def operand(self) -> _Phrase:
+        token = self.advance()
+        if token.kind == "number":
+            return self.literal(token)
+        if token.kind == "quoted":
+            return _Phrase([token.text[1:-1].replace("``", "`")], token.start, token.end)
+        if token.kind == "name":
+            return self.call(token) if self.token.kind == "(" else self.name(token)
+        if token.kind == "(":
+            inner = self.expression(formula.CONDITIONAL)
+            return inner._replace(start=token.start, end=self.expect((")",), "')'").end)
+        if token.kind in ("+", "-"):
+            signed = self.number(self.expression(formula.SIGN))._replace(start=token.start)
+            if token.kind == "+":
+                return signed
+            if signed.constant is not None and signed.steps == [signed.constant]:
+                return signed._replace(steps=[-signed.constant], constant=-signed.constant)
+            return self.apply(functions.NEGATE, signed)
+        if token.kind == "not":
+            test = self.condition(self.expression(formula.NEGATION))
+            return self.apply(functions.NOT, test)._replace(start=token.start, is_condition=True)
+        self.fail(token, "Expected a number, a name or '('. Quote an unusual name in `backticks`")
+
+    def literal(self, token: _Token) -> _Phrase:
+        value = float(token.text.replace("−", "-"))
+        if math.isinf(value) or (value == 0 and re.match("[0.]*[1-9]", token.text)):
+            self.fail(token, "This number is out of the range of float64. Use other units")
+        return _Phrase([value], token.start, token.end, value)
+
+    def name(self, token: _Token) -> _Phrase:
+        if token.text == "pi":
+            return _Phrase([functions.PI], token.start, token.end, math.pi)
+        if _SUPERSCRIPTS.search(token.text):
+            self.fail(token, "Write a power as x**2, or quote this name in `backticks`")
+        return _Phrase([token.text], token.start, token.end)
+
+    def call(self, name: _Token) -> _Phrase:
+        operation = functions.FUNCTIONS.get(name.text)
+        if operation is None:
+            self.fail(
+                name,
+                f"{name.text!r} is not a function. {suggestion(name.text, functions.FUNCTIONS)} "
+                f"For a product, write {name.text}*(...)",
+            )
+        arguments: list[_Phrase] = []
+        while not arguments or self.token.kind == ",":
+            self.advance()
+            arguments.append(self.number(self.expression(formula.CONDITIONAL)))
+        end = self.expect((")",), "')'").end
+        arguments[0] = arguments[0]._replace(start=name.start)
+        arguments[-1] = arguments[-1]._replace(end=end)
+        while operation in functions.ASSOCIATIVE and len(arguments) > 2:
+            arguments[:2] = [self.apply(operation, *arguments[:2])]
+        if len(arguments) != operation.arity:
+            self.fail(
+                name._replace(end=end),
+                f"{name.text} takes {operation.arity} argument{'s' * (operation.arity > 1)}, "
+                f"but got {len(arguments)}",
+            )
+        return self.apply(operation, *arguments)
+
+    def apply(self, operation: Operation, *arguments: _Phrase) -> _Phrase:
+        steps = arguments[0].steps  # extended in place, which keeps a long sum linear
+        for argument in arguments[1:]:
+            steps += argument.steps
+        steps.append(operation)
+        start = min(argument.start for argument in arguments)
+        phrase = _Phrase(steps, start, arguments[-1].end)
+        if any(argument.constant is None for argument in arguments):
+            return phrase
+        values = [np.float64(argument.constant) for argument in arguments]
+        if operation.domain and not operation.domain.contains(*values):
+            self.fail(phrase, f"This has no real value: {operation.domain.requirement}")
+        try:
+            with np.errstate(all="raise"):
+                return phrase._replace(constant=float(operation.numpy(*values)))
+        except FloatingPointError:
+            self.fail(phrase, "This is out of the range of float64. Use other units, or logarithms")
+
+    def number(self, phrase: _Phrase) -> _Phrase:
+        if phrase.is_condition:
+            self.fail(
+                phrase,
+                "A comparison is not a number. Write name = formula to define a name, "
+                "or 1 if test else 0 to count a test",
+            )
+        return phrase
+
+    def condition(self, phrase: _Phrase) -> _Phrase:
+        if not phrase.is_condition:
+            self.fail(phrase, "Expected a comparison, such as x > 0")
+        return phrase

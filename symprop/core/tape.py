@@ -1,0 +1,198 @@
+"""The elementwise operations behind some terms, in order, and their evaluation by NumPy."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.core.formula.operation import Operation
+from symprop.core.terms import Apply, SlopeOf, Term
+from symprop.core.wide import Wide, narrowed, widened
+from symprop.lazy import cached_property
+
+# While no number in a row is larger, nothing overflowed there.
+ORDINARY_SIZE = 1e150
+SMALLEST_NORMAL = 2.0**-1022
+
+# A result of these that is tiny, though no operand is zero, has underflowed.
+_SHRINKING = {"multiply", "divide", "gate", "gated", "pow", "exp", "exp2", "exp10", "erfc", "atan2"}
+_SHRINKING |= {"square", "cube", "fourth_power", "reciprocal", "inverse_square"}
+# These cannot magnify what an operand lost to underflow.
+_HARMLESS = {"add", "subtract", "negate", "identity", "abs", "square", "hypot"}
+
+Values = dict[Term, Any]
+
+
+class Evaluated(list[Array]):
+    """The outputs of a tape. A kernel that saw them all finite says so, and saves a pass."""
+
+    known_finite = False
+    # For each of the tape's peak terms: some flat rows where it is highest, and its values there.
+    peaks: Sequence[tuple[Array, Array]] = ()
+
+
+class Tape:
+    """`steps` compute `outputs` from `leaves`. A term in `given` counts as a leaf.
+
+    The last `peak_count` outputs are not kept, but searched for their highest rows.
+    """
+
+    def __init__(
+        self, outputs: Sequence[Term], given: Container[Term] = (), peak_count: int = 0
+    ) -> None:
+        self.outputs, self.peak_count = outputs, peak_count
+        self.kept = outputs[: len(outputs) - peak_count]
+        self.plans: dict[object, Any] = {}  # the compiled engine's, since draws rerun one tape
+        self.steps: list[Apply] = []
+        self.leaves: list[Term] = []
+        # Depth first, as in `upstream`, but without a call for each term.
+        seen: set[Term] = set()
+        stack: list[Any] = list(reversed(outputs))
+        while stack:
+            term = stack.pop()
+            if term is None:  # the operands of the term beneath are done
+                self.steps.append(stack.pop())
+            elif term not in seen:
+                seen.add(term)
+                if isinstance(term, Apply) and term not in given:
+                    stack += (term, None, term.by) if type(term) is SlopeOf else (term, None)
+                    stack += term.args[::-1]
+                else:
+                    self.leaves.append(term)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "plans": {}}
+
+    @cached_property
+    def fragile(self) -> set[Term]:
+        """The steps that may underflow, and whose loss a later step may magnify."""
+        magnified: set[Term] = set()
+        for step in reversed(self.steps):
+            if step in magnified or step.operation.name not in _HARMLESS:
+                magnified.update(step.args)
+        return {step for step in self.steps if step in magnified and _shrinks(step.operation)}
+
+    def varying_steps(self, columns: Iterable[Term]) -> list[Apply]:
+        """The steps that differ from row to row, if the leaves in `columns` do."""
+        varying = set(columns)
+        for step in self.steps:
+            if not varying.isdisjoint(step.args):
+                varying.add(step)
+        return [step for step in self.steps if step in varying]
+
+    @cached_property
+    def spent(self) -> list[list[Term]]:
+        """For each step, the earlier steps that nothing reads after it."""
+        needed = {*self.outputs, *self.leaves}
+        spent = []
+        for step in reversed(self.steps):
+            spent.append([arg for arg in dict.fromkeys(step.args) if arg not in needed])
+            needed.update(step.args)
+        return spent[::-1]
+
+    def most_arrays_held(self, leaves: Mapping[Term, Array]) -> int:
+        """By `run_sparingly`, besides the leaves. Scalars do not count."""
+        varying = set(self.varying_steps(leaf for leaf in leaves if leaves[leaf].size > 1))
+        held = most = 0
+        for step, spent in zip(self.steps, self.spent, strict=True):
+            if step in varying:
+                most = max(most, held + 1)
+                held += 1 - len(varying.intersection(spent))
+        return most
+
+    def run(self, leaves: Mapping[Term, Any]) -> Values:
+        """Every term's value, in plain floating point. The caller sets NumPy's error state."""
+        values = dict(leaves)
+        for step in self.steps:
+            args = step.args
+            if len(args) == 2:  # most are, and this halves the time of a scalar model
+                values[step] = step.operation.numpy(values[args[0]], values[args[1]])
+            else:
+                values[step] = step.operation.numpy(*[values[arg] for arg in args])
+        return values
+
+    def run_plainly(self, leaves: Mapping[Term, Array]) -> list[Array]:
+        with np.errstate(all="ignore"):
+            values = self.run(leaves)
+        return [values[output] for output in self.outputs]
+
+    def run_sparingly(self, leaves: Mapping[Term, Array]) -> tuple[list[Array], bool]:
+        """Like `run_plainly`, but drops spent values. Also, whether floating point met trouble."""
+        values = dict(leaves)
+        troubles: set[str] = set()
+        with recording(troubles):
+            for step, spent in zip(self.steps, self.spent, strict=True):
+                values[step] = step.operation.numpy(*[values[arg] for arg in step.args])
+                for term in spent:
+                    del values[term]
+        return [values[output] for output in self.outputs], bool(troubles)
+
+    def run_checked(self, leaves: Mapping[Term, Array]) -> list[Array]:
+        """The outputs, by the careful path if plain floating point met any trouble."""
+        troubles: set[str] = set()
+        with recording(troubles):
+            values = self.run(leaves)
+        outputs = [values[output] for output in self.outputs]
+        if not troubles:
+            return outputs
+        with np.errstate(all="ignore"):
+            shape = np.broadcast_shapes(*{np.shape(value) for value in leaves.values()})
+            suspect = np.zeros(shape, dtype=bool)
+            for term, value in values.items():
+                suspect |= abs(value) > ORDINARY_SIZE
+                if isinstance(term, SlopeOf):  # undefined, though its operands are not
+                    suspect |= np.isnan(value) & ~np.isnan(sum(values[arg] for arg in term.args))
+            for step in self.fragile if "underflow" in troubles else ():
+                lost = abs(values[step]) < SMALLEST_NORMAL
+                for arg in step.args:
+                    lost = lost & (values[arg] != 0)
+                suspect |= lost
+            if not suspect.any():
+                return outputs
+            chosen = {leaf: np.broadcast_to(leaves[leaf], shape)[suspect] for leaf in self.leaves}
+            repaired = self.run_carefully(chosen, wide=bool(troubles & {"overflow", "underflow"}))
+            outputs = [np.array(np.broadcast_to(output, shape)) for output in outputs]
+            for term, output in zip(self.outputs, outputs, strict=True):
+                output[suspect] = narrowed(repaired[term])
+        return outputs
+
+    def run_carefully(self, leaves: Mapping[Term, Array], wide: bool = True) -> Values:
+        """Like `run`, but a pole gives NaN, and with `wide` nothing overflows or underflows."""
+        values = {leaf: Wide(value) if wide else value for leaf, value in leaves.items()}
+        nudged: list[Values] = []
+        for step in self.steps:
+            args = [values[arg] for arg in step.args]
+            value = step.operation.numpy(*args)
+            if step.operation.domain:
+                value = np.where(step.operation.domain.contains(*args), value, np.nan)
+            if isinstance(step, SlopeOf) and not np.all(np.isfinite(value)):
+                # An infinite slope does no harm where its argument cannot move: sqrt(D*t) at t = 0.
+                nudged = nudged or [self.run(self._nudged(leaves, by)) for by in (0, 0.01, -0.01)]
+                here, above, below = (nearby[step.by] for nearby in nudged)
+                fixed = np.where((above == here) & (below == here), 0.0, np.nan)
+                value = np.where(np.isfinite(value), value, fixed)
+            values[step] = widened(value) if wide else value
+        return values
+
+    def _nudged(self, leaves: Mapping[Term, Array], by: float) -> Values:
+        """The leaves, with every uncertain one moved by its own irrational multiple of `by`."""
+        nudged = dict(leaves)
+        for place, leaf in enumerate(self.leaves):
+            if leaf.uncertain:
+                step = by * (1 + (place * 0.6180339887498949) % 1)
+                nudged[leaf] = leaves[leaf] + step * (1 + abs(leaves[leaf]))
+        return nudged
+
+
+def recording(troubles: set[str]) -> np.errstate:
+    """NumPy's error state that adds each kind of floating-point fault to `troubles`."""
+    return np.errstate(all="call", call=lambda kind, _: troubles.add(kind))
+
+
+@lru_cache(maxsize=4096)
+def _shrinks(operation: Operation) -> bool:
+    if operation.slope_of:
+        return not operation.slope_of[0].branches
+    return operation.name in _SHRINKING

@@ -1,0 +1,202 @@
+"""Terms: the graph once it is bound to data, one elementary operation to a term.
+
+Terms are immutable and compare by identity. A derivative or a variance is a term too, so every
+method builds terms and leaves the arithmetic to `symprop.core.evaluation`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Array, Shape
+from symprop.core.formula import functions
+from symprop.core.formula.operation import Operation
+from symprop.errors import SympropError
+
+
+class RowPicker:
+    """Picks elements by their flat positions `rows` in an array of `shape`."""
+
+    def __init__(self, shape: Shape, rows: Array) -> None:
+        self.rows = np.asarray(rows)
+        self.shape = shape
+
+    def positions(self, shape: Shape) -> Array:
+        """The same elements' flat positions in a smaller array that broadcasts to the shape."""
+        if shape == self.shape:
+            return self.rows
+        index = np.unravel_index(self.rows, self.shape)[len(self.shape) - len(shape) :]
+        return np.asarray(np.ravel_multi_index(index, shape, mode="clip"))
+
+    def __call__(self, array: Array) -> Array:
+        return np.asarray(array.flat[self.positions(array.shape).ravel()]).reshape(self.rows.shape)
+
+
+class Term:
+    __slots__ = ("args", "node", "shape", "uncertain")
+    __array_ufunc__ = None  # NumPy then leaves mixed arithmetic to the operators below
+
+    def __init__(self, args: tuple[Term, ...], node: str = "") -> None:
+        self.args = args
+        self.node = node  # the model's node that it belongs to, for messages
+        self.shape: Shape = ()
+        self.uncertain = False
+        for arg in args:
+            if arg.shape != self.shape and arg.shape:
+                self.shape = self._broadcast_with(arg) if self.shape else arg.shape
+            self.uncertain |= arg.uncertain
+
+    def _broadcast_with(self, arg: Term) -> Shape:
+        try:
+            return np.broadcast_shapes(self.shape, arg.shape)
+        except ValueError:
+            raise ShapeMismatch from None
+
+    @property
+    def references(self) -> tuple[Term, ...]:
+        """Every term that this one holds."""
+        return self.args
+
+    def rebuilt(self, args: tuple[Term, ...]) -> Term:
+        """The same operation on other arguments."""
+        raise NotImplementedError
+
+    def at_rows(self, args: tuple[Term, ...], pick: RowPicker) -> Term:
+        """This term in some of its rows, given its arguments in those rows."""
+        return self.rebuilt(args)
+
+    def through(self, operation: Operation, *others: Term | float) -> Term:
+        return Apply(operation, (self, *map(as_term, others)), self.node)
+
+    def __add__(self, other: Term | float) -> Term:
+        return self.through(functions.ADD, other)
+
+    def __sub__(self, other: Term | float) -> Term:
+        return self.through(functions.SUBTRACT, other)
+
+    def __mul__(self, other: Term | float) -> Term:
+        return self.through(functions.MULTIPLY, other)
+
+    def __truediv__(self, other: Term | float) -> Term:
+        return self.through(functions.DIVIDE, other)
+
+    def __pow__(self, exponent: float) -> Term:
+        if exponent in functions.LITERAL_POWERS:
+            return self.through(functions.LITERAL_POWERS[exponent])
+        return self.through(functions.POWER, exponent)
+
+    def __abs__(self) -> Term:
+        return self.through(functions.ABS)
+
+
+class ShapeMismatch(SympropError):
+    """Binding catches this, and names the node and its shapes."""
+
+
+class Constant(Term):
+    """Exact numbers."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any, node: str = "") -> None:
+        self.value: Array = np.asarray(value, dtype=np.float64)[()]
+        self.args, self.node, self.shape, self.uncertain = (), node, self.value.shape, False
+
+    def at_rows(self, args: tuple[Term, ...], pick: RowPicker) -> Term:
+        return Constant(pick(self.value), self.node)
+
+
+class Apply(Term):
+    """An operation from the table, element by element."""
+
+    __slots__ = ("operation",)
+
+    def __init__(self, operation: Operation, args: tuple[Term, ...], node: str = "") -> None:
+        Term.__init__(self, args, node)
+        self.operation = operation
+
+    def rebuilt(self, args: tuple[Term, ...]) -> Term:
+        return Apply(self.operation, args, self.node)
+
+
+class SlopeOf(Apply):
+    """The derivative of a term with respect to its argument `by`."""
+
+    __slots__ = ("by",)
+
+    def __init__(self, operation: Operation, args: tuple[Term, ...], node: str, by: Term) -> None:
+        super().__init__(operation, args, node)
+        self.by = by
+
+
+class RowSum(Term):
+    """Sums over rows: `weight` times the argument's flat elements along the last axis of `rows`."""
+
+    __slots__ = ("jacobian", "rows", "value", "weight")
+
+    def __init__(self, arg: Term, rows: Array, weight: float, node: str) -> None:
+        super().__init__((arg,), node)
+        self.rows, self.weight, self.shape = rows, weight, rows.shape[:-1]
+        self.value: Array | None = None  # filled in on first use
+        self.jacobian: Any = None  # likewise
+
+    def rebuilt(self, args: tuple[Term, ...]) -> Term:
+        return RowSum(args[0], self.rows, self.weight, self.node)
+
+    def at_rows(self, args: tuple[Term, ...], pick: RowPicker) -> Term:
+        sums = pick.positions(self.shape)
+        rows = self.rows.reshape(math.prod(self.shape), self.rows.shape[-1])[sums]
+        return RowSum(self.args[0], rows, self.weight, self.node)
+
+
+ZERO, ONE = Constant(0.0), Constant(1.0)
+
+
+def as_term(value: Term | float) -> Term:
+    return value if isinstance(value, Term) else Constant(value)
+
+
+def zeros(shape: Shape) -> Term:
+    return Constant(np.broadcast_to(0.0, shape))
+
+
+def total(terms: Iterable[Term]) -> Term:
+    result: Term = ZERO
+    for term in terms:
+        result = term if result is ZERO else result + term
+    return result
+
+
+def flat_positions(shape: Shape) -> Array:
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def upstream(
+    roots: Iterable[Term], inputs_of: Callable[[Term], Sequence[Term]] = lambda term: term.args
+) -> list[Term]:
+    """The roots and all that they depend on, each after its arguments. No recursion."""
+    order: list[Term] = []
+    seen: set[Term] = set()
+    stack: list[tuple[Term | None, Any]] = [(None, iter(roots))]
+    while stack:
+        for term in stack[-1][1]:
+            if term not in seen:
+                seen.add(term)
+                if inputs := inputs_of(term):
+                    stack.append((term, iter(inputs)))
+                    break
+                order.append(term)
+        else:
+            finished = stack.pop()[0]
+            if finished is not None:
+                order.append(finished)
+    return order
+
+
+def pickling_order(roots: Iterable[Term]) -> list[Term]:
+    """Pickle this list before the roots, and a graph of any depth pickles without recursion."""
+    return upstream(roots, lambda term: term.references)

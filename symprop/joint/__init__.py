@@ -1,0 +1,1 @@
+"""Correlated errors of fitted models that were trained on the same rows."""

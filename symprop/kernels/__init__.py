@@ -1,1 +1,0 @@
-"""Evaluation of terms, by NumPy or by compiled row loops."""

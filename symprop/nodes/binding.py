@@ -1,0 +1,185 @@
+"""A model and its data to terms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from symprop.arrays import Array, Shape
+from symprop.core.noise import Population
+from symprop.core.source import Source
+from symprop.core.terms import Constant, ShapeMismatch, Term
+from symprop.errors import SympropError, listing, suggestion
+from symprop.inputs.base import Input
+from symprop.lazy import cached_property
+from symprop.nodes.base import Defines, Node
+from symprop.nodes.composition import as_node
+from symprop.nodes.data import Data
+from symprop.nodes.unit_plan import UnitPlan
+from symprop.units.unit import Conversion
+
+T = TypeVar("T")
+
+
+class Binding:
+    """Gives each node its term, in order. Nodes ask it for their arguments' terms."""
+
+    def __init__(
+        self,
+        nodes: Mapping[str, Node],
+        order: Sequence[str],
+        inputs: Sequence[str],
+        data: Data,
+        groups: Any = None,
+        plan: UnitPlan | None = None,
+    ) -> None:
+        self._plan = plan
+        self.units = plan.units if plan else {}
+        self.nodes, self.data, self.groups = nodes, data, groups
+        self.terms: dict[str, Term] = {}
+        # For each node that cannot be computed, an input that it lacks.
+        self.lacking: dict[str, str] = {}
+        self._supplied = [name for name in inputs if name in data.names]
+        self._columns: dict[str, Term] = {}
+        self._shared: dict[Hashable, Any] = {}
+        self._current = ""
+        self.fitted_node_count = sum(node.may_hold_fit for node in nodes.values())
+        declared = {name for name, node in nodes.items() if node.declares_value}
+        data.require_not_declared(declared - set(inputs))
+        self.lacking.update({name: name for name in inputs if name not in self._supplied})
+        for name in order:
+            if name in nodes and name not in self.lacking:
+                self._bind(name, nodes[name])
+        for name in self._supplied:
+            if name not in nodes and (name in self._columns or not data.is_text(name)):
+                self.terms[name] = self._column(name)
+
+    def _bind(self, name: str, node: Node) -> None:
+        for argument in node.arguments if self.lacking else ():
+            if argument in self.lacking:
+                self.lacking[name] = self.lacking[argument]
+                return
+        self._current = name
+        term = self._term_of(name, node)
+        self.terms[name] = (
+            self._plan.of_result.get(name, Conversion())(term) if self._plan else term
+        )
+
+    def _term_of(self, name: str, node: Node) -> Term:
+        try:
+            return node.bind(name, self)
+        except ShapeMismatch:
+            known = {**self._columns, **self.terms}
+            shapes = [f"{arg!r} has {known[arg].shape}" for arg in node.arguments if arg in known]
+            shapes += [f"a parameter has {shape}" for shape in node.shapes()]
+            raise SympropError(
+                f"The shapes in {name!r} do not broadcast: {', '.join(shapes[:12])}. Give arrays "
+                "of one length, or shapes (n, 1) and (m,) for every combination."
+            ) from None
+
+    def __getitem__(self, name: str) -> Term:
+        term = self.terms[name] if name in self.terms else self._column(name)
+        if self._plan:
+            term = self._plan.of_argument.get((self._current, name), Conversion())(term)
+        return term
+
+    def _column(self, name: str) -> Term:
+        if name not in self._columns:
+            value = self.data[name]
+            if isinstance(value, Input | Defines):
+                node = as_node(name, value)
+                if node.arguments:
+                    raise SympropError(
+                        f"The data for {name!r} is {value!r}, which uses other names. "
+                        f"Declare it in the model: Model(model, {name}=...)."
+                    )
+                self.fitted_node_count += node.may_hold_fit
+                self._columns[name] = self._term_of(name, node)
+            else:
+                self._columns[name] = Constant(self.data.numbers(name), name)
+            if self._plan and name in self._plan.of_column:
+                self._columns[name] = self._plan.of_column[name](self._columns[name])
+        return self._columns[name]
+
+    def categories(self, name: str) -> Array:
+        """An argument as the data has it, for a node that takes text."""
+        if name in self.nodes:
+            raise SympropError(
+                f"{self._current!r} takes {name!r} as a category, but the model defines it. "
+                "Supply it as a column of the data."
+            )
+        return self.data.categories(name)
+
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Share one thing among several nodes, such as the outputs of one estimator."""
+        if key not in self._shared:
+            self._shared[key] = build()
+        shared: T = self._shared[key]
+        return shared
+
+    @cached_property
+    def row_shape(self) -> Shape:
+        """The broadcast shape of all inputs."""
+        shapes = {name: node.shapes() for name, node in self.nodes.items()}
+        for name in self._supplied:
+            value = self.data[name]
+            is_node = isinstance(value, Input | Defines)
+            own = as_node(name, value).shapes() if is_node else [np.shape(value)]
+            shapes[name] = [*shapes.get(name, []), *own]
+        if self.data.length is not None:
+            shapes["the data"] = [(self.data.length,)]
+        try:
+            return np.broadcast_shapes(*{shape for own in shapes.values() for shape in own})
+        except ValueError:
+            found = {name: shape for name, own in shapes.items() for shape in own if shape}
+            raise SympropError(
+                f"{self._current!r} differs from row to row, but the inputs' shapes do not "
+                f"broadcast: {found!r:.300}. Give arrays of one length."
+            ) from None
+
+    def one_for_each_row(self, source: Source) -> Population:
+        """Its copies belong to the values that make up these rows, however they were given."""
+        anchors = [term for node in self.nodes.values() for term in node.held() if term.shape]
+        for name in self._supplied:
+            if isinstance(value := self.data[name], Input | Defines):
+                anchors += as_node(name, value).held()
+            elif not self.data.is_text(name):
+                anchors.append(self._column(name))
+        return Population(source, self.row_shape, tuple(anchors))
+
+    def one_for_each_specimen(self, source: Source, features: Sequence[Term]) -> Population:
+        """One copy for each row of features, or for each label in `groups`."""
+        shape = Term(tuple(features)).shape
+        if self.groups is None or self.groups is False:
+            return Population(source, shape, tuple(features), warn_of_repeats=self.groups is None)
+        codes = self.once("groups", lambda: self.data.group_codes(self.groups))
+        try:
+            labels = np.broadcast_to(codes, np.broadcast_shapes(codes.shape, shape))
+        except ValueError:
+            raise SympropError(
+                f"groups has the shape {codes.shape}, and the features of {self._current!r} have "
+                f"{shape}. Give one label for each row."
+            ) from None
+        return Population(source, labels.shape, tuple(features), labels)
+
+    def require(self, names: Sequence[str]) -> None:
+        blocked = [name for name in names if name in self.lacking]
+        if blocked:
+            absent = [name for name, cause in self.lacking.items() if name == cause]
+            others = [name for name in (*self.data.names, *self.nodes) if name not in self.lacking]
+            raise missing_input(blocked[0], self.lacking[blocked[0]], absent, others)
+
+
+def missing_input(
+    node: str, name: str, absent: Sequence[str], known: Sequence[str]
+) -> SympropError:
+    rest = [other for other in absent if other != name]
+    return SympropError(
+        f"{node!r} needs {name!r}, which is neither defined nor in the data. "
+        + (f"{suggestion(name, known)} " if known else "")
+        + f"Define it, as in Model(..., {name}=...), or pass it to propagate."
+        + " For Euler's number, write exp(x)." * (name == "e")
+        + (f" Also undefined: {listing(rest)}." if rest else "")
+    )

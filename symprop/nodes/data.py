@@ -1,0 +1,114 @@
+"""The caller's data: mappings, and pandas or Polars frames."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Array, as_floats, has_text, index_of, is_from
+from symprop.core.threads import copy_threaded
+from symprop.errors import SympropError, suggestion
+from symprop.inputs.base import Input
+from symprop.nodes.base import Defines
+from symprop.nodes.composition import as_node
+from symprop.units.unit import Unit, split_quantity
+
+
+class _Snapshot:
+    """The base of an array. pandas copies on write while another of its objects is alive."""
+
+    def __init__(self, column: Any, numbers: Array) -> None:
+        self.held = column.copy(deep=False), numbers
+        self.__array_interface__ = numbers.__array_interface__
+
+
+class Data:
+    """Columns by name, safe from later changes by the caller unless `copy` is off."""
+
+    def __init__(self, data: Any, copy: bool) -> None:
+        if is_from(data, "pandas", "Series"):
+            data = data.to_dict()  # one row of a frame
+        self.is_frame = is_from(data, "pandas", "DataFrame") or is_from(data, "polars", "DataFrame")
+        if not (self.is_frame or data is None or isinstance(data, Mapping)):
+            raise SympropError(
+                f"The data is a {type(data).__name__}, which has no column names. Pass a dict "
+                "such as {'x': values}, or a pandas or Polars DataFrame."
+            )
+        self.raw = {} if data is None else data
+        self.copy = copy
+        self.names = list(data.columns if self.is_frame else self.raw)
+        self.length = len(data) if self.is_frame else None
+        self.index = index_of(data)
+        self._index_owner = "the data"
+
+    def __getitem__(self, name: str) -> Any:
+        column = split_quantity(self.raw[name])[0]
+        if self.is_frame and self.names.count(name) > 1:
+            raise SympropError(f"The data has several columns named {name!r}. Keep one of them.")
+        self.align(index_of(column), repr(name))
+        return column
+
+    def unit(self, name: str) -> Unit | None:
+        """The unit that comes with a value of a mapping."""
+        value = None if self.is_frame else self.raw[name]
+        if isinstance(value, Input | Defines):
+            return as_node(name, value).unit
+        return split_quantity(value)[1]
+
+    def numbers(self, name: str) -> Array:
+        column = self[name]
+        what = f"The data for {name!r}"
+        if index_of(column) is not None:
+            return np.asarray(_Snapshot(column, as_floats(column, what, copy=False)))
+        floats = as_floats(column, what, copy=False)
+        return copy_threaded(floats) if self.copy else floats
+
+    def categories(self, name: str) -> Array:
+        """A column as it is, for a model that takes text."""
+        return np.array(self[name], dtype=object)
+
+    def is_text(self, name: str) -> bool:
+        return has_text(np.asarray(self[name]))
+
+    def align(self, index: Any, owner: str) -> None:
+        """Rows pair up by position, so labelled rows must carry the same labels."""
+        if index is None or index is self.index:
+            return
+        if self.index is None:
+            self.index, self._index_owner = index, owner
+        elif not index.equals(self.index):
+            raise SympropError(
+                f"The pandas indexes of {owner} and of {self._index_owner} differ. Align them "
+                "with reindex, or pass .to_numpy() to pair the rows by position. An estimate has "
+                "the index of its data, so propagate plain arrays to pair it with other rows."
+            )
+
+    def group_codes(self, groups: Any) -> Array:
+        """Numbers from 0 for the labels in a column, or in an array."""
+        import pandas
+
+        if isinstance(groups, str):
+            if groups not in self.names:
+                raise SympropError(
+                    f"groups={groups!r} is no column of the data. {suggestion(groups, self.names)}"
+                )
+            groups = self[groups]
+        self.align(index_of(groups), "groups")
+        labels = np.asarray(groups)
+        if labels.ndim == 0:
+            raise SympropError(f"groups={groups!r} must be a column's name, labels, or False.")
+        codes = pandas.factorize(labels.ravel())[0]
+        if (codes < 0).any():
+            raise SympropError(
+                f"groups has no label in row {np.argmax(codes < 0)}. Give every row a label."
+            )
+        return np.asarray(codes.reshape(labels.shape))
+
+    def require_not_declared(self, declared: Collection[str]) -> None:
+        for name in self.names:
+            if name in declared:
+                raise SympropError(
+                    f"The data has a column {name!r}, but the model already declares {name!r}. "
+                    f"Drop the column, or use model.replace({name}=...) to change it. To add an "
+                    f"error to the column, declare {name}=Normal({name!r}, std)."
+                )

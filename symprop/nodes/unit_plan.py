@@ -1,0 +1,187 @@
+"""The unit of every node, and the conversions between them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from symprop.core.formula.formula import Formula
+from symprop.errors import SympropError, SympropWarning, warn
+from symprop.nodes.base import Node
+from symprop.nodes.declared_units import Declared
+from symprop.nodes.formula import FormulaNode
+from symprop.nodes.values import ConstantNode, InputNode
+from symprop.units.inference import Operand, infer
+from symprop.units.unit import NO_UNIT, Conversion, Unit
+
+
+class UnitPlan:
+    """Every node's term is in its own unit. A formula converts to SI and back.
+
+    `columns` has the data's own units, None for plain numbers. Without it, inputs may still come
+    in any unit, and whatever can be checked already is checked.
+    """
+
+    def __init__(
+        self,
+        nodes: Mapping[str, Node],
+        order: Sequence[str],
+        declared: Mapping[str, Declared],
+        columns: Mapping[str, Unit | None] | None = None,
+    ) -> None:
+        self.units: dict[str, Unit] = {}
+        self.of_column: dict[str, Conversion] = {}
+        self.of_argument: dict[tuple[str, str], Conversion] = {}
+        self.of_result: dict[str, Conversion] = {}
+        # Inputs whose uncertainty is a share of a value in a unit like degC.
+        self.relative_to_offset: list[str] = []
+        self._nodes, self._declared, self._columns = nodes, declared, columns or {}
+        self._expected: dict[str, list[Unit]] = {}
+        for own in declared.values():
+            for name, unit in own.arguments.items():
+                self._expected.setdefault(name, []).append(unit)
+        self._constants: dict[str, float | None] = {}
+        self._chosen: set[str] = set()  # names whose unit someone declared
+        self._plain_columns: set[str] = set()
+        for name in order:
+            if name not in nodes:
+                self._input(name)
+            elif isinstance(node := nodes[name], FormulaNode) and not self._of(name).fitted:
+                self._formula(name, node.formula)
+            else:
+                self._plain(name, node)
+
+    def warn_of_relative_offsets(self, known: Collection[str] = ()) -> None:
+        for name in self.relative_to_offset:
+            if name not in known:
+                warn(
+                    SympropWarning,
+                    f"{name!r} has a relative uncertainty in {self.units[name]}, so it is a share "
+                    "of the reading and not of the temperature in kelvin. Give an absolute one.",
+                )
+
+    def _of(self, name: str) -> Declared:
+        return self._declared.get(name, Declared())
+
+    def _settle(self, name: str, unit: Unit | None, chosen: bool) -> None:
+        if unit is not None:
+            self.units[name] = unit
+        if chosen:
+            self._chosen.add(name)
+
+    def _as_expected(self, name: str) -> Unit | None:
+        """The unit that other nodes' declarations give to plain numbers."""
+        first, *others = self._expected.get(name, [None])
+        for other in others:
+            assert first and other
+            if first.to(other, repr(name)) != Conversion():
+                raise SympropError(
+                    f"{name!r} is declared in {first} and in {other}, so plain numbers are "
+                    "ambiguous. Give it as a pint quantity, or as a distribution with a unit."
+                )
+        return first
+
+    def _input(self, name: str) -> None:
+        given = self._columns.get(name)
+        is_plain = name in self._columns and given is None
+        expected = self._as_expected(name) if is_plain else self._expected.get(name, [None])[0]
+        if given and expected:
+            self.of_column[name] = given.to(expected, f"The data for {name!r}")
+        if is_plain and not expected:
+            self._plain_columns.add(name)
+        self._settle(name, expected or given, chosen=expected is not None)
+
+    def _formula(self, name: str, formula: Formula) -> None:
+        declared = self._of(name)
+
+        def operand(argument: str) -> Operand:
+            unit = (
+                self._own_column(name, declared.unit)
+                if argument == name
+                else self.units.get(argument)
+            )
+            if argument in self._plain_columns:
+                raise SympropError(
+                    f"The data for {argument!r} has no unit, but the model has units. Pass a pint "
+                    f"quantity, or declare it: model.with_units({{{argument!r}: 'K'}}), with '' "
+                    "for a pure number."
+                )
+            if unit is not None:
+                unit.to(declared.arguments.get(argument, unit), repr(argument))
+                self.of_argument[name, argument] = Conversion(unit.scale, unit.offset)
+            return Operand.named(unit, self._constants.get(argument))
+
+        found = infer(formula, name, operand)
+        unit = declared.unit or (None if formula.names else self._as_expected(name))
+        if unit and found.unit and formula.names:
+            self.of_result[name] = found.unit.to(unit, f"The formula of {name!r}")
+            unit = unit.difference if found.unit.is_difference else unit
+        if found.constant is not None:
+            self._constants[name] = self.of_result.get(name, Conversion())(found.constant)
+        self._settle(name, unit or found.unit, chosen=unit is not None)
+
+    def _own_column(self, name: str, declared: Unit | None) -> Unit | None:
+        """The unit of the column that a node of the same name reads."""
+        unit = self._columns.get(name) or declared
+        if name in self._columns and unit is None and isinstance(self._nodes[name], FormulaNode):
+            self._plain_columns.add(name)
+        return unit
+
+    def _plain(self, name: str, node: Node) -> None:
+        """Anything but a formula sees magnitudes, and its result is in its declared unit."""
+        declared = self._of(name)
+        unit = node.unit or declared.unit
+        if node.unit and declared.unit and node.unit.to(declared.unit, repr(name)) != Conversion():
+            raise SympropError(
+                f"{name!r} is already in {node.unit}, so it cannot be declared in {declared.unit}. "
+                "Convert its estimate with .to() instead."
+            )
+        given = {
+            argument: self._own_column(name, unit) if argument == name else self.units.get(argument)
+            for argument in node.arguments
+        }
+        wanted = dict(declared.arguments)
+        if isinstance(node, InputNode):
+            # A parameter that is just a name is a quantity of the input's own kind.
+            aliases = node.distribution.aliases()
+            unit = unit or next((given[alias] for alias, wide in aliases.items() if not wide), None)
+            if unit:
+                wanted |= {a: unit.difference if wide else unit for a, wide in aliases.items()}
+        if unit is None and node.declares_value:
+            unit = self._as_expected(name)
+        if isinstance(node, InputNode) and unit and unit.offset:
+            self.relative_to_offset += [name] * node.distribution.is_relative
+        for argument, own in given.items():
+            if own and argument in wanted:
+                self.of_argument[name, argument] = own.to(wanted[argument], repr(argument))
+            elif own and own.text and declared.fitted and argument not in self._chosen:
+                raise SympropError(
+                    f"{argument!r} comes in {own}, but the unit in which {name!r} was fitted to it "
+                    f"is unknown. Declare it: fit.with_units({{{argument!r}: ...}})."
+                )
+            elif own and unit and isinstance(node, InputNode) and argument not in self._chosen:
+                self._require_no_rescaling(name, unit, argument, own)
+        if isinstance(node, ConstantNode) and node.value.ndim == 0:
+            self._constants[name] = float(node.value)
+        # An input whose column may still bring a unit stays open until the data is known.
+        waits = isinstance(node, InputNode) and any(
+            given[alias] is None and alias not in self._columns
+            for alias in node.distribution.aliases()
+        )
+        self._settle(name, unit or (None if waits else NO_UNIT), chosen=unit is not None)
+        if isinstance(node, InputNode) and unit is None:
+            self._plain_columns.update(
+                name for alias in node.distribution.aliases() if self._is_plain_column(alias, name)
+            )
+
+    def _require_no_rescaling(self, name: str, unit: Unit, column: str, given: Unit) -> None:
+        """A parameter's formula would read kilometres as metres."""
+        alike = self._columns.get(column) and given.dimensions == unit.dimensions
+        if alike and given.to(unit, repr(column)) != Conversion():
+            raise SympropError(
+                f"{name!r} is in {unit}, and a formula among its parameters takes {column!r} as "
+                f"a plain magnitude, but it comes in {given}. Declare the unit that the formula "
+                f"expects: model.with_units({{{column!r}: {unit.text!r}}})."
+            )
+
+    def _is_plain_column(self, alias: str, name: str) -> bool:
+        return alias in self._plain_columns or (alias == name and name in self._columns)

@@ -1,0 +1,174 @@
+"""Nodes that state a value: a constant, an uncertain input, or an earlier estimate."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symprop.arrays import Array, Shape
+from symprop.core.formula import functions
+from symprop.core.formula.formula import Formula
+from symprop.core.noise import Draw, Noise, Population
+from symprop.core.source import Source
+from symprop.core.terms import Apply, Constant, Term, pickling_order
+from symprop.inputs.base import Input
+from symprop.lazy import cached_property
+from symprop.nodes.base import Node
+from symprop.nodes.formula import formula_term
+from symprop.units.unit import NO_UNIT, Unit, parse_unit
+
+if TYPE_CHECKING:
+    from symprop.nodes.binding import Binding
+
+
+@dataclass(frozen=True, eq=False)
+class ConstantNode(Node):
+    value: Array
+    index: Any = None
+    carried: bool = False
+    unit: Unit | None = None
+    declares_value = True
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        binding.data.align(self.index, repr(name))
+        return Constant(self.value, name)
+
+    def held(self) -> list[Term]:
+        return [Constant(self.value)]
+
+    def same_as(self, other: Node) -> bool:
+        return (
+            isinstance(other, ConstantNode)
+            and (self.unit or NO_UNIT) == (other.unit or NO_UNIT)
+            and np.array_equal(self.value, other.value, equal_nan=True)
+        )
+
+    def __repr__(self) -> str:
+        shown = f"<array {self.value.shape}>" if self.value.ndim else f"{float(self.value):.12g}"
+        return f"{shown} {self.unit.text}" if self.unit else shown
+
+
+@dataclass(frozen=True, eq=False)
+class InputNode(Node):
+    """An uncertain input, alone or as one member of a correlated group."""
+
+    distribution: Input
+    source: Source
+    member: int = 0
+    # The shapes of the other members' parameters, which share its rows.
+    group_shape: Shape = ()
+    carried: bool = False
+    declares_value = True
+
+    @classmethod
+    def named(cls, name: str, distribution: Input) -> InputNode:
+        distribution.check(name)
+        # The name is part of the identity: one distribution under two names is two quantities.
+        identity = hashlib.sha256(f"{distribution.identity} {name!r}".encode()).hexdigest()[:32]
+        source = Source(
+            identity, (name,), distribution.kind, float(distribution.dof), laws=(distribution.law,)
+        )
+        return cls(distribution, source)
+
+    @cached_property
+    def unit(self) -> Unit | None:  # type: ignore[override]
+        text, names = self.distribution.unit, self.source.members or self.source.subjects
+        return None if text is None else parse_unit(text, repr(names[self.member]))
+
+    @cached_property
+    def arguments(self) -> tuple[str, ...]:
+        return self.distribution.names
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        distribution = self.distribution
+        for key, index in zip(distribution.parameters, distribution.indexes, strict=True):
+            binding.data.align(index, f"the {key} of {name!r}")
+        parameters = {
+            key: formula_term(value, name, binding.__getitem__)
+            if isinstance(value, Formula)
+            else Constant(value, name)
+            for key, value in distribution.parameters.items()
+        }
+        # Arithmetic on a parameter then belongs to this node, whoever supplied the parameter.
+        own = {
+            key: term if term.node == name else Apply(functions.IDENTITY, (term,), name)
+            for key, term in parameters.items()
+        }
+        centre, deviation = distribution.centre_and_deviation(**own)
+        anchors = () if self.source.members else tuple(parameters.values())
+        draw = binding.once(
+            (self.source, *anchors), lambda: self._draw(Term(tuple(own.values())), anchors, binding)
+        )
+        noise = Noise(draw, self.member, centre, deviation, *distribution.shape_parameters(**own))
+        term: Term = distribution.perturbed(centre, deviation, noise)
+        return term
+
+    def _draw(self, parameters: Term, anchors: tuple[Term, ...], binding: Binding) -> Draw:
+        source = self.source
+        if self.unit and not source.members:  # as data, it may come in another unit than its name
+            source = replace(source, units=(self.unit.text,))
+        elif binding.units:
+            units = (binding.units.get(name, NO_UNIT) for name in source.members or source.subjects)
+            source = replace(source, units=tuple(unit.text for unit in units))
+        if self.distribution.per_row is None:
+            shape = parameters.shape if not source.members else self.group_shape
+            return Draw(Population(source, shape, anchors))
+        if self.distribution.per_row:
+            return Draw(binding.one_for_each_row(source))
+        return Draw(Population(source))
+
+    def renamed(self, mapping: Mapping[str, str]) -> Node:
+        return replace(
+            self,
+            distribution=self.distribution.renamed(mapping),
+            source=self.source.renamed(mapping),
+        )
+
+    def held(self) -> list[Term]:
+        values = self.distribution.parameters.values()
+        return [Constant(value) for value in values if not isinstance(value, Formula)]
+
+    def same_as(self, other: Node) -> bool:
+        return (
+            isinstance(other, InputNode)
+            and self.distribution.same_as(other.distribution)
+            and (self.source == other.source or not (self.source.members or other.source.members))
+        )
+
+    def __repr__(self) -> str:
+        group = f", in the group {self.source.label!r}" if self.source.members else ""
+        return f"{self.distribution!r}{group}"
+
+
+@dataclass(frozen=True, eq=False)
+class EstimateNode(Node):
+    """A quantity from an earlier propagation, with all its sources."""
+
+    term: Term
+    index: Any = None
+    carried: bool = False
+    # Given by itself, and not as part of a result whose nodes stay chained.
+    alone: bool = False
+    unit: Unit | None = None
+    declares_value = may_hold_fit = True
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        binding.data.align(self.index, repr(name))
+        return Apply(functions.IDENTITY, (self.term,), name) if self.alone else self.term
+
+    def held(self) -> list[Term]:
+        return [self.term]
+
+    def same_as(self, other: Node) -> bool:
+        return isinstance(other, EstimateNode) and other.term is self.term
+
+    def __repr__(self) -> str:
+        return f"<estimate of {self.term.node}>"
+
+
+def terms_to_pickle_first(nodes: Mapping[str, Node]) -> list[Term]:
+    return pickling_order(node.term for node in nodes.values() if isinstance(node, EstimateNode))

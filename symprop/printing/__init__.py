@@ -1,0 +1,1 @@
+"""Numbers and tables as text, safe in a terminal, a page or a spreadsheet."""
