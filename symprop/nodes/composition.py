@@ -18,6 +18,7 @@ from symprop.inputs.base import Input
 from symprop.inputs.correlated import Correlated
 from symprop.nodes.base import Declares, Defines, Node
 from symprop.nodes.formula import FormulaNode
+from symprop.nodes.text import split_values, value_node
 from symprop.nodes.values import ConstantNode, InputNode
 from symprop.units.unit import split_quantity
 
@@ -73,6 +74,8 @@ def as_node(name: Any, value: Any) -> Node:
             f"{name!r} is given a {type(value).__name__}, which names its own nodes. "
             "Pass it without a keyword, as in Model(part, ...)."
         )
+    if isinstance(value, str) and (stated := value_node(name, value)):
+        return stated
     if isinstance(value, str | sympy.Basic):
         try:
             return FormulaNode(
@@ -95,7 +98,9 @@ def as_node(name: Any, value: Any) -> Node:
 
 def _definitions(part: Any) -> Iterator[tuple[str, Node]]:
     if isinstance(part, str):
-        for left, right in parse_equations(part):
+        equations, values = split_values(part)
+        yield from values
+        for left, right in parse_equations(equations):
             yield _defined_name(left), FormulaNode(right)
     elif isinstance(part, sympy.Eq):
         name = _defined_name(from_sympy(part.lhs))

@@ -75,7 +75,7 @@ def test_a_syntax_error_marks_its_span():
     [
         ("y = (a + b", r"Expected '\)'"),
         ("y = a +", "Expected a number"),
-        ("y = 12.3(1)", r"Normal\(12.3, 0.1\)"),
+        ("y = x*12.3(1)", r"Normal\(12.3, 0.1\)"),
         ("y = 5%", "rel=0.05"),
         ("y = np.exp(x)", r"just exp\("),
         ("y = a b", "operator is missing"),
