@@ -55,11 +55,13 @@ class Ranges:
         ]
         is_large = sum(values.size for values in columns) > _THREADS_FROM
         extremes = map_threaded(_extremes, columns) if is_large else map(_extremes, columns)
-        findings = []
+        findings, counts = [], {}
         for place, (least, most) in enumerate(extremes):
             name, values, (low, high) = names[place], columns[place], self.tolerated[:, place]
             if least < low or most > high:
-                count = np.count_nonzero((values < low) | (values > high))
+                count = int(np.count_nonzero((values < low) | (values > high)))
+                if values.shape:
+                    counts[name] = count, values.size
                 findings.append(
                     f"{name!r} reaches {least if low - least > most - high else most:.6g}, and its "
                     f"training range is {self.seen[0, place]:.6g} to {self.seen[1, place]:.6g}"
@@ -77,6 +79,8 @@ class Ranges:
                 + (f"; and {more} more features" if more > 0 else "")
                 + ". Its uncertainty does not allow for other behaviour out there. Check the "
                 "units, or train on data that covers these values.",
+                names=(model,),
+                counts=counts,
             )
 
 

@@ -3,28 +3,80 @@
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
+from types import FrameType, MappingProxyType
+from typing import NamedTuple
 
 # Python calls these unprintable, but ordinary text needs them: fixed spaces, and joiners.
 _HARMLESS = "\u00a0\u2009\u202f\u3000\u200c\u200d"
 
 
 class SympropError(ValueError):
-    """The root of every error that bad input can cause."""
+    """The root of every error that bad input can cause.
 
-    def __init__(self, message: str = "") -> None:
-        super().__init__("\n".join(map(printable, message.split("\n"))))
+    Parameters
+    ----------
+    message : str
+        The cause, and how to mend it.
+    methods : sequence of str, optional
+        Values of `propagate`'s `method` that would succeed. The message ends by offering them.
+
+    Attributes
+    ----------
+    finding : str
+        The message without that offer, for a program that words it in its own terms.
+    methods : tuple of str
+    """
+
+    def __init__(self, message: str = "", methods: Sequence[str] = ()) -> None:
+        self.finding, self.methods = _printable_lines(message), tuple(methods)
+        super().__init__(self.finding + _offer(methods))
+
+
+class BadRow(NamedTuple):
+    """An example of a row without a result. Rows of one `node` and `kind` fail alike."""
+
+    node: str
+    kind: str
+    row: str
+    reason: str
 
 
 class SympropWarning(UserWarning):
-    """The root of every warning."""
+    """The root of every warning. Its message is for people, and its attributes are for programs.
+
+    Attributes
+    ----------
+    finding : str
+        The message without its closing offer of other methods.
+    methods : tuple of str
+        Values of `propagate`'s `method` that would avoid the fault.
+    names : tuple of str
+        The quantities or models that it concerns, where it says.
+    counts : dict of str to (int, int)
+        Where it counts rows: for each name, the rows affected and all rows.
+    origin : str
+        The place in symprop that raised it. Warnings of one origin differ only in their details.
+    """
+
+    methods: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    counts: Mapping[str, tuple[int, int]] = MappingProxyType({})
+    origin = ""
+
+    def __init__(self, message: str = "", **fields: object) -> None:
+        self.finding = _printable_lines(message)
+        vars(self).update(fields)
+        super().__init__(self.finding + _offer(self.methods))
 
 
 class NonlinearityWarning(SympropWarning):
-    """The method in use does not describe this result well."""
+    """The method in use does not describe this result well. `check=False` hides it."""
+
+    def __str__(self) -> str:
+        return super().__str__() + " check=False hides this warning." * bool(self.methods)
 
 
 class ExtrapolationWarning(SympropWarning):
@@ -32,24 +84,37 @@ class ExtrapolationWarning(SympropWarning):
 
 
 class DomainWarning(SympropWarning):
-    """Some rows or draws have no result."""
+    """Some rows or draws have no result.
 
-    # For each node, its bad rows and all its rows.
-    counts: dict[str, tuple[int, int]]
+    Attributes
+    ----------
+    examples : tuple of BadRow
+        For rows without a result: one of each cause, with its node, row and reason.
+    """
+
+    examples: tuple[BadRow, ...] = ()
 
 
 class FitWarning(SympropWarning):
     """A fit's uncertainty is incomplete, or rests on a doubtful assumption."""
 
 
+def _offer(methods: Sequence[str]) -> str:
+    return f" Use {' or '.join(f'method={name!r}' for name in methods)}." if methods else ""
+
+
+def _printable_lines(message: str) -> str:
+    return "\n".join(map(printable, message.split("\n")))
+
+
 _collector: ContextVar[list[SympropWarning] | None] = ContextVar("collector", default=None)
 
 
-def warn(category: type[SympropWarning], message: str, **attributes: object) -> None:
-    """Warn, pointing at the first caller outside symprop."""
-    warning = category("\n".join(map(printable, message.split("\n"))))
-    vars(warning).update(attributes)
-    reissue([warning])
+def warn(category: type[SympropWarning], message: str, **fields: object) -> None:
+    """Warn, pointing at the first caller outside symprop. `fields` become its attributes."""
+    caller = sys._getframe(1)
+    origin = f"{caller.f_globals.get('__name__')}:{caller.f_lineno}"
+    reissue([category(message, origin=origin, **fields)])
 
 
 def reissue(collected: Iterable[SympropWarning]) -> None:

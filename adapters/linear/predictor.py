@@ -224,6 +224,8 @@ class _Predict(Routine):
                 f"points, such as ({example}): its training columns are collinear, and these "
                 "points do not keep that relation. Their values are arbitrary and their "
                 "uncertainty is infinite. Drop the redundant features, or add training rows.",
+                names=(self.node,),
+                counts={self.node: (rows.size, len(columns[0]))},
             )
 
 

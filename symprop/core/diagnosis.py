@@ -1,5 +1,7 @@
 """Why a row has no result."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from symprop.core.evaluation import evaluate, leaf_values
@@ -13,8 +15,19 @@ from symprop.core.wide import Wide, narrowed
 _OUT_OF_RANGE = "its value is out of the range of float64. Use logarithms"
 
 
-def explain(terms: list[Term], pick: RowPicker) -> tuple[str, str]:
-    """The node and the cause, for the first of the terms that is not finite in one row."""
+NO_SLOPE = "no slope"
+
+
+class Fault(NamedTuple):
+    """`reason` is for people. Rows that fail alike share a `kind`, whatever their numbers."""
+
+    node: str
+    kind: str
+    reason: str
+
+
+def explain(terms: list[Term], pick: RowPicker) -> Fault:
+    """The fault of the first of the terms that is not finite in one row."""
     # Picking rows rebuilds a slope as a plain operation, so pick from the leaves' values.
     tape = Tape(terms)
     leaves = {
@@ -25,15 +38,17 @@ def explain(terms: list[Term], pick: RowPicker) -> tuple[str, str]:
         values = tape.run_carefully(leaves)
         undefined = [term for term in terms if not np.isfinite(values[term])]
         if not undefined:
-            return terms[0].node, _OUT_OF_RANGE
+            return Fault(terms[0].node, "range", _OUT_OF_RANGE)
         term = _origin(undefined[0], values)
         if isinstance(term, Apply):
-            return term.node, _operation_fault(term, [values[arg] for arg in term.args])
+            return Fault(term.node, *_operation_fault(term, [values[arg] for arg in term.args]))
     if isinstance(term, RowSum):
-        return term.node, "a row that it sums has no value. Select rows first: x[x.valid].mean()"
+        reason = "a row that it sums has no value. Select rows first: x[x.valid].mean()"
+        return Fault(term.node, "sum", reason)
     if isinstance(term, Output):
         return _routine_fault(term, pick)
-    return term.node, f"its value is {'missing' if np.isnan(leaves[term]) else 'infinite'}"
+    kind = "missing" if np.isnan(leaves[term]) else "infinite"
+    return Fault(term.node, kind, f"its value is {kind}")
 
 
 def _origin(term: Term, values: Values) -> Term:
@@ -49,23 +64,26 @@ def _origin(term: Term, values: Values) -> Term:
     return term
 
 
-def _operation_fault(term: Apply, arguments: list[Wide]) -> str:
+def _operation_fault(term: Apply, arguments: list[Wide]) -> tuple[str, str]:
+    """Its kind, and the reason."""
     operation = term.operation
     if isinstance(term, SlopeOf) and operation.slope_of:
         function, by = operation.slope_of
         if function is functions.POWER and by == 1:
-            return "a negative base has no real power near an uncertain exponent. Make it exact"
-        return (
-            f"{function.name} has no finite slope at this point, so first order has no answer. "
-            "Make the input exact, or use method='montecarlo'"
+            return "power", (
+                "a negative base has no real power near an uncertain exponent. Make it exact"
+            )
+        return NO_SLOPE, (
+            f"{function.name} has no finite slope at this point, so first order has no answer "
+            "unless the input is exact"
         )
     if not operation.domain or operation.domain.contains(*arguments):
-        return _OUT_OF_RANGE
+        return "range", _OUT_OF_RANGE
     shown = ", ".join(f"{float(narrowed(argument)):.6g}" for argument in arguments)
-    return f"{operation.name}({shown}) is undefined: {operation.domain.requirement}"
+    return operation.name, f"{operation.name}({shown}) is undefined: {operation.domain.requirement}"
 
 
-def _routine_fault(output: Output, pick: RowPicker) -> tuple[str, str]:
+def _routine_fault(output: Output, pick: RowPicker) -> Fault:
     """Name the first routine upstream that fails on good arguments, or the bad argument."""
     row = select_rows([output], pick)[output]
     first = next(
@@ -78,4 +96,4 @@ def _routine_fault(output: Output, pick: RowPicker) -> tuple[str, str]:
         if not np.isfinite(value):
             return explain([arg], RowPicker((), np.array(0)))
     shown = ", ".join(f"{float(value):.6g}" for value in arguments[:8])
-    return first.node, f"its function has no finite value or slope at ({shown})"
+    return Fault(first.node, "routine", f"its function has no finite value or slope at ({shown})")

@@ -2,75 +2,83 @@
 
 from __future__ import annotations
 
-import re
 import sys
 import threading
 import uuid
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from symprop import errors
+from symprop.results.checks import bad_rows_warning, counted_rows
 
-_COUNT = re.compile(r"([\d,]+) of ([\d,]+) (rows|points)")
-_QUOTED = re.compile(r"'[^' ][^']*'")
 _LEAST_PATIENCE = 2.0  # seconds
 
 
 class Report(NamedTuple):
-    """One partition's warnings as (category, message, counts): plain data, which Dask can send."""
+    """One partition's warnings, each as a dict of its fields: plain data, which Dask can send."""
 
     partition: int
     rows: int
-    warnings: Sequence[tuple[str, str, dict[str, tuple[int, int]]]]
+    warnings: Sequence[dict[str, Any]]
 
     @classmethod
     def of(cls, partition: int, rows: int, found: Iterable[errors.SympropWarning]) -> Report:
-        plain = [(type(one).__name__, str(one), getattr(one, "counts", {})) for one in found]
+        distinct = {str(warning): warning for warning in found}.values()
+        plain = [
+            {name: getattr(one, name) for name in ("finding", "origin", "names", "methods")}
+            | {"category": type(one).__name__, "counts": dict(one.counts)}
+            | {"examples": [tuple(example) for example in getattr(one, "examples", ())]}
+            for one in distinct
+        ]
         return cls(partition, rows, plain)
 
 
 def merged(reports: Iterable[Report]) -> list[errors.SympropWarning]:
-    """Warnings of one category about the same names become one, with their counts summed."""
+    """Warnings of one origin about the same names become one, with their counts summed."""
     reports = sorted(reports, key=lambda report: report.partition)
     rows = sum(report.rows for report in reports)
-    alike: dict[tuple[str, ...], dict[int, str]] = {}
+    alike: dict[Hashable, dict[int, dict[str, Any]]] = {}
     bad: dict[str, int] = {}
-    causes: dict[str, str] = {}
+    examples: list[errors.BadRow] = []
     for report in reports:
+        seen: Counter[Hashable] = Counter()
         own: dict[str, int] = {}
-        for category, message, counts in report.warnings:
-            if counts:
-                own.update({name: count for name, (count, _) in counts.items()})
-                for cause in re.split(r" (?=In ['\"])", message)[1:]:
-                    placed = re.sub(r", (row \d+):", rf", partition {report.partition}, \1:", cause)
-                    causes.setdefault(re.sub(r"row \d+|\(.*", "", cause), placed)
+        for fields in report.warnings:
+            if fields["examples"]:
+                own |= {name: count for name, (count, _) in fields["counts"].items()}
+                examples += [
+                    errors.BadRow(node, kind, f"partition {report.partition}, {row}", reason)
+                    for node, kind, row, reason in fields["examples"]
+                ]
             else:
-                key = category, message[:12], *_QUOTED.findall(message)
-                alike.setdefault(key, {}).setdefault(report.partition, message)
-        bad.update({name: bad.get(name, 0) + count for name, count in own.items()})
-    found = [
-        getattr(errors, key[0])(_one_message(messages, rows)) for key, messages in alike.items()
-    ]
+                # Two such warnings in one partition are about different things, and stay apart.
+                key = fields["origin"], *fields["names"]
+                seen[key] += 1
+                alike.setdefault((key, seen[key]), {})[report.partition] = fields
+        bad |= {name: bad.get(name, 0) + count for name, count in own.items()}
+    found = [_one_warning(by_partition, rows) for by_partition in alike.values()]
     if bad:
-        shown = [f"{count:,} of {rows:,} rows of {name!r}" for name, count in bad.items()]
-        warning = errors.DomainWarning(
-            f"No result in {', '.join(shown[:5])}; they are NaN, and .valid is False there. "
-            + " ".join(list(causes.values())[:4])
-        )
-        warning.counts = {name: (count, rows) for name, count in bad.items()}
-        found.append(warning)
+        found.append(bad_rows_warning({name: (n, rows) for name, n in bad.items()}, examples))
     return found
 
 
-def _one_message(messages: dict[int, str], rows: int) -> str:
-    partition, first = next(iter(messages.items()))
-    counts = [[int(n.replace(",", "")) for n, _, _ in _COUNT.findall(m)] for m in messages.values()]
-    sums = map(sum, zip(*(own for own in counts if len(own) == len(counts[0])), strict=True))
-    text = _COUNT.sub(lambda match: f"{next(sums):,} of {rows:,} {match[3]}", first)
-    if len(set(messages.values())) == 1 and not (counts[0] or " row " in first):
-        return text
-    others = f", the first of {len(messages):,} affected" if len(messages) > 1 else ""
-    return f"{text} The example is from partition {partition}{others}."
+def _one_warning(by_partition: dict[int, dict[str, Any]], rows: int) -> errors.SympropWarning:
+    partition, first = next(iter(by_partition.items()))
+    counts: dict[str, tuple[int, int]] = {}
+    for fields in by_partition.values():
+        for name, (count, _) in fields["counts"].items():
+            counts[name] = counts.get(name, (0, 0))[0] + count, rows
+    message = first["finding"]
+    is_general = len(by_partition) > 1 and len({f["finding"] for f in by_partition.values()}) == 1
+    if counts or first["methods"] or not is_general:
+        others = f", the first of {len(by_partition):,} affected" if len(by_partition) > 1 else ""
+        message += f" That is in partition {partition}{others}."
+    if counts:
+        message += f" In all, it concerns {counted_rows(counts)}."
+    category: type[errors.SympropWarning] = getattr(errors, first["category"])
+    names, methods = tuple(first["names"]), tuple(first["methods"])
+    return category(message, origin=first["origin"], names=names, methods=methods, counts=counts)
 
 
 class Mailbox:

@@ -220,7 +220,7 @@ class Curve:
 
     def _explained(self, terms: list[Term], rows: Array, bad: Array) -> str:
         row = rows[bad.argmax()]
-        node, cause = explain(terms, RowPicker(self.shape, row))
+        node, _, cause = explain(terms, RowPicker(self.shape, row))
         return (
             f"{bad.sum():,} of {bad.size:,} rows. In {node or self.equation.response!r}, "
             f"row {row}: {cause.partition(', so first order')[0].partition('. ')[0]}"

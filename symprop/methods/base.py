@@ -38,7 +38,9 @@ class Doubt:
 
     node: str
     finding: str
-    advice: str
+    # Other methods that would suit, and what else the user can do.
+    methods: tuple[str, ...] = ()
+    advice: str = ""
 
 
 class Propagation(ABC):
@@ -101,8 +103,8 @@ class Propagation(ABC):
         """Why the method does not suit this term, if it does not."""
         return None
 
-    def lost_draws(self) -> str | None:
-        """A sentence on draws that fell outside a formula's domain, if any did."""
+    def lost_draws(self) -> Array | None:
+        """Each row's share of draws that fell outside a formula's domain, if it draws."""
         return None
 
     def quantile(self, probability: Array, kind: str) -> Array:

@@ -1,19 +1,21 @@
 """Propagate some terms, and tell the user of anything that they should know of the results."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 
 import numpy as np
 
-from symprop.core.diagnosis import explain
+from symprop.core.diagnosis import NO_SLOPE, Fault, explain
 from symprop.core.noise import Noise, error_terms
 from symprop.core.source import Source
 from symprop.core.terms import RowPicker, Term
 from symprop.errors import (
+    BadRow,
     DomainWarning,
     FitWarning,
     NonlinearityWarning,
     SympropError,
     listing,
+    reissue,
     warn,
 )
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation
@@ -33,6 +35,7 @@ def propagate_checked(
     if method.fallback and any(_lacks_only_a_slope(own) or own.doubt() for own in found.values()):
         return propagate_checked(terms, method.fallback, nodes, already_blamed)
     _report_invalid(found, nodes)
+    _report_lost_draws(found)
     _report_undetermined(found)
     if method.check and not method.fallback:
         doubts = {name: doubt for name, own in found.items() if (doubt := own.doubt())}
@@ -63,39 +66,76 @@ def _lacks_only_a_slope(propagation: Propagation) -> bool:
 
 
 def _report_invalid(found: Mapping[str, Propagation], nodes: Mapping[str, Term] | None) -> None:
-    """One warning for all bad rows and draws."""
+    """One warning for all bad rows."""
     counts: dict[str, tuple[int, int]] = {}
-    causes: dict[tuple[str, str], str] = {}
+    examples: list[BadRow] = []
     for name, propagation in found.items():
         if propagation.invalid is None:
             continue
         shape, bad = propagation.term.shape, np.flatnonzero(propagation.invalid)
         counts[name] = len(bad), propagation.invalid.size
         for row in np.unique(bad[np.linspace(0, len(bad) - 1, _ROWS_EXPLAINED).astype(int)]):
-            node, cause = _cause(propagation, RowPicker(shape, row))
+            node, kind, reason = _fault(propagation, RowPicker(shape, row))
             node = node or name
             if nodes is not None and not (shape and nodes.get(node, propagation.term).shape):
-                raise SympropError(f"{name!r} has no value. In {node!r}, {cause}.")
+                message = f"{name!r} has no value. In {node!r}, {reason}."
+                raise SympropError(message, methods=_methods_for([kind]))
             place = ", ".join(map(str, np.unravel_index(row, shape))) if shape else "0"
-            example = f"In {node!r}, row {place}: {cause}."
-            causes.setdefault((node, cause.partition("(")[0]), example)
-    sentences = list(causes.values())[:4]
+            examples.append(BadRow(node, kind, f"row {place}", reason))
     if counts:
-        shown = [f"{bad:,} of {rows:,} rows of {name!r}" for name, (bad, rows) in counts.items()]
-        listed = ", ".join(shown[:5])
-        sentences.insert(0, f"No result in {listed}; they are NaN, and .valid is False there.")
-    lost = [(name, text) for name, own in found.items() if (text := own.lost_draws())]
-    sentences += [f"For {name!r}, {text}" for name, text in lost[:3]]
-    if sentences:
-        warn(DomainWarning, " ".join(sentences), counts=counts)
+        reissue([bad_rows_warning(counts, examples)])
 
 
-def _cause(propagation: Propagation, pick: RowPicker) -> tuple[str, str]:
-    node, cause = explain(propagation.required_terms, pick)
+def bad_rows_warning(
+    counts: Mapping[str, tuple[int, int]], examples: Iterable[BadRow]
+) -> DomainWarning:
+    """`counts` has each node's bad rows and all its rows. One example of each cause is shown."""
+    causes: dict[tuple[str, str], BadRow] = {}
+    for example in examples:
+        causes.setdefault((example.node, example.kind), example)
+    shown = tuple(causes.values())[:4]
+    return DomainWarning(
+        f"No result in {counted_rows(counts)}; they are NaN, and .valid is False there. "
+        + " ".join(f"In {node!r}, {row}: {reason}." for node, _, row, reason in shown),
+        names=tuple(counts),
+        counts=counts,
+        examples=shown,
+        methods=_methods_for([example.kind for example in shown]),
+    )
+
+
+def counted_rows(counts: Mapping[str, tuple[int, int]]) -> str:
+    shown = [f"{some:,} of {rows:,} rows of {name!r}" for name, (some, rows) in counts.items()]
+    return ", ".join(shown[:5])
+
+
+def _methods_for(kinds: Container[str]) -> tuple[str, ...]:
+    return ("montecarlo",) if NO_SLOPE in kinds else ()
+
+
+def _fault(propagation: Propagation, pick: RowPicker) -> Fault:
+    fault = explain(propagation.required_terms, pick)
     # Monte Carlo needs no slope, so that is never why it fails.
-    if propagation.method == "montecarlo" and "method='montecarlo'" in cause:
-        return node, "almost all draws lie outside the domain. Check the inputs' ranges"
-    return node, cause
+    if propagation.method == "montecarlo" and fault.kind == NO_SLOPE:
+        reason = "almost all draws lie outside the domain. Check the inputs' ranges"
+        return Fault(fault.node, "draws", reason)
+    return fault
+
+
+def _report_lost_draws(found: Mapping[str, Propagation]) -> None:
+    sentences, counts = [], {}
+    for name, propagation in found.items():
+        shares = propagation.lost_draws()
+        if shares is None or not shares.any():
+            continue
+        extent = f"{100 * shares.max():.3g}% of the draws"
+        if shares.shape:
+            counts[name] = some, rows = int(np.count_nonzero(shares)), shares.size
+            extent = f"up to {extent} in {some:,} of {rows:,} rows"
+        sentences.append(f"For {name!r}, {extent} lie outside a formula's domain.")
+    if sentences:
+        sentences[3:] = ["The figures describe the other draws; see .sampling.invalid_share."]
+        warn(DomainWarning, " ".join(sentences), counts=counts)
 
 
 def _report_undetermined(found: Mapping[str, Propagation]) -> None:
@@ -107,6 +147,7 @@ def _report_undetermined(found: Mapping[str, Propagation]) -> None:
                 f"The uncertainty of {name!r} cannot be estimated, and is given as infinite: it "
                 f"depends on what the data of {listing(fits)} do not determine. See the fit's "
                 "summary, and fix a parameter or add data.",
+                names=(name,),
             )
 
 
@@ -116,4 +157,5 @@ def _report_doubts(doubts: Mapping[str, Doubt], already_blamed: set[str]) -> Non
     if new:
         (name, doubt), *others = new.items()
         also = f" So it is with {listing(name for name, _ in others)}." if others else ""
-        warn(NonlinearityWarning, f"{name!r} {doubt.finding}{also} {doubt.advice}")
+        message = f"{name!r} {doubt.finding}{also} {doubt.advice}".rstrip()
+        warn(NonlinearityWarning, message, names=tuple(new), methods=doubt.methods)

@@ -167,7 +167,7 @@ def blamed(term: Term, row: Array | None, finding: str, order: str = "first") ->
         node,
         f"is not described by {order} order{place}: {finding}. The cause is {node!r}, over the "
         f"range of {listing(sources, 4)}.",
-        "Use propagate(..., method='montecarlo') or method='auto'. check=False hides this warning.",
+        methods=("montecarlo", "auto"),
     )
 
 

@@ -324,19 +324,12 @@ class Simulation(Propagation):
             f"has a variance that does not settle{where}: a few of the {self.samples:,} draws "
             f"decide it, and its standard deviation is uncertain by {error[unsettled].max():.0%} "
             "or more.",
-            "Its quantiles do settle: report .interval() and .quantile(0.5), not .value and .std. "
-            "If a fitted or predicted parameter must be positive, model its logarithm instead.",
+            advice="Its quantiles do settle: report .interval() and .quantile(0.5), not .value "
+            "and .std. If a fitted or predicted parameter must be positive, model its logarithm.",
         )
 
-    def lost_draws(self) -> str | None:
-        shares = self.invalid_share[self.invalid_share < 1]
-        if not shares.any():
-            return None
-        where = f" in {np.count_nonzero(shares):,} of {self.size:,} rows" if self.term.shape else ""
-        return (
-            f"{'up to ' * bool(where)}{100 * shares.max():.3g}% of the draws{where} lie outside a "
-            "formula's domain. The figures describe the other draws; see .sampling.invalid_share."
-        )
+    def lost_draws(self) -> Array:
+        return np.where(self.invalid_share < 1, self.invalid_share, 0)
 
     def histogram_draws(self) -> Array:
         """The valid draws of a scalar, in order."""

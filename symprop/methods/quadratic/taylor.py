@@ -36,7 +36,7 @@ def require_room(coefficients: float, limit: int = MOST_COEFFICIENTS) -> None:
 
 def beyond_limit(node: str, fault: str) -> SympropError:
     return SympropError(
-        f"{node!r} is too large for method='quadratic': {fault}. Use method='montecarlo'."
+        f"{node!r} is too large for method='quadratic': {fault}.", methods=["montecarlo"]
     )
 
 
