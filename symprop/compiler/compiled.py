@@ -36,7 +36,7 @@ def run_compiled(
     if (varying, careful) not in tape.plans:
         tape.plans[varying, careful] = Plan(tape, varying, careful)
     plan: Plan = tape.plans[varying, careful]
-    scalars = _scalars(plan, leaves, careful) if plan.compiles else None
+    scalars = _scalars(plan, leaves, careful)
     if scalars is None:
         return run_numpy(tape, leaves, shape, careful)
 

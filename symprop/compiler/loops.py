@@ -20,8 +20,8 @@ from symprop.compiler.lanes import (
     select,
 )
 from symprop.core.formula import functions
-from symprop.core.formula.operation import Operation
-from symprop.core.tape import ORDINARY_SIZE, SMALLEST_NORMAL
+from symprop.core.formula.operation import SMALLEST_NORMAL, Operation
+from symprop.core.tape import ORDINARY_SIZE
 
 # The fewest rows that a loop takes: the most that it handles at a time.
 WIDTH = 32
@@ -91,12 +91,14 @@ class Loop(NamedTuple):
 @lru_cache(maxsize=4096)
 def _code(operation: Operation) -> CodeType:
     # From the table of functions alone, never from users' text.
-    source = operation.code.format(*(f"_[{slot}]" for slot in range(operation.arity)))
+    code = operation.compiled or operation.code
+    source = code.format(*(f"_[{slot}]" for slot in range(operation.arity)))
     return compile(source, operation.name, "eval")
 
 
 @lru_cache(maxsize=4096)
 def can_compile(operation: Operation) -> bool:
+    """Whether a loop can hold the operation. Any other runs between loops, as a `Callout`."""
     return set(_code(operation).co_names) <= {"_", *_EXACT, *_LIBRARY}
 
 

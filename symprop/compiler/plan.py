@@ -1,12 +1,14 @@
 """A tape cut into compiled loops, and the place in memory of each value that they exchange."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from symprop.arrays import blocks
 from symprop.compiler import machine
+from symprop.compiler.callouts import Callout
 from symprop.compiler.loops import Loop, Step, can_compile
 from symprop.core.tape import Tape
 from symprop.core.terms import Apply, SlopeOf, Term
@@ -27,7 +29,6 @@ class Plan:
         steps = tape.varying_steps(columns)
         self._varying = {*columns, *steps}
         self.step_count = len(steps)
-        self.compiles = all(can_compile(step.operation) for step in steps)
 
         used = dict.fromkeys([*(arg for step in steps for arg in step.args), *tape.outputs])
         self.scalars = Tape([term for term in used if term not in self._varying], set(tape.leaves))
@@ -42,7 +43,7 @@ class Plan:
 
         self._loops: list[tuple[Loop, int]] = []
         slots: list[int] = []
-        for loop, terms in reversed(list(self._segments(steps if self.compiles else []))):
+        for loop, terms in reversed(list(self._segments(steps))):
             self._loops.append((loop, 8 * len(slots)))
             slots += [self._slot[term] for term in terms]
         self.slots = np.array(slots, dtype=np.intp)
@@ -59,16 +60,14 @@ class Plan:
 
     def _compiled(self, searches: bool) -> list[tuple[Any, int]]:
         return [
-            (machine.compiled(loop._replace(searches=searches), machine.abilities()), offset)
-            for loop, offset in self._loops
+            (_function_of(loop._replace(searches=searches)), offset) for loop, offset in self._loops
         ]
 
     def _segments(self, steps: Sequence[Apply]) -> Iterator[tuple[Loop, list[Term]]]:
         """From the last back, so a scratch column is free for use before its writer runs."""
         first_reusable = next_slot = len(self._slot)
         free: list[int] = []
-        for part in reversed(blocks(len(steps), SEGMENT_STEPS)):
-            inside = steps[part]
+        for inside in reversed(_runs(steps)):
             writes = [step for step in inside if step in self._slot]
             if not writes:  # only the careful path needs these steps
                 continue
@@ -102,3 +101,18 @@ class Plan:
         written = tuple(number[term] for term in writes)
         checked = tuple(number[term] for term in writes if term in self._checked)
         return Loop(len(scalars), len(reads), tuple(numbered), written, checked)
+
+
+def _runs(steps: Sequence[Apply]) -> list[list[Apply]]:
+    """The steps cut into runs that make one loop each. A step that cannot compile stands alone."""
+    runs = []
+    for compiles, group in groupby(steps, lambda step: can_compile(step.operation)):
+        alike = list(group)
+        runs += [alike[part] for part in blocks(len(alike), SEGMENT_STEPS if compiles else 1)]
+    return runs
+
+
+def _function_of(loop: Loop) -> Any:
+    if can_compile(loop.steps[0].operation):
+        return machine.compiled(loop, machine.abilities())
+    return Callout(loop)

@@ -1,26 +1,18 @@
 """The elementwise operations behind some terms, in order, and their evaluation by NumPy."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.core.formula.operation import Operation
+from symprop.core.formula.operation import SMALLEST_NORMAL
 from symprop.core.terms import Apply, SlopeOf, Term
 from symprop.core.wide import Wide, narrowed, widened
 from symprop.lazy import cached_property
 
 # While no number in a row is larger, nothing overflowed there.
 ORDINARY_SIZE = 1e150
-SMALLEST_NORMAL = 2.0**-1022
-
-# A result of these that is tiny, though no operand is zero, has underflowed.
-_SHRINKING = {"multiply", "divide", "gate", "gated", "pow", "exp", "exp2", "exp10", "erfc", "atan2"}
-_SHRINKING |= {"square", "cube", "fourth_power", "reciprocal", "inverse_square"}
-# These cannot magnify what an operand lost to underflow.
-_HARMLESS = {"add", "subtract", "negate", "identity", "abs", "square", "hypot"}
 
 Values = dict[Term, Any]
 
@@ -70,9 +62,9 @@ class Tape:
         """The steps that may underflow, and whose loss a later step may magnify."""
         magnified: set[Term] = set()
         for step in reversed(self.steps):
-            if step in magnified or step.operation.name not in _HARMLESS:
+            if step in magnified or step.operation.magnifies:
                 magnified.update(step.args)
-        return {step for step in self.steps if step in magnified and _shrinks(step.operation)}
+        return {step for step in self.steps if step in magnified and step.operation.underflows}
 
     def varying_steps(self, columns: Iterable[Term]) -> list[Apply]:
         """The steps that differ from row to row, if the leaves in `columns` do."""
@@ -189,10 +181,3 @@ class Tape:
 def recording(troubles: set[str]) -> np.errstate:
     """NumPy's error state that adds each kind of floating-point fault to `troubles`."""
     return np.errstate(all="call", call=lambda kind, _: troubles.add(kind))
-
-
-@lru_cache(maxsize=4096)
-def _shrinks(operation: Operation) -> bool:
-    if operation.slope_of:
-        return not operation.slope_of[0].branches
-    return operation.name in _SHRINKING

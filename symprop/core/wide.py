@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from scipy import special
 
 from symprop.arrays import Array
 
@@ -54,6 +53,21 @@ def widened(value: Any) -> Wide:
 
 def narrowed(value: Any) -> Array:
     return value.narrowed() if isinstance(value, Wide) else np.asarray(value)
+
+
+def extended(function: Callable[..., Any], rule: Callable[..., Any] | None) -> Callable[..., Any]:
+    """Make a function of arrays accept `Wide` numbers: by `rule`, or else by narrowing them."""
+    if isinstance(function, np.ufunc):  # NumPy hands those to Wide.__array_ufunc__
+        if rule:
+            _RULES[function] = rule
+        return function
+
+    def on_either(*arguments: Any) -> Any:
+        if not any(isinstance(argument, Wide) for argument in arguments):
+            return function(*arguments)
+        return rule(*map(widened, arguments)) if rule else Wide(function(*map(narrowed, arguments)))
+
+    return on_either
 
 
 def _scaled(mantissa: Array, exponent: Array) -> Array:
@@ -111,22 +125,19 @@ def _beyond(limit: float, ufunc: Any, large: Callable[[Any], Any]) -> Callable[[
     return lambda x: _where(abs(x) > limit, large(x), ufunc(x.narrowed()))
 
 
-def _linear_near_zero(rule: Callable[[Wide], Any], slope: float = 1.0) -> Callable[[Wide], Any]:
+def linear_near_zero(rule: Callable[[Wide], Any], slope: float = 1.0) -> Callable[[Wide], Any]:
+    """The rule, but `slope` times the argument where that is too small for float64."""
     return lambda x: _where(abs(x) < _TINY, slope * x, rule(x))
 
 
-def _narrowly(ufunc: Any) -> Callable[[Wide], Wide]:
+def narrowly(ufunc: Any) -> Callable[[Wide], Wide]:
+    """The ufunc of the argument as a plain float64."""
     return lambda x: Wide(ufunc(x.narrowed()))
 
 
 def _cbrt(x: Wide) -> Wide:
     third = np.floor(x.exponent / 3)
     return Wide(np.cbrt(_scaled(x.mantissa, x.exponent - 3 * third)), third)
-
-
-def _erfc(x: Wide) -> Any:
-    tail = special.erfcx(x.narrowed()) * _exp(-x * x)
-    return _where(x > 25, tail, special.erfc(x.narrowed()))
 
 
 def _arctan2(a: Wide, b: Wide) -> Any:
@@ -139,6 +150,7 @@ def _rounding(ufunc: Any) -> Callable[[Wide], Any]:
 
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+# NumPy's own functions. A row of the table of functions brings the rule for any other.
 _RULES: dict[Any, Callable[..., Any]] = {
     np.add: _of_like_size(np.add),
     np.subtract: _of_like_size(np.subtract),
@@ -157,21 +169,19 @@ _RULES: dict[Any, Callable[..., Any]] = {
     np.power: _power,
     np.exp: _exp,
     np.exp2: lambda x: _power(Wide(2.0), x),
-    np.expm1: _linear_near_zero(_beyond(700, np.expm1, lambda x: _exp(x) - 1)),
-    np.sinh: _linear_near_zero(_beyond(700, np.sinh, lambda x: np.sign(x) * _exp(abs(x)) / 2)),
+    np.expm1: linear_near_zero(_beyond(700, np.expm1, lambda x: _exp(x) - 1)),
+    np.sinh: linear_near_zero(_beyond(700, np.sinh, lambda x: np.sign(x) * _exp(abs(x)) / 2)),
     np.cosh: _beyond(700, np.cosh, lambda x: _exp(abs(x)) / 2),
     np.log: _log,
     np.log2: lambda x: _where(x.fits(), np.log2(x.narrowed()), _log(x) / np.log(2)),
     np.log10: lambda x: _where(x.fits(), np.log10(x.narrowed()), _log(x) / np.log(10)),
-    np.log1p: _linear_near_zero(_beyond(1e300, np.log1p, _log)),
-    np.arcsinh: _linear_near_zero(
+    np.log1p: linear_near_zero(_beyond(1e300, np.log1p, _log)),
+    np.arcsinh: linear_near_zero(
         _beyond(1e300, np.arcsinh, lambda x: np.sign(x) * _log(2 * abs(x)))
     ),
     np.arccosh: _beyond(1e300, np.arccosh, lambda x: _log(2 * x)),
-    special.erf: _linear_near_zero(_narrowly(special.erf), 2 / np.sqrt(np.pi)),
-    special.erfc: _erfc,
     **{
-        ufunc: _linear_near_zero(_narrowly(ufunc))
+        ufunc: linear_near_zero(narrowly(ufunc))
         for ufunc in (np.sin, np.tan, np.arcsin, np.arctan, np.tanh, np.arctanh)
     },
 }

@@ -14,31 +14,6 @@ from symprop.errors import SympropError
 
 T = TypeVar("T")
 
-# For each argument that may hold the response: that argument, from the operation's result u and
-# its other argument c. A root is never negative, so a negative u is left undefined.
-_INVERSES = {
-    "negate": ("-u",),
-    "add": ("u - c", "u - c"),
-    "subtract": ("u + c", "c - u"),
-    "multiply": ("u/c", "u/c"),
-    "divide": ("u*c", "c/u"),
-    "pow": ("u**(1/c) if u >= 0 or c == -1 else sqrt(u)", "log(u)/log(c)"),
-    "log": ("exp(u)",),
-    "log10": ("exp10(u)",),
-    "log2": ("exp2(u)",),
-    "log1p": ("expm1(u)",),
-    "exp": ("log(u)",),
-    "exp10": ("log10(u)",),
-    "exp2": ("log2(u)",),
-    "expm1": ("log1p(u)",),
-    "sqrt": ("u**2 if u >= 0 else sqrt(u)",),
-    "cbrt": ("u**3",),
-    "sinh": ("asinh(u)",),
-    "asinh": ("sinh(u)",),
-    "tanh": ("atanh(u)",),
-    "atanh": ("tanh(u)",),
-}
-
 
 @dataclass(frozen=True)
 class LeftSide:
@@ -57,14 +32,14 @@ class LeftSide:
             assert isinstance(operation, Operation)
             arguments = _arguments(steps)
             holding = [place for place, own in enumerate(arguments) if response in own]
-            if len(holding) > 1 or operation.name not in _INVERSES:
+            if len(holding) > 1 or not operation.inverses:
                 raise SympropError(
                     f"The left side {str(formula)!r:.80} cannot be solved for {response!r}. It "
-                    "must name the response once, inside arithmetic, powers, roots, logarithms "
-                    f"or exponentials. Write {response} = ..., or fit a transformed column."
+                    "must name the response once, inside arithmetic, powers, roots, logarithms, "
+                    f"exponentials or logit. Write {response} = ..., or fit a transformed column."
                 )
             steps = arguments.pop(holding[0])
-            inverses.append(_filled(_INVERSES[operation.name][holding[0]], response, *arguments))
+            inverses.append(_filled(operation.inverses[holding[0]], response, *arguments))
         if steps == odds:
             inverses.append(_filled("1/(1 + 1/u)", response))
         return cls(response, formula, tuple(inverses))

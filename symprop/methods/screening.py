@@ -12,19 +12,9 @@ from symprop.core.noise import FieldError, Noise
 from symprop.core.routines import Call, Output
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, total, upstream
 
-_FUNCTIONS = functions.FUNCTIONS
-_COMPARED = {*functions.COMPARISONS.values(), functions.MINIMUM, functions.MAXIMUM}
-_SIGNED = {functions.ABS, _FUNCTIONS["sign"]}
-_WHOLE = {_FUNCTIONS["floor"], _FUNCTIONS["ceil"]}
-# These bend over the distance from their last argument to zero.
-_SCALE_FREE = {
-    functions.DIVIDE,
-    *(functions.LITERAL_POWERS[power] for power in (0.5, -1.0, -2.0)),
-    *(_FUNCTIONS[name] for name in ("log", "log2", "log10", "cbrt")),
-}
 _TINY = 1e-300
-_IF_ZERO = Operation("if_zero", 3, "select({0} == 0, {1}, {2})", lambda a, b, c: c)
-_OR_ZERO = Operation("or_zero", 1, "select({0} == {0}, {0}, 0.0)", lambda a: a)
+_IF_ZERO = Operation("if_zero", 3, "select({0} == 0, {1}, {2})", lambda a, b, c: c, stored=False)
+_OR_ZERO = Operation("or_zero", 1, "select({0} == {0}, {0}, 0.0)", lambda a: a, stored=False)
 
 
 class Growth:
@@ -107,7 +97,7 @@ def _bending(step: Apply, spread: Growth) -> Term:
     # These forms are that up to a small factor, in fewer operations.
     if step.operation is functions.MULTIPLY:
         return _product(spread[first], spread[last])
-    if step.operation in _SCALE_FREE:
+    if step.operation.scale_free:
         return _product(spread[step], _scaled(ONE / last, spread[last]))
     if step.operation is functions.POWER:
         by_base = _scaled((last - 1.0) * (ONE / first), spread[first])
@@ -127,12 +117,12 @@ def _ratio(size: Term, scale: Term) -> Term:
 def _nearness(term: Apply, spread: Growth) -> Term:
     """How near a kink or step is, in spreads of the argument."""
     first = term.args[0]
-    if term.operation in _COMPARED:
+    if term.operation.breaks_at == "tie":
         distance = abs(first - term.args[1])
-    elif term.operation in _SIGNED:
+    elif term.operation.breaks_at == "zero":
         distance = abs(first)
-    elif term.operation in _WHOLE:
-        distance = abs(first - (first + 0.5).through(_FUNCTIONS["floor"]))
+    elif term.operation.breaks_at == "whole":
+        distance = abs(first - (first + 0.5).through(functions.FUNCTIONS["floor"]))
     else:
         return ZERO
     nearness = _ratio(_sum([spread[arg] for arg in term.args]), distance)

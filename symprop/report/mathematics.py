@@ -76,8 +76,10 @@ class Notation:
         return formula.fold(self._number, lambda name: _Set(self.name(name)), self._apply).markup
 
     def call(self, name: str, arguments: list[str]) -> str:
-        listed = self.brackets.format(self.signs[","].join(arguments))
-        return self.function.format(self.escape(shortened(name, 60))) + listed
+        return self.function.format(self.escape(shortened(name, 60))) + self._listed(arguments)
+
+    def _listed(self, arguments: list[str]) -> str:
+        return self.brackets.format(self.signs[","].join(arguments))
 
     def _number(self, number: float) -> _Set:
         text = repr(abs(number)).removesuffix(".0")
@@ -117,7 +119,10 @@ class Notation:
             sign, binding = _SIGNS[operation]
             markup = part(0, binding) + self.signs[sign] + part(1, binding + 1)
             return _Set(markup, binding, arguments[0].signed and arguments[0].binding >= binding)
-        return _Set(self.call(operation.name, [argument.markup for argument in arguments]), POWER)
+        markups = [argument.markup for argument in arguments]
+        if operation.symbol:
+            return _Set(self.name(operation.symbol) + self._listed(markups), POWER)
+        return _Set(self.call(operation.name, markups), POWER)
 
 
 # As typed: (in Unicode, in LaTeX)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core.formula.parser import UnknownFunction
 from symprop.core.noise import FieldError
 from symprop.core.terms import Term, upstream
 from symprop.errors import SympropError, collected_warnings
@@ -143,6 +144,8 @@ class Reader:
                 record.check(entry.value)
         except (MissingExtra, MemoryError, TooNew):
             raise
+        except UnknownFunction as error:
+            raise TooNew(f"the unknown function {error.name!r:.60}") from None
         except Exception as error:  # a constructor's own checks may raise anything
             reason = str(error).partition("\n")[0].partition(". ")[0].rstrip(".:")
             raise Invalid(f"in {where}, {reason:.300}") from None

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from symprop.core.formula import functions
+from symprop.core.formula.operation import OPERATIONS
 from symprop.core.noise import Draw, FieldAt, FieldError, Noise, Population
 from symprop.core.terms import Apply, Constant, RowSum, Term
 from symprop.records import (
@@ -14,9 +15,11 @@ from symprop.records import (
     ArrayOf,
     ListOf,
     Maybe,
+    Reader,
     Record,
     Ref,
     Text,
+    TooNew,
     register,
     require,
     require_below,
@@ -25,21 +28,23 @@ from symprop.records import (
 from symprop.storage.input_records import NUMBERS, SOURCE
 from symprop.storage.refusals import unstorable_estimate
 
-# The format's names for operations. They are listed, so that none can be lost unnoticed.
-FUNCTIONS = (
-    *("identity", "negate", "square", "cube", "fourth_power", "reciprocal", "inverse_square"),
-    *("exp", "expm1", "exp2", "exp10", "log", "log10", "log2", "log1p", "sqrt", "cbrt"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
-    *("atanh", "erf", "erfc", "abs", "sign", "floor", "ceil"),
-)
-OPERATIONS = (
-    *FUNCTIONS,
-    *("add", "subtract", "multiply", "divide", "pow", "hypot", "atan2", "min", "max"),
-    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
-    *("and", "or", "not", "choose", "gate", "spread"),
-)
-FUNCTION, OPERATION = Text(*FUNCTIONS), Text(*OPERATIONS)
-FUNCTION.notation, OPERATION.notation = "function", "operation"
+
+class OperationName(Text):
+    """The name of a row in the table of functions. `arity` restricts it, unless it is None."""
+
+    def __init__(self, notation: str, arity: int | None) -> None:
+        super().__init__()
+        self.notation, self.arity = notation, arity
+
+    def read(self, stored: Any, reader: Reader) -> Any:
+        if super().read(stored, reader) not in OPERATIONS:
+            raise TooNew(f"the unknown function {stored!r:.60}")
+        operation = OPERATIONS[stored]
+        self.expect(operation.stored and self.arity in (None, operation.arity), stored)
+        return stored
+
+
+FUNCTION, OPERATION = OperationName("function", 1), OperationName("operation", None)
 
 TERM = Ref("term")
 _POSITIONS = ArrayOf("int64", ...)
@@ -50,7 +55,7 @@ def require_values(*terms: Term) -> None:
 
 
 def _operation_name(term: Apply) -> dict[str, Any]:
-    if term.operation.name not in OPERATIONS:
+    if not term.operation.stored:
         raise unstorable_estimate()
     return {"operation": term.operation.name}
 

@@ -12,11 +12,7 @@ from symprop.core.formula.operation import Operation
 from symprop.errors import SympropError
 from symprop.units.unit import NO_UNIT, TEMPERATURE, Dimensions, Unit
 
-_FUNCTIONS = functions.FUNCTIONS
 _SIGNS = {functions.ADD: 1, functions.SUBTRACT: -1}
-_LIKE_TO_LIKE = {*_SIGNS, functions.MINIMUM, functions.MAXIMUM, functions.HYPOT, functions.CHOOSE}
-_LIKE_TO_NUMBER = {*functions.COMPARISONS.values(), _FUNCTIONS["atan2"]}
-_POWERS = {functions.NEGATE: 1, functions.ABS: 1, functions.SQRT: 1 / 2, _FUNCTIONS["cbrt"]: 1 / 3}
 _HANDBOOK_LAWS = (
     "A handbook's law may want the number of degC, not a temperature: define t = (T - T0)/degree, "
     "with T0 as 0 degC and degree as 1 K, and keep its constants plain."
@@ -89,7 +85,8 @@ def _zero_points(operation: Operation, args: tuple[Operand, ...]) -> float:
 
 
 def _unit_of(operation: Operation, args: tuple[Operand, ...], node: str) -> Unit | None:
-    if operation in _LIKE_TO_LIKE or operation in _LIKE_TO_NUMBER:
+    rule = operation.dimension
+    if isinstance(rule, str):
         compared = args[1:] if operation is functions.CHOOSE else args
         units = [arg.unit for arg in compared if arg.unit and not arg.is_literal_zero]
         if len(units) == 2 and units[0].dimensions != units[1].dimensions:
@@ -100,12 +97,10 @@ def _unit_of(operation: Operation, args: tuple[Operand, ...], node: str) -> Unit
                 + f" {_HANDBOOK_LAWS}"
                 * is_temperature
             )
-        if operation in _LIKE_TO_NUMBER or all(arg.is_literal_zero for arg in compared):
+        if rule == "compared" or all(arg.is_literal_zero for arg in compared):
             return NO_UNIT
         return units[0] if units else None
-    if operation is _FUNCTIONS["sign"]:
-        return NO_UNIT
-    if operation not in (functions.MULTIPLY, functions.DIVIDE, functions.POWER, *_POWERS):
+    if rule is None and operation not in (functions.MULTIPLY, functions.DIVIDE, functions.POWER):
         _require_dimensionless(operation.name, args, node)
         return NO_UNIT
     if operation is functions.POWER:
@@ -113,8 +108,8 @@ def _unit_of(operation: Operation, args: tuple[Operand, ...], node: str) -> Unit
     first, last = args[0].unit, args[-1].unit
     if first is None or (last is None and operation is not functions.POWER):
         return None
-    if operation in _POWERS:
-        return _si(first.dimensions ** _POWERS[operation])
+    if rule is not None:
+        return _si(first.dimensions**rule)
     if operation is functions.POWER:
         if first.dimensions.powers and not math.isfinite(args[1].constant or 0):
             raise SympropError(f"In {node!r}, {first} has no finite exponent. Correct the formula.")

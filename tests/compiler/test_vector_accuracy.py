@@ -146,10 +146,13 @@ def test_results_that_are_floats_come_out_exactly():
     assert compiled("cbrt", bases**3).tolist() == bases.tolist()
 
 
-def test_every_operation_and_its_slopes_compile():
+def test_every_operation_and_its_slopes_compile_but_the_special_functions():
+    called_out = {*"ndtr gamma gammaln loggamma polygamma j0 j1 jv i0 i1 iv lambertw".split()}  # noqa: SIM905
     slopes = [slope.operation for name in FUNCTIONS for slope in FUNCTIONS[name].slopes]
     for operation in filter(None, [*OPERATIONS.values(), *slopes]):
-        assert loops.can_compile(operation), operation.code
+        assert loops.can_compile(operation) == called_out.isdisjoint(
+            re.findall(r"\w+", operation.code)
+        )
 
 
 @pytest.mark.parametrize("name", ["exp", "pow", "sin"])

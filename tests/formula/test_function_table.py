@@ -12,6 +12,7 @@ from symprop import Model, Normal
 from symprop.core.formula.functions import FUNCTIONS, LITERAL_POWERS
 from symprop.core.formula.operation import OPERATIONS
 from symprop.errors import collected_warnings
+from tests.formula.test_special_functions import SPECIAL
 from tests.shorthand import close, estimate, figures
 
 SIZES = [
@@ -103,8 +104,8 @@ TESTS = {
     "not": "not a > b",
     "choose": "-1 < a <= b",
 }
-# No formula can name these. The tests of branches, distributions and fits reach them.
-INTERNAL = {"gate", "gated", "undetermined", "spread"}
+# No formula can name these. The tests of branches, distributions, fits and slopes reach them.
+INTERNAL = {"gate", "gated", "undetermined", "spread", "polygamma", "jv", "iv"}
 
 
 def formula_of(name):
@@ -119,8 +120,8 @@ def real(function, point):
 
 
 def test_every_row_has_a_reference():
-    assert {operation.name for operation in FUNCTIONS.values()} <= set(REFERENCES)
-    assert set(OPERATIONS) - INTERNAL == {*REFERENCES, *TESTS, "pi"}
+    assert {operation.name for operation in FUNCTIONS.values()} <= {*REFERENCES, *SPECIAL}
+    assert set(OPERATIONS) - INTERNAL == {*REFERENCES, *SPECIAL, *TESTS, "pi"}
 
 
 @pytest.mark.parametrize("name", REFERENCES)
@@ -180,6 +181,7 @@ def test_conditions_are_pythons(engine):
 
 def test_aliases_and_pi():
     aliases = {name: op.name for name, op in FUNCTIONS.items() if name != op.name}
+    aliases = {alias: name for alias, name in aliases.items() if name not in SPECIAL}
     assert aliases.pop("ln") == "log"
     assert all(alias == "arc" + name[1:] for alias, name in aliases.items())
     assert estimate("pi").value == math.pi

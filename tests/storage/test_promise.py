@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from symprop.core.formula import functions
+from symprop.core.formula.operation import OPERATIONS
 from symprop.storage import codec, load
 from symprop.storage.catalogue import all_records
-from symprop.storage.estimate_records import OPERATIONS
 from tests.storage.editing import ADDED, FIXTURES, VERSION_1, Opened, schema_line
 from tests.storage.models import KINDS, numbers
 
@@ -47,11 +47,14 @@ def test_no_record_has_changed_since_it_was_frozen():
 def test_the_manual_lists_every_record_and_operation():
     page = re.sub(r"\n {4}", " ", (ROOT / "docs" / "file-format.md").read_text())
     assert [line for line in map(schema_line, RECORDS) if f"\n{line}\n" not in page] == []
-    assert {functions.operation(name).name for name in OPERATIONS} <= {*re.findall(r"\w+", page)}
+    # Both ways, so that no name of the format can be lost unnoticed.
+    listed = page.partition("A `function` is one of these")[2].partition("- A condition")[0]
+    stored = {name for name, operation in OPERATIONS.items() if operation.stored}
+    assert {*re.findall(r"`(\w+)`", listed)} - {"function", "operation"} == stored, RULE
 
 
 def test_every_function_of_a_formula_has_a_name_in_the_format():
-    assert {operation.name for operation in functions.FUNCTIONS.values()} <= {*OPERATIONS}, RULE
+    assert all(operation.stored for operation in functions.FUNCTIONS.values()), RULE
 
 
 def test_no_attribute_is_left_out_of_a_record():

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -28,6 +30,14 @@ _SPELLINGS = {"^": "**", "−": "-", "–": "-", "×": "*", "·": "*", "≤": "<
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹]")
 _END = ""
 _LINE_ENDS = ("\n", ";", _END)
+
+
+class UnknownFunction(SympropError):
+    """A formula calls a name that is not in the table of functions."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
 
 
 class Equation(NamedTuple):
@@ -120,14 +130,19 @@ class _Parser:
             self.fail(self.token, "A comma only separates arguments. Write decimals as 1.5")
         self.fail(self.token, f"Expected {wanted}")
 
-    def fail(self, span: _Token | _Phrase, problem: str) -> NoReturn:
+    def fail(
+        self,
+        span: _Token | _Phrase,
+        problem: str,
+        error: Callable[[str], SympropError] = SympropError,
+    ) -> NoReturn:
         line_start = self.text.rfind("\n", 0, span.start) + 1
         shown_start = max(line_start, span.start - 50)
         before = printable(self.text[shown_start : span.start])
         rest = printable(self.text[span.start : span.start + 70].partition("\n")[0])
         marks = "^" * max(min(span.end - span.start, len(rest)), 1)
         line = self.text.count("\n", 0, span.start) + 1
-        raise SympropError(
+        raise error(
             f"{problem} (line {line}, column {span.start - line_start + 1}):\n"
             f"    {before}{rest}\n    {' ' * len(before)}{marks}"
         )
@@ -231,6 +246,7 @@ class _Parser:
                 name,
                 f"{name.text!r} is not a function. {suggestion(name.text, functions.FUNCTIONS)} "
                 f"For a product, write {name.text}*(...)",
+                partial(UnknownFunction, name=name.text),
             )
         arguments: list[_Phrase] = []
         while not arguments or self.token.kind == ",":

@@ -8,17 +8,16 @@ import sympy
 
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula, Step
-from symprop.core.formula.operation import Operation
+from symprop.core.formula.operation import Operation, row_of
 from symprop.core.formula.parser import MAX_FORMULA_LENGTH, MAX_NESTING
 from symprop.errors import SympropError
 
+# For what `row_of` does not find: operators, and namesakes of ours such as sympy.codegen's expm1.
 _BY_CLASS_NAME: dict[str, Operation] = {
     **functions.FUNCTIONS,
-    "Abs": functions.ABS,
     "Add": functions.ADD,
     "And": functions.AND,
     "Cbrt": functions.FUNCTIONS["cbrt"],
-    "ceiling": functions.FUNCTIONS["ceil"],
     "Max": functions.MAXIMUM,
     "Min": functions.MINIMUM,
     "Mul": functions.MULTIPLY,
@@ -108,12 +107,16 @@ def _postfix(expression: Any) -> list[Any]:
         return [expression.to_nnf()]
     if kind in _RECIPROCALS:
         return [1.0, *expression.args, functions.FUNCTIONS[_RECIPROCALS[kind]], functions.DIVIDE]
-    if kind not in _BY_CLASS_NAME or isinstance(expression, sympy.core.function.AppliedUndef):
+    if (row := row_of(expression)) and row[0].name in functions.FUNCTIONS:
+        return [*row[1], row[0]]
+    operation = _BY_CLASS_NAME.get(kind)
+    # An argument more than ours means another function, as a branch of LambertW does.
+    is_another = operation and operation.arity == 1 and len(expression.args) > 1 and kind != "log"
+    if not operation or is_another or isinstance(expression, sympy.core.function.AppliedUndef):
         raise SympropError(
             f"{kind} is not a function that formulas know, in {expression!s:.80}. "
             "Wrap a NumPy version of it in symprop.Function."
         )
-    operation = _BY_CLASS_NAME[kind]
     first, *rest = expression.args
     if kind == "log" and rest:  # unevaluated, with a base
         return [first, operation, *rest, operation, functions.DIVIDE]
