@@ -95,5 +95,7 @@ def _routine_fault(output: Output, pick: RowPicker) -> Fault:
     for arg, value in zip(first.call.args, arguments, strict=True):
         if not np.isfinite(value):
             return explain([arg], RowPicker((), np.array(0)))
+    if fault := first.call.routine.fault([float(value) for value in arguments]):
+        return Fault(first.node, *fault)
     shown = ", ".join(f"{float(value):.6g}" for value in arguments[:8])
     return Fault(first.node, "routine", f"its function has no finite value or slope at ({shown})")

@@ -16,6 +16,7 @@ Sampler: TypeAlias = Callable[[Array, Array], Array]
 
 _RATIO = 6.3  # no whole number, or all steps could be multiples of one period
 _STEPS = _RATIO ** np.arange(-15, 1) / 8  # from 1e-13 to 1/8 of a ladder's scale
+EVALUATIONS = 2 * len(_STEPS) + 1  # of the function, for one ladder
 # An argument near zero says nothing of the scale on which the function varies.
 _SCALES_NEAR_ZERO = (1.0, 1e-10, 1e-20, 1e-30)
 _ACCURATE, _USABLE = 1e-8, 1e-2

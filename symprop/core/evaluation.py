@@ -8,7 +8,7 @@ import numpy as np
 from symprop.arrays import Array, Shape, blocks
 from symprop.core.noise import FieldError, Noise
 from symprop.core.numpy_engine import leaves_in, run_numpy
-from symprop.core.routines import Call, Output
+from symprop.core.routines import Call, Output, jacobian_calls
 from symprop.core.tape import Evaluated, Tape
 from symprop.core.terms import ZERO, Apply, Constant, RowSum, Term, upstream
 
@@ -99,10 +99,15 @@ def _moved(rows: Array, shape: Shape, other: Shape) -> Array:
 def leaf_values(tape: Tape, engine: str) -> dict[Term, Array]:
     """The nominal value of each leaf, after computing any routines and sums upstream."""
     pending = [leaf for leaf in tape.leaves if isinstance(leaf, Output | RowSum)]
-    for term in upstream(pending, _inputs_still_needed) if pending else ():
+    order = upstream(pending, _inputs_still_needed) if pending else []
+    with_slopes = jacobian_calls(order) if order else {}
+    for term in order:
         if isinstance(term, Call) and term.values is None:
-            arguments = [evaluate([arg], engine)[0] for arg in term.args]
-            term.values = term.compute(arguments, warn=True)
+            call = with_slopes.get(term, term)
+            if call.values is None:
+                arguments = [evaluate([arg], engine)[0] for arg in call.args]
+                call.values = call.compute(arguments, warn=True)
+            term.values = call.values[: term.routine.output_count]
         elif isinstance(term, RowSum) and term.value is None:
             elements = evaluate(term.args, engine)[0].reshape(-1)
             with np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.core.evaluation import leaf_values, run
-from symprop.core.routines import Call, Output
+from symprop.core.routines import Call, Output, jacobian_calls
 from symprop.core.tape import Tape
 from symprop.core.terms import Apply, Term, upstream
 from symprop.errors import SympropError
@@ -41,6 +41,7 @@ class Replay:
                 moved.add(term)
                 if isinstance(term, Call):
                     self._stages.append((term, Tape(term.args, given)))
+        self._with_slopes = jacobian_calls(call for call, _ in self._stages)
         tapes = [self._tape, *(tape for _, tape in self._stages)]
         fixed = [leaf for tape in tapes for leaf in tape.leaves if leaf not in moved]
         self._nominal = leaf_values(Tape(fixed), engine)
@@ -59,8 +60,12 @@ class Replay:
             }
             return run(tape, leaves, self.engine, careful)
 
+        compute = _forgiven if self.forgiving else Call.compute
         for call, tape in self._stages:
-            computed[call] = (_forgiven if self.forgiving else Call.compute)(call, outputs_of(tape))
+            whole = self._with_slopes.get(call, call)
+            if whole not in computed:
+                computed[whole] = compute(whole, outputs_of(tape))
+            computed[call] = computed[whole]
         return outputs_of(self._tape)
 
 

@@ -5,32 +5,85 @@ from __future__ import annotations
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from symprop.arrays import Array, Shape
-from symprop.core.differences import differentiate
+from symprop.core.differences import EVALUATIONS, differentiate
 from symprop.core.terms import RowPicker, Term
 
 
 class Routine(ABC):
-    """A function of columns that treats each row on its own: a user's function, or a forest."""
+    """Vectorised code in which each row depends on that row alone, such as a forest or a solver.
+
+    Only `compute` is required. Slopes of any order then come from finite differences. For exact
+    slopes, give them as terms in `slope`, or as numbers by subclassing `JacobianRoutine`.
+    """
 
     output_count: int = 1
     # False for a step function whose `slope` is a trend, which is no fault of first order.
     smooth: bool = True
+    # Roughly, the elementary operations for one row. It sizes the linearity check and Monte Carlo.
+    cost: float = 100
+    # Whether `compute` takes the arguments as they are, so that rows can share work.
+    keeps_shapes: bool = False
 
     @abstractmethod
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        """One array for each output, from equally long, flat columns of finite numbers."""
+        """Return one array for each output, with NaN in the rows that have no value.
+
+        The columns are flat, equally long and finite. With `keeps_shapes` they are any arrays that
+        broadcast, and may hold NaN. The outputs must then broadcast to their common shape.
+        """
 
     def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
-        """Each output's derivative by one argument (None for zero). Numerical by default."""
+        """Return each output's derivative by one argument, as a term. None states that it is zero.
+
+        Second derivatives are the slopes of these terms. So build them from `call.args`,
+        `call.outputs` and other calls, and use a `Constant` only for a slope that never changes.
+        """
         return Call(NumericalSlope(self, argument), call.args, call.node).outputs
 
     def warn_about(self, columns: Sequence[Array]) -> None:  # noqa: B027
-        """A chance to warn of the inputs' values. Draws and probes do not come here."""
+        """Warn of the inputs' values, if need be. Random draws and probes do not come here."""
+
+    def fault(self, row: Sequence[float]) -> tuple[str, str] | None:
+        """Say why one row of arguments has no result: a word for the kind, and a clause for people.
+
+        None leaves it to a general message.
+        """
+        return None
+
+
+class JacobianRoutine(Routine):
+    """A routine that finds its values and all their slopes in one pass, as a solver can."""
+
+    @abstractmethod
+    def jacobian(self, columns: Sequence[Array], by: Sequence[int]) -> Sequence[Array]:
+        """Return the outputs, then all their derivatives by each argument in `by`, in one list."""
+
+    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
+        by = [place for place, arg in enumerate(call.args) if arg.uncertain or place == argument]
+        outputs, count = Call(Jacobian(self, by), call.args, call.node).outputs, self.output_count
+        for order, place in enumerate(by, start=1):
+            call.slopes.setdefault(place, outputs[order * count : (order + 1) * count])
+        return call.slopes[argument]
+
+
+class Jacobian(Routine):
+    """The values and slopes of a routine. Differencing these once gives its second derivatives."""
+
+    def __init__(self, routine: JacobianRoutine, by: Sequence[int]) -> None:
+        self.routine, self.by, self.keeps_shapes = routine, tuple(by), routine.keeps_shapes
+        self.output_count = routine.output_count * (1 + len(by))
+        self.cost = routine.cost * (1 + len(by))
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        return self.routine.jacobian(columns, self.by)
+
+    def warn_about(self, columns: Sequence[Array]) -> None:
+        self.routine.warn_about(columns)
 
 
 class Call(Term):
@@ -56,6 +109,10 @@ class Call(Term):
     def compute(self, arguments: Sequence[Array], warn: bool = False) -> list[Array]:
         """The outputs for broadcastable arguments. A row with a missing argument gets NaN."""
         shape = np.broadcast_shapes(*(np.shape(argument) for argument in arguments))
+        if self.routine.keeps_shapes and math.prod(shape):
+            if warn:
+                self.routine.warn_about(arguments)
+            return [np.broadcast_to(output, shape) for output in self.routine.compute(arguments)]
         columns = [as_column(argument, shape) for argument in arguments]
         complete = np.ones(math.prod(shape), dtype=bool)
         for column in columns:
@@ -83,7 +140,20 @@ class Call(Term):
         return None, {**kept, "slopes": {}}
 
 
+def jacobian_calls(terms: Iterable[Term]) -> dict[Call, Call]:
+    """Pair calls with the calls for their Jacobians, whose first outputs are the same values."""
+    calls = [term for term in terms if isinstance(term, Call)]
+    found = {(c.routine.routine, c.args): c for c in calls if isinstance(c.routine, Jacobian)}
+    return {
+        call: found[call.routine, call.args]
+        for call in calls
+        if isinstance(call.routine, JacobianRoutine) and (call.routine, call.args) in found
+    }
+
+
 class Output(Term):
+    """One of the values that a call computes."""
+
     __slots__ = ("call", "index")
 
     def __init__(self, call: Call, index: int) -> None:
@@ -104,7 +174,7 @@ class NumericalSlope(Routine):
 
     def __init__(self, routine: Routine, argument: int) -> None:
         self.routine, self.argument = routine, argument
-        self.output_count = routine.output_count
+        self.output_count, self.cost = routine.output_count, routine.cost * EVALUATIONS
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         centres = columns[self.argument]

@@ -4,18 +4,43 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
+
+import sympy
 
 from symprop.arrays import Shape
+from symprop.core.formula.formula import Formula, quoted
 from symprop.core.terms import Term
-from symprop.units.unit import Unit
+from symprop.errors import SympropError
+from symprop.units.inference import Operand
+from symprop.units.unit import NO_UNIT, Unit
 
 if TYPE_CHECKING:
     from symprop.nodes.binding import Binding
 
 
+class Typesetter(Protocol):
+    """Turns the parts of an equation into MathML or LaTeX, with users' text escaped."""
+
+    @property
+    def signs(self) -> Mapping[str, str]:
+        """The markup of operators such as "=", "+" and ","."""
+
+    def text(self, text: str) -> str: ...
+
+    def name(self, name: str) -> str: ...
+
+    def formula(self, formula: Formula) -> str: ...
+
+    def call(self, name: str, arguments: list[str]) -> str: ...
+
+
 class Node(ABC):
-    """The definition of one name. Nodes are immutable."""
+    """The definition of one name. Nodes are immutable.
+
+    A new kind needs `arguments` and `bind`. Each other method has a default that is right for any
+    node, or else refuses clearly. examples/custom_node.py is a complete one.
+    """
 
     # Whether it is an input or constant, which a column of data must not silently shadow.
     declares_value = False
@@ -33,32 +58,85 @@ class Node(ABC):
 
     @property
     def categorical_arguments(self) -> tuple[str, ...]:
-        """Those whose data may be text."""
+        """The arguments whose data may be text."""
         return ()
 
     @abstractmethod
     def bind(self, name: str, binding: Binding) -> Term:
-        """Its term. `binding[argument]` gives the term of each argument."""
+        """Return the node's term. `binding[argument]` gives the term of each argument."""
 
     def renamed(self, mapping: Mapping[str, str]) -> Node:
+        """Return the same node on other names. `mapping` holds only the names that change."""
+        for old in self.arguments:
+            if mapping.get(old, old) != old:
+                raise SympropError(
+                    f"{old!r} cannot be renamed, since a {type(self).__name__} uses it. Give that "
+                    "class a method renamed(mapping)."
+                )
         return self
 
+    def same_as(self, other: Node) -> bool:
+        """Return whether two models that both define the name agree on it. By default, `==`."""
+        try:
+            return bool(self == other)
+        except ValueError:  # a dataclass that holds arrays
+            return False
+
+    @property
+    def takes_magnitudes(self) -> bool:
+        """Whether it sees bare numbers in any unit, as `Model.with_units` declares them.
+
+        Otherwise its arguments arrive in SI, and `infer_unit` gives the unit of its result.
+        """
+        return self.declares_value or self.may_hold_fit or not self.arguments
+
+    def infer_unit(self, name: str, operand: Callable[[str], Operand]) -> Operand:
+        """Return the SI unit of the result. `operand(argument).unit` is None until it is known.
+
+        By default the node takes pure numbers, and gives one.
+        """
+        for argument in self.arguments:
+            if (unit := operand(argument).unit) and unit.dimensions.powers:
+                raise SympropError(
+                    f"{name!r} needs numbers with no unit (dimensionless), but {argument!r} is in "
+                    f"{unit}. Divide it by a reference value."
+                )
+        return Operand(NO_UNIT)
+
     def symbolic(self, name: str, argument: Callable[[str], Any]) -> Any:
-        """Its sympy expression, given those of its arguments. None marks a leaf."""
-        return None
+        """Return its sympy expression, given those of its arguments. None marks a leaf.
+
+        By default it is an unknown function of its arguments, so the chain rule stays right.
+        """
+        if self.declares_value or not self.arguments:
+            return None
+        return sympy.Function(name, real=True)(*map(argument, self.arguments))
+
+    def equation(self, name: str) -> str:
+        """Return its line in a printed model."""
+        return f"{quoted(name)} = {self!r}"
+
+    def typeset(self, name: str, notation: Typesetter) -> tuple[str, str]:
+        """Return the markup on each side of its equals sign, for notebooks and the report."""
+        if self.declares_value or not self.arguments:
+            return notation.name(name), notation.text(repr(self))
+        return notation.name(name), typeset_call(type(self).__name__, self.arguments, notation)
 
     def held(self) -> list[Term]:
-        """The numbers that it holds itself. Arrays among them make up the model's rows."""
+        """Return the numbers that it holds itself. Arrays among them make up the model's rows."""
         return []
 
     def shapes(self) -> list[Shape]:
         return [term.shape for term in self.held()]
 
-    def same_as(self, other: Node) -> bool:
-        return self is other
-
     def check_among(self, seen: dict[Hashable, Any]) -> None:  # noqa: B027
         """Raise if it cannot share a model with the nodes that left their marks in `seen`."""
+
+
+def typeset_call(function: str, names: tuple[str, ...], notation: Typesetter, most: int = 8) -> str:
+    """Return the markup of function(names), with a long list cut short."""
+    shown = [notation.name(name) for name in names[:most]]
+    return notation.call(function, shown + [notation.text("…")] * (len(names) > most))
 
 
 class Declares(ABC):

@@ -11,7 +11,8 @@ from symprop.core.formula.formula import Formula
 from symprop.core.formula.operation import Operation
 from symprop.core.formula.symbolic import to_sympy
 from symprop.core.terms import Apply, Constant, Term
-from symprop.nodes.base import Node
+from symprop.nodes.base import Node, Typesetter
+from symprop.units.inference import Operand, infer
 
 if TYPE_CHECKING:
     from symprop.nodes.binding import Binding
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class FormulaNode(Node):
     formula: Formula
+    takes_magnitudes = False
 
     @property
     def declares_value(self) -> bool:  # type: ignore[override]
@@ -40,6 +42,12 @@ class FormulaNode(Node):
 
     def symbolic(self, name: str, argument: Callable[[str], Any]) -> Any:
         return to_sympy(self.formula, argument)
+
+    def infer_unit(self, name: str, operand: Callable[[str], Operand]) -> Operand:
+        return infer(self.formula, name, operand)
+
+    def typeset(self, name: str, notation: Typesetter) -> tuple[str, str]:
+        return notation.name(name), notation.formula(self.formula)
 
     def same_as(self, other: Node) -> bool:
         return isinstance(other, FormulaNode) and other.formula == self.formula

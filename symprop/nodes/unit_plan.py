@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from symprop.core.formula.formula import Formula
 from symprop.errors import SympropError, SympropWarning, warn
 from symprop.nodes.base import Node
 from symprop.nodes.declared_units import Declared
 from symprop.nodes.formula import FormulaNode
 from symprop.nodes.values import ConstantNode, InputNode
-from symprop.units.inference import Operand, infer
+from symprop.units.inference import Operand
 from symprop.units.unit import NO_UNIT, Conversion, Unit
 
 
@@ -45,10 +44,10 @@ class UnitPlan:
         for name in order:
             if name not in nodes:
                 self._input(name)
-            elif isinstance(node := nodes[name], FormulaNode) and not self._of(name).fitted:
-                self._formula(name, node.formula)
+            elif nodes[name].takes_magnitudes or self._of(name).fitted:
+                self._plain(name, nodes[name])
             else:
-                self._plain(name, node)
+                self._in_si(name, nodes[name])
 
     def warn_of_relative_offsets(self, known: Collection[str] = ()) -> None:
         for name in self.relative_to_offset:
@@ -90,7 +89,7 @@ class UnitPlan:
             self._plain_columns.add(name)
         self._settle(name, expected or given, chosen=expected is not None)
 
-    def _formula(self, name: str, formula: Formula) -> None:
+    def _in_si(self, name: str, node: Node) -> None:
         declared = self._of(name)
 
         def operand(argument: str) -> Operand:
@@ -110,9 +109,9 @@ class UnitPlan:
                 self.of_argument[name, argument] = Conversion(unit.scale, unit.offset)
             return Operand.named(unit, self._constants.get(argument))
 
-        found = infer(formula, name, operand)
-        unit = declared.unit or (None if formula.names else self._as_expected(name))
-        if unit and found.unit and formula.names:
+        found = node.infer_unit(name, operand)
+        unit = declared.unit or (None if node.arguments else self._as_expected(name))
+        if unit and found.unit and node.arguments:
             self.of_result[name] = found.unit.to(unit, f"The formula of {name!r}")
             unit = unit.difference if found.unit.is_difference else unit
         if found.constant is not None:
@@ -127,7 +126,7 @@ class UnitPlan:
         return unit
 
     def _plain(self, name: str, node: Node) -> None:
-        """Anything but a formula sees magnitudes, and its result is in its declared unit."""
+        """The node sees magnitudes, and its result is in its declared unit."""
         declared = self._of(name)
         unit = node.unit or declared.unit
         if node.unit and declared.unit and node.unit.to(declared.unit, repr(name)) != Conversion():

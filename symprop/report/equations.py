@@ -6,14 +6,11 @@ from collections.abc import Mapping, Sized
 
 from symprop.fitting.response import ResponseNode
 from symprop.fitting.scatter import ScatteredNode
-from symprop.nodes.base import Node
-from symprop.nodes.formula import FormulaNode
-from symprop.nodes.function import Function
+from symprop.nodes.base import Node, typeset_call
 from symprop.printing.escaping import in_html
 from symprop.report.mathematics import MATHML, Notation
 
 MOST_EQUATIONS = 40
-_MOST_ARGUMENTS = 8
 
 
 def is_equation(node: Node) -> bool:
@@ -22,20 +19,14 @@ def is_equation(node: Node) -> bool:
 
 
 def sides(name: str, node: Node, notation: Notation) -> tuple[str, str]:
-    left = notation.name(name)
-    if isinstance(node, FormulaNode):
-        return left, notation.formula(node.formula)
     if isinstance(node, ResponseNode):
         right = sides(name, node.right, notation)[1]
         is_bare = node.setting.std is not None and node.setting.std.steps == (0.0,)
         scatter = "" if is_bare else notation.signs["+"] + notation.text("scatter")
         return notation.formula(node.left.formula), right + scatter
-    if isinstance(node, ScatteredNode | Function):
-        arguments = [notation.name(used) for used in node.arguments[:_MOST_ARGUMENTS]]
-        arguments += [notation.text("…")] * (len(node.arguments) > _MOST_ARGUMENTS)
-        called = getattr(node.f, "__name__", "function") if isinstance(node, Function) else "fitted"
-        return left, notation.call(called, arguments)
-    return left, notation.text(repr(node))
+    if isinstance(node, ScatteredNode):
+        return notation.name(name), typeset_call("fitted", node.arguments, notation)
+    return node.typeset(name, notation)
 
 
 def equations_html(nodes: Mapping[str, Node]) -> str:

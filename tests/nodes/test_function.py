@@ -124,3 +124,32 @@ def test_a_bad_row_spoils_only_itself():
 def test_a_function_that_breaks_its_contract_is_refused(f, message):
     with pytest.raises(SympropError, match=f"'y'.*{message}"):
         Model(y=Function(f, "x"), x=Normal([1.0, 2.0, 4.0], 0.1)).propagate()
+
+
+def test_stated_slopes_spare_the_differences_and_give_second_order():
+    calls = []
+
+    def f(x, k):
+        calls.append(len(x))
+        return np.exp(k * x)
+
+    node = Function(f, "x", "k", jacobian=lambda x, k: [k * np.exp(k * x), x * np.exp(k * x)])
+    x = np.linspace(0, 1, 100)
+    model = Model(y=node, x=Normal(x, 0.01), k=2)
+    assert model.propagate(check=False)["y"].std == pytest.approx(0.02 * np.exp(2 * x), rel=1e-14)
+    assert calls.count(100) == 1
+    mean = model.propagate(method="quadratic", check=False)["y"].value
+    assert mean - np.exp(2 * x) == pytest.approx(2e-4 * np.exp(2 * x), rel=1e-7)
+
+
+def test_wrong_slopes_are_noticed():
+    def propagate(jacobian):
+        node = Function(np.multiply, "a", "b", jacobian=jacobian)
+        return Model(y=node, a=Normal(2, 0.01), b=Normal(3, 0.01)).propagate(check=False)
+
+    with pytest.warns(UserWarning, match="slope 2 by 'a' at 2, but finite differences give 3"):
+        propagate(lambda a, b: [a, b])
+    with pytest.raises(SympropError, match="a list of 2 slopes"):
+        propagate(lambda a, b: b)
+    with pytest.raises(SympropError, match="must be a function"):
+        propagate([1, 2])

@@ -1,20 +1,34 @@
 """What every kind of node must do. A new kind adds one row."""
 
 import copy
+import importlib
 import pickle
+import sys
+from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
+import sympy
 from pytest import approx
 from sklearn.linear_model import LinearRegression
 
-from symprop import Correlated, Function, Model, Normal, SympropError, fit
+from symprop import Correlated, Function, Model, Normal, SympropError, fit, load
 from symprop.adapters import from_sklearn
+from symprop.nodes.base import Node
 from tests.shorthand import estimate
+
+sys.path.append(str(Path(__file__).parents[2] / "examples"))
+Lambert = importlib.import_module("custom_node").Lambert
 
 ROWS = np.array([1.0, 2.0, 4.0])
 T = {"t": Normal(ROWS, 0.1)}
 INDEPENDENT = np.eye(3)
+
+
+def twice(t):
+    return 2 * t
 
 
 def correlated():
@@ -42,6 +56,16 @@ KINDS = {
     "distribution": (lambda: [{"x": Normal(ROWS, 0.3)}], ROWS, 0.09 * INDEPENDENT),
     "correlated member": (lambda: [correlated()], ROWS, 0.09 * INDEPENDENT),
     "Function": (lambda: [{"x": Function(np.square, "t")}, T], ROWS**2, np.diag(0.2 * ROWS) ** 2),
+    "Function with slopes": (
+        lambda: [{"x": Function(np.square, "t", jacobian=twice)}, T],
+        ROWS**2,
+        np.diag(0.2 * ROWS) ** 2,
+    ),
+    "example": (
+        lambda: [{"x": Lambert("z")}, "z = t*exp(t)", T],
+        ROWS,
+        0.01 * INDEPENDENT,
+    ),
     "Estimate": (
         lambda: [{"x": estimate("t + offset", offset=Normal(0, 0.2), **T)}],
         ROWS,
@@ -53,13 +77,14 @@ KINDS = {
 
 
 class Kind:
-    def __init__(self, parts, value, cov):
+    def __init__(self, name, parts, value, cov):
+        self.name = name
         self.model, self.value, self.cov = Model(*parts(), "y = 3*x"), 3 * value, 9 * cov
 
 
 @pytest.fixture(params=KINDS)
 def kind(request):
-    return Kind(*KINDS[request.param])
+    return Kind(request.param, *KINDS[request.param])
 
 
 def output(model, name="y", engine="numpy"):
@@ -95,8 +120,9 @@ def test_its_budget_adds_up(kind):
         lambda model: Model(model.graph),
         lambda model: Model(model, model),
         lambda model: model.rename({name: f"my {name}" for name in model.graph if name != "y"}),
+        lambda model: Model(model, model.rename({"y": "other y"})),
     ],
-    ids=["deepcopy", "pickle", "graph", "twice", "rename"],
+    ids=["deepcopy", "pickle", "graph", "twice", "rename", "with a renamed copy"],
 )
 def test_a_copy_is_the_same_quantity(kind, duplicate):
     difference = estimate("p - q", p=output(kind.model), q=output(duplicate(kind.model)))
@@ -111,5 +137,98 @@ def test_it_can_be_replaced_but_not_redefined(kind):
 
 
 def test_it_prints_and_has_a_sympy_view(kind):
-    assert "\n    x = " in repr(kind.model)
+    assert kind.model.graph.nodes["x"]["definition"].equation("x")[:40] in repr(kind.model)
     assert kind.model.expression("y") == 3 * kind.model.expression("x")
+
+
+@pytest.mark.parametrize(("method", "tolerance"), [("quadratic", 0.01), ("montecarlo", 0.1)])
+def test_every_method_agrees_on_a_nearly_straight_quantity(kind, method, tolerance):
+    options = {"samples": 2000} if method == "montecarlo" else {}
+    y = kind.model.propagate(outputs="y", method=method, check=False, **options)["y"]
+    assert y.nominal == approx(kind.value)
+    if kind.name not in ("fit", "estimator"):  # with 2 degrees of freedom, t has no variance
+        assert y.var == approx(kind.cov.diagonal(), rel=tolerance)
+
+
+def test_the_check_passes_it(kind):
+    assert kind.model.propagate(outputs="y", method="auto")["y"].value == approx(kind.value, 0.02)
+
+
+def test_its_gradient_agrees_with_its_sensitivity(kind):
+    """The gradient has a slope by just those inputs that move the result."""
+    y, gradient = output(kind.model), kind.model.gradient("y")
+    for name in {"t", "s"} & {*kind.model.graph}:
+        assert (gradient.get(name, 0) != 0) == np.any(y.sensitivity(name))
+        if gradient[name].free_symbols == {sympy.Symbol(name)} and kind.name == "formula":
+            assert sympy.lambdify(name, gradient[name])(ROWS) == approx(y.sensitivity(name))
+
+
+@pytest.mark.parametrize("name", [name for name, own in KINDS.items() if own[0]()[-1] is T])
+def test_it_gives_the_same_on_dask(name):
+    parts, value, cov = KINDS[name]
+    model = Model(*parts()[:-1], t=Normal("reading", 0.1))
+    frame = dd.from_pandas(pd.DataFrame({"reading": ROWS}), npartitions=2)
+    found = model.propagate(frame, outputs="x").to_frame().compute()
+    assert found["x"].to_numpy() == approx(value)
+    assert found["x_std"].to_numpy() ** 2 == approx(cov.diagonal())
+
+
+def test_it_is_saved_or_says_why_not(kind, tmp_path):
+    path = tmp_path / "model.symprop"
+    if kind.name.startswith("Function"):
+        with pytest.raises(SympropError, match="holds no code"):
+            kind.model.save(path)
+        return
+    kind.model.save(path)
+    assert output(load(path)).cov() == approx(kind.cov)
+
+
+def test_it_is_typeset(kind):
+    assert "<math" in kind.model._repr_html_()
+    assert "&=" in kind.model._repr_latex_()
+
+
+def test_the_example_is_in_the_report(tmp_path):
+    result = Model(w=Lambert("x"), x=Normal(np.e, 0.01)).propagate()
+    result.report(tmp_path / "page.html")
+    assert '<mi mathvariant="normal">Lambert</mi>' in (tmp_path / "page.html").read_text()
+
+
+def test_the_example_has_exact_slopes_of_both_orders():
+    # At x = e: W = 1, W' = 1/(2e), and W" = -3/(8e²).
+    model = Model(w=Lambert("x"), x=Normal(np.e, 0.1))
+    assert model.propagate(method="quadratic")["w"].value == approx(1 - 0.015 / 8 / np.e**2, 1e-12)
+    assert float(model.gradient("w")["x"].subs("x", np.e)) == approx(1 / (2 * np.e))
+
+
+def test_a_unit_never_changes_the_example():
+    def w(length):
+        return Model("x = a/b", w=Lambert("x"), a=length, b=Normal(1, 0.001, unit="km"))
+
+    in_km, in_m = w(Normal(2, 0.01, unit="km")), w(Normal(2000, 10, unit="m"))
+    assert output(in_km, "w").value == approx(0.8526055020137255)
+    assert output(in_m, "w").value == approx(0.8526055020137255)
+    assert output(Model(w=Lambert("x"), x=Normal(200, 1, unit="percent")), "w").value == approx(
+        0.8526055020137255
+    )
+    with pytest.raises(SympropError, match="'x' is in km"):
+        Model(w=Lambert("x"), x=Normal(2, 0.01, unit="km"))
+
+
+class Bare(Node):
+    """It states only what it must."""
+
+    arguments = ("a",)
+
+    def bind(self, name, binding):
+        return binding["a"] ** 2
+
+
+def test_the_defaults_are_right_or_refuse(tmp_path):
+    model = Model("y = x + a", x=Bare(), a=Normal(3, 0.1))
+    a = sympy.Symbol("a")
+    assert model.gradient("y") == {"a": sympy.Function("x", real=True)(a).diff(a) + 1}
+    with pytest.raises(SympropError, match="'a' cannot be renamed"):
+        model.rename({"a": "b"})
+    with pytest.raises(SympropError, match="Bare"):
+        model.save(tmp_path / "model.symprop")
