@@ -19,11 +19,11 @@ from symprop.inputs.distributions import (
     Distribution,
     LogNormal,
     Normal,
-    Readings,
     StudentT,
     Triangular,
     Uniform,
 )
+from symprop.inputs.readings import Readings
 from symprop.model import Model
 from symprop.nodes.function import Function
 from symprop.results.budget import Budget

@@ -13,6 +13,7 @@ from symprop.errors import SympropError, suggestion
 from symprop.inputs import distributions
 from symprop.inputs.base import Input
 from symprop.inputs.correlated import Correlated
+from symprop.inputs.readings import Readings
 from symprop.model import Model
 from symprop.nodes.values import ConstantNode
 from symprop.units.unit import parse_unit
@@ -25,7 +26,7 @@ _DISTRIBUTIONS: dict[str, Any] = {
     "arcsine": distributions.Arcsine,
     "lognormal": distributions.LogNormal,
     "studentt": distributions.StudentT,
-    "readings": distributions.Readings,
+    "readings": Readings,
 }
 _OPTIONS = ("kind", "dof", "per_row")
 

@@ -18,6 +18,18 @@ def new_identity() -> str:
     return uuid.uuid4().hex
 
 
+@dataclass(frozen=True)
+class Statement:
+    """How an input was stated, beyond its value and uncertainty, for certificates to print."""
+
+    description: str = ""
+    k: float | None = None  # the coverage factor of an expanded uncertainty
+    readings: int = 0  # how many readings it is the mean of
+
+    def __bool__(self) -> bool:
+        return bool(self.description or self.k or self.readings)
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """Sources are equal when their identities are, which copying, renaming and saving keep."""
@@ -35,6 +47,7 @@ class Source:
     laws: tuple[Law, ...] = (NORMAL,)
     members: tuple[str, ...] = ()
     units: tuple[str, ...] = ()  # of each member, for budgets to print
+    statements: tuple[Statement, ...] = ()  # of each member, or none
     factor: Array | None = field(default=None, repr=False)
     # Columns span the combinations of members that the data does not determine.
     undetermined: Array | None = field(default=None, repr=False)

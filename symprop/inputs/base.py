@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import sympy
@@ -17,17 +18,47 @@ from symprop.core import laws
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.parser import parse_formula
 from symprop.core.formula.symbolic import from_sympy
-from symprop.core.source import EPISTEMIC, KINDS, new_identity
+from symprop.core.source import EPISTEMIC, KINDS, Statement, new_identity
 from symprop.errors import SympropError, SympropWarning, require_choice, warn
-from symprop.units.unit import NO_UNIT, parse_unit, split_quantity
+from symprop.units.unit import NO_UNIT, Unit, parse_unit, split_quantity
 
 Parameter: TypeAlias = Array | Formula
 # One of the graph's terms, which this layer knows only by their arithmetic.
 Quantity: TypeAlias = Any
 
 
-_WIDTHS = ("std", "scale")
-_PURE_NUMBERS = ("rel", "sigma")
+_WIDTHS = ("std", "scale", "U", "half_width")
+_RELATIVE = ("rel", "sigma")
+_PURE_NUMBERS = (*_RELATIVE, "k")
+
+_OPTIONS = """kind : {"epistemic", "aleatoric"}, default "epistemic"
+    Whether more knowledge would remove the uncertainty, or it is scatter, which stays.
+{dof}unit : str or pint.Unit, optional
+    The unit of the parameters, such as "kJ/mol". Pint quantities bring their own.
+per_row : bool, optional
+    True gives each row of the data an independent error, and False gives all rows one. By
+    default there is one error for each element of the parameters.
+description : str, optional
+    What the input is, for certificates and reports."""
+_DOF = """dof : float, optional
+    The degrees of freedom of the uncertainty. They are infinite by default.
+"""
+T = TypeVar("T", bound=type)
+
+
+def with_common_options(cls: T) -> T:
+    """Put the options that all distributions share in the place of {options} in a docstring."""
+    doc = inspect.cleandoc(cls.__doc__ or "")
+    cls.__doc__ = doc.replace("{options}", _OPTIONS.replace("{dof}", _DOF * ("\ndof :" not in doc)))
+    return cls
+
+
+class Part(NamedTuple):
+    """One error of an input. It has several where its rows differ in degrees of freedom."""
+
+    deviation: Quantity
+    statement: Statement
+    dof: float | None = None  # if they are not the input's own
 
 
 def in_one_unit(parameters: Mapping[str, Any], unit: Any) -> tuple[dict[str, Any], Any]:
@@ -36,6 +67,8 @@ def in_one_unit(parameters: Mapping[str, Any], unit: Any) -> tuple[dict[str, Any
     for name, value in parameters.items():
         magnitude, own = split_quantity(value)
         if own:
+            if name in _WIDTHS and own.is_share:
+                _require_share(name, own, unit)
             if name not in _PURE_NUMBERS:
                 unit = own.text if unit is None else unit
             common = NO_UNIT if name in _PURE_NUMBERS else parse_unit(unit, f"the {name}")
@@ -45,6 +78,15 @@ def in_one_unit(parameters: Mapping[str, Any], unit: Any) -> tuple[dict[str, Any
     return magnitudes, unit
 
 
+def _require_share(name: str, width: Unit, unit: Any) -> None:
+    """5 percent is an absolute uncertainty only of a value that is in percent too."""
+    if unit is None or not parse_unit(unit, f"the {name}").is_share:
+        raise SympropError(
+            f"The {name} is in {width}, and the value is not. For a relative uncertainty, use "
+            f"Normal(value, rel=...). For an absolute one, give the value in {width} too."
+        )
+
+
 class Input(ABC):
     """An uncertain input: a function of its parameters and of one standardised source.
 
@@ -52,6 +94,7 @@ class Input(ABC):
     """
 
     law: laws.Law = laws.NORMAL
+    description: str | None = None
 
     def __init__(
         self,
@@ -60,6 +103,7 @@ class Input(ABC):
         dof: float | None,
         unit: str | None,
         per_row: bool | None,
+        description: str | None = None,
     ) -> None:
         parameters, unit = in_one_unit(parameters, unit)
         self.parameters = {name: self._parameter(name, value) for name, value in parameters.items()}
@@ -68,9 +112,12 @@ class Input(ABC):
         self.dof = math.inf if dof is None else dof
         self.unit = unit
         self.per_row = per_row
+        self.description = description
         self.identity = new_identity()
 
     def _parameter(self, name: str, value: Any) -> Parameter:
+        if isinstance(value, Formula):
+            return value
         if isinstance(value, str):
             return parse_formula(value)
         if isinstance(value, sympy.Basic):
@@ -84,6 +131,13 @@ class Input(ABC):
     def perturbed(self, centre: Quantity, deviation: Quantity, score: Quantity) -> Quantity:
         """The input, given its standardised source."""
         return centre + deviation * score
+
+    @property
+    def statement(self) -> Statement:
+        return Statement(self.description or "", self._scalars().get("k"))
+
+    def parts(self, deviation: Quantity, **parameters: Quantity) -> list[Part]:
+        return [Part(deviation, self.statement)]
 
     def shape_parameters(self, **parameters: Quantity) -> tuple[Quantity, ...]:
         return ()
@@ -110,6 +164,8 @@ class Input(ABC):
             raise SympropError(f"dof={self.dof!r} must be a positive number. Omit it if unknown.")
         if self.per_row is not None and not isinstance(self.per_row, bool | np.bool_):
             raise SympropError(f"per_row={self.per_row!r} must be True, False or None.")
+        if not isinstance(self.description, str | None):
+            raise SympropError(f"description={self.description!r:.60} must be text.")
         for name, value in self._scalars().items():
             if not math.isfinite(value):
                 raise SympropError(f"its {name} is missing or not finite. Give a number.")
@@ -143,7 +199,7 @@ class Input(ABC):
 
     @property
     def is_relative(self) -> bool:
-        return any(name in _PURE_NUMBERS for name in self.parameters)
+        return any(name in _RELATIVE for name in self.parameters)
 
     def aliases(self) -> dict[str, bool]:
         """The names that stand alone for a parameter in the input's unit, and if it is a width."""
@@ -184,7 +240,7 @@ class Input(ABC):
 
         parts = [f"{name}={shown(value)}" for name, value in self.parameters.items()]
         defaults = {"kind": EPISTEMIC, "dof": math.inf, "unit": None, "per_row": None}
-        for name, default in defaults.items():
+        for name, default in {**defaults, "description": None}.items():
             if not np.array_equal(getattr(self, name), default):  # type: ignore[arg-type]
                 parts.append(f"{name}={getattr(self, name)!r}")
         return f"{type(self).__name__}({', '.join(parts)})"

@@ -12,7 +12,8 @@ from symprop.arrays import Array, as_floats, index_of, is_from
 from symprop.core.source import EPISTEMIC, Source, new_identity
 from symprop.errors import SympropError, listing
 from symprop.inputs.base import Input
-from symprop.inputs.distributions import Normal, Readings
+from symprop.inputs.distributions import Normal
+from symprop.inputs.readings import Readings
 
 # Rounding that a matrix computed in float64 may carry.
 _TOLERANCE = 1e-10
@@ -21,7 +22,25 @@ _TOLERANCE = 1e-10
 class Correlated:
     """Inputs whose errors are correlated. They form one source, with one kind and dof.
 
-    `corr` is their correlation matrix, or a number for a pair.
+    Pass the group to a model without a keyword: it names its own inputs.
+
+    Parameters
+    ----------
+    members : dict of str to distribution
+        The inputs, with numbers or arrays as their parameters. They must share their `kind`,
+        `dof` and `per_row`.
+    corr : array_like, pandas.DataFrame or float
+        The correlation matrix in the members' order, a frame labelled with their names, or one
+        number for a pair. It may be singular.
+    name : str, optional
+        The group's label in budgets. By default it lists the members.
+
+    Examples
+    --------
+    >>> from symprop import Correlated, Model, Normal
+    >>> pair = Correlated({"a": Normal(5, 0.1), "b": Normal(3, 0.1)}, 0.98)
+    >>> Model("d = a - b", pair).propagate()["d"]
+    d = 2.000(20)
     """
 
     def __init__(self, members: Mapping[str, Input], corr: Any, name: str | None = None) -> None:
@@ -36,6 +55,8 @@ class Correlated:
                     "distribution of numbers or arrays, such as Normal(1.0, 0.1)."
                 )
             member.check(member_name)
+            if isinstance(member, Readings) and np.isnan(member.values).any():
+                raise SympropError(f"Correlated member {member_name!r} has gaps. Fill its rows.")
         for setting in ("kind", "dof", "per_row"):
             values = {key: getattr(member, setting) for key, member in self.members.items()}
             if len(set(values.values())) > 1:
@@ -44,6 +65,7 @@ class Correlated:
                     f"Give each the same {setting}."
                 )
         self.corr = _correlation_matrix(corr, names)
+        statements = tuple(member.statement for member in self.members.values())
         first = self.members[names[0]]
         self.source = Source(
             new_identity(),
@@ -53,6 +75,7 @@ class Correlated:
             title=name,
             laws=tuple(member.law for member in self.members.values()),
             members=names,
+            statements=statements if any(statements) else (),
             factor=correlation_factor(self.corr, names),
         )
 
@@ -67,7 +90,26 @@ class Correlated:
         dof: float | None = None,
         per_row: bool | None = None,
     ) -> Correlated:
-        """Normal inputs with these values and this covariance matrix."""
+        """Normal inputs with these values and this covariance matrix.
+
+        Parameters
+        ----------
+        values : dict of str to float
+            The value of each input.
+        cov : array_like or pandas.DataFrame
+            Their covariance matrix, in that order or labelled with their names.
+        name : str, optional
+            The group's label in budgets.
+        kind, dof, per_row
+            As for `Normal`, and the same for every member.
+
+        Examples
+        --------
+        >>> from symprop import Correlated, Model
+        >>> pair = Correlated.from_cov({"a": 1, "b": 2}, [[1, 2], [2, 4]])
+        >>> Model("y = a + b", pair).propagate()["y"]
+        y = 3.0(30)
+        """
         names = tuple(_named(values))
         matrix = _square_matrix(cov, names, "covariance")
         variances = matrix.diagonal()
@@ -91,10 +133,29 @@ class Correlated:
     def from_readings(
         cls, readings: Mapping[str, Any], name: str | None = None, *, kind: str = EPISTEMIC
     ) -> Correlated:
-        """The means of readings taken together, correlated as the readings are (GUM 5.2.3)."""
+        """The means of readings taken together, correlated as the readings are (GUM 5.2.3).
+
+        Parameters
+        ----------
+        readings : dict of str to array_like, or pandas.DataFrame
+            The readings of each quantity, one for every occasion.
+        name : str, optional
+            The group's label in budgets.
+        kind : {"epistemic", "aleatoric"}, default "epistemic"
+            As for `Normal`.
+
+        Examples
+        --------
+        >>> from symprop import Correlated, Model
+        >>> together = Correlated.from_readings({"a": [1, 2, 3], "b": [1, 3, 5]})
+        >>> Model("d = b - a", together).propagate()["d"]
+        d = 1.00(58)
+        """
         members = {key: Readings(values, kind=kind) for key, values in _named(readings).items()}
         for key, member in members.items():
             member.check(key)
+            if member.values.ndim != 1 or member.names:
+                raise SympropError(f"The readings of {key!r} must be one flat list of numbers.")
         counts = {key: member.values.size for key, member in members.items()}
         if len(set(counts.values())) > 1:
             raise SympropError(

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from symprop.arrays import as_floats
 from symprop.core import laws
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
 from symprop.core.source import EPISTEMIC
 from symprop.errors import SympropError
-from symprop.inputs.base import Input, Quantity, in_one_unit
+from symprop.inputs.base import Input, Quantity, with_common_options
 
 
 def _spread(width: Quantity) -> Quantity:
@@ -21,12 +20,53 @@ def _spread(width: Quantity) -> Quantity:
     return width.through(functions.SPREAD)
 
 
+def _given(**parameters: Any) -> dict[str, Any]:
+    return {name: value for name, value in parameters.items() if value is not None}
+
+
+def _one_range(limits: dict[str, Any], center: Any, half_width: Any) -> dict[str, Any]:
+    """The parameters of a bounded distribution, in whichever of its two forms was given."""
+    given = _given(**limits, center=center, half_width=half_width)
+    if list(given) not in (list(limits), ["center", "half_width"]):
+        form = limits if limits.keys() & given else ("center", "half_width")
+        lacking = " and ".join(name for name in form if name not in given)
+        raise SympropError(
+            f"A range must be given {lacking or 'in one form'}. It takes either "
+            f"{', '.join(limits)}, or center and half_width."
+        )
+    return given
+
+
 def _hypot(a: Quantity, b: Quantity) -> Quantity:
     return a.through(functions.HYPOT, b)
 
 
+@with_common_options
 class Normal(Input):
-    """A normal distribution, with the standard deviation `std`, or `rel` times |mean|."""
+    """A normal distribution. Give its width as `std`, as `rel`, or as `U` with `k`.
+
+    Each parameter is a number, an array, a pint quantity, or a formula of other names as text.
+
+    Parameters
+    ----------
+    mean : float, array_like or str
+        The value. An input's own name stands for the column of that name in the data.
+    std : float, array_like or str, optional
+        The standard uncertainty.
+    rel : float, array_like or str, optional
+        The standard uncertainty as a fraction of the size of the mean: 0.05 for 5%.
+    U, k : float, array_like or str, optional
+        An expanded uncertainty and its coverage factor, as a certificate states them.
+    {options}
+
+    Examples
+    --------
+    >>> from symprop import Model, Normal
+    >>> Model("y = 2*x", x=Normal(10, U=0.4, k=2)).propagate()["y"]
+    y = 20.00(40)
+    >>> Model(T=Normal("T", rel=0.01)).propagate({"T": [100, 200]})["T"].std
+    array([1., 2.])
+    """
 
     def __init__(
         self,
@@ -34,26 +74,35 @@ class Normal(Input):
         std: Any = None,
         *,
         rel: Any = None,
+        U: Any = None,
+        k: Any = None,
         kind: str = EPISTEMIC,
         dof: float | None = None,
         unit: str | None = None,
         per_row: bool | None = None,
+        description: str | None = None,
     ) -> None:
-        widths = {name: value for name, value in [("std", std), ("rel", rel)] if value is not None}
-        super().__init__({"mean": mean, **widths}, kind, dof, unit, per_row)
+        widths = _given(std=std, rel=rel, U=U, k=k)
+        super().__init__({"mean": mean, **widths}, kind, dof, unit, per_row, description)
 
     def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
         mean = parameters["mean"]
         if "rel" in parameters:
             return mean, abs(mean) * _spread(parameters["rel"])
+        if "U" in parameters:
+            return mean, _spread(parameters["U"]) / _spread(parameters["k"])
         return mean, _spread(parameters["std"])
 
     def _problem(self) -> str | None:
         if len(self.parameters) == 1:
             return "its standard deviation is missing. Give std or rel, or use a plain number."
-        if len(self.parameters) == 3:
-            return "it has both std and rel. Give one standard deviation."
-        return self._negative("std", "rel")
+        if len(widths := [name for name in ("std", "rel", "U") if name in self.parameters]) > 1:
+            return f"it has both {widths[0]} and {widths[1]}. Give one standard deviation."
+        if ("U" in self.parameters) != ("k" in self.parameters):
+            return "U and k go together. Give both as the certificate does, as in U=0.4, k=2."
+        if self._scalars().get("k", 1) <= 0:
+            return "its coverage factor k must be positive, such as 2."
+        return self._negative("std", "rel", "U")
 
 
 class _Bounded(Input):
@@ -63,53 +112,118 @@ class _Bounded(Input):
 
     def __init__(
         self,
-        low: Any,
-        high: Any,
+        low: Any = None,
+        high: Any = None,
         *,
+        center: Any = None,
+        half_width: Any = None,
         kind: str = EPISTEMIC,
         dof: float | None = None,
         unit: str | None = None,
         per_row: bool | None = None,
+        description: str | None = None,
     ) -> None:
-        super().__init__({"low": low, "high": high}, kind, dof, unit, per_row)
+        parameters = _one_range({"low": low, "high": high}, center, half_width)
+        super().__init__(parameters, kind, dof, unit, per_row, description)
 
     def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
+        if "center" in parameters:
+            half_width = _spread(parameters["half_width"])
+            return parameters["center"], half_width / (self.width_in_deviations / 2)
         low, high = parameters["low"], parameters["high"]
         return (low + high) / 2, _spread(high - low) / self.width_in_deviations
 
     def _problem(self) -> str | None:
-        return self._unordered()
+        return self._negative("half_width") if "center" in self.parameters else self._unordered()
 
 
+@with_common_options
 class Uniform(_Bounded):
-    """Every value between `low` and `high` is equally likely."""
+    """A rectangular distribution: every value between two limits is equally likely.
+
+    It suits a tolerance or a display's resolution. The standard uncertainty is half_width/√3.
+
+    Parameters
+    ----------
+    low, high : float, array_like or str
+        The limits.
+    center, half_width : float, array_like or str, optional
+        The same range as center ± half_width, in place of the limits.
+    {options}
+
+    Examples
+    --------
+    >>> from symprop import Model, Uniform
+    >>> Model(V=Uniform(center=100, half_width=0.1)).propagate()["V"]
+    V = 100.000(58)
+    """
 
     law = laws.UniformLaw()
     width_in_deviations = math.sqrt(12)
 
 
+@with_common_options
 class Arcsine(_Bounded):
-    """The U-shaped distribution of a quantity that cycles between `low` and `high`."""
+    """The U-shaped distribution of a quantity that cycles between two limits.
+
+    It suits a room's temperature under a thermostat. The standard uncertainty is half_width/√2.
+
+    Parameters
+    ----------
+    low, high : float, array_like or str
+        The limits.
+    center, half_width : float, array_like or str, optional
+        The same range as center ± half_width, in place of the limits.
+    {options}
+
+    Examples
+    --------
+    >>> from symprop import Arcsine, Model
+    >>> Model(T=Arcsine(19.5, 20.5)).propagate()["T"]
+    T = 20.00(35)
+    """
 
     law = laws.ArcsineLaw()
     width_in_deviations = math.sqrt(8)
 
 
+@with_common_options
 class Triangular(Input):
-    """A triangular distribution. Its value is its mean, not its mode."""
+    """A triangular distribution. Its value is its mean, not its mode.
+
+    If it is symmetric, the standard uncertainty is half_width/√6.
+
+    Parameters
+    ----------
+    low, mode, high : float, array_like or str
+        The lower limit, the likeliest value and the upper limit.
+    center, half_width : float, array_like or str, optional
+        The same range as center ± half_width, in place of the limits.
+    {options}
+
+    Examples
+    --------
+    >>> from symprop import Model, Triangular
+    >>> Model(x=Triangular(0, 0, 3)).propagate()["x"]
+    x = 1.00(71)
+    """
 
     def __init__(
         self,
-        low: Any,
-        mode: Any,
-        high: Any,
+        low: Any = None,
+        mode: Any = None,
+        high: Any = None,
         *,
+        center: Any = None,
+        half_width: Any = None,
         kind: str = EPISTEMIC,
         dof: float | None = None,
         unit: str | None = None,
         per_row: bool | None = None,
+        description: str | None = None,
     ) -> None:
-        super().__init__({"low": low, "mode": mode, "high": high}, kind, dof, unit, per_row)
+        parameters = _one_range({"low": low, "mode": mode, "high": high}, center, half_width)
+        super().__init__(parameters, kind, dof, unit, per_row, description)
         known = list(self._scalars().values())
         has_one_shape = len(known) == 3 and known[2] > known[0]
         self.law = laws.TriangularLaw(
@@ -117,20 +231,42 @@ class Triangular(Input):
         )
 
     def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
+        if "center" in parameters:
+            return parameters["center"], _spread(parameters["half_width"]) / math.sqrt(6)
         low, mode, high = parameters["low"], parameters["mode"], parameters["high"]
         rise, fall = _spread(mode - low), _spread(high - mode)
         return (low + mode + high) / 3, _hypot(_hypot(rise, fall), rise + fall) / 6
 
     def shape_parameters(self, **parameters: Quantity) -> tuple[Quantity, ...]:
+        if "center" in parameters:
+            return ()
         low, mode, high = parameters["low"], parameters["mode"], parameters["high"]
         return ((mode - low) / (high - low),)
 
     def _problem(self) -> str | None:
-        return self._unordered()
+        return self._negative("half_width") if "center" in self.parameters else self._unordered()
 
 
+@with_common_options
 class LogNormal(Input):
-    """median·exp(sigma·z), for a standard normal z."""
+    """A positive quantity whose logarithm is normal: median·exp(sigma·z).
+
+    At first order its value is the median, and its standard uncertainty is median·sigma.
+
+    Parameters
+    ----------
+    median : float, array_like or str
+        The median of the quantity itself, not of its logarithm.
+    sigma : float, array_like or str
+        The standard deviation of the natural logarithm.
+    {options}
+
+    Examples
+    --------
+    >>> from symprop import LogNormal, Model
+    >>> Model(k=LogNormal(200, 0.01)).propagate()["k"]
+    k = 200.0(20)
+    """
 
     def __init__(
         self,
@@ -141,8 +277,9 @@ class LogNormal(Input):
         dof: float | None = None,
         unit: str | None = None,
         per_row: bool | None = None,
+        description: str | None = None,
     ) -> None:
-        super().__init__({"median": median, "sigma": sigma}, kind, dof, unit, per_row)
+        super().__init__({"median": median, "sigma": sigma}, kind, dof, unit, per_row, description)
         if not isinstance(spread := self.parameters["sigma"], Formula) and spread.size:
             self.law = laws.NormalLaw(log_sigma=float(np.median(np.nan_to_num(spread))))
 
@@ -159,8 +296,27 @@ class LogNormal(Input):
         return self._negative("sigma")
 
 
+@with_common_options
 class StudentT(Input):
-    """A shifted and scaled t distribution. At first order its standard uncertainty is `scale`."""
+    """A shifted and scaled t distribution.
+
+    Parameters
+    ----------
+    loc : float, array_like or str
+        The value.
+    scale : float, array_like or str
+        The standard uncertainty at first order, as in JCGM 101. Draws spread more widely.
+    dof : float
+        The degrees of freedom.
+    {options}
+
+    Examples
+    --------
+    >>> from symprop import Model, StudentT
+    >>> x = Model(x=StudentT(5, 0.1, dof=4)).propagate()["x"]
+    >>> round(x.interval(0.95)[1], 3)
+    5.278
+    """
 
     def __init__(
         self,
@@ -171,8 +327,9 @@ class StudentT(Input):
         kind: str = EPISTEMIC,
         unit: str | None = None,
         per_row: bool | None = None,
+        description: str | None = None,
     ) -> None:
-        super().__init__({"loc": loc, "scale": scale}, kind, dof, unit, per_row)
+        super().__init__({"loc": loc, "scale": scale}, kind, dof, unit, per_row, description)
         self.law = laws.StudentLaw(self.dof)
 
     def centre_and_deviation(self, **parameters: Quantity) -> tuple[Quantity, Quantity]:
@@ -182,43 +339,25 @@ class StudentT(Input):
         return self._negative("scale")
 
 
-class Readings(Normal):
-    """The mean of n repeated readings, with n − 1 degrees of freedom (GUM 4.2)."""
-
-    def __init__(
-        self,
-        values: Any,
-        *,
-        kind: str = EPISTEMIC,
-        dof: float | None = None,
-        unit: str | None = None,
-        per_row: bool | None = None,
-    ) -> None:
-        magnitudes, unit = in_one_unit({"values": values}, unit)
-        self.values = as_floats(magnitudes["values"], "Readings")
-        count = self.values.size
-        mean = std = math.nan
-        if self._usable():
-            mean = float(self.values.mean())
-            std = math.hypot(*(self.values - mean)) / math.sqrt(count * (count - 1))
-        dof = count - 1 if dof is None else dof
-        super().__init__(mean, std, kind=kind, dof=dof, unit=unit, per_row=per_row)
-
-    def _usable(self) -> bool:
-        values = self.values
-        return values.ndim == 1 and values.size > 1 and bool(np.isfinite(values).all())
-
-    def _check(self) -> None:
-        if not self._usable():
-            raise SympropError("it needs a flat list of two or more readings, with none missing.")
-        super()._check()
-
-    def __repr__(self) -> str:
-        return f"Readings({np.array2string(self.values, separator=', ', threshold=8)})"
-
-
+@with_common_options
 class Distribution(Normal):
-    """Any frozen SciPy distribution with a finite mean and standard deviation."""
+    """Any SciPy distribution with a finite mean and standard deviation.
+
+    First order uses those two figures, and Monte Carlo draws from the distribution itself.
+
+    Parameters
+    ----------
+    scipy_distribution : scipy.stats distribution
+        One whose parameters are set, such as `scipy.stats.gamma(3, scale=2)`.
+    {options}
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> from symprop import Distribution, Model
+    >>> Model(x=Distribution(stats.gamma(400, scale=0.1))).propagate()["x"]
+    x = 40.0(20)
+    """
 
     def __init__(
         self,
@@ -228,15 +367,22 @@ class Distribution(Normal):
         dof: float | None = None,
         unit: str | None = None,
         per_row: bool | None = None,
+        description: str | None = None,
     ) -> None:
         try:
+            # An array has a mean and a standard deviation too, but no quantile function.
+            if not (hasattr(scipy_distribution, "ppf") or hasattr(scipy_distribution, "icdf")):
+                raise TypeError
             mean, std = laws.scipy_moments(scipy_distribution)
         except (AttributeError, TypeError):
             raise SympropError(
                 f"Distribution got {scipy_distribution!r:.60}. Give a SciPy distribution with its "
-                "parameters set, such as scipy.stats.gamma(3, scale=2)."
+                "parameters set, such as scipy.stats.gamma(3, scale=2). For repeated readings, "
+                "use Readings."
             ) from None
-        super().__init__(mean, std, kind=kind, dof=dof, unit=unit, per_row=per_row)
+        super().__init__(
+            mean, std, kind=kind, dof=dof, unit=unit, per_row=per_row, description=description
+        )
         self.law = laws.ScipyLaw.of(scipy_distribution)
 
     def _check(self) -> None:

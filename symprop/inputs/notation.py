@@ -57,6 +57,8 @@ class Stated(NamedTuple):
         return self.std is None and self.rel is None
 
     def as_input(self, **options: Any) -> Normal:
+        if self.k and self.std is not None:
+            return Normal(self.value, U=self.std * self.k, k=self.k, unit=self.unit, **options)
         return Normal(self.value, self.std, rel=self.rel, unit=self.unit, **options)
 
 

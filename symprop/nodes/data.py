@@ -49,8 +49,8 @@ class Data:
         return column
 
     def unit(self, name: str) -> Unit | None:
-        """The unit that comes with a value of a mapping."""
-        value = None if self.is_frame else self.raw[name]
+        """The unit that comes with a value of a mapping, or with a pint-pandas column."""
+        value = self.raw[name]
         if isinstance(value, Input | Defines):
             return as_node(name, value).unit
         return split_quantity(value)[1]

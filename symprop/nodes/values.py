@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from symprop.core.formula.formula import Formula
 from symprop.core.noise import Draw, Noise, Population
 from symprop.core.source import Source
 from symprop.core.terms import Apply, Constant, Term, pickling_order
-from symprop.inputs.base import Input
+from symprop.inputs.base import Input, Part
 from symprop.lazy import cached_property
 from symprop.nodes.base import Node
 from symprop.nodes.formula import formula_term
@@ -100,15 +101,29 @@ class InputNode(Node):
         }
         centre, deviation = distribution.centre_and_deviation(**own)
         anchors = () if self.source.members else tuple(parameters.values())
-        draw = binding.once(
-            (self.source, *anchors), lambda: self._draw(Term(tuple(own.values())), anchors, binding)
-        )
-        noise = Noise(draw, self.member, centre, deviation, *distribution.shape_parameters(**own))
-        term: Term = distribution.perturbed(centre, deviation, noise)
+        term: Term = centre
+        parts = distribution.parts(deviation, **own)
+        for part in parts:
+            source = self._source_of(part, is_alone=len(parts) == 1)
+            new_draw = partial(self._draw, source, Term(tuple(own.values())), anchors, binding)
+            draw = binding.once((source, *anchors), new_draw)
+            shape = distribution.shape_parameters(**own)
+            noise = Noise(draw, self.member, centre, part.deviation, *shape)
+            term = distribution.perturbed(term, part.deviation, noise)
         return term
 
-    def _draw(self, parameters: Term, anchors: tuple[Term, ...], binding: Binding) -> Draw:
-        source = self.source
+    def _source_of(self, part: Part, is_alone: bool) -> Source:
+        source, count = self.source, part.statement.readings
+        if part.statement and not source.members:
+            source = replace(source, statements=(part.statement,))
+        if part.dof is None:
+            return source
+        title = source.title if is_alone else f"{source.label}, n = {count}"
+        return replace(source, identity=f"{source.identity}/{count}", dof=part.dof, title=title)
+
+    def _draw(
+        self, source: Source, parameters: Term, anchors: tuple[Term, ...], binding: Binding
+    ) -> Draw:
         if self.unit and not source.members:  # as data, it may come in another unit than its name
             source = replace(source, units=(self.unit.text,))
         elif binding.units:

@@ -65,7 +65,8 @@ class Writer:
             # An estimate's terms can be chained too deeply for recursion.
             parts = upstream([value], self._unwritten) if isinstance(value, Term) else [value]
             for part in parts:
-                self._write(part, record or find_record(type(part)))
+                key = input_records.wider_record(part) or type(part)
+                self._write(part, record or find_record(key))
         return self._written[id(value)][0]
 
     def _unwritten(self, term: Term) -> list[Term]:

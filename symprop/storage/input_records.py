@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -10,12 +12,14 @@ import numpy as np
 
 from symprop.core import laws
 from symprop.core.formula.formula import Formula
-from symprop.core.source import Source
+from symprop.core.source import Source, Statement
 from symprop.inputs import distributions
 from symprop.inputs.base import Input
-from symprop.inputs.distributions import Distribution, Normal, Readings
+from symprop.inputs.distributions import Distribution, Normal
+from symprop.inputs.readings import Readings
 from symprop.joint.lineage import Rows
 from symprop.records import (
+    COUNT,
     FINITE,
     FLAG,
     FORMULA,
@@ -191,16 +195,113 @@ _SETTINGS: dict[str, Kind] = {
 
 
 def _distribution(name: str, cls: type, *parameters: str) -> Record:
-    fields = {
+    stored = {
         "parameters": MapOf(Text(*parameters), _Parameter(), "parameters"),
         "indexes": ListOf(INDEX, "parameters"),
         **_SETTINGS,
     }
-    build = partial(_by_parameters, cls)
+    build, derived = partial(_by_parameters, cls), ("law", "description")
     return Record(
-        name, "distribution", cls, fields, build=build, extract=_settings, derived=("law",)
+        name, "distribution", cls, stored, build=build, extract=_settings, derived=derived
     )
 
+
+_STATED_FORMS = {
+    Normal: "expanded normal",
+    distributions.Uniform: "centred uniform",
+    distributions.Arcsine: "centred arcsine",
+    distributions.Triangular: "centred triangular",
+}
+
+
+def wider_record(value: Any) -> str | None:
+    """The record for an object that holds more than its class's own record has fields for."""
+    if isinstance(value, Source):
+        return "stated source" if value.statements else None
+    if not isinstance(value, Input):
+        return None
+    if value.description is not None:
+        return "described distribution"
+    if isinstance(value, Readings):
+        return "sets of readings" if value.pooled or value.names or value.values.ndim > 1 else None
+    return _STATED_FORMS.get(type(value)) if {"U", "center"} & {*value.parameters} else None
+
+
+def _described(distribution: Input, description: str | None) -> Input:
+    described = copy.copy(distribution)
+    described.description = description
+    return described
+
+
+def _sets_fields(sets: Readings) -> dict[str, Any]:
+    return {
+        **_settings(sets),
+        "columns": sets.names,
+        "index": sets.indexes[0],
+        "dof": None if sets.pooled else sets.stated_dof,
+    }
+
+
+def _sets(values: Any, columns: Any, index: Any, identity: str, **settings: Any) -> Input:
+    made = Readings(columns or values, **settings)
+    return _restored(made, identity, None if columns else (index, index))
+
+
+def _stated_source(source: Source, statements: tuple[Statement, ...]) -> Source:
+    require(len(statements) == len(source.laws), "its members and statements differ in number")
+    return replace(source, statements=statements)
+
+
+_OF_READINGS = ("parameters", "indexes", "description", "pooled", "stated_dof")
+# These come first, so that each class is left with the record of its plain form below.
+register(
+    _distribution("expanded normal", Normal, "mean", "U", "k"),
+    *(
+        _distribution(name, cls, "center", "half_width")
+        for cls, name in _STATED_FORMS.items()
+        if cls is not Normal
+    ),
+    Record(
+        "sets of readings",
+        "distribution",
+        Readings,
+        {
+            "values": NUMBERS,
+            "columns": TEXTS,
+            "index": INDEX,
+            "pooled": Maybe(ListOf(NOT_NEGATIVE, 2)),
+            **_SETTINGS,
+            "dof": Maybe(POSITIVE),
+        },
+        build=_sets,
+        extract=_sets_fields,
+        derived=_OF_READINGS,
+    ),
+    Record(
+        "described distribution",
+        "distribution",
+        Input,
+        {"distribution": Ref("distribution"), "description": TEXT},
+        build=_described,
+        extract=lambda given: {"distribution": _described(given, None)},
+        derived=(*_SETTINGS, *_OF_READINGS, "law", "values"),
+    ),
+    Record(
+        "statement",
+        "statement",
+        Statement,
+        {"description": TEXT, "k": Maybe(POSITIVE), "readings": COUNT},
+    ),
+    Record(
+        "stated source",
+        "source",
+        Source,
+        {"source": SOURCE, "statements": ListOf(Ref("statement"))},
+        build=_stated_source,
+        extract=lambda source: {"source": replace(source, statements=())},
+        derived=tuple(field.name for field in fields(Source)),
+    ),
+)
 
 register(
     Record(
@@ -216,6 +317,7 @@ register(
         },
         build=_unit,
         extract=lambda unit: {"dimensions": dict(unit.dimensions.powers)},
+        derived=("from_scale", "is_open"),
     ),
     _distribution("normal", Normal, "mean", "std", "rel"),
     _distribution("uniform", distributions.Uniform, "low", "high"),
@@ -230,7 +332,7 @@ register(
         {"values": floats(None), **_SETTINGS},
         build=_readings,
         extract=_settings,
-        derived=("parameters", "indexes"),
+        derived=_OF_READINGS,
     ),
     Record(
         "scipy distribution",
@@ -239,7 +341,7 @@ register(
         {"law": Ref("scipy law"), "mean": floats(...), "std": floats(...), **_SETTINGS},
         build=_scipy_input,
         extract=lambda given: {**given.parameters, **_settings(given)},
-        derived=("parameters", "indexes"),
+        derived=("parameters", "indexes", "description"),
     ),
     Record("normal law", "law", laws.NormalLaw, {"log_sigma": FINITE}),
     Record("uniform law", "law", laws.UniformLaw, {}),
@@ -308,6 +410,6 @@ register(
         extract=_plain_source,
         check=_check_source,
         # Only an estimator's predictions have such sources, and those are not stored.
-        derived=("parts", "linearisation_residual"),
+        derived=("parts", "linearisation_residual", "statements"),
     ),
 )

@@ -10,78 +10,63 @@ from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.operation import Operation
 from symprop.errors import SympropError
+from symprop.units.temperature import HANDBOOK_LAWS, Trial, combined, result_unit
 from symprop.units.unit import NO_UNIT, TEMPERATURE, Dimensions, Unit
-
-_SIGNS = {functions.ADD: 1, functions.SUBTRACT: -1}
-_HANDBOOK_LAWS = (
-    "A handbook's law may want the number of degC, not a temperature: define t = (T - T0)/degree, "
-    "with T0 as 0 degC and degree as 1 K, and keep its constants plain."
-)
 
 
 class Operand(NamedTuple):
+    """What is known of a name, or of part of a formula, before any data is seen."""
+
     unit: Unit | None  # None until the data says
-    constant: float | None = None
-    # How often a temperature includes the zero point of a scale like Celsius. NaN if unknown.
-    zero_points: float = math.nan
+    constant: float | None = None  # in SI, if it is one exact number
+    size: float | None = None  # its rough value in SI
     is_literal_zero: bool = False
-    # It has several zero points through addition, and no division has made it a mean yet.
-    is_raw_sum: bool = False
+    trial: Trial | None = None
 
     @classmethod
-    def named(cls, unit: Unit | None, constant: float | None) -> "Operand":
-        if unit and unit.offset:
-            return cls(unit, None, 1.0)
-        in_si = None if constant is None or unit is None else constant * unit.scale
-        return cls(unit, in_si, 0.0 if unit and unit.is_difference else math.nan)
+    def named(
+        cls, unit: Unit | None, constant: float | None, size: float | None = None
+    ) -> "Operand":
+        """`constant` and `size` are in `unit`."""
+        if unit is None or unit.offset:
+            return cls(unit)
+        size = constant if size is None else size
+        exact, rough = (None if x is None else x * unit.scale for x in (constant, size))
+        return cls(unit, exact, rough)
 
 
 def infer(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Operand:
-    """The result is in SI."""
+    """The unit of a formula, in SI. It raises where dimensions or temperatures do not fit."""
+    named = {name: operand(name) for name in formula.names}
+    known = [own.unit for own in named.values() if own.unit]
+    # Temperatures are judged once every unit is known.
+    has_temperatures = len(known) == len(named) and any(
+        unit.dimensions.power("[temperature]") for unit in known
+    )
+
+    def with_trial(name: str, own: Operand) -> Operand:
+        if not has_temperatures:
+            return own
+        return own._replace(trial=Trial.of(name, own.unit, own.constant, own.size))
 
     def apply(operation: Operation, *args: Operand) -> Operand:
         values = [arg.constant for arg in args]
         with np.errstate(all="ignore"):
             constant = None if None in values else float(operation.numpy(*np.array(values, float)))
-        unit, zero_points = _unit_of(operation, args, node), _zero_points(operation, args)
-        had_sum = any(arg.is_raw_sum for arg in args)
-        is_temperature = unit is not None and unit.dimensions == TEMPERATURE
-        if had_sum and (math.isnan(zero_points) or not is_temperature):
-            raise _counted_twice(node)
-        is_raw_sum = is_temperature and zero_points > 1.5 and (had_sum or operation in _SIGNS)
-        return Operand(unit, constant, zero_points, is_raw_sum=is_raw_sum)
+        unit, trials = _unit_of(operation, args, node), [arg.trial for arg in args if arg.trial]
+        trial = combined(operation, trials, values, unit, node) if trials else None
+        return Operand(unit, constant, trial=trial)
 
-    found = formula.fold(lambda n: Operand(NO_UNIT, n, is_literal_zero=n == 0), operand, apply)
+    found = formula.fold(
+        lambda number: with_trial("", Operand(NO_UNIT, number, is_literal_zero=number == 0)),
+        lambda name: with_trial(name, named[name]),
+        apply,
+    )
     if found.unit is None:
         return found
-    is_temperature = found.unit.dimensions == TEMPERATURE
-    if is_temperature and found.zero_points > 1.5:
-        raise _counted_twice(node)
     dimensions = found.unit.dimensions
-    is_difference = is_temperature and found.zero_points == 0
-    return found._replace(unit=Unit(dimensions.si_text(), dimensions, is_difference=is_difference))
-
-
-def _counted_twice(node: str) -> SympropError:
-    return SympropError(
-        f"{node!r} adds or multiplies temperatures in degC or degF, which would count their zero "
-        "point more than once. Give a correction or a difference in 'delta_degC' or 'K', and "
-        f"write a mean as (a + b)/2. {_HANDBOOK_LAWS}"
-    )
-
-
-def _zero_points(operation: Operation, args: tuple[Operand, ...]) -> float:
-    if operation in _SIGNS:
-        return args[0].zero_points + _SIGNS[operation] * args[1].zero_points
-    if operation is functions.DIVIDE and args[1].constant:
-        return args[0].zero_points / args[1].constant
-    if operation is functions.MULTIPLY:
-        for a, b in (args, args[::-1]):
-            if b.constant is not None and not math.isnan(a.zero_points):
-                return a.zero_points * b.constant
-    if operation in (functions.ABS, functions.NEGATE) and args[0].zero_points == 0:
-        return 0.0
-    return math.nan
+    unit = result_unit(dimensions, found.trial, node) if found.trial else _si(dimensions)
+    return Operand(unit, found.constant)
 
 
 def _unit_of(operation: Operation, args: tuple[Operand, ...], node: str) -> Unit | None:
@@ -94,7 +79,7 @@ def _unit_of(operation: Operation, args: tuple[Operand, ...], node: str) -> Unit
             raise SympropError(
                 f"In {node!r}, the two sides of {operation.name!r} differ in dimension: {units[0]} "
                 f"and {units[1]}. Correct the formula, or give each constant its unit."
-                + f" {_HANDBOOK_LAWS}"
+                + f" {HANDBOOK_LAWS}"
                 * is_temperature
             )
         if rule == "compared" or all(arg.is_literal_zero for arg in compared):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 from symprop.arrays import is_from
 from symprop.errors import SympropError, SympropWarning, warn
-from symprop.extras import require_extra
+from symprop.units.spelling import new_registry, require_one_meaning, respelled
 
 MAX_LENGTH = 200
 _BASE_UNITS = {
@@ -39,6 +40,10 @@ _NAMED = (
     "Pa*s",
 )
 _POWER = re.compile(r"(?:\*\*|\^)\s*(?:[-+]?\d{1,2}(?:\.\d+)?|\([-+]?\d{1,2}(?:[./]\d+)?\))")
+_TOWER = re.compile(r"\*\*|\^|\0[\s)\d]*[\0\d]")
+# A unit from another registry carries its definition: barrel [0.158987294928 m**3].
+_DEFINED = re.compile(r"\S+ \[(?P<scale>(?=[0.]*[1-9])\d+\.?\d*(?:e[-+]\d\d)?) (?P<si>[^\[]*)\]")
+_SHARE = re.compile(r"[%‰]|percent|permille|pp[mbt]")
 _TURNS = {"revolutions_per_minute", "revolutions_per_second", "turn"}
 
 
@@ -59,6 +64,9 @@ class Dimensions:
 
     def __pow__(self, exponent: float) -> Dimensions:
         return Dimensions.of({base: _snapped(power * exponent) for base, power in self.powers})
+
+    def power(self, base: str) -> float:
+        return dict(self.powers).get(base, 0.0)
 
     def si_text(self) -> str:
         for name in _NAMED if len(self.powers) > 1 else ():
@@ -87,26 +95,41 @@ TEMPERATURE = Dimensions((("[temperature]", 1.0),))
 
 @dataclass(frozen=True)
 class Unit:
-    """A magnitude m stands for scale·m + offset in SI."""
+    """A magnitude m stands for scale·m + offset in SI.
+
+    The last three fields say what a temperature in the unit stands for. `temperature.py` has the
+    rule that they serve.
+    """
 
     text: str
     dimensions: Dimensions = Dimensions()
     scale: float = 1.0
     offset: float = 0.0
-    # A difference of temperatures, to which no scale's zero point applies.
+    # Its temperatures are differences, to which no scale's zero point applies: delta_degC, and
+    # also the degrees within degC/min or 1/degC.
     is_difference: bool = False
+    # It is in kelvin, but was computed from readings on a scale such as Celsius.
+    from_scale: bool = field(default=False, compare=False)
+    # It was computed, and nothing shows whether it is a temperature or a difference.
+    is_open: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return self.text or "no unit"
 
     @property
-    def si(self) -> Unit:
-        return Unit(self.dimensions.si_text(), self.dimensions, is_difference=self.is_difference)
-
-    @property
     def difference(self) -> Unit:
         """The unit of this one's uncertainties."""
         return Unit(self.text, self.dimensions, self.scale, is_difference=True)
+
+    @property
+    def is_reading(self) -> bool:
+        """Whether it is a temperature read on a scale such as Celsius, or a multiple of one."""
+        return bool(self.offset) or self.from_scale
+
+    @property
+    def is_share(self) -> bool:
+        """Whether it is percent, ppm or the like."""
+        return not self.dimensions.powers and bool(_SHARE.search(self.text))
 
     def to(self, other: Unit, what: str) -> Conversion:
         if other.dimensions != self.dimensions:
@@ -133,23 +156,20 @@ class Conversion:
 
 def parse_unit(unit: Any, what: str) -> Unit:
     """From text or a pint unit. It warns of text that pint reads otherwise than people do."""
-    text = f"{unit:D}".replace(" ", "") if is_from(unit, "pint", "Unit") else unit
-    if not isinstance(text, str):
+    if is_from(unit, "pint", "Unit"):
+        return _of_pint(unit, what, "D")
+    if not isinstance(unit, str):
         raise SympropError(f"The unit of {what} is {unit!r:.60}. Give text such as 'kJ/mol'.")
-    registry, text = _registry(), text.strip()
+    registry, text = _registry(), unit.strip()
     try:
         read = _read(text)
     except Exception as error:  # pint's parser raises a dozen kinds
-        reason = (
-            str(error).partition("\n")[0] if isinstance(error, ValueError | AttributeError) else ""
-        )
-        raise SympropError(
-            f"The unit {text!r:.80} of {what} cannot be read. {reason[:200]}{'. ' * bool(reason)}"
-            "Write it as in 'kJ/mol', 'cm**3', 'm/s**2' or 'degC'."
-        ) from None
+        raise _unreadable(text, what, error) from None
+    if _DEFINED.fullmatch(text):
+        return read
     parsed = registry.parse_units(text)
-    if _multiplies_after_dividing(text):
-        read = Unit(f"{parsed:~C}", read.dimensions, read.scale)
+    if _multiplies_after_dividing(respelled(text)):
+        read = replace(read, text=f"{parsed:~C}")
         warn(
             SympropWarning,
             f"The unit {text!r} of {what} is read as {read}. Put a divisor of several units in "
@@ -159,7 +179,8 @@ def parse_unit(unit: Any, what: str) -> Unit:
         warn(
             SympropWarning,
             f"The unit {text!r} of {what} is read as an angle, with 2π radians to a turn: "
-            f"1 {text} is {read.scale:.6g} {read.si.text}. To count turns, use '1/min' or 'Hz'.",
+            f"1 {text} is {read.scale:.6g} {read.dimensions.si_text()}. To count turns, "
+            "use '1/min' or 'Hz'.",
         )
     if text in ("C", "F"):
         warn(
@@ -170,17 +191,43 @@ def parse_unit(unit: Any, what: str) -> Unit:
     return read
 
 
+def _unreadable(text: str, what: str, error: Exception) -> SympropError:
+    has_reason = isinstance(error, ValueError | AttributeError)
+    reason = str(error).partition("\n")[0][:200] if has_reason else ""
+    return SympropError(
+        f"The unit {text!r:.80} of {what} cannot be read. {reason}{'. ' * bool(reason)}"
+        "Write it as in 'kJ/mol', 'cm**3', 'm/s**2' or 'degC'."
+    )
+
+
 def split_quantity(value: Any) -> tuple[Any, Unit | None]:
-    """A pint quantity's magnitude and unit. Anything else has no unit."""
+    """The magnitude and unit of a pint quantity or pint-pandas column. Else there is no unit."""
+    if is_from(getattr(value, "dtype", None), "pint_pandas", "PintType"):
+        magnitude = value.pint.magnitude if hasattr(value, "pint") else value.quantity.magnitude
+        return magnitude, _of_pint(value.dtype.units, "a column", "~C")
     if not is_from(value, "pint", "Quantity"):
         return value, None
-    text = f"{value.units:~C}"
-    try:  # the quantity may come from a registry with other abbreviations
-        known = _registry().parse_units(text) == _registry().parse_units(f"{value.units:C}")
-    except Exception:
-        known = False
-    known &= text not in ("C", "F")  # which would draw a warning
-    return value.magnitude, parse_unit(text if known else value.units, f"{value!r:.60}")
+    return value.magnitude, _of_pint(value.units, "a quantity", "~C")
+
+
+def _of_pint(unit: Any, what: str, style: str) -> Unit:
+    """A unit as its own registry defines it, under a text that means the same to ours."""
+    names = [format(unit, form).replace(" ", "") for form in (style, "C")]
+    try:
+        own = _measured(unit, names[0])
+    except Exception as error:
+        raise _unreadable(names[1], what, error) from None
+    for text in names:
+        with suppress(Exception):
+            ours = _read(text)
+            is_same = math.isclose(ours.scale, own.scale) and math.isclose(ours.offset, own.offset)
+            if is_same and ours.dimensions == own.dimensions and text not in ("C", "F"):
+                break
+    else:
+        if own.offset:
+            raise _unreadable(names[1], what, ValueError("Convert it to kelvin first"))
+        text = f"{names[0]} [{own.scale!r} {own.dimensions.si_text()}]"
+    return parse_unit(text, what)
 
 
 def _multiplies_after_dividing(text: str) -> bool:
@@ -195,28 +242,41 @@ def _multiplies_after_dividing(text: str) -> bool:
 
 @lru_cache(maxsize=1)
 def _registry() -> Any:
-    return require_extra("pint", "units").UnitRegistry()
+    return new_registry()
 
 
 @lru_cache(maxsize=1024)
 def _read(text: str) -> Unit:
-    bare = _POWER.sub("\0", text)
+    if len(text) <= MAX_LENGTH and (defined := _DEFINED.fullmatch(text)):
+        return Unit(text, _read(defined["si"]).dimensions, float(defined["scale"]))
     # pint would work out 9**9**9.
-    if len(text) > MAX_LENGTH or re.search(r"\*\*|\^|\0[\s)\d]*[\0\d]", bare):
+    if len(text) > MAX_LENGTH or _TOWER.search(_POWER.sub("\0", respelled(text))):
         raise ValueError(f"It may have {MAX_LENGTH} characters, and powers below 100")
-    registry = _registry()
-    unit = registry.parse_units(text)
-    zero, one, two = (registry.Quantity(float(m), unit).to_base_units().magnitude for m in range(3))
-    if not math.isclose(two - one, one - zero, rel_tol=1e-9) or not 0 < one - zero < math.inf:
-        raise ValueError("Logarithmic units do not convert by a factor, so use a formula")
-    step = registry.Quantity(1.0, unit) - registry.Quantity(0.0, unit)
+    require_one_meaning(text)
+    return _measured(_registry().parse_units(text), text)
+
+
+def _measured(unit: Any, text: str) -> Unit:
+    """The size of a pint unit, by the registry that it belongs to."""
+    quantity = unit._REGISTRY.Quantity
     dimensions = Dimensions.of(unit.dimensionality)
     if not {base for base, _ in dimensions.powers} <= _BASE_UNITS.keys():
         raise ValueError("It has no form in SI")
+
+    def in_si(amount: Any) -> float:
+        # The root units are SI's, but for the gram, whichever system the registry prefers.
+        return float(amount.to_root_units().magnitude) / 1000.0 ** dimensions.power("[mass]")
+
+    zero, one, two = (in_si(quantity(float(magnitude), unit)) for magnitude in range(3))
+    if not math.isclose(two - one, one - zero, rel_tol=1e-9) or not 0 < one - zero < math.inf:
+        raise ValueError("Logarithmic units do not convert by a factor, so use a formula")
+    names = [name for name, _ in quantity(1, unit).unit_items()]
+    # Within a compound unit, pint turns degC into delta_degC.
+    has_degrees = any(name.startswith("delta_") for name in names)
     return Unit(
-        text if unit != registry.dimensionless else "",
+        text if names else "",
         dimensions,
-        float(step.to_base_units().magnitude),
-        float(zero),
-        is_difference=dimensions == TEMPERATURE and str(unit).startswith("delta_"),
+        in_si(quantity(1.0, unit) - quantity(0.0, unit)),
+        zero,
+        is_difference=has_degrees and bool(dimensions.power("[temperature]")),
     )

@@ -1,0 +1,95 @@
+"""Units as instruments and papers write them, put in the terms of pint."""
+
+import re
+from typing import Any
+
+from symprop.extras import require_extra
+
+_DEFINITIONS = (
+    "ppb = 1e-9 = _ = ppbv = ppbw",
+    "@alias ppm = ppmv = ppmw",
+    "pptv = 1e-12",
+    "@alias torr = Torr",
+    "@alias ohm = Ohm",
+    "@alias kelvin = Kelvin",
+    "@alias volt = Volt = Vdc = Vac = Vrms",
+    "@alias bar = bara",
+    "@alias psi = psia",
+    "molal = mol / kg",
+    "sccm = slpm / 1000",
+    "ten = 10",
+)
+_PREFIX = "[nuµμmckMG]?"
+_END = r"(?![^\W\d²³])"
+
+# What people mean where pint has another unit or none. They apply in this order.
+_MEANT = [
+    (re.compile(pattern), meant)
+    for pattern, meant in {
+        r"[−–]": "-",
+        r"[⋅∙×]|(?<=[^\W\d])\.(?=[^\W\d])|(?<=\d)\.(?=[^\W\d])": "*",
+        r"^\s*/": "1/",
+        r"^\s*-\s*$": "",
+        r"℃|\b(?:oC|(?:degrees? )?(?:Celsius|centigrade))\b": "degC",
+        r"℉|\b(?:degrees? )?Fahrenheit\b": "degF",
+        r"(?:[°º˚]|\bdeg(?:rees?)?\.?)\s*([CFK])\b": r"deg\1",
+        r"(?<=[gJlmW])deg([CF])\b": r" deg\1",
+        r"%\s*\(?[wm]/v\)?": "(g/dL)",
+        r"%\s*\(?(?:RH|rh|rH|r\.[HhF]\.|w/w|v/v|m/m|wt|vol)\)?": "%",
+        r"\b(?:wt|vol|mol|at|mass)[.-]?\s*%|\bpct\b": "%",
+        r"\b([mc]m|in) (Hg|H2O)\b": r"\1\2",
+        r"\bamps?\b": "A",
+        r"\bcfm\b": "(ft**3/min)",
+        r"\b[lL]pm\b": "(L/min)",
+        r"\b[cd]pm\b": "(1/min)",
+        # Products without a sign. pint would take Nm for a yarn count, and Pas for pascals.
+        rf"\b({_PREFIX}N)([mc]?m)\b": r"(\1*\2)",
+        rf"\b({_PREFIX}N)ms\b": r"(\1*m*s)",
+        rf"\b({_PREFIX}(?:Pa|[NVAWJ]))s\b": r"(\1*s)",
+        r"\bW\s*/\s*mK\b": "W/(m*K)",
+        r"/\s*(k?g|k?mol|c?m[23²³]|cm)K\b": r"/(\1*K)",
+        r"\b(m[2²])K\b": r"\1*K",
+        # Exponents without a sign for power: cm-1, kg/m3.
+        rf"(?<=[^\W\d]|\))(-?[1-9])(?![\d.]){_END}": r"**\1",
+        # A reference amount: mg/100mL.
+        r"/\s*1(0+)\s*([^\W\d]+(?:\*\*\d|[²³])?)": lambda m: f"/(ten**{len(m[1])}*{m[2]})",
+    }.items()
+]
+# Spellings that have two meanings in laboratories, or one that no factor converts.
+_UNCLEAR = [
+    (re.compile(pattern), reason)
+    for pattern, reason in {
+        r"\bppt\b": "ppt is parts per thousand or per trillion, so write '‰' or 'pptv'",
+        r"\b[NS]m(?:\^|\*\*)?[3³]": "A normal cubic metre needs its reference state, so use m3",
+        r"(?:[nuµμmk]W|[nuµμm]m)\s*/\s*mK\b": "/mK is '/(m*K)' or '/millikelvin', so write that",
+        r"\b(?:psig|barg)\b": "A gauge pressure needs the ambient one, so add that in a formula",
+        r"\bpH\b": "pH is a pure number, with the unit ''. The inductance is 'picohenry'",
+        r"^\s*[rR]H\s*$": "Relative humidity is in '%RH'",
+        r"\bgr\b": "gr is 'gram' or 'grain', so write that",
+        r"\bmils?\b": "mil is a length, 'thou', or an angle, 'mrad', so write that",
+        r"\b(?:mt|MT)\b": "The tonne is 't', and the millitesla is 'mT'",
+        r"\b(?:pa|ma)\b": "The pascal is 'Pa', and the milliampere is 'mA'",
+        r"\bpcs\b|\ba\.u\.": "A count or an arbitrary unit is a pure number, with the unit ''",
+    }.items()
+]
+
+
+def new_registry() -> Any:
+    """A pint registry that knows the everyday names and spellings."""
+    registry = require_extra("pint", "units").UnitRegistry(on_redefinition="ignore")
+    for definition in _DEFINITIONS:
+        registry.define(definition)
+    registry.preprocessors.insert(0, respelled)
+    return registry
+
+
+def respelled(text: str) -> str:
+    for pattern, meant in _MEANT:
+        text = pattern.sub(meant, text)  # type: ignore[call-overload]
+    return text
+
+
+def require_one_meaning(text: str) -> None:
+    for pattern, reason in _UNCLEAR:
+        if pattern.search(text):
+            raise ValueError(reason)
