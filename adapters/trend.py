@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import combinations
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import special
@@ -24,7 +24,7 @@ from symprop.core.routines import Call, Routine
 from symprop.core.source import EPISTEMIC, KINDS, Source
 from symprop.core.terms import ONE, ZERO, RowPicker, Term, total
 from symprop.joint.roots import matrix_power
-from symprop.methods.contributions import Contributions
+from symprop.methods.contributions import covariance as covariance_by_source
 
 _POINTS = 128
 _ELEMENTS_AT_ONCE = 2_000_000
@@ -131,24 +131,14 @@ class _TrendCall(Call):
 
 def _covariances(features: Sequence[Term]) -> dict[tuple[str, int, int], Term]:
     """The first-order covariances within a row, by kind and pair. Known zeros are left out."""
-
-    def variances(term: Term) -> dict[Source, Term]:
-        by_source = Contributions(term, "auto").by_source
-        return {
-            s: total(p**2 for p in parts) for s, parts in by_source.items() if s.role != "probe"
-        }
-
-    own = [variances(feature) for feature in features]
     found: dict[tuple[str, int, int], list[Term]] = {}
-    for a, by_source in enumerate(own):
-        for source, variance in by_source.items():
-            found.setdefault((source.kind, a, a), []).append(variance)
-    for a, b in combinations(range(len(features)), 2):
-        if shared := [source for source in own[a] if source in own[b]]:
-            of_sum = variances(features[a] + features[b])
-            for source in shared:
-                covariance = (of_sum[source] - own[a][source] - own[b][source]) / 2
-                found.setdefault((source.kind, a, b), []).append(covariance)
+    sources = [set(sources_of([feature])) for feature in features]
+    for a, b in combinations_with_replacement(range(len(features)), 2):
+        if sources[a].isdisjoint(sources[b]):
+            continue
+        for source, shared in covariance_by_source(features[a], features[b], "auto").items():
+            if source.role != "probe":
+                found.setdefault((source.kind, a, b), []).append(shared)
     return {key: total(parts) for key, parts in found.items()}
 
 

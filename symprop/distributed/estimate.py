@@ -11,11 +11,14 @@ import numpy as np
 import pandas
 
 from symprop.arrays import is_from
+from symprop.core.chain_rule import derivatives
+from symprop.core.terms import RowSum
 from symprop.distributed.budgets import Average
 from symprop.distributed.job import Partitions
 from symprop.distributed.sums import Ledger
 from symprop.distributed.tallies import Summand
-from symprop.errors import SympropError, collected_warnings, printable
+from symprop.errors import NonlinearityWarning, SympropError, collected_warnings, printable, warn
+from symprop.methods.linearity import doubt_of_first_order
 from symprop.nodes.base import Defines
 from symprop.results.budget import Budget
 from symprop.results.estimate import Estimate
@@ -141,7 +144,7 @@ class LazyEstimate(Defines):
         empty = self._empty
         if how == "sum" and empty._unit and empty._unit.offset:
             empty.sum()  # refuses, before any row is read
-        term, rows = self._ledger.sum(self._summand, self._columns)
+        term, rows, sample = self._ledger.sum(self._summand, self._columns)
         if how == "mean" and not rows:
             raise SympropError(f"{self.name!r} has no rows to average. Select at least one.")
         # A unit's offset applies to each row, so it is the mean that is converted.
@@ -150,7 +153,26 @@ class LazyEstimate(Defines):
             term = conversion(term)
         name, term = f"{how}({self.name})", term if how == "mean" else term * rows
         summed = replace(empty, name=name, _root=term, _terms={name: term}, _index=None, _steps=())
-        return summed._checked()
+        summed = summed._checked()
+        if rows and summed._method.check and np.isfinite(summed.std):
+            self._check_curvature(summed, sample, 1 if how == "mean" else rows)
+        return summed
+
+    def _check_curvature(self, summed: Estimate, sample: Any, multiple: int) -> None:
+        """The sum has lost its rows' curvature, so check a multiple of the mean of a `sample`."""
+        with collected_warnings():  # the partitions have given these
+            rows = _converted(self._partitions.in_memory(sample)[self._summand.node], self._unit)
+            mean = RowSum(
+                rows._term, np.arange(len(sample)), multiple / len(sample), rows._term.node
+            )
+            doubt = doubt_of_first_order(mean, None, derivatives(mean), np.asarray(summed.std))
+        if doubt:
+            warn(
+                NonlinearityWarning,
+                f"{summed.name!r} {doubt.finding} A sum over a Dask frame is always of first "
+                "order. For other methods, propagate the rows or a sample of them in memory.",
+                names=(summed.name,),
+            )
 
     @property
     def _empty(self) -> Estimate:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -38,34 +38,39 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Partitions:
-    """`job` is delayed. `template` is its result on no rows, which knows names and sources."""
+    """`template` is the job's result on no rows, which knows names and sources."""
 
     frame: Any
-    job: Any
+    job: Job
+    delayed_job: Any
     template: Result
 
     @classmethod
     def of(cls, frame: Any, job: Job, template: Result) -> Partitions:
         name = f"symprop-model-{uuid.uuid4().hex}"
-        return cls(frame, dask.delayed(job, name=name, traverse=False), template)
+        return cls(frame, job, dask.delayed(job, name=name, traverse=False), template)
 
     def with_columns(self, columns: dict[str, Any]) -> Partitions:
-        return (
-            Partitions(self.frame.assign(**columns), self.job, self.template) if columns else self
-        )
+        return replace(self, frame=self.frame.assign(**columns)) if columns else self
+
+    def in_memory(self, rows: Any) -> Result:
+        """First order on a pandas frame, without the check."""
+        settings = {**self.job.settings, "method": "linear", "check": False}
+        return Job(self.job.model, **settings).bind(rows)
 
     def mapped(self, question: Question[Any], outputs: Sequence[str]) -> Any:
         """A Dask collection of the answers, which are pandas objects."""
         with collected_warnings():
             empty = question(self.template, self.frame._meta)
         task = _Mapping(question, outputs, empty, Mailbox(self.frame.npartitions))
-        return self.frame.map_partitions(task, self.job, meta=empty, enforce_metadata=False)
+        return self.frame.map_partitions(task, self.delayed_job, meta=empty, enforce_metadata=False)
 
     def reduced(self, question: Question[T | None], combine: Callable[[T, T], T]) -> T | None:
         """Computes the answers, and combines them in order. None if there are no rows."""
         task = _Reduction(question, combine)
         answer, join = dask.delayed(task.answer), dask.delayed(task.join)
-        level = [answer(self.job, rows, n) for n, rows in enumerate(self.frame.to_delayed())]
+        parts = enumerate(self.frame.to_delayed())
+        level = [answer(self.delayed_job, rows, n) for n, rows in parts]
         while len(level) > 1:
             level = [join(*level[some]) for some in blocks(len(level), _FAN_IN)]
         found: T | None

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,10 @@ from symprop.core.laws import NORMAL
 from symprop.core.noise import Draw, FieldAt, FieldError, Noise, Population
 from symprop.core.terms import Constant, RowSum, Term, total
 from symprop.distributed.job import Partitions
-from symprop.distributed.tallies import Pool, Spread, Summand, Tally, Tallying, entries_of, keys_of
+from symprop.distributed.tallies import Pool, Spread, Summand, Tally, Tallying, keys_of
 from symprop.joint.pooled import SummedField
+from symprop.methods.populations import pooling_key
+from symprop.methods.variables import entries_of
 from symprop.results.checks import warn_of_repeats
 
 # Sums whose slopes are parallel to within this count as multiples of each other.
@@ -59,9 +61,17 @@ class _Basis:
         pooled = replace(source, laws=(NORMAL,) * count, lineage=None, parts=())
         rows, own = pool.checksums[0], [pool.checksums[1 + place] for place in self.sums]
         anchor = Constant(np.array([rows, *own], dtype=np.uint64).view(np.uint32))
-        fingerprint = "pooled", f"{rows} {len(own)}", str(own)
+        fingerprint = "pooled", pooling_key(rows, len(own)), str(own)
         # A spare copy keeps budgets from taking it for one shared input.
         return Draw(Population(pooled, (count + 1,), (anchor,), fingerprint=fingerprint))
+
+
+class Sum(NamedTuple):
+    """A sum, which is linear in its sources, with the number of its rows and a frame of some."""
+
+    term: Term
+    rows: int
+    sample: Any
 
 
 class Ledger:
@@ -71,22 +81,22 @@ class Ledger:
         self._partitions, self._groups = partitions, groups
         self._summands: list[Summand] = []
         self._bases: dict[Hashable, _Basis] = {}
-        self._found: dict[Summand, tuple[Term, int]] = {}
+        self._found: dict[Summand, Sum] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ledger, (self._partitions, self._groups)
 
-    def sum(self, summand: Summand, columns: dict[str, Any]) -> tuple[Term, int]:
-        """The sum, and the number of its rows. `columns` holds the summand's mask."""
+    def sum(self, summand: Summand, columns: dict[str, Any]) -> Sum:
+        """`columns` holds the summand's mask."""
         with self._lock:
             if summand not in self._found:
                 self._partitions = self._partitions.with_columns(columns)
                 question = Tallying([*self._summands, summand], self._groups)
                 tally = self._partitions.reduced(question, Tally.joined)
                 if tally is None or not tally.rows:
-                    return _summed(Constant([0.0]), summand.node), 0
-                self._found[summand] = self._term(summand, tally), tally.rows
+                    return Sum(_summed(Constant([0.0]), summand.node), 0, None)
+                self._found[summand] = Sum(self._term(summand, tally), tally.rows, tally.sample)
                 for key, pool in tally.pools.items():
                     if pool.repeats:
                         self._warn_of_repeats(key)

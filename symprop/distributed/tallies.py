@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,14 +22,17 @@ from symprop.arrays import Array
 from symprop.core.chain_rule import Entry, derivatives
 from symprop.core.evaluation import evaluate
 from symprop.core.noise import FieldError, Noise, Population
-from symprop.core.terms import ZERO, RowSum, Term, upstream
+from symprop.core.terms import ZERO, RowSum
 from symprop.errors import SympropError
 from symprop.methods.loadings import field_points
+from symprop.methods.populations import row_hashes
+from symprop.methods.variables import entries_of, variables_of
 from symprop.results.result import Result
 
 T = TypeVar("T")
 # Between partitions, repeated rows are sought among this many with the lowest hashes.
 _SAMPLE = 50_000
+_CHECKED_ROWS = 256
 _WRAP = 2**64
 
 
@@ -46,35 +49,28 @@ class Summand(NamedTuple):
         return rows[self.mask].to_numpy(dtype=bool, na_value=False)
 
 
-def entries_of(roots: Iterable[Term]) -> list[Entry]:
-    def inputs(term: Term) -> Sequence[Term]:
-        return () if isinstance(term, RowSum) or not term.uncertain else term.args
-
-    return [term for term in upstream(roots, inputs) if isinstance(term, Entry) and term.uncertain]
-
-
 def keys_of(result: Result) -> dict[Entry | Population, Hashable]:
     """Names for errors and their populations that are the same in every partition."""
     keys: dict[Entry | Population, Hashable] = {}
     counts: Counter[Hashable] = Counter()
-    twins: dict[Hashable, Hashable] = {}
 
     def numbered(*kind: Hashable) -> Hashable:
         counts[kind] += 1
         return *kind, counts[kind]
 
-    for entry in entries_of(result._terms.values()):
+    entries = entries_of(result._terms.values())
+    for entry in entries:
         if isinstance(entry, RowSum):
             keys[entry] = numbered("sum")
         elif isinstance(entry, FieldError):
             keys[entry] = numbered("field", entry.source.identity, bool(entry.shape))
         else:
             keys[entry] = numbered("noise", entry.source.identity, entry.member, bool(entry.shape))
-            population = entry.draw.population
-            twin = entry.source, population.anchors, population.labels is None
-            if entry.shape and twin not in twins:
-                twins[twin] = numbered("population", entry.source.identity)
-            keys[population] = twins.get(twin)
+    # By the terms of their anchors: other columns may hold equal values in one partition only.
+    by_row = [entry for entry in entries if isinstance(entry, Noise) and entry.shape]
+    for own in variables_of(by_row, lambda found: (found.anchors, found.labels is None)):
+        key = numbered("population", own.source.identity)
+        keys |= {error.draw.population: key for error in own.errors if isinstance(error, Noise)}
     return keys
 
 
@@ -147,6 +143,8 @@ class Tally:
     pools: dict[Hashable, Pool]
     # For each noise, its centre and deviation.
     spreads: dict[tuple[Hashable, int], Spread]
+    # Some of the rows that are summed, evenly spread, for the linearity check.
+    sample: Any
 
     def joined(self, other: Tally) -> Tally:
         with np.errstate(all="ignore"):
@@ -156,7 +154,23 @@ class Tally:
                 _by_key(operator.add, self.shared, other.shared),
                 _by_key(Pool.joined, self.pools, other.pools),
                 _by_key(Spread.joined, self.spreads, other.spreads),
+                self._joined_sample(other),
             )
+
+    def _joined_sample(self, other: Tally) -> Any:
+        """Each side keeps its share of the rows."""
+        both = [self, other]
+        weights = np.concatenate(
+            [np.full(len(t.sample), t.rows / max(len(t.sample), 1)) for t in both]
+        )
+        chosen = np.searchsorted(weights.cumsum(), _evenly(self.rows + other.rows))
+        return pandas.concat([self.sample, other.sample]).iloc[chosen]
+
+
+def _evenly(rows: int) -> Array:
+    """The middles of equal runs of the rows."""
+    count = min(rows, _CHECKED_ROWS)
+    return (np.arange(count) + 0.5) * (rows / max(count, 1))
 
 
 def _by_key(combine: Callable[[T, T], T], a: dict[Any, T], b: dict[Any, T]) -> dict[Any, T]:
@@ -192,7 +206,8 @@ class Tallying:
                 populations[keys[entry.draw.population]] = entry.draw.population
         every = [*(_Slopes(result, rows, summand) for summand in self.summands[:-1]), last]
         pools = {key: self._pool(key, own, every, keys, rows) for key, own in populations.items()}
-        return Tally(last.count, last.value, shared, pools, spreads)
+        sample = rows.iloc[last.kept].iloc[_evenly(last.count).astype(int)]
+        return Tally(last.count, last.value, shared, pools, spreads, sample)
 
     def _pool(
         self, key: Hashable, population: Population, every: list[_Slopes], keys: Any, rows: Any
@@ -202,9 +217,8 @@ class Tallying:
             for entry, slope in own.slopes.items():
                 if isinstance(entry, Noise) and entry.shape and keys[entry.draw.population] == key:
                     columns[entry.member] += slope
-        hashes, complete = np.ones(len(rows), dtype=np.uint64), np.ones(len(rows), dtype=bool)
+        hashes, complete = row_hashes(population), np.ones(len(rows), dtype=bool)
         for values in evaluate(population.anchors, "numpy", population.shape):
-            hashes = pandas.util.hash_array(hashes ^ (values + 0.0).view(np.uint64))
             complete &= ~np.isnan(values)
         kept, is_watched = every[-1].kept, population.warn_of_repeats and population.anchors
         sample, repeats = _lowest(hashes[kept][complete[kept]] if is_watched else hashes[:0])
@@ -213,7 +227,6 @@ class Tallying:
             pooled = _factor(table)
         else:
             labels = np.asarray(rows[self.groups])
-            hashes ^= pandas.util.hash_array(labels)
             pooled = pandas.DataFrame(table).groupby(labels, sort=False).sum()
         sums = [hashes.sum(), *((own.view(np.uint64) * (hashes | 1)).sum() for own in slopes)]
         return Pool(pooled, tuple(map(int, sums)), sample, repeats)

@@ -31,6 +31,17 @@ class Method(ABC):
     @abstractmethod
     def propagate(self, term: Term) -> Propagation: ...
 
+    def correlation(self, a: Term, b: Term) -> Array:
+        """Row by row, for terms that are divided by their standard deviations.
+
+        Beyond first order there are no loadings to multiply, but the variances of the sum and of
+        the difference are 2 ± 2·correlation by any method.
+        """
+        together, apart = (self.propagate(term).variance(TOTAL) for term in (a + b, a - b))
+        # Both vanish where a standard deviation was only rounding error.
+        whole = np.where(together + apart == 0, 1, together + apart)
+        return np.asarray((together - apart) / whole)
+
 
 @dataclass(frozen=True)
 class Doubt:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symprop.arrays import Array
-from symprop.core.chain_rule import derivatives
+from symprop.arrays import Array, Shape
+from symprop.core.chain_rule import Entry, derivatives
 from symprop.core.formula import functions
-from symprop.core.noise import FieldError, Noise, sources_of
+from symprop.core.noise import Noise, sources_of
 from symprop.core.source import Source
 from symprop.core.terms import ZERO, Constant, RowSum, Term, total
 from symprop.lazy import cached_property
-from symprop.methods.populations import representatives
+from symprop.methods.variables import Variables, sums_in, variables_of
 
 if TYPE_CHECKING:  # scipy.sparse is slow to import, and most models never need it
     from symprop.methods.jacobian import Jacobian
@@ -31,44 +31,11 @@ class Contributions:
     def __init__(self, term: Term, engine: str) -> None:
         self.term, self.engine = term, engine
         self.slopes = derivatives(term)
-        self._errors: dict[Source, list[Noise | FieldError]] = {}
-        sums = [entry for entry in self.slopes if isinstance(entry, RowSum)]
-        self._across_rows = set(sources_of(sums)) if sums else set()
-        for entry in self.slopes:
-            if not isinstance(entry, RowSum):
-                self._errors.setdefault(entry.source, []).append(entry)
-        # For each source, its independent copies within a row, each as {member: slope}.
-        self._copies: dict[Source, list[dict[int, Term]]] = {}
-        for source, errors in self._errors.items():
-            copies = None if source in self._across_rows else self._copies_in_row(errors)
-            if copies is None:
-                self._across_rows.add(source)
-            else:
-                self._copies[source] = copies
-
-    def _copies_in_row(self, errors: Sequence[Noise | FieldError]) -> list[dict[int, Term]] | None:
-        first = errors[0]
-        if isinstance(first, Noise) and len(errors) == 1:
-            return [{first.member: self.slopes[first]}]
-        same = representatives(e.draw.population for e in errors if isinstance(e, Noise))
-        layouts: dict[object, object] = {}
-        copies: dict[object, dict[int, Term]] = {}
-        for error in errors:
-            if isinstance(error, Noise):
-                key, member = same[error.draw.population], error.member
-                layout: object = error.draw.chosen
-            else:
-                key, member, layout = None, error.output, error.place
-            if layouts.setdefault(key, layout) is not layout:
-                return None
-            slopes = copies.setdefault(key, {})
-            slope = self.slopes[error]
-            slopes[member] = slopes[member] + slope if member in slopes else slope
-        return list(copies.values())
+        self._in_rows, self._across_rows = _by_reach(self.slopes)
 
     @cached_property
     def by_source(self) -> dict[Source, list[Term]]:
-        return {source: self._of_source(source) for source in (*self._copies, *self.jacobians)}
+        return {source: self._of_source(source) for source in (*self._in_rows, *self.jacobians)}
 
     def _of_source(self, source: Source) -> list[Term]:
         parts = self._components(source, source.factor)
@@ -81,26 +48,14 @@ class Contributions:
     def _components(self, source: Source, factor: Array | None) -> list[Term]:
         if source in self._across_rows:
             return self._stds_across_rows(source, factor)
-        first = self._errors[source][0]
-        if isinstance(first, FieldError):
-            slopes = self._copies[source][0]
-            rows = {output: first.place.row_factor(output) for output in slopes}
-            return [
-                total(slopes[out].through(functions.GATE, rows[out][column]) for out in slopes)
-                for column in range(first.place.field.output_count)
-            ]
-        if factor is None:
-            return [slope for slopes in self._copies[source] for slope in slopes.values()]
-        return [
-            total(slope * column[member] for member, slope in slopes.items() if column[member])
-            for slopes in self._copies[source]
-            for column in factor.T
-        ]
+        sets = self._in_rows[source]
+        return [part for own in sets for part in own.loadings(self.slopes, factor).values()]
 
     def of_member(self, source: Source, member: int) -> tuple[list[Term], bool]:
         """One member's contributions if it alone were uncertain, and whether they have a sign."""
         if source not in self._across_rows:
-            found = [slopes[member] for slopes in self._copies.get(source, []) if member in slopes]
+            copies = [own.loadings(self.slopes, None) for own in self._in_rows.get(source, [])]
+            found = [slopes[member] for slopes in copies if member in slopes]
             return found or [ZERO], len(found) <= 1
         own = {
             error: parts
@@ -118,20 +73,9 @@ class Contributions:
     @cached_property
     def jacobians(self) -> dict[Source, Jacobian]:
         """Of the sources that need one."""
-        return self._jacobians(self._across_rows) if self._across_rows else {}
-
-    def _jacobians(self, sources: Container[Source]) -> dict[Source, Jacobian]:
-        from symprop.methods.jacobian import jacobian
-
-        slopes = {
-            entry: slope
-            for entry, slope in self.slopes.items()
-            if isinstance(entry, RowSum) or entry.source in sources
-        }
-        by_source: dict[Source, Jacobian] = {}
-        for error, parts in jacobian(slopes, self.term.shape, self.engine).items():
-            by_source.setdefault(error.source, {})[error] = parts
-        return by_source
+        if not self._across_rows:
+            return {}
+        return _jacobians(self.slopes, self._across_rows, self.term.shape, self.engine)
 
     def _stds_across_rows(self, source: Source, factor: Array | None) -> list[Term]:
         from symprop.methods.loadings import loadings
@@ -147,10 +91,64 @@ class Contributions:
         size = math.prod(self.term.shape)
         covariance = np.zeros((size, size))
         with np.errstate(all="ignore"):
-            for source, parts in self._jacobians(self.by_source).items():
+            every = _jacobians(self.slopes, self.by_source, self.term.shape, self.engine)
+            for source, parts in every.items():
                 for part in loadings(parts, source.factor, size, self.engine):
                     covariance += part.covariance()
         return covariance
 
     def _constant(self, flat: Array) -> Term:
         return Constant(flat.reshape(self.term.shape), self.term.node)
+
+
+def covariance(a: Term, b: Term, engine: str) -> dict[Source, Term]:
+    """The first-order covariance of two terms, row by row, from each source that they share."""
+    of_a, of_b = derivatives(a), derivatives(b)
+    in_rows, across_rows = _by_reach({**of_a, **of_b})
+    found: dict[Source, Term] = {}
+    for source, sets in in_rows.items():
+        products = []
+        for own in sets:
+            if not (of_a.keys().isdisjoint(own.errors) or of_b.keys().isdisjoint(own.errors)):
+                left, right = (own.loadings(slopes, source.factor) for slopes in (of_a, of_b))
+                products += [left[column] * right[column] for column in left if column in right]
+        if products:
+            found[source] = total(products)
+    if across_rows:
+        from symprop.methods.jacobian import interleaved
+        from symprop.methods.loadings import loadings
+
+        shape = Term((a, b)).shape
+        first, second = (_jacobians(own, across_rows, shape, engine) for own in (of_a, of_b))
+        for source in (source for source in first if source in second):
+            both = interleaved(first[source], second[source])
+            with np.errstate(all="ignore"):
+                parts = loadings(both, source.factor, 2 * math.prod(shape), engine)
+                found[source] = Constant(np.reshape(sum(part.paired() for part in parts), shape))
+    return found
+
+
+def _by_reach(entries: Collection[Entry]) -> tuple[dict[Source, list[Variables]], set[Source]]:
+    """The variables of sources that each row meets in one place, and the other sources."""
+    sums, every = sums_in(entries), variables_of(entries)
+    across_rows = set(sources_of(sums)) if sums else set()
+    across_rows.update(own.source for own in every if not own.stay_in_rows)
+    in_rows: dict[Source, list[Variables]] = {}
+    for own in every:
+        if own.source not in across_rows:
+            in_rows.setdefault(own.source, []).append(own)
+    return in_rows, across_rows
+
+
+def _jacobians(
+    slopes: Mapping[Entry, Term], sources: Container[Source], shape: Shape, engine: str
+) -> dict[Source, Jacobian]:
+    from symprop.methods.jacobian import jacobian
+
+    wanted = {
+        e: slope for e, slope in slopes.items() if isinstance(e, RowSum) or e.source in sources
+    }
+    by_source: dict[Source, Jacobian] = {}
+    for error, parts in jacobian(wanted, shape, engine).items():
+        by_source.setdefault(error.source, {})[error] = parts
+    return by_source

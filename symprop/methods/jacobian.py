@@ -96,6 +96,19 @@ def jacobian(slopes: Mapping[Entry, Term], shape: Shape, engine: str) -> Jacobia
     return found
 
 
+def interleaved(first: Jacobian, second: Jacobian) -> Jacobian:
+    """Two Jacobians of equally many elements as one, whose elements alternate between them."""
+    both: Jacobian = {}
+    for side, own in enumerate((first, second)):
+        for error, parts in own.items():
+            for part in parts:
+                weights = np.zeros(2 * len(part.weights))
+                weights[side::2] = part.weights
+                block = Block(weights, part.rows.repeat(2), part.width, part.matrix)
+                both.setdefault(error, []).append(block)
+    return both
+
+
 def _jacobian_of_sum(total: RowSum, engine: str) -> Jacobian:
     if total.jacobian is None:
         summand = total.args[0]

@@ -18,7 +18,7 @@ from symprop.core.terms import ZERO, Constant, RowSum, Term, total
 from symprop.lazy import cached_property
 from symprop.methods import linearity
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation, student_quantile
-from symprop.methods.contributions import Contributions
+from symprop.methods.contributions import Contributions, covariance
 from symprop.methods.screening import row_scores
 from symprop.methods.skewed import skewed_score, unskewed_score
 from symprop.methods.summaries import RowSummary, summarise
@@ -32,6 +32,11 @@ _FUSE_FROM = 100_000  # rows
 class Linear(Method):
     def propagate(self, term: Term) -> FirstOrder:
         return FirstOrder(term, self.engine, screen=self.check or self.fallback is not None)
+
+    def correlation(self, a: Term, b: Term) -> Array:
+        shared = total(covariance(a, b, self.engine).values())
+        # A row without a value has no correlation, though its slopes may exist.
+        return np.asarray(evaluate([shared + (a * 0 + b * 0)], self.engine)[0].clip(-1, 1))
 
 
 class _Moments(NamedTuple):
@@ -230,11 +235,11 @@ class FirstOrder(Propagation):
         return [self._summaries[term] for term in terms]
 
     def row_covariance(self) -> Array:
-        covariance = self.contributions.row_covariance()
+        matrix = self.contributions.row_covariance()
         unknown = ~np.isfinite(self.std(TOTAL)).ravel()
-        covariance[unknown, :] = covariance[:, unknown] = np.nan
-        np.fill_diagonal(covariance, self.variance(TOTAL).ravel())
-        return covariance
+        matrix[unknown, :] = matrix[:, unknown] = np.nan
+        np.fill_diagonal(matrix, self.variance(TOTAL).ravel())
+        return matrix
 
 
 def _sum_of_squares(parts: Sequence[Term]) -> Term:

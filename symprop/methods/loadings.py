@@ -14,7 +14,7 @@ from symprop.core.evaluation import evaluate
 from symprop.core.noise import Field, FieldAt, FieldError, Noise
 from symprop.core.routines import as_column
 from symprop.methods.jacobian import Block, Jacobian
-from symprop.methods.populations import representatives
+from symprop.methods.variables import variables_of
 
 
 class Loadings(ABC):
@@ -26,19 +26,22 @@ class Loadings(ABC):
     def covariance(self) -> Array:
         """The products of every element's loadings with every other's."""
 
+    @abstractmethod
+    def paired(self) -> Array:
+        """The product of each even element's loadings with the next element's."""
+
 
 def loadings(parts: Jacobian, factor: Array | None, size: int, engine: str) -> list[Loadings]:
     """Independent sets of loadings, from the Jacobian's parts that belong to one source."""
-    noises = [error for error in parts if isinstance(error, Noise)]
-    if not noises:
-        return [FieldLoadings(parts, size, engine)] if parts else []
-    same = representatives(noise.draw.population for noise in noises)
     groups: dict[Any, list[tuple[Block, Array | None]]] = {}
-    for noise in noises:
-        row = None if factor is None else factor[noise.member]
-        # Without a factor, the members are independent of each other.
-        key = same[noise.draw.population], noise.member if factor is None else None
-        groups.setdefault(key, []).extend((block, row) for block in parts[noise])
+    for variables in variables_of(parts):
+        for error in variables.errors:
+            if not isinstance(error, Noise):
+                return [FieldLoadings(parts, size, engine)]
+            row = None if factor is None else factor[error.member]
+            # Without a factor, the members are independent of each other.
+            key = variables, error.member if factor is None else None
+            groups.setdefault(key, []).extend((block, row) for block in parts[error])
     return [SparseLoadings(group, size) for group in groups.values()]
 
 
@@ -94,6 +97,18 @@ class SparseLoadings(Loadings):
                 covariance += products
         return np.asarray(covariance)
 
+    def paired(self) -> Array:
+        found: Any = 0
+        for a in self.blocks:
+            for b in self.blocks:
+                left, right = a.rows[0::2], b.rows[1::2]
+                if a.is_narrow() and b.is_narrow():
+                    products = a.matrix[left].multiply(b.matrix[right]).sum(axis=1)
+                else:
+                    products = (a.matrix @ b.matrix.T)[left, right]
+                found = found + a.weights[0::2] * b.weights[1::2] * products
+        return np.asarray(self.scale[0::2] * found * self.scale[1::2])
+
 
 class FieldLoadings(Loadings):
     def __init__(self, parts: Jacobian, size: int, engine: str) -> None:
@@ -132,7 +147,7 @@ class FieldLoadings(Loadings):
         return projected
 
     def vectors(self) -> Iterator[tuple[slice, Array]]:
-        for rows in blocks(self.size, 4_000_000 // (self.rank + 1)):
+        for rows in blocks(self.size, 2 * (2_000_000 // (self.rank + 1) + 1)):
             vectors = np.zeros((rows.stop - rows.start, self.rank))
             for place, weights in self.narrow.items():
                 vectors += self._project(place, weights[rows])
@@ -152,6 +167,10 @@ class FieldLoadings(Loadings):
     def covariance(self) -> Array:
         vectors = np.concatenate([np.zeros((0, self.rank)), *(part for _, part in self.vectors())])
         return np.asarray(vectors @ vectors.T)
+
+    def paired(self) -> Array:
+        products = [np.vecdot(part[0::2], part[1::2]) for _, part in self.vectors()]
+        return np.concatenate([np.zeros(0), *products])
 
 
 def field_points(places: list[FieldAt], engine: str) -> dict[FieldAt, tuple[Field, list[Array]]]:

@@ -1,16 +1,19 @@
 """Which copies of a source are the same quantities, when results of several calls meet."""
 
 import hashlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
+from symprop.arrays import Array
 from symprop.core.evaluation import evaluate
 from symprop.core.noise import Draw, Population
 from symprop.errors import SympropWarning, warn
 
 
-def representatives(populations: Iterable[Population]) -> dict[Population, Population]:
+def representatives(
+    populations: Iterable[Population], identify: Callable[[Population], Hashable] | None = None
+) -> dict[Population, Population]:
     """For each population, the first one that holds the same quantities."""
     by_source: dict[Hashable, list[Population]] = {}
     for population in dict.fromkeys(populations):
@@ -20,7 +23,7 @@ def representatives(populations: Iterable[Population]) -> dict[Population, Popul
         _warn_of_rival_poolings(rivals)
         first: dict[Hashable, Population] = {}
         for population in rivals:
-            key = _fingerprint(population) if len(rivals) > 1 else None
+            key = (identify or _fingerprint)(population) if len(rivals) > 1 else None
             found[population] = first.setdefault(key, population)
     return found
 
@@ -28,13 +31,42 @@ def representatives(populations: Iterable[Population]) -> dict[Population, Popul
 def _warn_of_rival_poolings(rivals: list[Population]) -> None:
     """A sum over a Dask frame keeps only a pooled form of its rows' own errors."""
     pooled = {p.fingerprint for p in rivals if isinstance(p.fingerprint, tuple)}
-    if len({rows for _, rows, _ in pooled}) < len(pooled):
+    if not pooled:
+        return
+    label, rows = rivals[0].source.label, {rows for _, rows, _ in pooled}
+    if len(rows) < len(pooled):
         warn(
             SympropWarning,
-            "Sums from separate propagations of one Dask frame both hold "
-            f"{rivals[0].source.label!r}, and its errors are taken as independent between them. "
-            "Put both quantities in one model, and take both sums from its result.",
+            f"Sums from separate propagations of one Dask frame both hold {label!r}, and its "
+            "errors are taken as independent between them. Put both quantities in one model, and "
+            "take both sums from its result.",
         )
+    in_memory = [p for p in rivals if p.shape and not isinstance(p.fingerprint, tuple)]
+    if any(pooling_key(int(row_hashes(own).sum()), 1) in rows for own in in_memory):
+        warn(
+            SympropWarning,
+            f"A sum over a Dask frame meets the same rows in memory. Both hold {label!r}, and its "
+            "errors are taken as independent between them. Put both quantities in one model, and "
+            "take both from its result.",
+        )
+
+
+def pooling_key(checksum: int, sums: int) -> str:
+    """Names the errors that the first so many `sums` keep of the rows with this checksum."""
+    return f"{checksum} {sums}"
+
+
+def row_hashes(population: Population) -> Array:
+    """A number for each row, from its anchors. Their sum tells tables apart, in any order."""
+    hashes = np.ones(population.shape, dtype=np.uint64)
+    for values in evaluate(population.anchors, "numpy", population.shape):
+        bits = np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
+        hashes ^= bits
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+        hashes *= np.uint64(0xBF58476D1CE4E5B9)
+        hashes ^= hashes >> np.uint64(32)
+    return hashes
 
 
 def _fingerprint(population: Population) -> Hashable:

@@ -355,3 +355,20 @@ def test_joint_errors_that_a_sum_cannot_keep_are_reported():
             Model("d = p - q", nodes).propagate()
     Model("d = p - q", p=together["u"].mean(), q=together["v"].mean()).propagate()
     Model("d = p - q", p=apart["p"], q=point).propagate()
+
+
+@pytest.mark.parametrize("how", ["mean", "sum"])
+def test_curvature_that_does_not_average_out_is_noticed(how):
+    # The bias is u² = 0.01 in each row, against 0.3/√20000 = 0.002 for the mean.
+    data = pd.DataFrame({"r": np.linspace(1, 2, 20_000)})
+    y = Model("y = x**2", x=Normal("r", 0.1)).propagate(split(data, [100, 9000]))["y"]
+    with pytest.warns(NonlinearityWarning, match=r"off by 4\.\d standard deviations"):
+        getattr(y, how)()
+
+
+def test_a_sum_that_meets_its_own_rows_in_memory_is_reported():
+    lazy, eager = (result["y"].mean() for result in both(LOGARITHM))
+    with pytest.warns(SympropWarning, match="same rows in memory"):
+        Model("d = p - q", p=lazy, q=eager).propagate()
+    others = LOGARITHM.propagate(DATA[["a"]] + 1)["y"].mean()
+    Model("d = p - q", p=lazy, q=others).propagate()

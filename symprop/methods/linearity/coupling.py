@@ -12,7 +12,7 @@ from symprop.core.chain_rule import Entry
 from symprop.core.evaluation import evaluate
 from symprop.core.noise import FieldError, Noise, sources_of
 from symprop.core.terms import Constant, Term, total
-from symprop.methods.contributions import Contributions
+from symprop.methods.contributions import covariance
 
 # The work grows with the cube of their number, so more than this count as independent.
 _MOST_ENTRIES = 12
@@ -53,13 +53,13 @@ class Coupling:
         for entry in self.others:
             spread = spreads[entry]
             standardised.append(entry / Constant(np.where(spread > 0, spread, 1)))
-        covariance, split = _covariance(standardised), len(self.noises)
+        products, split = _covariance(standardised), len(self.noises)
         # An entry without a first-order error still needs a variable, to drive its curvature.
         places = np.arange(split, len(entries))
-        covariance[:, places, places] = 1
-        across = covariance[:, split:, :split]
-        self._slopes = across @ np.linalg.pinv(covariance[:, :split, :split], 1e-10, True)
-        left = covariance[:, split:, split:] - self._slopes @ across.swapaxes(1, 2)
+        products[:, places, places] = 1
+        across = products[:, split:, :split]
+        self._slopes = across @ np.linalg.pinv(products[:, :split, :split], 1e-10, True)
+        left = products[:, split:, split:] - self._slopes @ across.swapaxes(1, 2)
         sizes, axes = np.linalg.eigh(left)
         roots = np.sqrt(np.where(sizes > _ROUNDING, sizes, 0))
         self._root = axes * roots[:, None] @ axes.swapaxes(1, 2)
@@ -75,18 +75,14 @@ class Coupling:
 
 
 def _covariance(terms: Sequence[Term]) -> Array:
-    """Rows × terms × terms, from the variance of each pair's sum. Terms are columns or scalars."""
+    """Rows × terms × terms. The terms are columns or scalars, so all pairs fit side by side."""
     first, second = np.triu_indices(len(terms))
-    sums = total(
-        term * Constant(1.0 * (first == place) + (second == place))
-        for place, term in enumerate(terms)
+    left, right = (
+        total(term * Constant(side == place) for place, term in enumerate(terms))
+        for side in (first, second)
     )
-    parts = [part for own in Contributions(sums, "numpy").by_source.values() for part in own]
-    variance = evaluate([total(part**2 for part in parts)], "numpy", sums.shape)[0]
-    variance = variance.reshape(-1, len(first))
-    own = variance[:, first == second] / 4
-    covariance = np.empty((len(variance), len(terms), len(terms)))
-    with np.errstate(all="ignore"):
-        between = (variance - own[:, first] - own[:, second]) / 2
-    covariance[:, first, second] = covariance[:, second, first] = between
-    return np.nan_to_num(covariance, posinf=0, neginf=0)
+    pairs = evaluate([total(covariance(left, right, "numpy").values())], "numpy", left.shape)[0]
+    pairs = np.nan_to_num(pairs.reshape(-1, len(first)), posinf=0, neginf=0)
+    matrix = np.empty((len(pairs), len(terms), len(terms)))
+    matrix[:, first, second] = matrix[:, second, first] = pairs
+    return matrix

@@ -17,10 +17,10 @@ from symprop.core.noise import FieldError, Noise
 from symprop.core.replay import Replay
 from symprop.core.rewriting import select_rows, transform
 from symprop.core.routines import Call, Output
-from symprop.core.terms import Constant, RowPicker, RowSum, Term, total, upstream
+from symprop.core.terms import Constant, RowPicker, RowSum, Term, total
 from symprop.methods.linearity.coupling import Coupling, coupled_entries
 from symprop.methods.linearity.points import stratified_scores
-from symprop.methods.populations import representatives
+from symprop.methods.variables import Variables, variables_of, within_rows
 
 _SUMMAND_ROWS, _BIAS_POINTS, _CURVE_POINTS = 256, 64, 256
 _CURVE_SCORES = special.ndtri((np.arange(_CURVE_POINTS) + 0.5) / _CURVE_POINTS)
@@ -39,10 +39,10 @@ class Probe:
         original = term
         if rows is not None:
             term = select_rows([term], RowPicker(term.shape, rows[:, None]))[term]
-        self.terms = _within_rows(term)
+        self.terms = within_rows([term])
         if any(isinstance(part, Call) and not part.routine.smooth for part in self.terms):
             term = transform([term], _trend)[term]
-            self.terms = _within_rows(term)
+            self.terms = within_rows([term])
         self.term, self.count = term, 1 if rows is None else len(rows)
         self.entries = [part for part in self.terms if isinstance(part, Entry) and part.uncertain]
         slopes = slopes if slopes is not None and term is original else derivatives(term)
@@ -113,31 +113,21 @@ def _row_factor(error: FieldError) -> Array:
     return np.array(evaluate(factor, "numpy", error.shape))
 
 
-def _within_rows(term: Term) -> list[Term]:
-    return upstream(
-        [term], lambda part: () if isinstance(part, Entry) or not part.uncertain else part.args
-    )
-
-
 def _numbered_variables(entries: Sequence[Entry]) -> tuple[dict[Entry, Array], int]:
     """Which independent variables each entry depends on, and how many there are in all."""
-    noises = [entry for entry in entries if isinstance(entry, Noise)]
-    same = representatives(noise.draw.population for noise in noises)
+    sets: dict[Term, Variables] = {e: own for own in variables_of(entries) for e in own.errors}
     numbers: dict[Hashable, Array] = {}
     keys: dict[Entry, Hashable] = {}
     copies: dict[Hashable, dict[Hashable, Array]] = {}
     dimensions = 0
     for entry in entries:
-        if isinstance(entry, RowSum):
-            keys[entry], count = entry, 1
-        elif isinstance(entry, FieldError):
-            keys[entry], count = entry.place, entry.place.field.output_count
-        else:
-            population, source, own = same[entry.draw.population], entry.source, entry.draw.copies
-            keys[entry] = population, own.tobytes()
-            copies.setdefault(population, {})[keys[entry]] = own.reshape(-1)
-            count = len(source.laws) if source.factor is None else source.factor.shape[1]
+        if isinstance(entry, Noise):
+            keys[entry] = sets[entry], entry.draw.copies.tobytes()
+            copies.setdefault(sets[entry], {})[keys[entry]] = entry.draw.copies.reshape(-1)
+        else:  # sums, and a fit's errors at several places, are left to the coupling
+            keys[entry] = entry.place if isinstance(entry, FieldError) else entry
         if keys[entry] not in numbers:
+            count = sets[entry].rank if entry in sets else 1
             numbers[keys[entry]] = np.arange(dimensions, dimensions + count)
             dimensions += count
     for layouts in copies.values():

@@ -25,7 +25,7 @@ INVALID_LIMIT = 0.025  # beyond this share of draws, an end of that interval has
 MOST_ROWS = 128
 _POINTS, _GLANCE_POINTS = 1024, 32
 _GLANCE_FROM_WORK = 100  # rows × terms
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE, _DECIDING_DRAWS = 16, 64
 _MILD_ROWS = 4  # of the rows that stray only a little, this many get a closer look
 _ALIKE = 0.03  # of the tangent's reach
 _ENDS = np.array([0.025, 0.975])
@@ -131,7 +131,27 @@ def _doubt(probe: Probe, term: Term, rows: Array | None) -> Doubt | None:
     if not (severity > 1).any():
         return None
     worst = int(np.nanargmax(severity))
-    return blamed(term, None if rows is None else rows[[worst]], _finding(found.row(worst)))
+    row = None if rows is None else rows[[worst]]
+    if _cancels_exactly(probe, term, row, found.row(worst)):
+        return None
+    return blamed(term, row, _finding(found.row(worst)))
+
+
+def _cancels_exactly(probe: Probe, term: Term, row: Array | None, found: Departure) -> bool:
+    """Whether what the probe saw comes from its own picture of sums, as in mean(x/mean(x)).
+
+    It samples a sum's rows, and couples them to the sum at first order only. Where the tangent
+    cancels, that is all that is left, so a few draws of all rows decide.
+    """
+    if not (probe.bends and found.std > 2 * found.tangent_std and found.invalid_share < 1e-9):
+        return False
+    from symprop.methods.monte_carlo.sampler import Sampler, Scheme
+
+    source = Sampler(term, 0, "numpy").rows(np.zeros(1, dtype=int) if row is None else row)
+    draws = np.hstack(
+        [source.draw(some, [Scheme()], {})[0] for some in blocks(_DECIDING_DRAWS, 16)]
+    )
+    return bool(draws.std() < 1.4 * found.tangent_std + found.std / 1000)
 
 
 def beyond_rounding(probe: Probe, found: Departure) -> Array:
@@ -192,5 +212,6 @@ def doubt_of_second_order(term: Term, rows: Array | None, mean: Array, std: Arra
         if (severity > 1.5).any():
             worst = int(np.nanargmax(severity))
             row = None if chosen is None else chosen[[worst]]
-            return blamed(term, row, _finding(expected.row(worst), "its mean"), "second")
+            if not _cancels_exactly(probe, term, row, expected.row(worst)):
+                return blamed(term, row, _finding(expected.row(worst), "its mean"), "second")
     return None

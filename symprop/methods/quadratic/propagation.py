@@ -28,7 +28,7 @@ from symprop.methods.base import TOTAL, Doubt, Method, Propagation
 from symprop.methods.linear import FirstOrder
 from symprop.methods.linearity import doubt_of_second_order
 from symprop.methods.quadratic.cumulants import counts_as_normal
-from symprop.methods.quadratic.rows import WithinRows, copies_in_row
+from symprop.methods.quadratic.rows import WithinRows, variables_in_rows
 from symprop.methods.quadratic.taylor import (
     MOST_COEFFICIENTS,
     Curvature,
@@ -81,7 +81,7 @@ class SecondOrder(Propagation):
 
     @cached_property
     def _expansion(self) -> WithinRows | Curvature:
-        if (copies := copies_in_row(self._taylor)) is not None:
+        if (copies := variables_in_rows(self._taylor)) is not None:
             return WithinRows(self._taylor, copies, self.engine)
         from symprop.methods.quadratic.sums import AcrossRows  # scipy.sparse is slow to import
 

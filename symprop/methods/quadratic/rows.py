@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,54 +10,35 @@ from symprop.arrays import Array, take_rows
 from symprop.core.evaluation import evaluate_blocks
 from symprop.core.noise import FieldError, Noise
 from symprop.core.source import Source
-from symprop.core.terms import RowSum, Term
+from symprop.core.terms import Term
 from symprop.lazy import cached_property
-from symprop.methods.populations import representatives
 from symprop.methods.quadratic.cumulants import counts_as_normal, cumulants
 from symprop.methods.quadratic.taylor import Curvature, Taylor
+from symprop.methods.variables import Variables, sums_in, variables_of
 
 
-@dataclass(eq=False)
-class Copy:
-    """One copy of a source, and the errors through which it enters a row."""
-
-    source: Source
-    errors: list[Noise | FieldError]
-
-    @property
-    def factor_terms(self) -> list[Term]:
-        fields = [error for error in self.errors if isinstance(error, FieldError)]
-        return [term for error in fields for term in error.place.row_factor(error.output)]
-
-    def factor(self, values: Mapping[Term, Array], count: int) -> Array:
-        """F of rows × errors × variables, or with one row for all, so that the errors are F·u."""
-        if terms := self.factor_terms:
-            columns = [np.broadcast_to(values[term], count) for term in terms]
-            return np.stack(columns, axis=1).reshape(count, len(self.errors), -1)
-        members = [error.member for error in self.errors if isinstance(error, Noise)]
-        factor = self.source.factor
-        return (np.eye(len(self.source.laws)) if factor is None else factor)[None, members]
-
-
-def copies_in_row(taylor: Taylor) -> list[Copy] | None:
+def variables_in_rows(taylor: Taylor) -> list[Variables] | None:
     """None if the term sums rows, or brings different rows together."""
-    entries = dict.fromkeys([*taylor.slopes, *(e for pair in taylor.curvatures for e in pair)])
-    same = representatives(e.draw.population for e in entries if isinstance(e, Noise))
-    layouts: dict[object, object] = {}
-    copies: dict[object, Copy] = {}
-    for entry in entries:
-        if isinstance(entry, RowSum):
-            return None
-        key = same[entry.draw.population] if isinstance(entry, Noise) else entry.source
-        layout = entry.draw.chosen if isinstance(entry, Noise) else entry.place
-        if layouts.setdefault(key, layout) is not layout:
-            return None
-        copies.setdefault(key, Copy(entry.source, [])).errors.append(entry)
-    return list(copies.values())
+    entries = [*taylor.slopes, *(entry for pair in taylor.curvatures for entry in pair)]
+    found = variables_of(entries)
+    return found if all(own.stay_in_rows for own in found) and not sums_in(entries) else None
+
+
+def _factor_terms(variables: Variables) -> list[Term]:
+    fields = [error for error in variables.errors if isinstance(error, FieldError)]
+    return [term for error in fields for term in error.place.row_factor(error.output)]
+
+
+def _factor(variables: Variables, values: Mapping[Term, Array], count: int) -> Array:
+    """F of rows × errors × variables, or with one row for all, so that the errors are F·u."""
+    if terms := _factor_terms(variables):
+        columns = [np.broadcast_to(values[term], count) for term in terms]
+        return np.stack(columns, axis=1).reshape(count, len(variables.errors), -1)
+    return variables.factor[None, [e.member for e in variables.errors if isinstance(e, Noise)]]
 
 
 class WithinRows:
-    def __init__(self, taylor: Taylor, copies: list[Copy], engine: str) -> None:
+    def __init__(self, taylor: Taylor, copies: list[Variables], engine: str) -> None:
         self.taylor, self.engine = taylor, engine
         places: dict[Term, tuple[int, int]] = {
             error: (number, place)
@@ -66,7 +46,7 @@ class WithinRows:
             for place, error in enumerate(copy.errors)
         }
         # The second derivatives between two copies, by the places of their errors.
-        self.pairs: dict[tuple[Copy, Copy], dict[tuple[int, int], Term]] = {}
+        self.pairs: dict[tuple[Variables, Variables], dict[tuple[int, int], Term]] = {}
         for pair, curvature in taylor.curvatures.items():
             (a, i), (b, j) = sorted(places[entry] for entry in pair)
             block = self.pairs.setdefault((copies[a], copies[b]), {})
@@ -84,7 +64,7 @@ class WithinRows:
         slopes = self.taylor.slopes
         terms = [
             *self.taylor.curvatures.values(),
-            *(term for copy in self.copies for term in copy.factor_terms),
+            *(term for copy in self.copies for term in _factor_terms(copy)),
             *(slopes[error] for copy in self.shaped for error in copy.errors if error in slopes),
         ]
         for rows, values in evaluate_blocks(terms, self.taylor.term.shape, self.engine):
@@ -97,8 +77,8 @@ class _Rows(Curvature):
     ) -> None:
         self.plan, self.rows, self.values = plan, rows, values
         count = len(linear_std)
-        self.factors = {copy: copy.factor(values, count) for copy in plan.copies}
-        self.hessians: dict[tuple[Copy, Copy], Array] = {}
+        self.factors = {copy: _factor(copy, values, count) for copy in plan.copies}
+        self.hessians: dict[tuple[Variables, Variables], Array] = {}
         self.shift, size = np.zeros(count), linear_std
         for (a, b), terms in plan.pairs.items():
             block = np.zeros((count, len(a.errors), len(b.errors)))
@@ -109,7 +89,7 @@ class _Rows(Curvature):
                 whitened = left * block * right
             else:
                 whitened = left.transpose(0, 2, 1) @ block @ right
-            if a.factor_terms or b.factor_terms:  # a fit's error may be infinite, yet not matter
+            if not (a.population and b.population):  # a fit's error may be infinite, yet not matter
                 whitened[~block.any(axis=(1, 2))] = 0
             self.hessians[a, b] = whitened
             size = np.fmax(size, abs(whitened).max(axis=(1, 2), initial=0))

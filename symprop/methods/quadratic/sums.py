@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -15,16 +15,16 @@ from scipy import sparse
 from symprop.arrays import Array, Shape
 from symprop.core.chain_rule import Entry
 from symprop.core.evaluation import evaluate
-from symprop.core.noise import FieldError, Noise, error_terms, sources_of
+from symprop.core.noise import Field, FieldAt, FieldError, Noise, error_terms, sources_of
 from symprop.core.source import Source
 from symprop.core.terms import ONE, RowSum, flat_positions
 from symprop.methods.jacobian import jacobian
 from symprop.methods.loadings import field_points
-from symprop.methods.populations import representatives
 from symprop.methods.quadratic import forms
 from symprop.methods.quadratic.cumulants import counts_as_normal, cumulants, varying_shape
 from symprop.methods.quadratic.forms import Form, Piece, dot
 from symprop.methods.quadratic.taylor import Curvature, Taylor, require_room
+from symprop.methods.variables import Variables, variables_of
 
 # A longer form is not written out in its products, unless there are too many of those.
 _SHORT = 4
@@ -34,46 +34,39 @@ _MOST_PRODUCTS = 100
 class Span(NamedTuple):
     """The variables of one population, or of one fit: `rank` for each of its copies."""
 
-    source: Source
+    variables: Variables
     start: int
     copies: int
     rank: int
+
+    @property
+    def source(self) -> Source:
+        return self.variables.source
 
     @property
     def stop(self) -> int:
         return self.start + self.copies * self.rank
 
 
-class Variables:
-    """Uncorrelated variables of unit variance, and every error as a linear form in them."""
+class Forms:
+    """All variables in one numbered list, and every error as a linear form in them."""
 
     def __init__(self, errors: list[Noise | FieldError], engine: str) -> None:
         self.engine = engine
-        same = representatives(e.draw.population for e in errors if isinstance(e, Noise))
-        places = dict.fromkeys(e.place for e in errors if isinstance(e, FieldError))
-        self.points = {
-            place: found
-            for source in dict.fromkeys(place.source for place in places)
-            for place, found in field_points(
-                [place for place in places if place.source == source], engine
-            ).items()
-        }
-        spans: dict[Hashable, Span] = {}
+        self.points: dict[FieldAt, tuple[Field, list[Array]]] = {}
+        self.spans: list[Span] = []
         self.span_of: dict[Noise | FieldError, Span] = {}
         self.width = 0
-        for error in errors:
-            source = error.source
-            key = same[error.draw.population] if isinstance(error, Noise) else source
-            if key not in spans:
-                if isinstance(error, Noise):
-                    copies, rank = error.draw.population.size, _factor(source).shape[1]
-                else:
-                    ranks = [f.rank for at, (f, _) in self.points.items() if at.source == source]
-                    copies, rank = 1, max(ranks)
-                spans[key] = Span(source, self.width, copies, rank)
-                self.width = spans[key].stop
-            self.span_of[error] = spans[key]
-        self.spans = list(spans.values())
+        for own in variables_of(errors):
+            if own.population:
+                copies, rank = own.population.size, own.rank
+            else:
+                places = dict.fromkeys(e.place for e in own.errors if isinstance(e, FieldError))
+                self.points |= field_points(list(places), engine)
+                copies, rank = 1, max(self.points[place][0].rank for place in places)
+            self.spans.append(span := Span(own, self.width, copies, rank))
+            self.span_of |= dict.fromkeys(own.errors, span)
+            self.width = span.stop
         self._matrices: dict[Entry, Any] = {}
 
     def form(self, entry: Entry, shape: Shape) -> Form:
@@ -90,7 +83,7 @@ class Variables:
 
     def _loadings(self, error: Noise | FieldError, weights: Any) -> Any:
         if isinstance(error, Noise):
-            row = sparse.csr_array(_factor(error.source)[[error.member]])
+            row = sparse.csr_array(self.span_of[error].variables.factor[[error.member]])
             require_room(weights.nnz * row.nnz)
             return sparse.kron(weights, row, "csr")
         field, columns = self.points[error.place]
@@ -103,15 +96,11 @@ class Variables:
         return np.repeat(marks, [span.stop - span.start for span in self.spans])
 
 
-def _factor(source: Source) -> Array:
-    return np.eye(len(source.laws)) if source.factor is None else source.factor
-
-
 def _elements(own: Shape, shape: Shape) -> Array:
     return np.broadcast_to(flat_positions(own), shape).reshape(-1)
 
 
-def hessian(taylor: Taylor, variables: Variables, sums: RowSum | None = None) -> list[Piece]:
+def hessian(taylor: Taylor, variables: Forms, sums: RowSum | None = None) -> list[Piece]:
     """Of each element of a term, or of each of the `sums` of those elements."""
     shape = taylor.term.shape
     size = math.prod(shape)
@@ -194,7 +183,7 @@ class AcrossRows(Curvature):
         self, taylor: Taylor, engine: str, linear_std: Array, every_pair: bool = False
     ) -> None:
         self.taylor, self.rows = taylor, slice(0, len(linear_std))
-        self.variables = Variables(error_terms([taylor.term]), engine)
+        self.variables = Forms(error_terms([taylor.term]), engine)
         self.second = np.arange(len(linear_std))
         self.first = self.second[:, None] if every_pair else self.second
         unit_rows, pieces, size = cache(_unit_rows), [], linear_std
