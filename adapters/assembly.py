@@ -1,11 +1,11 @@
 """From one estimator to its family's predictor, and on to its sources."""
 
 import hashlib
-import importlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from symprop.adapters.families import family_of
 from symprop.adapters.label_errors import doubt_of_no_scatter, mean_label_covariance, shrinkage
 from symprop.adapters.lineage import EstimatorLineage
 from symprop.adapters.node import Adapted, Naming
@@ -21,18 +21,6 @@ from symprop.core.source import ALEATORIC, Source, new_identity
 from symprop.errors import SympropError
 from symprop.fitting.fitted import Fit
 from symprop.joint.lineage import label_hashes
-
-# Each has accepts(last_step) and adapt(last_step, basis, training), which gives a Predictor.
-# They are imported in turn, so that a line does not wait for the forests' compiler.
-_FAMILIES = (
-    "linear.least_squares",
-    "linear.penalised",
-    "linear.bayesian_ridge",
-    "linear.huber",
-    "linear.glm",
-    "gaussian_process",
-    "forests.forest",
-)
 
 
 class Fitted(NamedTuple):
@@ -83,11 +71,9 @@ def fitted(request: Request, parts: Unwrapped) -> Fitted:
         held = _encoded(request.holdout[0], parts, request.features)
         observed = _on_last_scale(request.holdout[1], parts, "The holdout's y")
         return Fitted(held_out.on_holdout(parts, training, held, observed), parts, training, held)
-    for module in _FAMILIES:
-        family = importlib.import_module(f"symprop.adapters.{module}")
-        if family.accepts(parts.last_step):
-            _require_complete(parts, training)
-            return Fitted(family.adapt(parts.last_step, parts.basis, training), parts, training, X)
+    if family := family_of(parts.last_step):
+        _require_complete(parts, training)
+        return Fitted(family.adapt(parts.last_step, parts.basis, training), parts, training, X)
     lack = (
         "no joint errors with other models" if _holds_a_fit(parts) else "no uncertainty of its own"
     )
@@ -173,7 +159,7 @@ def assemble(request: Request, found: Fitted, scatter_residuals: Array | None = 
         "dof": predictor.dof or np.inf,  # with none, the errors themselves are infinite
         "title": request.name,
         "variance_estimate": identity,
-        "lineage": lineage if is_known else None,
+        "lineage": lineage if is_known and request.joint else None,
     }
     report, doubts = _label_notes(request.outputs, predictor.mean_scatter, shrink)
     outputs = request.outputs

@@ -28,13 +28,54 @@ def from_sklearn(
     holdout: tuple[Any, Any] | None = None,
     cv: Any = None,
     groups: Any = None,
+    joint: bool = True,
 ) -> Fit:
-    """A fitted estimator as a model, from X's columns to y's, with its uncertainty.
+    """Turn a fitted estimator into a model from X's columns to y's, with its uncertainty.
 
-    `X`, `y` and `sample_weight` are those of its training. `estimator` may be a dict from output
-    name to estimator. `y_cov` is the labels' own covariance, which is taken out of the scatter.
-    Any regressor works with `holdout=(X, y)`, or with `cv`, which refits copies of it and keeps
-    the rows of one label in `groups` together. The estimator itself is never changed.
+    The estimator itself is never changed.
+
+    Parameters
+    ----------
+    estimator : regressor or dict
+        A fitted regressor, pipeline or search, or a dict from output name to one.
+    X : DataFrame or array of shape (rows, features)
+        The features that it was trained on.
+    y : Series, DataFrame or array of shape (rows,) or (rows, outputs)
+        The targets that it was trained on.
+    outputs, features : list of str, optional
+        Names for the columns of y and of X. By default they keep their own.
+    name : str, optional
+        The model's name in budgets.
+    sample_weight : array of shape (rows,), optional
+        The weights of the training, taken as inverse variances.
+    variance : str, optional
+        The method for the uncertainty, where a family has several.
+    y_cov : array, optional
+        The labels' own variances or covariances, which are no part of a new specimen's scatter.
+    holdout : tuple of (X, y), optional
+        Rows that the estimator never saw, on which to measure its errors.
+    cv : int, splitter or list of pairs, optional
+        Folds on which to refit copies of the estimator, to measure its errors.
+    groups : array of shape (rows,), str or False, optional
+        Each training row's specimen, or the column of X that holds it. False says that equal rows
+        are separate specimens.
+    joint : bool, default True
+        Whether its errors are correlated with those of other models trained on the same rows.
+        Pass False for separate series that only share a grid.
+
+    Returns
+    -------
+    Fit
+        A model whose budget has an epistemic "fit" line and an aleatoric "scatter" line.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from symprop.adapters import from_sklearn
+    >>> X, y = [[1], [2], [3], [4], [5]], [2.1, 3.9, 6.2, 7.8, 10.1]
+    >>> line = from_sklearn(LinearRegression().fit(X, y), X, y, features="x")
+    >>> print(line.propagate({"x": 3.0})["y"])
+    6.02(21)
     """
     if isinstance(estimator, Mapping):
         for key, member in estimator.items():
@@ -55,6 +96,7 @@ def from_sklearn(
         holdout,
         cv,
         groups,
+        joint,
     )
     members = several.members(request)
     return single(request) if members is None else several.joined(request, members)

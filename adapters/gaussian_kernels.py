@@ -64,6 +64,13 @@ class ForeignKernel(Kernel):
 
     kernel: Any = None
 
+    @property
+    def unstorable(self) -> tuple[str, str]:
+        return (
+            f"the kernel {self.kernel!s:.60}, which only scikit-learn can compute",
+            "Use RBF, Matern with nu of 0.5, 1.5 or 2.5, or another standard kernel.",
+        )
+
     def between(self, a: Array, b: Array) -> Array:
         return np.asarray(self.kernel(a, b.copy() if a is b else b))
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas
 from scipy import linalg
 
+from symprop.adapters.families import is_one_of, register_family
 from symprop.adapters.gaussian_kernels import Kernel, read_kernel
 from symprop.adapters.pipelines.basis import Basis, as_matrix
 from symprop.adapters.predictor import Prediction, Predictor
@@ -36,8 +37,6 @@ _OVERCONFIDENT = 2.0
 def accepts(last_step: Any) -> bool:
     # A saved process loads without scikit-learn.
     from sklearn.gaussian_process import GaussianProcessRegressor
-
-    from symprop.adapters.linear.fit import is_one_of
 
     return is_one_of(last_step, GaussianProcessRegressor)
 
@@ -260,6 +259,9 @@ class GaussianProcess(Predictor):
     residuals: Array
     mean_scatter: Array
 
+    def takes(self) -> tuple[Basis, int]:
+        return self.posterior.basis, self.posterior.points.shape[1]
+
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
         level = Call(_NoiseLevel(self.posterior), features, node).outputs[0]
         return Prediction(
@@ -286,3 +288,6 @@ class GaussianProcess(Predictor):
         if not self.mean_scatter.any():
             notes.append("It has no WhiteKernel and no alpha, so it takes the data as exact.")
         return Summary("Gaussian process", [], figures, notes, level=level)
+
+
+register_family(accepts, adapt)

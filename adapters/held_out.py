@@ -302,6 +302,14 @@ class HeldOut(Predictor):
     scatter_holds_model_error = True
     budget_note = _NOTE
 
+    unstorable = (
+        "an estimator with holdout or cv, whose predictions only scikit-learn can compute",
+        "Use a linear model, a forest or a Gaussian process, without holdout and cv.",
+    )
+
+    def takes(self) -> tuple[Basis, int]:
+        return self.regressor.basis, len(self.regressor.layout.columns)
+
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
         routine = (_Smooth if self.regressor.is_smooth else _Stepped)(self.regressor)
         call = Call(routine, features, node)

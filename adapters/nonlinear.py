@@ -18,13 +18,46 @@ from symprop.fitting.options import Parameters
 
 
 class NonlinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """Least squares on a formula. The arguments are those of `symprop.fit`.
+    """Least squares on a formula, as a scikit-learn regressor for pipelines and searches.
 
-    The formula finds its inputs among a frame's columns by name. An array's columns are named by
-    `features`, or else x0, x1, ...; a single column serves a single input of any name.
+    Parameters
+    ----------
+    model : str or Model
+        The equation, such as ``"y = a*exp(-k*t)"``. It finds its inputs among X's columns by name.
+    start : dict
+        The starting value of each parameter.
+    features : list of str, optional
+        Names for an array's columns, which are x0, x1, ... otherwise. A single column serves a
+        single input of any name.
+    sigma : float or str, optional
+        The known standard deviation of y, as a number or a formula.
+    bounds : dict, optional
+        The lowest and highest value of some parameters. None leaves that end open.
+    loss : str, default "linear"
+        A robust loss such as "huber", as for `symprop.fit`.
+    f_scale : float, optional
+        The size of residual at which a robust loss begins to give less weight.
+    l1, l2 : float or dict, default 0
+        Penalties on the parameters' absolute values and on their squares.
 
-    After fitting, `fit_` is the `Fit`, `response_` its output's name, `columns_` a dict from
-    each of its inputs to a column's position, and `parameters_` a dict of the fitted values.
+    Attributes
+    ----------
+    fit_ : Fit
+        The result of `symprop.fit`.
+    parameters_ : dict
+        The fitted value of each parameter.
+    response_ : str
+        The name of the equation's output.
+    columns_ : dict
+        For each input of the equation, its column's position in X.
+
+    Examples
+    --------
+    >>> from symprop.adapters import NonlinearRegressor
+    >>> decay = NonlinearRegressor("y = a*exp(-k*t)", {"a": 1, "k": 1})
+    >>> decay = decay.fit([[0], [1], [2], [3]], [8.1, 3.9, 2.0, 1.0])
+    >>> round(decay.parameters_["k"], 2)
+    0.71
     """
 
     def __init__(
@@ -44,7 +77,17 @@ class NonlinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.bounds, self.loss, self.f_scale, self.l1, self.l2 = bounds, loss, f_scale, l1, l2
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`sample_weight` are relative weights."""
+        """Fit the parameters, and return the regressor.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, features)
+            The inputs.
+        y : array of shape (rows,)
+            The response.
+        sample_weight : array of shape (rows,), optional
+            Relative weights, taken as inverse variances.
+        """
         table = self._table(X, reset=True)
         parameters = Parameters.of(self.start, self.bounds, self.l1, self.l2)
         equation = FitEquation.read(self.model, parameters.names, None, self._names(table))
@@ -74,7 +117,13 @@ class NonlinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Array:
-        """The curve alone. For its uncertainty, use `from_sklearn` or `fit_`."""
+        """Return the fitted curve alone. For its uncertainty, use `from_sklearn` or `fit_`.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, features)
+            The inputs, with the columns of the training.
+        """
         check_is_fitted(self, "fit_")
         table = self._table(X, reset=False)
         exact = self.fit_.with_scatter(std=0).replace(**self.parameters_)

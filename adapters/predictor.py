@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from symprop.adapters.pipelines.basis import Basis
 from symprop.arrays import Array
 from symprop.core.laws import NORMAL, Law
 from symprop.core.source import Source
 from symprop.core.terms import Term
 from symprop.fitting.fitted import NotApplicable
 from symprop.fitting.summary import Summary
+from symprop.records import require
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,16 @@ class Predictor(ABC):
     @property
     def scatter_laws(self) -> tuple[Law, ...]:
         return (NORMAL,) * len(self.mean_scatter)
+
+    @abstractmethod
+    def takes(self) -> tuple[Basis, int]:
+        """Return the pipeline's earlier steps, and how many columns they must give the last."""
+
+    def check_features(self, count: int) -> None:
+        """Raise `Invalid` unless it works on `count` features. It may come from a damaged file."""
+        basis, wanted = self.takes()
+        found = basis.column_count(count)
+        require(count and found == wanted, f"its steps make {found} columns, but it takes {wanted}")
 
     @abstractmethod
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:

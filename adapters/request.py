@@ -34,6 +34,7 @@ class Request:
     cv: Any
     # Numbers from 0. False says that equal rows are separate specimens.
     groups: Array | bool | None
+    joint: bool
     call: str
 
     @property
@@ -60,7 +61,10 @@ class Request:
         holdout: Any,
         cv: Any,
         groups: Any,
+        joint: Any,
     ) -> Request:
+        if not isinstance(joint, bool | np.bool_):
+            raise SympropError(f"joint={joint!r:.60} must be True or False.")
         if name is not None and not (isinstance(name, str) and name):
             raise SympropError(f"name={name!r:.60} must be text, such as 'kinetics'.")
         _require_compatible(sample_weight, variance, holdout, cv, groups)
@@ -102,6 +106,7 @@ class Request:
             None if holdout is None else _read_holdout(holdout, X, y, count),
             cv,
             _read_groups(groups, X),
+            bool(joint),
             new_identity(),
         )
 

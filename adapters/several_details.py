@@ -37,7 +37,9 @@ class Several(FitDetails):
             {f"{key} of {out}": x for out, one in own.items() for key, x in one.figures.items()},
             [
                 *dict.fromkeys(note for summary in own.values() for note in summary.notes),
-                "The models' errors are correlated as their residuals are.",
+                "The models' errors are correlated as their residuals are."
+                if any(member.fit.lineage for member in self.members)
+                else "The models' errors are taken as independent.",
             ],
             level=level,
             headings=first.headings if alike else ("parameter or feature", "value", "spread"),

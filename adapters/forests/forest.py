@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symprop.adapters.families import register_family
 from symprop.adapters.forests.bootstrap import columns_of_trees, read_bootstrap
 from symprop.adapters.forests.calibration import Calibration, calibrate, factor
 from symprop.adapters.forests.field import ForestError
@@ -26,6 +27,7 @@ from symprop.core.terms import Constant, Term
 from symprop.core.threads import map_threaded
 from symprop.errors import require_choice
 from symprop.fitting.summary import Summary, SummaryRow, by_output
+from symprop.records import require
 
 _METHODS = {
     "calibrated": "The two variances add up to the out-of-bag error on average, and follow the "
@@ -140,6 +142,13 @@ class Forest(Predictor):
         scores = np.linalg.lstsq(lower, self.residuals[self.usable].T)[0]
         return tuple(EmpiricalLaw(np.sort(row)) if row.any() else NORMAL for row in scores)
 
+    def takes(self) -> tuple[Basis, int]:
+        return self.basis, self.trees.feature_count
+
+    def check_features(self, count: int) -> None:
+        require(len(self.feature_std) == count, "its forest has other features")
+        super().check_features(count)
+
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
         walk = _Walk(self)
         call = Call(walk, features, node)
@@ -212,3 +221,6 @@ def _blank_undefined(results: Array, design: Array) -> Array:
     if not np.isfinite(design).all():
         results[~np.isfinite(design).all(axis=1)] = np.nan
     return results
+
+
+register_family(accepts, adapt)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import BayesianRidge
 
-from symprop.adapters.linear.fit import LinearFit, is_one_of
+from symprop.adapters.families import is_one_of, register_family
+from symprop.adapters.linear.fit import LinearFit
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
@@ -63,3 +64,6 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
         [note],
         {"effective parameters": used},
     )
+
+
+register_family(accepts, adapt)

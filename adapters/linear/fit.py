@@ -21,15 +21,6 @@ _NEGLIGIBLE, _NOTABLE = 1e-3, 1.0
 _LARGEST_VALUE = 1e140
 
 
-def is_one_of(estimator: Any, *classes: Any) -> bool:
-    """A subclass counts only if it fits and predicts as its parent does."""
-    own = type(estimator)
-    return any(
-        isinstance(estimator, known) and own.fit is known.fit and own.predict is known.predict
-        for known in classes
-    )
-
-
 def ran_out(estimator: Any, default_limit: int | None = None) -> bool:
     """Whether its solver stopped at the limit of iterations."""
     limit, steps = estimator.max_iter or default_limit, estimator.n_iter_

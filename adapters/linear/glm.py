@@ -13,8 +13,9 @@ import numpy as np
 import sympy
 from scipy import special
 
+from symprop.adapters.families import is_one_of, register_family
 from symprop.adapters.linear.design import Design
-from symprop.adapters.linear.fit import LinearFit, is_one_of, ran_out
+from symprop.adapters.linear.fit import LinearFit, ran_out
 from symprop.adapters.linear.predictor import LinearPredictor
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Prediction, Predictor
@@ -158,3 +159,6 @@ def _check_optimum(
         bool(largest <= allowed or ran_out(estimator) or never_moved or saturated),
         "Scale the features, lower tol or raise max_iter, and fit it again.",
     )
+
+
+register_family(accepts, adapt)

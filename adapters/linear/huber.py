@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import HuberRegressor
 
+from symprop.adapters.families import is_one_of, register_family
 from symprop.adapters.linear.design import Design
 from symprop.adapters.linear.field import triangular
-from symprop.adapters.linear.fit import LinearFit, is_one_of, ran_out
+from symprop.adapters.linear.fit import LinearFit, ran_out
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
@@ -108,3 +109,6 @@ def _check_optimum(
         bool(np.linalg.norm(gradient) <= allowed or ran_out(estimator) or collapsed or stalled),
         "Scale the features and y, or raise max_iter, and fit it again.",
     )
+
+
+register_family(accepts, adapt)

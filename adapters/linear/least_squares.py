@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import LinearRegression
 
+from symprop.adapters.families import is_one_of, register_family
 from symprop.adapters.linear.design import Design
-from symprop.adapters.linear.fit import LinearFit, is_one_of
+from symprop.adapters.linear.fit import LinearFit
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
@@ -71,3 +72,6 @@ def _check_optimum(fit: LinearFit, design: Design, estimator: Any) -> None:
         bool((np.linalg.norm(gradient, axis=0) <= size * allowed).all()),
         "Its solver ignores directions weaker than tol: scale the features, or lower tol.",
     )
+
+
+register_family(accepts, adapt)

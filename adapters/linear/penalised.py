@@ -10,8 +10,9 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn import linear_model as lm
 
+from symprop.adapters.families import is_one_of, register_family
 from symprop.adapters.linear.design import Design
-from symprop.adapters.linear.fit import LinearFit, is_one_of, ran_out
+from symprop.adapters.linear.fit import LinearFit, ran_out
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
@@ -193,3 +194,6 @@ def _check_net(
     gap = gap + 100 * fit.precision * squares.sum()
     explained = (misfit**2 / 2 <= 2 * gap).all()
     fit.require_optimum(fit.distance(misfit, residuals), bool(explained), _REMEDY)
+
+
+register_family(accepts, adapt)

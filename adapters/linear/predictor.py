@@ -11,7 +11,7 @@ import numpy as np
 import sympy
 
 from symprop.adapters.linear.field import LinearField, ParameterField, triangular
-from symprop.adapters.pipelines.basis import RawFeatures, as_matrix
+from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.arrays import Array, blocks
 from symprop.core.evaluation import choose_engine, evaluate
@@ -50,6 +50,9 @@ class LinearPredictor(Predictor):
     exact_in_training_rows: bool = False
     figures: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    def takes(self) -> tuple[Basis, int]:
+        return self.errors.basis, len(self.errors.centre)
 
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
         call = Call(_Predict(self, node), features, node)

@@ -12,6 +12,7 @@ from symprop.adapters.pipelines.basis import Basis, along
 from symprop.arrays import Array
 from symprop.core.formula import functions
 from symprop.core.formula.symbolic import sympy_number
+from symprop.records import require_below
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,10 @@ class Rescaling(Basis):
     factor: Array | None = None
     offset: Array | None = None
     limits: tuple[float, float] | None = None
+
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        parts = self.centre, self.divisor, self.factor, self.offset
+        return next((len(part) for part in parts if part is not None), inputs), inputs
 
     def transform(self, features: Array) -> Array:
         stages = [
@@ -81,6 +86,9 @@ class Projection(Basis):
     axes: Array  # features × components
     shift: Array
     spread: Array
+
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        return len(self.axes), self.axes.shape[1]
 
     def transform(self, features: Array) -> Array:
         with np.errstate(invalid="ignore"):
@@ -140,6 +148,10 @@ class Monomials(Basis):
 
     factors: tuple[tuple[int, ...], ...]
 
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        require_below([one for own in self.factors for one in own], inputs, "a factor")
+        return inputs, len(self.factors)
+
     def transform(self, features: Array) -> Array:
         columns = np.ascontiguousarray(features.T)
         products = np.empty((len(self.factors), len(features)))
@@ -187,6 +199,9 @@ class Harmonics(Basis):
 
     periods: Array
     count: int
+
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        return len(self.periods), 2 * self.count * inputs
 
     def transform(self, features: Array) -> Array:
         angles = self._angles(features)

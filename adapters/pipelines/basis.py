@@ -14,6 +14,9 @@ import numpy as np
 import sympy
 
 from symprop.arrays import Array
+from symprop.records import require, require_below
+
+MAX_COLUMNS = 10_000_000
 
 
 class Basis(ABC):
@@ -40,6 +43,20 @@ class Basis(ABC):
     def carried(self, marks: Sequence[Any]) -> list[Any]:
         """For each column, the mark of the feature that it copies, or None if it is computed."""
         return [None] * len(self.column_names([""] * len(marks)))
+
+    def column_count(self, inputs: int) -> int:
+        """Return how many columns it makes of `inputs`, or raise `Invalid` if it takes others.
+
+        A file may be damaged, and NumPy would broadcast some mismatches in silence.
+        """
+        takes, gives = self._widths(inputs)
+        require(takes == inputs, f"a step takes {takes} columns, but gets {inputs}")
+        require(gives <= MAX_COLUMNS, f"a step makes more than {MAX_COLUMNS:,} columns")
+        return gives
+
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        """How many columns it takes, and how many it gives, when it is offered `inputs`."""
+        return inputs, inputs
 
     @property
     def notes(self) -> list[str]:
@@ -69,6 +86,10 @@ class RawFeatures(Basis):
 class Selection(Basis):
     positions: tuple[int, ...]
 
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        require_below(self.positions, inputs, "a selected column")
+        return inputs, len(self.positions)
+
     def transform(self, features: Array) -> Array:
         first, count = min(self.positions, default=0), len(self.positions)
         if self.positions == tuple(range(first, first + count)):
@@ -95,6 +116,9 @@ class Imputation(Basis):
     kept: Selection
     fill: Array  # one value for each kept feature
     flagged: Selection  # these get a further column, which is 1 at a gap
+
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        return inputs, self.kept.column_count(inputs) + self.flagged.column_count(inputs)
 
     def transform(self, features: Array) -> Array:
         filled = self.kept.transform(features)
@@ -127,6 +151,12 @@ class Chain(Basis):
 
     steps: tuple[Basis, ...]
     remarks: tuple[str, ...] = ()
+
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        gives = inputs
+        for step in self.steps:
+            gives = step.column_count(gives)
+        return inputs, gives
 
     def transform(self, features: Array) -> Array:
         for step in self.steps:
@@ -166,6 +196,9 @@ class SideBySide(Basis):
     """The columns of several steps that all see the same features."""
 
     parts: tuple[Basis, ...]
+
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        return inputs, sum(part.column_count(inputs) for part in self.parts)
 
     def transform(self, features: Array) -> Array:
         return np.hstack([features[:, :0], *(part.transform(features) for part in self.parts)])

@@ -12,6 +12,7 @@ from symprop.adapters.pipelines.basis import Basis
 from symprop.arrays import Array, has_text
 from symprop.core.formula.symbolic import sympy_number
 from symprop.errors import SympropError, listing
+from symprop.records import require_below
 
 
 def encode(values: Array, known: tuple[Any, ...], feature: str) -> Array:
@@ -57,6 +58,10 @@ class CategoryValues(Basis):
     features: tuple[int, ...]
     values: tuple[Array, ...]
 
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        require_below(self.features, inputs, "a category's feature")
+        return inputs, inputs
+
     def transform(self, features: Array) -> Array:
         decoded = features.copy(order="K")
         for feature, values in zip(self.features, self.values, strict=True):
@@ -85,6 +90,9 @@ class Encoding(Basis):
     columns: Array  # of each key, or -1 for a category that is all zeros
     values: Array  # of each key
     titles: tuple[str, ...]  # of each column
+
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        return 1, len(self.titles)
 
     def transform(self, features: Array) -> Array:
         places = _find(self.keys, features[:, 0])

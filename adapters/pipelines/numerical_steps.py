@@ -32,6 +32,13 @@ class NumericalStep(Basis):
     def title(self) -> str:
         return type(self.transformer).__name__
 
+    @property
+    def unstorable(self) -> tuple[str, str]:
+        return (
+            f"the step {self.title}, which only scikit-learn can compute",
+            "Replace the step by one that has a formula, or apply it to the data beforehand.",
+        )
+
     def call(self, features: Array) -> Array:
         with np.errstate(all="ignore"):
             output = getattr(self.transformer, self.method)(self.takes.restore(features))
@@ -120,6 +127,10 @@ class _StepRoutine(_OnColumns):
 class NumericalLink(Link):
     there: NumericalStep
     back: NumericalStep
+
+    @property
+    def unstorable(self) -> tuple[str, str]:
+        return self.there.unstorable
 
     def forward(self, targets: Array) -> Array:
         return self.there.transform(targets)

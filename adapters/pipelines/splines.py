@@ -30,6 +30,9 @@ class Splines(Basis):
     def ends(self) -> tuple[float, float]:
         return float(self.knots[self.degree]), float(self.knots[-self.degree - 1])
 
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        return 1, self.coefficients.shape[1]
+
     def transform(self, features: Array) -> Array:
         return self._evaluate(features[:, 0], order=0)
 

@@ -9,14 +9,13 @@ from symprop.adapters.forests.calibration import Calibration
 from symprop.adapters.forests.forest import Forest
 from symprop.adapters.forests.trees import Leaves, Trees, Votes
 from symprop.adapters.formula_fit import DesignColumn, GuardedResponse
-from symprop.adapters.gaussian_kernels import ForeignKernel, Kernel
+from symprop.adapters.gaussian_kernels import Kernel
 from symprop.adapters.gaussian_process import GaussianProcess, Posterior
 from symprop.adapters.lineage import EstimatorLineage
 from symprop.adapters.linear.field import LinearField, ParameterField, Unseen
 from symprop.adapters.linear.glm import GeneralisedLinear
 from symprop.adapters.linear.predictor import LinearPredictor
 from symprop.adapters.node import Adapted, EstimatorNode, Naming
-from symprop.adapters.predictor import Predictor
 from symprop.adapters.ranges import Ranges
 from symprop.adapters.several_details import Several
 from symprop.records import (
@@ -44,47 +43,10 @@ from symprop.records import (
 from symprop.storage.input_records import SOURCE
 from symprop.storage.labels import INDEX, LABEL
 from symprop.storage.model_records import SETTING
-from symprop.storage.pipeline_records import BASIS, LINK, check_link, column_count
+from symprop.storage.pipeline_records import BASIS, LINK, check_link
 
 _PROFILES = ("matern inf", "matern 0.5", "matern 1.5", "matern 2.5", "rational", "periodic")
 _KERNEL_PARTS = {"sum": 2, "product": 2, "power": 1}
-
-
-def foreign_part(value: Any) -> tuple[str, str] | None:
-    """What it is and the fix, for a part that keeps a scikit-learn object."""
-    from symprop.adapters.held_out import HeldOut
-    from symprop.adapters.pipelines.numerical_steps import NumericalLink, NumericalStep
-
-    value = value.there if isinstance(value, NumericalLink) else value
-    if isinstance(value, NumericalStep):
-        return (
-            f"the step {type(value.transformer).__name__}, which only scikit-learn can compute",
-            "Replace the step by one that has a formula, or apply it to the data beforehand.",
-        )
-    if isinstance(value, HeldOut):
-        return (
-            "an estimator with holdout or cv, whose predictions only scikit-learn can compute",
-            "Use a linear model, a forest or a Gaussian process, without holdout and cv.",
-        )
-    if isinstance(value, ForeignKernel):
-        return (
-            f"the kernel {value.kernel!s:.60}, which only scikit-learn can compute",
-            "Use RBF, Matern with nu of 0.5, 1.5 or 2.5, or another standard kernel.",
-        )
-    return None
-
-
-def _check_features(predictor: Predictor, count: int) -> None:
-    if isinstance(predictor, Forest):
-        basis, wanted = predictor.basis, predictor.trees.feature_count
-        require(len(predictor.feature_std) == count, "its forest has other features")
-    elif isinstance(predictor, GaussianProcess):
-        basis, wanted = predictor.posterior.basis, predictor.posterior.points.shape[1]
-    else:
-        assert isinstance(predictor, LinearPredictor)
-        basis, wanted = predictor.errors.basis, len(predictor.errors.centre)
-    found = column_count(basis, count)
-    require(count and found == wanted, f"its steps make {found} columns, but it takes {wanted}")
 
 
 def _check_categories(categories: Mapping[int, Any], features: tuple[str, ...]) -> None:
@@ -94,7 +56,7 @@ def _check_categories(categories: Mapping[int, Any], features: tuple[str, ...]) 
 
 def _check_adapted(adapted: Adapted) -> None:
     count = len(adapted.outputs)
-    _check_features(adapted.predictor, len(adapted.features))
+    adapted.predictor.check_features(len(adapted.features))
     _check_categories(adapted.categories, adapted.features)
     check_link(adapted.link, count)
     require((adapted.fit.role, adapted.scatter.role) == ("fit", "scatter"), "its sources are wrong")
@@ -107,7 +69,7 @@ def _check_adapted(adapted: Adapted) -> None:
 
 
 def _check_design_column(node: DesignColumn) -> None:
-    require_below(node.column, column_count(node.basis, len(node.features)), "its column")
+    require_below(node.column, node.basis.column_count(len(node.features)), "its column")
     _check_categories(node.categories, node.features)
 
 
@@ -261,7 +223,7 @@ register(
             "scatter_residuals": _RESIDUALS,
             "shrinkage": Maybe(_SQUARE),
         },
-        check=lambda lineage: _check_features(lineage.predictor, lineage.X.shape[1]),
+        check=lambda lineage: lineage.predictor.check_features(lineage.X.shape[1]),
     ),
     Record("linear model", "predictor", LinearPredictor, _LINEAR),
     Record(

@@ -12,7 +12,6 @@ from symprop.adapters.pipelines.arithmetic_steps import (
     Rescaling,
 )
 from symprop.adapters.pipelines.basis import (
-    Basis,
     Chain,
     Imputation,
     RawFeatures,
@@ -42,47 +41,11 @@ from symprop.records import (
 from symprop.storage.estimate_records import FUNCTION
 
 BASIS, LINK = Ref("step"), Ref("link")
-MAX_COLUMNS = 10_000_000
-
-
-def column_count(basis: Basis, inputs: int) -> int:
-    """How many columns it makes of so many. NumPy would broadcast some mismatches in silence."""
-    takes, gives = inputs, inputs
-    match basis:
-        case Chain():
-            for step in basis.steps:
-                gives = column_count(step, gives)
-        case SideBySide():
-            gives = sum(column_count(part, inputs) for part in basis.parts)
-        case Selection():
-            require_below(basis.positions, inputs, "a selected column")
-            gives = len(basis.positions)
-        case Imputation():
-            gives = column_count(basis.kept, inputs) + column_count(basis.flagged, inputs)
-        case Rescaling():
-            parts = basis.centre, basis.divisor, basis.factor, basis.offset
-            takes = next((len(part) for part in parts if part is not None), inputs)
-        case Projection():
-            takes, gives = basis.axes.shape
-        case Monomials():
-            require_below([one for own in basis.factors for one in own], inputs, "a factor")
-            gives = len(basis.factors)
-        case Harmonics():
-            takes, gives = len(basis.periods), 2 * basis.count * inputs
-        case CategoryValues():
-            require_below(basis.features, inputs, "a category's feature")
-        case Encoding():
-            takes, gives = 1, len(basis.titles)
-        case Splines():
-            takes, gives = 1, basis.coefficients.shape[1]
-    require(takes == inputs, f"a step takes {takes} columns, but gets {inputs}")
-    require(gives <= MAX_COLUMNS, f"a step makes more than {MAX_COLUMNS:,} columns")
-    return gives
 
 
 def check_link(link: Link, outputs: int) -> None:
     if isinstance(link, ScaledLink):
-        column_count(link.scaling, outputs)
+        link.scaling.column_count(outputs)
     for inner in link.links if isinstance(link, ChainedLink) else ():
         check_link(inner, outputs)
 

@@ -18,9 +18,8 @@ def refusal(value: Any) -> Unstorable:
         )
     if isinstance(value, Term | Field):
         return unstorable_estimate()
-    from symprop.storage.estimator_records import foreign_part
-
-    if found := foreign_part(value):
+    # A class that wraps another library's object says what it is, and what to do instead.
+    if found := getattr(value, "unstorable", None):
         return Unstorable(f"{found[0]}, and a model file holds no code", f"{found[1]} {_PICKLE}")
     return Unstorable(
         f"a {type(value).__name__}, which the file format does not know",

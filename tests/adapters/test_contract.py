@@ -1,11 +1,13 @@
-"""What holds for every family of estimators."""
+"""What holds for every family of estimators. A new family adds one row to `FAMILIES`."""
 
 import pickle
 from functools import cache
 
+import dask.dataframe
 import numpy as np
 import pandas
 import pytest
+import sympy
 from sklearn import ensemble, linear_model
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
@@ -13,8 +15,9 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer, StandardScaler
 from sklearn.svm import SVR
+from sympy.core.function import AppliedUndef
 
-from symprop import ExtrapolationWarning, FitWarning, Model, Normal
+from symprop import ExtrapolationWarning, FitWarning, Model, Normal, SympropError, load
 from symprop.adapters import NonlinearRegressor, from_sklearn
 
 rng = np.random.default_rng(0)
@@ -53,6 +56,8 @@ FAMILIES = {
         {},
     ),
 }
+# These keep an object of another library, which a file cannot hold.
+UNSAVED = {"holdout", "smooth holdout", "cv"}
 
 
 @cache
@@ -65,6 +70,7 @@ def family(request):
     return request.param
 
 
+@cache
 def adapted(family, **options):
     return from_sklearn(trained(family), X, y, **FAMILIES[family][1], **options)
 
@@ -139,3 +145,66 @@ def test_it_has_a_summary_and_a_sigma(family):
     fit = adapted(family)
     assert len(str(fit.summary()).splitlines()) > 3
     assert isinstance(fit.sigma, float) and fit.sigma > 0
+
+
+@pytest.mark.parametrize("method", ["quadratic", "montecarlo", "auto"])
+def test_every_method_agrees_with_first_order(family, method):
+    model, rows = Model(adapted(family), "z = 2*s + u", v=Normal(0.5, 0.05)), NEW[["u"]][:2]
+    expected = model.propagate(rows, check=False)["z"]
+    options = {"samples": 2000} if method == "montecarlo" else {}
+    found = model.propagate(rows, method=method, **options)["z"]
+    np.testing.assert_allclose(found.std, expected.std, rtol=0.1)
+    assert (abs(found.value - expected.value) < 0.3 * expected.std).all()
+
+
+def test_a_renamed_copy_is_the_same_quantity(family):
+    fit = adapted(family)
+    inner = {name: f"{name}_copy" for name in fit.graph if name.startswith("s_x")}
+    both = Model(fit, fit.rename({"s": "t", "u": "w", **inner}), "w = u", "d = s - t")
+    found = both.propagate(NEW, check=False)
+    np.testing.assert_array_equal(found["t"].std, predicted(fit).std)
+    np.testing.assert_allclose(found["d"].epistemic_var, 0, atol=1e-12)
+
+
+def test_features_are_converted_to_their_declared_units(family):
+    fit = adapted(family).with_units({"u": "m", "s": "kg"})
+    found = predicted(Model(fit, u=Normal(500, 20, unit="mm")), {"v": 0.5}).to("g")
+    expected = predicted(Model(adapted(family), u=Normal(0.5, 0.02)), {"v": 0.5})
+    assert (found.value, found.std) == pytest.approx((1000 * expected.value, 1000 * expected.std))
+
+
+def test_the_gradient_never_contradicts_the_sensitivity(family):
+    fit = adapted(family)
+    slope = fit.gradient("s")["u"]
+    if not slope.atoms(AppliedUndef):
+        at = dict.fromkeys(slope.free_symbols, 0.5)
+        found = predicted(fit, {"u": 0.5, "v": 0.5}).sensitivity("u")
+        assert float(slope.subs(at)) == pytest.approx(found, rel=1e-6)
+    else:
+        assert slope.has(sympy.Derivative)
+
+
+def test_dask_gives_the_numbers_of_pandas(family):
+    fit, lazy = adapted(family), dask.dataframe.from_pandas(NEW, npartitions=2)
+    found = fit.propagate(lazy, check=False)
+    np.testing.assert_allclose(found.to_frame().compute().s_std, predicted(fit).std, rtol=1e-9)
+
+
+def test_it_appears_in_a_report(family, tmp_path):
+    fit = adapted(family)
+    fit.propagate(NEW.iloc[0], check=False).report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "s fit" in page and "s scatter" in page
+
+
+def test_a_saved_copy_is_the_same_quantity(family, tmp_path):
+    fit, path = adapted(family), tmp_path / "model.symprop"
+    if family in UNSAVED:
+        with pytest.raises(SympropError, match="holds no code"):
+            fit.save(path)
+        return
+    fit.save(path)
+    original, copy = predicted(fit), predicted(load(path))
+    np.testing.assert_allclose(copy.value, original.value, rtol=1e-12)
+    difference = Model("d = a - b", a=original, b=copy).propagate(check=False)["d"]
+    np.testing.assert_allclose(difference.std, 0, atol=1e-7)

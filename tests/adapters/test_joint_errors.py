@@ -15,7 +15,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from symprop import DomainWarning, ExtrapolationWarning, FitWarning, Model, Normal
+from symprop import DomainWarning, ExtrapolationWarning, FitWarning, Model, Normal, load
 from symprop.adapters import from_sklearn
 from tests.adapters.kinetics import RT, catalysts, chain_coverage
 
@@ -269,3 +269,12 @@ def test_a_point_that_cannot_be_estimated_stays_infinite_and_spoils_no_other(col
         found = difference(a, b, data=data).var
     expected = difference(adapted("line", "ab")).var
     np.testing.assert_allclose(found, np.where(NEW.index == 1, np.inf, expected))
+
+
+def test_joint_false_keeps_a_fit_apart_even_after_saving(tmp_path):
+    a = from_sklearn(LinearRegression().fit(X, Y.a), X, Y.a)
+    from_sklearn(LinearRegression().fit(X, Y.b), X, Y.b, joint=False).save(tmp_path / "b")
+    assert Model(a, load(tmp_path / "b")).propagate(NEW.iloc[0]).cov("a", "b") == 0
+    lines = {name: LinearRegression().fit(X, Y[name]) for name in "ab"}
+    assert from_sklearn(lines, X, Y, joint=False).propagate(NEW.iloc[0]).cov("a", "b") == 0
+    assert from_sklearn(lines, X, Y).propagate(NEW.iloc[0]).corr("a", "b") > 0.8
