@@ -2,6 +2,7 @@ import math
 
 import pytest
 import sympy as sp
+from sympy.physics import units
 
 from symprop import Function, Model, Normal, SympropError
 from tests.shorthand import close, figures
@@ -99,3 +100,26 @@ def test_an_expression_too_large_for_sympy_points_to_sensitivity(step, count):
     model = Model({f"x{n + 1}": step.format(f"x{n}") for n in range(count)})
     with pytest.raises(SympropError, match="sensitivity"):
         model.expression(f"x{count}")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "{0}*2 if {0} < 0 else {0} - 1",
+        "max({0}*2, {0} - 1) - 3",
+        "1 if 9 < {0} else abs({0} - 3)",
+        "exp(-{0})/(1 + {0})",
+    ],
+)
+def test_nested_branches_and_repeated_parts_have_an_expression_and_a_gradient(step):
+    model = Model({f"x{n + 1}": step.format(f"x{n}") for n in range(6)})
+    found = sp.lambdify("x0", [model.expression("x6"), model.gradient("x6")["x0"]], "math")
+    for start in (0.3, 2.6):
+        last = model.propagate({"x0": start})["x6"]
+        assert found(start) == pytest.approx([last.value, last.sensitivity("x0")])
+
+
+@pytest.mark.parametrize("odd", [units.speed_of_light, units.meter, sp.Idx("i")])
+def test_sympys_constants_and_units_are_refused(odd):
+    with pytest.raises(SympropError, match=f"{odd}, which is neither a number nor a plain symbol"):
+        Model(y=odd * x)

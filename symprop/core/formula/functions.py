@@ -7,6 +7,7 @@ A missing value (NaN) must stay missing, so a condition is a float: 1, 0 or NaN.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import scipy.special as sc
 import sympy as sp
 
 from symprop.core.formula import special
+from symprop.core.formula.choices import extremum, piecewise
 from symprop.core.formula.operation import NUMPY_NAMESPACE, OPERATIONS, SILENT, Domain, Operation
 from symprop.core.wide import extended, linear_near_zero, narrowly
 
@@ -97,7 +99,7 @@ def _unless_missing(code: str) -> str:
 
 
 def _either(test: Any, then: Any, otherwise: Any) -> Any:
-    return sp.Piecewise((then, test), (otherwise, True))
+    return piecewise([(then, test), (otherwise, True)])
 
 
 def _flat(*operands: Any) -> tuple[int, ...]:
@@ -410,7 +412,7 @@ ABS = _function(
 MINIMUM = _function(
     "min",
     _unless_missing("select({0} <= {1}, {0}, {1})"),
-    sp.Min,
+    partial(extremum, sp.Min),
     slopes=lambda a, b, y: (_either(a <= b, 1, 0), _either(a <= b, 0, 1)),
     ufuncs=(np.minimum,),
     breaks_at="tie",
@@ -420,7 +422,7 @@ MINIMUM = _function(
 MAXIMUM = _function(
     "max",
     _unless_missing("select({0} >= {1}, {0}, {1})"),
-    sp.Max,
+    partial(extremum, sp.Max),
     slopes=lambda a, b, y: (_either(a >= b, 1, 0), _either(a >= b, 0, 1)),
     ufuncs=(np.maximum,),
     breaks_at="tie",

@@ -87,6 +87,11 @@ def _postfix(expression: Any) -> list[Any]:
     if expression is sympy.true or expression is sympy.false:
         return [float(bool(expression))]
     if expression.is_Atom:
+        if not expression.is_number:
+            raise SympropError(
+                f"The formula holds sympy's {kind} {expression}, which is neither a number nor a "
+                "plain symbol. Use sympy.Symbol for it, and give its value as a node."
+            )
         size = abs(float(expression)) if expression.is_real else math.nan
         if not (0 < size < math.inf or expression.is_zero):
             raise SympropError(
