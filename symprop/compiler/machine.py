@@ -5,11 +5,11 @@ from functools import cache, lru_cache
 from typing import Any
 
 from numba import int64
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from symprop.compiler.cache import kernel
 from symprop.compiler.loops import WIDTH, Abilities, Loop, write_loop
+from symprop.compiler.numba_hooks import PROCESSOR
 
 _SIGNATURE = int64(int64, int64, int64)
 # Overflow, underflow, division by zero and invalid, as in POSIX systems' fenv.h.
@@ -19,7 +19,7 @@ _FAULT_FLAGS = {"x86_64": 0x1D, "aarch64": 0x0F, "arm64": 0x0F}
 @cache
 def abilities() -> Abilities:
     """Of the processor that numba compiles for."""
-    triple, _, listed = cpu_target.target_context.codegen().magic_tuple()
+    triple, _, listed = PROCESSOR
     architecture, features = triple.partition("-")[0], listed.split(",")
     return Abilities(
         # Several registers to a value hide the instructions' latency.

@@ -60,11 +60,14 @@ def evaluate_blocks(
 
 def choose_engine(engine: str, size: int, steps: int | None = None) -> str:
     """The job alone decides, not what is compiled already, so that runs repeat exactly."""
-    if engine != "auto":
-        return engine
-    if steps is None:
-        return "numba" if size >= COMPILE_FROM else "numpy"
-    return "numba" if size >= _FEWEST_ROWS and size * steps >= _LEAST_WORK else "numpy"
+    if engine == "auto":
+        is_large = size >= _FEWEST_ROWS and size * (steps or 0) >= _LEAST_WORK
+        engine = "numba" if (size >= COMPILE_FROM if steps is None else is_large) else "numpy"
+    if engine == "numba":
+        from symprop.compiler.cache import CAN_COMPILE
+
+        return "numba" if CAN_COMPILE else "numpy"
+    return engine
 
 
 def run(tape: Tape, leaves: Mapping[Term, Array], engine: str, careful: bool = True) -> Evaluated:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core.evaluation import choose_engine
 
 INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 HALF = np.uint64(32)
@@ -28,7 +29,7 @@ def subkeys(key: Array, numbers: Array | int) -> Array:
 
 def normal_scores(keys: Array, samples: slice, engine: str) -> Array:
     """An array of the keys' shape, with one more axis for the samples."""
-    if engine == "numba":
+    if choose_engine(engine, keys.size) == "numba":
         from symprop.methods.monte_carlo.scores_compiled import compiled_scores
 
         return compiled_scores(keys, samples)
