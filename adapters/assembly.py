@@ -13,13 +13,13 @@ from symprop.adapters.pipelines.categories import encode
 from symprop.adapters.pipelines.layout import Sample
 from symprop.adapters.pipelines.pipeline import Unwrapped, unwrap
 from symprop.adapters.predictor import Predictor
-from symprop.adapters.ranges import Ranges
 from symprop.adapters.request import Request
 from symprop.adapters.training import Training
 from symprop.arrays import Array, index_of
 from symprop.core.source import ALEATORIC, Source, new_identity
 from symprop.errors import SympropError
 from symprop.fitting.fitted import Fit
+from symprop.fitting.ranges import Ranges
 from symprop.joint.lineage import label_hashes
 
 

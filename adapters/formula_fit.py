@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symprop.adapters.label_errors import doubt_of_no_scatter, mean_label_covariance
-from symprop.adapters.node import Naming, feature_terms
+from symprop.adapters.node import feature_terms
 from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
 from symprop.adapters.pipelines.link import Link
-from symprop.adapters.ranges import Ranges
 from symprop.arrays import Array
 from symprop.core.routines import Call, Routine
 from symprop.core.terms import Term
 from symprop.errors import SympropError
 from symprop.fitting.details import LeastSquares
 from symprop.fitting.fitted import Fit
-from symprop.fitting.response import ResponseNode
-from symprop.fitting.scatter import ScatteredNode, ScatterSetting
+from symprop.fitting.node import FittedNode, Naming
+from symprop.fitting.ranges import Ranges
+from symprop.fitting.response import FittedEquation
 from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
 from symprop.nodes.values import InputNode
@@ -47,21 +47,22 @@ def handed_back(request: Request, parts: Unwrapped, X: Array) -> Fit:
             nodes[names[name]] = DesignColumn(
                 parts.basis, place, request.features, parts.categories
             )
-    response = nodes[output]
-    assert isinstance(response, ResponseNode)
+    response = _equation_of(nodes[output])
     if request.y_cov is not None:
         response = _without_label_errors(response, request)
     used = sorted(columns.values()) if is_bare else list(range(X.shape[1]))
     used = [place for place in used if place not in parts.categories]
     features = tuple(request.features[place] for place in used)
-    nodes[output] = GuardedResponse(
-        response,
-        features,
-        Ranges.of(X[:, used], ()),
-        Naming(features if request.has_default_features else (), request.call),
-    )
+    naming = Naming(features if request.has_default_features else (), request.call)
+    ranges = Ranges.of(X[:, used], ())
+    nodes |= replace(response, ranges=ranges, ranged=features, naming=naming).nodes()
     # `.parameters` and the summary keep the names that the user gave in `start`.
     return Fit._of(nodes, fit._details)
+
+
+def _equation_of(node: Node) -> FittedEquation:
+    assert isinstance(node, FittedNode) and isinstance(node.model, FittedEquation)
+    return node.model
 
 
 def _titled(fit: Fit, title: str) -> Fit:
@@ -73,11 +74,8 @@ def _titled(fit: Fit, title: str) -> Fit:
         for name, node in details.nodes.items()
         if isinstance(node, InputNode)
     }
-    responses = {
-        name: replace(node, scatter=replace(node.scatter, title=title))
-        for name, node in fit._nodes.items()
-        if isinstance(node, ResponseNode)
-    }
+    equation = next(_equation_of(n) for n in fit._nodes.values() if isinstance(n, FittedNode))
+    responses = replace(equation, scatter=replace(equation.scatter, title=title)).nodes()
     return Fit._of({**fit._nodes, **parameters, **responses}, replace(details, nodes=parameters))
 
 
@@ -110,8 +108,8 @@ def _require_applicable(request: Request, parts: Unwrapped, X: Array) -> None:
             )
 
 
-def _without_label_errors(response: ResponseNode, request: Request) -> ResponseNode:
-    if response.left.inverses or response.deviation is None or response.setting.std:
+def _without_label_errors(response: FittedEquation, request: Request) -> FittedEquation:
+    if response.left.inverses or response.deviation is None:
         raise SympropError(
             "y_cov does not apply to a NonlinearRegressor with a transformed left side or a sigma "
             "for each row. State new rows' scatter with .with_scatter(std=...)."
@@ -121,46 +119,6 @@ def _without_label_errors(response: ResponseNode, request: Request) -> ResponseN
     if labels and labels >= response.deviation**2:
         doubt_of_no_scatter(request.outputs[0])
     return replace(response, deviation=max(response.deviation**2 - labels, 0) ** 0.5)
-
-
-@dataclass(frozen=True, eq=False)
-class GuardedResponse(ScatteredNode):
-    """A fit's response, with the checks that every adapted estimator has."""
-
-    response: ScatteredNode
-    features: tuple[str, ...]
-    ranges: Ranges
-    naming: Naming
-
-    @property
-    def arguments(self) -> tuple[str, ...]:
-        return self.response.arguments
-
-    def bind(self, name: str, binding: Binding) -> Term:
-        self.ranges.check_once(binding, [binding[f] for f in self.features], self.features, name)
-        return self.response.bind(name, binding)
-
-    def check_among(self, seen: dict[Hashable, Any]) -> None:
-        self.naming.check_among(seen)
-
-    def with_scatter(self, setting: ScatterSetting) -> ScatteredNode:
-        return replace(self, response=self.response.with_scatter(setting))
-
-    def renamed(self, mapping: Mapping[str, str]) -> Node:
-        response = self.response.renamed(mapping)
-        assert isinstance(response, ScatteredNode)
-        features = tuple(mapping.get(name, name) for name in self.features)
-        naming = self.naming.renamed(mapping)
-        return replace(self, response=response, features=features, naming=naming)
-
-    def symbolic(self, name: str, argument: Callable[[str], Any]) -> Any:
-        return self.response.symbolic(name, argument)
-
-    def same_as(self, other: Node) -> bool:
-        return isinstance(other, GuardedResponse) and self.response.same_as(other.response)
-
-    def __repr__(self) -> str:
-        return repr(self.response)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,8 @@
-"""An adapted estimator as nodes of a model."""
+"""An estimator as a fitted model."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -12,18 +12,17 @@ import sympy
 from symprop.adapters.pipelines.categories import encode
 from symprop.adapters.pipelines.link import Link
 from symprop.adapters.predictor import Prediction, Predictor
-from symprop.adapters.ranges import Ranges
 from symprop.arrays import Array, Numbers, public
 from symprop.core.formula import functions
 from symprop.core.noise import Draw, Noise, Population
 from symprop.core.source import Source
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, total
-from symprop.errors import SympropError, listing
 from symprop.fitting.fitted import FitDetails
-from symprop.fitting.scatter import ScatteredNode, ScatterSetting
+from symprop.fitting.node import FittedModel, Naming
+from symprop.fitting.ranges import Ranges
+from symprop.fitting.scatter import ScatterSetting
 from symprop.fitting.summary import Summary
 from symprop.methods.linear import Linear
-from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
 from symprop.results.result import Result
 
@@ -46,27 +45,8 @@ def feature_terms(
     ]
 
 
-@dataclass(frozen=True)
-class Naming:
-    """The features that still have their default names, and the call that gave those out."""
-
-    defaults: tuple[str, ...] = ()
-    call: str = ""
-
-    def renamed(self, mapping: Mapping[str, str]) -> Naming:
-        return Naming(tuple(name for name in self.defaults if name not in mapping), self.call)
-
-    def check_among(self, seen: dict[Hashable, Any]) -> None:
-        if any(seen.setdefault((Naming, name), self.call) != self.call for name in self.defaults):
-            raise SympropError(
-                f"Two fitted models take {listing(self.defaults)}, which are only the default "
-                "names of an array's columns, and may mean different things. Name them with "
-                "from_sklearn(..., features=[...]), with the same names for the same features."
-            )
-
-
 @dataclass(frozen=True, eq=False)
-class Adapted(FitDetails):
+class Adapted(FittedModel, FitDetails):
     """One estimator under its names, shared by the nodes of its outputs."""
 
     predictor: Predictor
@@ -86,22 +66,19 @@ class Adapted(FitDetails):
     def name(self) -> str:
         return self.fit.title or ", ".join(self.outputs)
 
-    def nodes(self) -> dict[str, Node]:
-        return {name: EstimatorNode(self, output) for output, name in enumerate(self.outputs)}
+    @property
+    def categorical_features(self) -> tuple[str, ...]:
+        return tuple(self.features[place] for place in self.categories)
 
-    def bind(self, binding: Binding, setting: ScatterSetting) -> Sequence[Term]:
-        features = feature_terms(binding, self.features, self.categories)
+    def feature_terms(self, binding: Binding) -> list[Term]:
+        return feature_terms(binding, self.features, self.categories)
+
+    def observe(
+        self, features: Sequence[Term], draw: Draw, setting: ScatterSetting, binding: Binding
+    ) -> Sequence[Term]:
         self.ranges.check_once(binding, features, self.features, self.name)
-        source = setting.source(self.scatter)
-        if setting.per_row is None:
-            population = binding.one_for_each_specimen(source, features)
-            population.anchors_are_features = True
-        elif setting.per_row:
-            population = binding.one_for_each_row(source)
-        else:
-            population = Population(source)
         prediction = self.predictor.predict(features, self.fit, self.name)
-        return self._observed(prediction, self._scatter(prediction, setting, binding), population)
+        return self._observed(prediction, self._scatter(prediction, setting, binding), draw)
 
     def _shrunk(self, scatter: Factor) -> Factor:
         if self.shrinkage is None:
@@ -138,10 +115,7 @@ class Adapted(FitDetails):
         length = total(entry**2 for entry in row) ** 0.5
         return [entry / length for entry in row]
 
-    def _observed(
-        self, prediction: Prediction, scatter: Factor, population: Population
-    ) -> Sequence[Term]:
-        draw = Draw(population)
+    def _observed(self, prediction: Prediction, scatter: Factor, draw: Draw) -> Sequence[Term]:
         scores = [Noise(draw, member, ZERO, ONE) for member in range(len(self.outputs))]
         sums = []
         for output, (value, row) in enumerate(zip(prediction.values, scatter, strict=True)):
@@ -169,6 +143,17 @@ class Adapted(FitDetails):
             naming=self.naming.renamed(mapping),
         )
 
+    def symbolic(self, output: int, name: str, argument: Callable[[str], Any]) -> Any:
+        features = [argument(feature) for feature in self.features]
+        formula = self.predictor.symbolic(output, features)
+        if formula is not None:
+            formula = self.link.symbolic_inverse(output, formula)
+        return sympy.Function(name, real=True)(*features) if formula is None else formula
+
+    def describe(self, output: int) -> str:
+        hint = " (from_sklearn takes names in features= and outputs=)" * bool(self.naming.defaults)
+        return f"<fitted>({', '.join(self.features[:8])}{', ...' * (len(self.features) > 8)}){hint}"
+
     def summary(self, level: float) -> Summary:
         summary = self.predictor.summary(self.features, self.outputs, level)
         return replace(summary, notes=[*summary.notes, *self.notes])
@@ -186,56 +171,6 @@ class Adapted(FitDetails):
     def out_of_bag(self) -> Result:
         prediction = self.predictor.out_of_bag(self.fit, self.name)
         population = Population(self.scatter, prediction.values[0].shape)
-        terms = self._observed(prediction, self._shrunk(prediction.scatter), population)
+        terms = self._observed(prediction, self._shrunk(prediction.scatter), Draw(population))
         named = dict(zip(self.outputs, terms, strict=True))
         return Result(named, self.outputs, Linear(), self.predictor.training_index)
-
-
-@dataclass(frozen=True, eq=False)
-class EstimatorNode(ScatteredNode):
-    adapted: Adapted
-    output: int
-    setting: ScatterSetting = field(default_factory=ScatterSetting)
-
-    @property
-    def arguments(self) -> tuple[str, ...]:
-        extra = [name for name in self.setting.names if name not in self.adapted.outputs]
-        return tuple(dict.fromkeys([*self.adapted.features, *extra]))
-
-    @property
-    def categorical_arguments(self) -> tuple[str, ...]:
-        return tuple(self.adapted.features[place] for place in self.adapted.categories)
-
-    def _use(self) -> tuple[Any, ...]:
-        return self.adapted.fit, self.adapted.features, self.adapted.outputs, self.setting
-
-    def bind(self, name: str, binding: Binding) -> Term:
-        terms = binding.once(self._use(), lambda: self.adapted.bind(binding, self.setting))
-        return terms[self.output]
-
-    def check_among(self, seen: dict[Hashable, Any]) -> None:
-        self.adapted.naming.check_among(seen)
-
-    def renamed(self, mapping: Mapping[str, str]) -> Node:
-        adapted = self.adapted.renamed(mapping)
-        return EstimatorNode(adapted, self.output, self.setting.renamed(mapping))
-
-    def with_scatter(self, setting: ScatterSetting) -> ScatteredNode:
-        return replace(self, setting=setting)
-
-    def symbolic(self, name: str, argument: Callable[[str], Any]) -> Any:
-        features = [argument(feature) for feature in self.adapted.features]
-        formula = self.adapted.predictor.symbolic(self.output, features)
-        if formula is not None:
-            formula = self.adapted.link.symbolic_inverse(self.output, formula)
-        return sympy.Function(name, real=True)(*features) if formula is None else formula
-
-    def same_as(self, other: Node) -> bool:
-        same_use = isinstance(other, EstimatorNode) and other._use() == self._use()
-        return same_use and getattr(other, "output", None) == self.output
-
-    def __repr__(self) -> str:
-        unnamed = bool(self.adapted.naming.defaults)
-        hint = " (from_sklearn takes names in features= and outputs=)" * unnamed
-        features = self.adapted.features
-        return f"<fitted>({', '.join(features[:8])}{', ...' * (len(features) > 8)}){hint}"

@@ -29,6 +29,7 @@ from symprop.nodes.function import Function
 from symprop.results.budget import Budget
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result
+from symprop.results.uncertain import uncertain
 
 if TYPE_CHECKING:
     from symprop.fitting.groups import fit_groups
@@ -75,4 +76,5 @@ __all__ = [
     "fit_groups",
     "load",
     "set_threads",
+    "uncertain",
 ]

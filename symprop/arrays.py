@@ -28,6 +28,19 @@ def index_of(value: Any) -> Any:
     return value.index if labelled else None
 
 
+def as_rows(value: Any, rows: Shape, what: str) -> Any:
+    """Take a frame of one column as that column, where it goes with flat rows.
+
+    Its shape (n, 1) would otherwise pair every row with every other.
+    """
+    is_frame = is_from(value, "pandas", "DataFrame") or is_from(value, "polars", "DataFrame")
+    if not is_frame or len(rows) > 1:
+        return value
+    if value.shape[1] != 1:
+        raise SympropError(f"{what} is a frame of {value.shape[1]} columns. Give one column.")
+    return value[value.columns[0]]
+
+
 def as_floats(value: Any, what: str, copy: bool = True) -> Array:
     """Real numbers as float64, with NaN for whatever is missing or masked."""
     if is_from(value, "pint", "Quantity"):  # NumPy would drop the unit

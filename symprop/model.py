@@ -12,8 +12,7 @@ import networkx as nx
 from symprop.arrays import is_from
 from symprop.core.formula.formula import quoted
 from symprop.errors import SympropError, collected_warnings, listing, printable, reissue, suggestion
-from symprop.joint.cohorts import with_joint_errors
-from symprop.joint.pooled import warn_of_lost_joint_errors
+from symprop.joint.meeting import with_shared_errors
 from symprop.lazy import cached_property
 from symprop.methods.choice import choose_method
 from symprop.nodes import declared_units as declarations
@@ -25,19 +24,37 @@ from symprop.nodes.data import Data
 from symprop.nodes.declared_units import Declared
 from symprop.nodes.unit_plan import UnitPlan
 from symprop.nodes.values import terms_to_pickle_first
-from symprop.results.result import Result
+from symprop.results.result import DEFERRED_FROM, Result
 from symprop.units.unit import Unit, parse_unit
 
 _MOST_LINES = 40
 
 
 class Model(Declares):
-    """An immutable graph of named quantities.
+    """An immutable graph of named quantities: formulas, uncertain inputs and fitted models.
 
-    A part is equation text, a `sympy.Eq`, a `Model`, a `Result`, a `Correlated`, a mapping of
-    names to nodes, or a `networkx.DiGraph` whose nodes have the attribute `definition`. A node is
-    a number, an array, a distribution, formula text, a sympy expression, a `Function` or an
-    `Estimate`.
+    Parts are joined by name, in any order. A name that is used but not defined is an input, which
+    the data supplies.
+
+    Parameters
+    ----------
+    *parts
+        Pieces that name their own nodes: equation text such as ``"y = a*x"``, a `sympy.Eq`,
+        another `Model` or `Fit`, a `Result`, a `Correlated`, a dict from names to nodes, or a
+        `networkx.DiGraph` whose nodes have the attribute ``definition``.
+    **nodes
+        Single nodes by name: a number, an array, a pint quantity, a distribution such as `Normal`,
+        text such as ``"5.0(1) mm"``, formula text, a sympy expression, a `Function` or an
+        `Estimate`.
+
+    Examples
+    --------
+    >>> from symprop import Model, Normal
+    >>> model = Model("rho = m/V", m=Normal(12.0, 0.1))
+    >>> model.inputs, model.outputs
+    (('V',), ('rho',))
+    >>> model.propagate({"V": [4.0, 5.0]})["rho"]
+    rho = [3.000(25), 2.400(20)]
     """
 
     _is_fitted = False
@@ -84,7 +101,7 @@ class Model(Declares):
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
-        """The names that nothing uses."""
+        """The names that no other node uses, which `propagate` computes by default."""
         successors = self._graph.succ
         return tuple(
             name for name, node in self._nodes.items() if not (successors[name] or node.carried)
@@ -98,17 +115,67 @@ class Model(Declares):
         return graph
 
     def expression(self, name: str) -> Any:
-        """The sympy formula of a node, in terms of the inputs, distributions and constants."""
+        """Return a node's formula, in terms of the inputs, distributions and constants.
+
+        Parameters
+        ----------
+        name : str
+            The node.
+
+        Returns
+        -------
+        sympy.Expr
+            What has no formula, such as a forest, stands in it as an undefined function.
+
+        Examples
+        --------
+        >>> from symprop import Model
+        >>> Model("area = pi*r**2; r = d/2").expression("area")
+        pi*d**2/4
+        """
         self._require_known([name])
         needed = nx.ancestors(self._graph, name) | {name}
         return expressions.expression(name, self._nodes, [n for n in self._order if n in needed])
 
     def gradient(self, name: str) -> dict[str, Any]:
-        """The sympy derivative of a node by each leaf of its expression."""
+        """Return the derivatives of a node's `expression` by each symbol in it.
+
+        Parameters
+        ----------
+        name : str
+            The node.
+
+        Returns
+        -------
+        dict of str to sympy.Expr
+
+        Examples
+        --------
+        >>> from symprop import Model
+        >>> Model("y = a*x**2").gradient("y")
+        {'a': x**2, 'x': 2*a*x}
+        """
         return expressions.gradient(self.expression(name))
 
     def replace(self, /, **nodes: Any) -> Self:
-        """A copy with these nodes redefined, or these inputs defined."""
+        """Return a copy with these nodes redefined, or these inputs defined.
+
+        Parameters
+        ----------
+        **nodes
+            New definitions by name, as `Model` takes them. Nodes that only the old definitions
+            used are dropped.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> Model("y = 2*x", x=1).replace(x=Normal(3, 0.1)).propagate()
+        y = 6.00(20)
+        """
         nodes = as_typed(nodes, self._nodes)
         self._require_known(list(nodes))
         redefined = {name: as_node(name, value) for name, value in nodes.items()}
@@ -121,9 +188,26 @@ class Model(Declares):
         return self._with_nodes(kept, declarations.after_replace(self._declared, redefined))
 
     def with_units(self, units: Mapping[str, Any]) -> Self:
-        """A copy in which these nodes, features or outputs have units, as text or pint units.
+        """Return a copy in which these names have units.
 
         Plain numbers are then taken to be in that unit, and a formula's result is converted to it.
+
+        Parameters
+        ----------
+        units : dict
+            From the name of a node or input to its unit, as text or a pint unit. "" is a pure
+            number.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> model = Model("v = s/t", s=Normal(100, 1, unit="m"))
+        >>> model.with_units({"t": "s", "v": "km/h"}).propagate({"t": 10})
+        v = 36.00(36) km/h
         """
         self._require_known(list(units))
         parsed = {name: parse_unit(unit, repr(name)) for name, unit in units.items()}
@@ -131,7 +215,25 @@ class Model(Declares):
         return self._with_nodes(self._nodes, declared)
 
     def rename(self, mapping: Mapping[str, str]) -> Self:
-        """A copy with other names and the same sources."""
+        """Return a copy with other names, which stays correlated with the original.
+
+        Parameters
+        ----------
+        mapping : dict
+            From each old name to its new one. Other names stay.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> scale = Model("mass = reading + offset", offset=Normal(0, 0.2))
+        >>> empty = scale.rename({"mass": "tare", "reading": "empty"})
+        >>> Model(scale, empty, "net = mass - tare").propagate({"reading": 7, "empty": 2})
+        net = 5(0)
+        """
         self._require_known(list(mapping))
         names: dict[str, str] = {}
         for old in self._graph:
@@ -163,11 +265,45 @@ class Model(Declares):
     ) -> Result:
         """Carry the inputs' uncertainty to every node.
 
-        `data` is a mapping, or a pandas, Polars or Dask frame, that fills `.inputs`. `method` is
-        "linear", "quadratic", "montecarlo", or "auto" for first order where the check passes and
-        Monte Carlo otherwise. `check` warns where the method does not suit a result. Rows with one
-        label in `groups` share a fitted model's scatter. `copy=False` skips the snapshot of plain
-        arrays, which must then stay unchanged while the result is in use.
+        Parameters
+        ----------
+        data : mapping or DataFrame, optional
+            A value or a column for each of `inputs`, as a dict or as a pandas, Polars or Dask
+            frame. Arrays broadcast as in NumPy. A dict may also hold distributions, estimates
+            and pint quantities.
+        outputs : str or list of str, optional
+            The nodes to compute now; by default, `outputs`. Inputs that they do not need may be
+            left out.
+        method : {"linear", "quadratic", "montecarlo", "auto"}, default "linear"
+            First order, second order, simulation, or first order where it passes the check and
+            simulation otherwise.
+        check : bool, default True
+            Warn where the method does not describe a result.
+        engine : {"auto", "numpy", "numba"}, default "auto"
+            What does the arithmetic. "auto" compiles only for large jobs.
+        groups : str, array_like or False, optional
+            A column's name, or a label for each row. Rows with one label are one specimen, and
+            share a fitted model's scatter. False declares that each row is its own specimen.
+        copy : bool, default True
+            Take a snapshot of plain arrays. With False, they must stay unchanged while the
+            result is in use.
+        samples : int, optional
+            The number of Monte Carlo draws for each row. By default, enough for stable digits.
+        seed : int, default 0
+            The seed of those draws.
+
+        Returns
+        -------
+        Result
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> model = Model("y = x**2", x=Normal("reading", 0.1))
+        >>> model.propagate({"reading": [3.0, 4.0]})["y"]
+        y = [9.00(60), 16.00(80)]
+        >>> model.propagate({"reading": 0.0}, method="quadratic")["y"]
+        y = 0.010(14)
         """
         chosen = choose_method(method, engine, check, samples, seed)
         names = self.outputs if outputs is None else outputs
@@ -185,7 +321,14 @@ class Model(Declares):
         reissue(cautions)
         bound.require(names)
         result = Result(
-            bound.terms, names, chosen, bound.data.index, bound.lacking, bound.units, self
+            bound.terms,
+            names,
+            chosen,
+            bound.data.index,
+            bound.lacking,
+            bound.units,
+            self,
+            bound.generation,
         )
         result._warnings[:0] = cautions
         return result
@@ -194,19 +337,35 @@ class Model(Declares):
         columns = {name: data.unit(name) for name in self.inputs if name in data.names}
         plan = self._unit_plan(columns) if self._has_units or any(columns.values()) else None
         bound = Binding(self._nodes, self._order, self.inputs, data, groups, plan)
-        if bound.fitted_node_count > 1:
-            bound.terms = with_joint_errors(bound.terms)
-            warn_of_lost_joint_errors(bound.terms.values())
+        if bound.may_share_errors and bound.generation < DEFERRED_FROM:
+            bound.terms = with_shared_errors(bound.terms)
         return bound
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a file that `symprop.load` opens. It holds data alone, and no code."""
+        """Write a file that `symprop.load` opens. It holds data alone, and no code.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, by convention ending in ".symprop". If saving fails, a file that is there
+            already stays whole.
+        """
         from symprop.storage import save
 
         save(self, path)
 
     def plot(self, *, ax: Any = None) -> Any:
-        """Draw the graph. `Estimate.plot_graph` adds the flow of variance."""
+        """Draw the graph. `Estimate.plot_graph` adds the flow of variance.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         from symprop.report.graph_plot import plot_model
 
         return plot_model(self, ax)

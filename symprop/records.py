@@ -73,6 +73,8 @@ class Record:
     check: Callable[[Any], object] | None = None
     # Attributes that are left out on purpose, since they follow from the others.
     derived: tuple[str, ...] = ()
+    # Files that hold it still open, but the class is now written as another record.
+    superseded: bool = False
 
 
 # Every record that has been registered, by its name and by its class.
@@ -88,13 +90,15 @@ def register(*records: Record) -> None:
             raise SympropError(
                 f"The record name {record.name!r} belongs to {owner.__name__}. Choose another."
             )
-        REGISTRY[record.name] = REGISTRY[record.cls] = record
+        REGISTRY[record.name] = record
+        if not record.superseded:
+            REGISTRY[record.cls] = record
 
 
 class Writer(Protocol):
     """What a field may ask of the file that is being written."""
 
-    def number_of(self, value: Any) -> int:
+    def number_of(self, value: Any, record: Record | None = None) -> int:
         """Write an object's record, and return its position."""
 
     def array(self, array: Array) -> int:

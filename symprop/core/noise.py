@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,17 @@ from symprop.core.routines import Call, Routine
 from symprop.core.source import Source
 from symprop.core.terms import RowPicker, Term, flat_positions, upstream
 
+# The name of the anchor that holds a hash of each row's `groups` label.
+LABELS = "the labels in groups"
+
 
 @dataclass(eq=False)
 class Population:
     """The independent copies of one source in one propagation, such as one for each row.
 
-    Populations of a source from separate propagations are the same quantities if their shapes,
-    labels and anchors' values are equal, and independent otherwise.
+    `anchors` are the values that make up those rows. Populations of a source from separate
+    propagations are the same quantities if their shapes, labels and anchors' values are equal.
+    Otherwise they are independent, unless `symprop.joint.matching` finds specimens in both.
     """
 
     source: Source
@@ -29,17 +33,44 @@ class Population:
     anchors: tuple[Term, ...] = ()
     # Which copy each element gets, numbered from 0. By default each has its own.
     labels: Array | None = None
-    # The anchors are a specimen's features, so equal rows hint at a forgotten `groups`.
+    # Equal rows of features hint at a forgotten `groups`.
     warn_of_repeats: bool = False
     fingerprint: Hashable = None  # filled in on first use
-    # The anchors are a fitted model's features, in the order of its training columns.
+    # The anchors are a fitted model's features in their training order, then any `LABELS`.
     anchors_are_features: bool = False
-    # For a joint source: the population of each model that takes part.
+    # For a joint source: the population of each model that takes part, and the positions of that
+    # model's features among the features of them all.
     parts: tuple[Population, ...] = ()
+    part_columns: tuple[tuple[int, ...], ...] = ()
+    # For an error of each row: the single values that the model stated, by name.
+    constants: Mapping[Hashable, tuple[float, ...]] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape) if self.labels is None else int(self.labels.max(initial=0)) + 1
+
+    @property
+    def label_hashes(self) -> Term | None:
+        return next((anchor for anchor in self.anchors[-1:] if anchor.node == LABELS), None)
+
+    @property
+    def features(self) -> tuple[Term, ...]:
+        return self.anchors if self.label_hashes is None else self.anchors[:-1]
+
+    @property
+    def holds_specimens(self) -> bool:
+        """Whether each copy is a specimen that its label or its features identify."""
+        return all(
+            part.anchors_are_features and (part.labels is None or part.label_hashes is not None)
+            for part in self.parts or (self,)
+        )
+
+    def columns(self) -> dict[Hashable, Term]:
+        """Return the specimens' features, under keys that agree between populations."""
+        if not self.parts:
+            return {(len(self.features), at): term for at, term in enumerate(self.features)}
+        pairs = zip(self.parts, self.part_columns, strict=True)
+        return {at: x for part, own in pairs for at, x in zip(own, part.features, strict=True)}
 
 
 class Draw(Term):

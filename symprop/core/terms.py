@@ -15,7 +15,9 @@ import numpy as np
 from symprop.arrays import Array, Shape
 from symprop.core.formula import functions
 from symprop.core.formula.operation import Operation
-from symprop.errors import SympropError
+from symprop.errors import SympropError, listing
+
+MAX_ELEMENTS = 2_000_000_000  # 16 GB for each figure of a result
 
 
 class RowPicker:
@@ -47,14 +49,8 @@ class Term:
         self.uncertain = False
         for arg in args:
             if arg.shape != self.shape and arg.shape:
-                self.shape = self._broadcast_with(arg) if self.shape else arg.shape
+                self.shape = broadcast_rows(self.shape, arg.shape) if self.shape else arg.shape
             self.uncertain |= arg.uncertain
-
-    def _broadcast_with(self, arg: Term) -> Shape:
-        try:
-            return np.broadcast_shapes(self.shape, arg.shape)
-        except ValueError:
-            raise ShapeMismatch from None
 
     @property
     def references(self) -> tuple[Term, ...]:
@@ -95,6 +91,21 @@ class Term:
 
 class ShapeMismatch(SympropError):
     """Binding catches this, and names the node and its shapes."""
+
+
+def broadcast_rows(*shapes: Shape) -> Shape:
+    """Return the shape that these broadcast to, unless it is too large for any memory."""
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ShapeMismatch from None
+    if shape not in shapes and math.prod(shape) > MAX_ELEMENTS:
+        raise SympropError(
+            f"The shapes {listing(dict.fromkeys(filter(None, shapes)))} broadcast to "
+            f"{math.prod(shape):.1e} elements, and the limit is {MAX_ELEMENTS:.0e}. If they are "
+            "the same rows, make both flat. Otherwise propagate a part at a time, or a Dask frame."
+        )
+    return shape
 
 
 class Constant(Term):

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from symprop.arrays import Numbers
 from symprop.errors import SympropError
-from symprop.fitting.scatter import ScatteredNode, ScatterSetting
+from symprop.fitting.node import FittedNode
+from symprop.fitting.scatter import ScatterSetting
 from symprop.fitting.summary import Summary
 from symprop.model import Model
 from symprop.nodes.base import Node
@@ -97,7 +98,7 @@ class Fit(Model):
         setting = ScatterSetting.of(std, weight, per_row)
         return self._with_nodes(
             {
-                name: node.with_scatter(setting) if isinstance(node, ScatteredNode) else node
+                name: node.with_scatter(setting) if isinstance(node, FittedNode) else node
                 for name, node in self._nodes.items()
             }
         )

@@ -22,7 +22,7 @@ from symprop.fitting.losses import Loss
 from symprop.fitting.options import Parameters
 from symprop.fitting.problem import Problem
 from symprop.fitting.reporting import conventions, doubts_about, figures_of
-from symprop.fitting.response import ResponseNode
+from symprop.fitting.response import FittedEquation
 from symprop.fitting.solver import column_lengths
 from symprop.fitting.weighting import Weighting
 from symprop.inputs.distributions import Normal
@@ -96,8 +96,8 @@ def fit(
         if robust or parameters.penalised
         else Training.of(curve, table, weighting, parameters),
     )
-    response = _response_node(curve.equation, covariance, weighting, source)
-    nodes = {**curve.equation.nodes, curve.equation.response: response, **details.nodes}
+    response = _fitted_equation(curve.equation, covariance, weighting, source)
+    nodes = {**curve.equation.nodes, **response.nodes(), **details.nodes}
     fitted = Fit._of(nodes, details)
     used = [column for column in table.names if column in (*nodes, *fitted.inputs)]
     units = {column: unit.text for column in used if (unit := table.unit(column))}
@@ -150,9 +150,9 @@ def _parameter_nodes(
     }
 
 
-def _response_node(
+def _fitted_equation(
     equation: FitEquation, covariance: Covariance, weighting: Weighting, fitted: Source
-) -> ResponseNode:
+) -> FittedEquation:
     scatter = replace(
         fitted, identity=new_identity(), kind=ALEATORIC, role="scatter", learning_rate=None
     )
@@ -165,4 +165,5 @@ def _response_node(
     if covariance.outliers:
         note = f"The scatter of {equation.response!r} is that of ordinary rows, without outliers."
         scatter = replace(scatter, note=note)
-    return ResponseNode(equation.nodes[equation.response], equation.left, scatter, deviation)
+    right = equation.nodes[equation.response]
+    return FittedEquation(right, equation.left, scatter, deviation, equation.inputs)

@@ -1,26 +1,29 @@
-"""The node of a fit's response: its curve, plus the scatter of a new row."""
+"""The fitted model behind `fit`: an equation's curve, plus the scatter of a new row."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from symprop.core.formula import functions
 from symprop.core.formula.symbolic import to_sympy
-from symprop.core.noise import Draw, Noise, Population
+from symprop.core.noise import Draw, Noise
 from symprop.core.source import Source
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term
 from symprop.errors import FitWarning, SympropError, warn
 from symprop.fitting.left_side import LeftSide
-from symprop.fitting.scatter import ScatteredNode, ScatterSetting
-from symprop.nodes.base import Node
+from symprop.fitting.node import FittedModel, Naming
+from symprop.fitting.ranges import Ranges
+from symprop.fitting.scatter import ScatterSetting
+from symprop.nodes.base import Node, Typesetter
 from symprop.nodes.binding import Binding
 from symprop.nodes.formula import formula_term
+from symprop.records import NOT_NEGATIVE, TEXT, TEXTS, ListOf, Maybe, Record, Ref, register, require
 
 
 @dataclass(frozen=True, eq=False)
-class ResponseNode(ScatteredNode):
+class FittedEquation(FittedModel):
     """The scatter adds to the `right` side, and the `left` side is then undone."""
 
     right: Node
@@ -28,68 +31,104 @@ class ResponseNode(ScatteredNode):
     scatter: Source
     # None where each row had a sigma of its own, which says nothing of a new row.
     deviation: float | None
-    setting: ScatterSetting = field(default_factory=ScatterSetting)
+    features: tuple[str, ...]
+    # The training ranges of the names in `ranged`, beyond which a prediction warns.
+    ranges: Ranges | None = None
+    ranged: tuple[str, ...] = ()
+    naming: Naming = field(default_factory=Naming)
+    features_describe_specimen = False  # they are conditions, at which replicates are usual
 
     @property
-    def arguments(self) -> tuple[str, ...]:
-        names = (*self.right.arguments, *self.left.other_names, *self.setting.names)
-        return tuple(name for name in dict.fromkeys(names) if name != self.left.response)
+    def outputs(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (self.left.response,)
 
-    def bind(self, name: str, binding: Binding) -> Term:
+    def arguments(self, output: int) -> tuple[str, ...]:
+        names = (*self.right.arguments, *self.left.other_names)
+        return tuple(name for name in names if name != self.left.response)
+
+    def feature_terms(self, binding: Binding) -> list[Term]:
+        # A feature is gone if `.replace` redefined the only formula that used it.
+        return [binding[name] for name in self.features if name in binding]
+
+    def observe(
+        self, features: Sequence[Term], draw: Draw, setting: ScatterSetting, binding: Binding
+    ) -> Sequence[Term]:
+        name = self.left.response
+        if self.ranges and all(feature in binding for feature in self.ranged):
+            self.ranges.check_once(binding, [binding[f] for f in self.ranged], self.ranged, name)
+
         def response(left: Term) -> Term:
             return self.left.undone(
                 left, binding.__getitem__, lambda formula, term: formula_term(formula, name, term)
             )
 
         right = Apply(functions.IDENTITY, (self.right.bind(name, binding),), name)
-        if self.setting.is_bare:
-            return response(right)
-        if self.deviation is None and self.setting.std is None:
+        if setting.is_bare:
+            return [response(right)]
+        if self.deviation is None and setting.std is None:
             warn(
                 FitWarning,
                 f"The scatter of a new {name!r} is unknown, because each row of the fit had its "
                 "own sigma, and is left out. State it with .with_scatter(std=...), or use "
                 ".with_scatter(std=0) for the bare curve.",
             )
-            return response(right)
+            return [response(right)]
         fitted = Constant(self.deviation or 0.0, name)
-        deviation = self.setting.deviation(fitted, name, binding, response(right))
-        source = self.setting.source(self.scatter)
-        if self.setting.std:  # the doubts about the fitted scatter no longer apply
-            source = replace(source, undetermined=None, note="")
-        shared = self.setting.per_row is False
-        population = Population(source) if shared else binding.one_for_each_row(source)
-        return response(right + deviation * Noise(Draw(population), 0, ZERO, ONE))
+        deviation = setting.deviation(fitted, name, binding, response(right))
+        return [response(right + deviation * Noise(draw, 0, ZERO, ONE))]
 
-    def with_scatter(self, setting: ScatterSetting) -> ScatteredNode:
+    def check_setting(self, setting: ScatterSetting) -> None:
         if self.deviation is None and setting.weight is not None:
             raise SympropError(
                 f"The fit of {self.left.response!r} had a sigma for each row, so there is no "
                 "scatter for a weight to scale. Give with_scatter(std=...)."
             )
-        return replace(self, setting=setting)
 
-    def renamed(self, mapping: Mapping[str, str]) -> Node:
-        return ResponseNode(
-            self.right.renamed(mapping),
-            self.left.renamed(mapping),
-            self.scatter.renamed(mapping),
-            self.deviation,
-            self.setting.renamed(mapping),
+    def renamed(self, mapping: Mapping[str, str]) -> FittedEquation:
+        return replace(
+            self,
+            right=self.right.renamed(mapping),
+            left=self.left.renamed(mapping),
+            scatter=self.scatter.renamed(mapping),
+            features=tuple(mapping.get(name, name) for name in self.features),
+            ranged=tuple(mapping.get(name, name) for name in self.ranged),
+            naming=self.naming.renamed(mapping),
         )
 
-    def symbolic(self, name: str, argument: Callable[[str], Any]) -> Any:
+    def symbolic(self, output: int, name: str, argument: Callable[[str], Any]) -> Any:
         right = self.right.symbolic(name, argument)
         return None if right is None else self.left.undone(right, argument, to_sympy)
 
-    def same_as(self, other: Node) -> bool:
-        return (
-            isinstance(other, ResponseNode)
-            and (other.scatter, other.left, other.setting)
-            == (self.scatter, self.left, self.setting)
-            and other.right.same_as(self.right)
-        )
+    def typeset(self, output: int, is_bare: bool, notation: Typesetter) -> tuple[str, str]:
+        scatter = "" if is_bare else notation.signs["+"] + notation.text("scatter")
+        right = self.right.typeset(self.left.response, notation)[1]
+        return notation.formula(self.left.formula), right + scatter
 
-    def __repr__(self) -> str:
+    def describe(self, output: int) -> str:
         solved = f"<solution of> {self.left.formula} = " if self.left.inverses else ""
         return f"{solved}{self.right!r} + <scatter>"
+
+
+def check_equation(equation: FittedEquation) -> None:
+    require(len(equation.scatter.laws) == 1, "its scatter has several members")
+    require(equation.scatter.role == "scatter", "its scatter is another kind of source")
+
+
+register(
+    Record(
+        "fitted equation",
+        "estimator",
+        FittedEquation,
+        {
+            "right": Ref("node"),
+            "left": Ref("left side"),
+            "scatter": Ref("source"),
+            "deviation": Maybe(NOT_NEGATIVE),
+            "features": TEXTS,
+            "ranges": Maybe(Ref("ranges", "features")),
+            "ranged": ListOf(TEXT, "features"),
+            "naming": Ref("naming"),
+        },
+        check=check_equation,
+    )
+)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +17,6 @@ from symprop.core.formula.symbolic import from_sympy
 from symprop.core.source import Source
 from symprop.core.terms import ONE, Apply, Term
 from symprop.errors import SympropError
-from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
 from symprop.nodes.formula import formula_term
 
@@ -49,11 +47,18 @@ class ScatterSetting:
         return self.std == Formula((0.0,))
 
     def source(self, fitted: Source) -> Source:
-        """A stated scatter does not rest on the fit's estimate of the variance."""
+        """Return the scatter's source. A stated one is free of any doubt about the fitted one."""
         if self.std is None:
             return fitted
         identity = f"{fitted.identity} stated"
-        return replace(fitted, identity=identity, dof=math.inf, variance_estimate=None)
+        return replace(
+            fitted,
+            identity=identity,
+            dof=math.inf,
+            variance_estimate=None,
+            undetermined=None,
+            note="",
+        )
 
     def renamed(self, mapping: Mapping[str, str]) -> ScatterSetting:
         return replace(
@@ -84,12 +89,3 @@ def _formula(value: Any, what: str) -> Formula | None:
             "such as the name of a column of the data."
         )
     return Formula((float(number),))
-
-
-class ScatteredNode(Node):
-    """An output of a fitted model."""
-
-    may_hold_fit = True
-
-    @abstractmethod
-    def with_scatter(self, setting: ScatterSetting) -> ScatteredNode: ...

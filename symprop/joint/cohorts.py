@@ -10,7 +10,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from symprop.core.noise import FieldError, Noise, error_terms
 from symprop.core.rewriting import Rewritten
@@ -29,7 +29,7 @@ _FALSE_ALARMS = 1e-3
 _MOST_PAIRS = 500
 
 
-def with_joint_errors(terms: dict[str, Term]) -> dict[str, Term]:
+def with_joint_errors(terms: dict[Any, Term]) -> dict[Any, Term]:
     """The same terms, if no two fits in them share their rows."""
     errors = error_terms(terms.values())
     found = [source for source in dict.fromkeys(e.source for e in errors) if source.role == "fit"]

@@ -54,6 +54,8 @@ def join(merger: Merger, noises: Sequence[Noise]) -> Recipes:
         repeats = all(one.warn_of_repeats for one in own)
         merged = Population(source, own[0].shape, tuple(anchors), own[0].labels, repeats)
         merged.parts = tuple(own)
+        merged.part_columns = tuple(cohort.columns[merger.member(one.source)] for one in own)
+        merged.constants = {name: x for one in own for name, x in one.constants.items()}
         joint.update(dict.fromkeys(group, merged))
     draws = _Draws()
     return {
@@ -94,23 +96,30 @@ def _same_layout(a: Array | None, b: Array | None) -> bool:
 
 
 def _specimens(merger: Merger, populations: Sequence[Population]) -> list[list[Population]]:
-    """Groups of populations that describe the same specimens."""
+    """Group the populations that have the same specimens in the same order.
 
-    def agree(a: Population, b: Population) -> bool:
-        """Whether every feature that both have takes the same values."""
-        if a.source == b.source:
-            same_count = len(a.anchors) == len(b.anchors)
-            return same_count and all(map(have_equal_values, a.anchors, b.anchors))
-        own, other = (
-            dict(zip(merger.cohort.columns[merger.member(one.source)], one.anchors, strict=True))
-            if one.anchors_are_features
-            else {}
-            for one in (a, b)
-        )
-        return all(have_equal_values(own[at], other[at]) for at in own.keys() & other.keys())
+    Any other rows that they have in common are left to `matching`.
+    """
+
+    def features(population: Population) -> dict[int, Term]:
+        columns = merger.cohort.columns[merger.member(population.source)]
+        own = population.features
+        return dict(zip(columns, own, strict=True)) if population.anchors_are_features else {}
 
     def same(a: Population, b: Population) -> bool:
-        return a.shape == b.shape and _same_layout(a.labels, b.labels) and agree(a, b)
+        if a.shape != b.shape or not _same_layout(a.labels, b.labels):
+            return False
+        if a.source == b.source:
+            same_count = len(a.anchors) == len(b.anchors)
+            disputed = any(b.constants.get(name, x) != x for name, x in a.constants.items())
+            return same_count and not disputed and all(map(have_equal_values, a.anchors, b.anchors))
+        if a.label_hashes and b.label_hashes:
+            return have_equal_values(a.label_hashes, b.label_hashes)
+        own, other = features(a), features(b)
+        return all(have_equal_values(own[at], other[at]) for at in own.keys() & other.keys())
+
+    def can_be_matched(a: Population, b: Population) -> bool:
+        return bool((a.label_hashes and b.label_hashes) or features(a).keys() & features(b).keys())
 
     groups: list[list[Population]] = []
     for population in populations:
@@ -126,7 +135,7 @@ def _specimens(merger: Merger, populations: Sequence[Population]) -> list[list[P
             lacking = all(one.source != b.source for one in first) or all(
                 one.source != a.source for one in second
             )
-            if lacking and a.source != b.source and agree(a, b):
+            if lacking and a.source != b.source and not can_be_matched(a, b):
                 warn(
                     FitWarning,
                     f"{a.source.label!r} and {b.source.label!r} are correlated within a specimen, "

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 
 from symprop.arrays import Array, Shape
+from symprop.core.evaluation import evaluate
 from symprop.core.noise import Population
 from symprop.core.source import Source
-from symprop.core.terms import Constant, ShapeMismatch, Term
+from symprop.core.terms import Constant, ShapeMismatch, Term, broadcast_rows
 from symprop.errors import SympropError, listing, suggestion
 from symprop.inputs.base import Input
 from symprop.lazy import cached_property
 from symprop.nodes.base import Defines, Node
 from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
+from symprop.nodes.formula import FormulaNode, formula_term
+from symprop.nodes.groups import read_groups
 from symprop.nodes.unit_plan import UnitPlan
+from symprop.nodes.values import EstimateNode, InputNode
 from symprop.units.unit import Conversion
 
 T = TypeVar("T")
@@ -45,7 +50,8 @@ class Binding:
         self._columns: dict[str, Term] = {}
         self._shared: dict[Hashable, Any] = {}
         self._current = ""
-        self.fitted_node_count = sum(node.may_hold_fit for node in nodes.values())
+        # The nodes that may hold a fit's errors, with any estimates that came as data.
+        self._fitted = [node for node in nodes.values() if node.may_hold_fit]
         declared = {name for name, node in nodes.items() if node.declares_value}
         data.require_not_declared(declared - set(inputs))
         self.lacking.update({name: name for name in inputs if name not in self._supplied})
@@ -55,6 +61,16 @@ class Binding:
         for name in self._supplied:
             if name not in nodes and (name in self._columns or not data.is_text(name)):
                 self.terms[name] = self._column(name)
+
+    @property
+    def may_share_errors(self) -> bool:
+        """Whether it brings together fitted models, or results of other propagations."""
+        return len(self._fitted) > 1 or any(isinstance(n, EstimateNode) for n in self._fitted)
+
+    @property
+    def generation(self) -> int:
+        """The longest chain of estimates, each made from the last, among its inputs."""
+        return max((n.generation for n in self._fitted if isinstance(n, EstimateNode)), default=0)
 
     def _bind(self, name: str, node: Node) -> None:
         for argument in node.arguments if self.lacking else ():
@@ -85,6 +101,10 @@ class Binding:
             term = self._plan.of_argument.get((self._current, name), Conversion())(term)
         return term
 
+    def __contains__(self, name: str) -> bool:
+        """Whether the name has its term already, or is a column of the data."""
+        return name in self.terms or (name in self._supplied and name not in self.nodes)
+
     def _column(self, name: str) -> Term:
         if name not in self._columns:
             value = self.data[name]
@@ -95,7 +115,7 @@ class Binding:
                         f"The data for {name!r} is {value!r}, which uses other names. "
                         f"Declare it in the model: Model(model, {name}=...)."
                     )
-                self.fitted_node_count += node.may_hold_fit
+                self._fitted += [node] * node.may_hold_fit
                 self._columns[name] = self._term_of(name, node)
             else:
                 self._columns[name] = Constant(self.data.numbers(name), name)
@@ -131,8 +151,8 @@ class Binding:
         if self.data.length is not None:
             shapes["the data"] = [(self.data.length,)]
         try:
-            return np.broadcast_shapes(*{shape for own in shapes.values() for shape in own})
-        except ValueError:
+            return broadcast_rows(*{shape for own in shapes.values() for shape in own})
+        except ShapeMismatch:
             found = {name: shape for name, own in shapes.items() for shape in own if shape}
             raise SympropError(
                 f"{self._current!r} differs from row to row, but the inputs' shapes do not "
@@ -140,29 +160,56 @@ class Binding:
             ) from None
 
     def one_for_each_row(self, source: Source) -> Population:
-        """Its copies belong to the values that make up these rows, however they were given."""
+        """Give `source` an independent error in each row.
+
+        Another propagation of the very same table gets the same errors.
+        """
         anchors = [term for node in self.nodes.values() for term in node.held() if term.shape]
         for name in self._supplied:
             if isinstance(value := self.data[name], Input | Defines):
                 anchors += as_node(name, value).held()
             elif not self.data.is_text(name):
                 anchors.append(self._column(name))
-        return Population(source, self.row_shape, tuple(anchors))
+        return Population(source, self.row_shape, tuple(anchors), constants=self._constants)
+
+    @cached_property
+    def _constants(self) -> dict[Hashable, tuple[float, ...]]:
+        """The single values that the model states, which tell two runs on one table apart."""
+        stated: dict[Hashable, list[Term]] = {}
+        structure = []
+        for name, node in self.nodes.items():
+            if isinstance(node, FormulaNode) and node.declares_value:
+                stated[name] = [formula_term(node.formula, name, self.__getitem__)]
+            elif isinstance(node, FormulaNode):
+                structure.append(str(node.formula.renamed(dict.fromkeys(node.arguments, "x"))))
+            elif not (isinstance(node, InputNode) and node.carried):  # as a fit's parameter is
+                stated[name] = [term for term in node.held() if not term.shape]
+        values = {name: tuple(map(float, evaluate(own))) for name, own in stated.items() if own}
+        # A renamed copy has other names for them, but formulas of the same structure.
+        return {**values, tuple(sorted(structure)): tuple(sorted(chain(*values.values())))}
 
     def one_for_each_specimen(self, source: Source, features: Sequence[Term]) -> Population:
-        """One copy for each row of features, or for each label in `groups`."""
+        """Give `source` an independent error for each row of features, or label in `groups`."""
         shape = Term(tuple(features)).shape
         if self.groups is None or self.groups is False:
-            return Population(source, shape, tuple(features), warn_of_repeats=self.groups is None)
-        codes = self.once("groups", lambda: self.data.group_codes(self.groups))
+            if not features:
+                return self.one_for_each_row(source)
+            return Population(
+                source, shape, tuple(features), None, self.groups is None, anchors_are_features=True
+            )
+        codes, hashes = self.once(
+            ("groups", len(shape)), lambda: read_groups(self.groups, self.data, shape)
+        )
         try:
-            labels = np.broadcast_to(codes, np.broadcast_shapes(codes.shape, shape))
-        except ValueError:
+            labels = np.broadcast_to(codes, broadcast_rows(codes.shape, shape))
+        except ShapeMismatch:
             raise SympropError(
                 f"groups has the shape {codes.shape}, and the features of {self._current!r} have "
                 f"{shape}. Give one label for each row."
             ) from None
-        return Population(source, labels.shape, tuple(features), labels)
+        return Population(
+            source, labels.shape, (*features, hashes), labels, anchors_are_features=True
+        )
 
     def require(self, names: Sequence[str]) -> None:
         blocked = [name for name in names if name in self.lacking]

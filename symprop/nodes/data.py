@@ -7,7 +7,7 @@ import numpy as np
 
 from symprop.arrays import Array, as_floats, has_text, index_of, is_from
 from symprop.core.threads import copy_threaded
-from symprop.errors import SympropError, suggestion
+from symprop.errors import SympropError
 from symprop.inputs.base import Input
 from symprop.nodes.base import Defines
 from symprop.nodes.composition import as_node
@@ -82,27 +82,6 @@ class Data:
                 "with reindex, or pass .to_numpy() to pair the rows by position. An estimate has "
                 "the index of its data, so propagate plain arrays to pair it with other rows."
             )
-
-    def group_codes(self, groups: Any) -> Array:
-        """Numbers from 0 for the labels in a column, or in an array."""
-        import pandas
-
-        if isinstance(groups, str):
-            if groups not in self.names:
-                raise SympropError(
-                    f"groups={groups!r} is no column of the data. {suggestion(groups, self.names)}"
-                )
-            groups = self[groups]
-        self.align(index_of(groups), "groups")
-        labels = np.asarray(groups)
-        if labels.ndim == 0:
-            raise SympropError(f"groups={groups!r} must be a column's name, labels, or False.")
-        codes = pandas.factorize(labels.ravel())[0]
-        if (codes < 0).any():
-            raise SympropError(
-                f"groups has no label in row {np.argmax(codes < 0)}. Give every row a label."
-            )
-        return np.asarray(codes.reshape(labels.shape))
 
     def require_not_declared(self, declared: Collection[str]) -> None:
         for name in self.names:

@@ -169,6 +169,8 @@ class EstimateNode(Node):
     # Given by itself, and not as part of a result whose nodes stay chained.
     alone: bool = False
     unit: Unit | None = None
+    # The longest chain of estimates, each made from the last, that ends in this one.
+    generation: int = 0
     declares_value = may_hold_fit = True
 
     def bind(self, name: str, binding: Binding) -> Term:

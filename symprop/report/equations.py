@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sized
 
-from symprop.fitting.response import ResponseNode
-from symprop.fitting.scatter import ScatteredNode
-from symprop.nodes.base import Node, typeset_call
+from symprop.nodes.base import Node
 from symprop.printing.escaping import in_html
-from symprop.report.mathematics import MATHML, Notation
+from symprop.report.mathematics import MATHML
 
 MOST_EQUATIONS = 40
 
@@ -18,23 +16,12 @@ def is_equation(node: Node) -> bool:
     return not node.declares_value
 
 
-def sides(name: str, node: Node, notation: Notation) -> tuple[str, str]:
-    if isinstance(node, ResponseNode):
-        right = sides(name, node.right, notation)[1]
-        is_bare = node.setting.std is not None and node.setting.std.steps == (0.0,)
-        scatter = "" if is_bare else notation.signs["+"] + notation.text("scatter")
-        return notation.formula(node.left.formula), right + scatter
-    if isinstance(node, ScatteredNode):
-        return notation.name(name), typeset_call("fitted", node.arguments, notation)
-    return node.typeset(name, notation)
-
-
 def equations_html(nodes: Mapping[str, Node]) -> str:
     equations = [(name, node) for name, node in nodes.items() if is_equation(node)]
     blocks = [
         '<div style="margin:.5em 0;padding:.2em 0;overflow-x:auto;overflow-y:hidden">'
         '<math displaystyle="true" style="font-size:115%">'
-        f"{MATHML.signs['='].join(sides(name, node, MATHML))}</math></div>"
+        f"{MATHML.signs['='].join(node.typeset(name, MATHML))}</math></div>"
         for name, node in equations[:MOST_EQUATIONS]
     ]
     return "\n".join([*blocks, *(f"<p>{in_html(note)}</p>" for note in more(equations))])

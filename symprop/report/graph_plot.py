@@ -14,7 +14,7 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.core.source import KINDS
 from symprop.errors import SympropError
-from symprop.fitting.scatter import ScatteredNode
+from symprop.fitting.node import FittedNode
 from symprop.nodes.base import Node
 from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
 from symprop.printing.palette import GREY, INK, KIND_COLOURS, colour_of, tint
@@ -119,7 +119,7 @@ def _role(node: Node | None) -> str:
         return node.source.kind
     if isinstance(node, EstimateNode):
         return "earlier result"
-    return "fitted" if isinstance(node, ScatteredNode) else ""
+    return "fitted" if isinstance(node, FittedNode) else ""
 
 
 def _nearest_the_outputs(graph: Any) -> list[str]:

@@ -12,7 +12,7 @@ from symprop.errors import listing
 from symprop.printing.escaping import shortened
 from symprop.printing.rounding import figure, figure_beside
 from symprop.printing.table import Column, Table, html_block
-from symprop.report.equations import MOST_EQUATIONS, equations_html, is_equation, more, sides
+from symprop.report.equations import MOST_EQUATIONS, equations_html, is_equation, more
 from symprop.report.mathematics import LATEX
 from symprop.report.rows import at_rows, node_in_rows, swept_inputs
 
@@ -47,7 +47,7 @@ def _declared_unit(model: Model, name: str) -> str:
 
 def model_latex(model: Model) -> str | None:
     nodes = list(model._nodes.items())
-    lines = [" &= ".join(sides(name, node, LATEX)) for name, node in nodes[:MOST_EQUATIONS]]
+    lines = [" &= ".join(node.typeset(name, LATEX)) for name, node in nodes[:MOST_EQUATIONS]]
     lines += [f"& {LATEX.text(note)}" for note in more(nodes)]
     body = " \\\\\n".join(lines)
     return f"$$\\begin{{aligned}}\n{body}\n\\end{{aligned}}$$" if lines else None

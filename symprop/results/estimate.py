@@ -5,85 +5,97 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from symprop.arrays import Array, Numbers, Shape, as_floats, index_of, public, require_memory
-from symprop.core.rewriting import substitute, transform
-from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS, Source
-from symprop.core.terms import Term, pickling_order
+from symprop.arrays import (
+    Numbers,
+    as_rows,
+    index_of,
+    public,
+    require_memory,
+)
+from symprop.core.formula.formula import ATOM
+from symprop.core.rewriting import transform
+from symprop.core.source import Source
+from symprop.core.terms import Term, upstream
 from symprop.errors import (
     NonlinearityWarning,
     SympropError,
-    printable,
-    require_choice,
     suggestion,
     warn,
 )
-from symprop.lazy import cached_property
-from symprop.methods.base import TOTAL, Method, Propagation
+from symprop.joint.matching import draws_in, unmatched
+from symprop.joint.meeting import with_shared_errors
 from symprop.methods.monte_carlo import MonteCarlo, Sampling, Simulation
 from symprop.methods.sensitivity import sensitivity
-from symprop.nodes.base import Defines, Node
-from symprop.nodes.values import EstimateNode
 from symprop.results import budgeting, validation
 from symprop.results.advice import Advice, advise, scale_factors, scaling_rule
+from symprop.results.arithmetic import Arithmetic
 from symprop.results.budget import Budget
 from symprop.results.checks import check_specimens, propagate_checked
 from symprop.results.coverage import Coverage, coverage
-from symprop.results.rows import Selection, Summation
-from symprop.results.text import formatted
-from symprop.units.unit import NO_UNIT, Unit, parse_unit, split_quantity
-
-if TYPE_CHECKING:
-    from symprop.model import Model
+from symprop.results.figures import require_level
+from symprop.results.rows import RunningSum, Selection, Summation
+from symprop.results.upstream_nodes import UpstreamNodes
+from symprop.units.unit import parse_unit
 
 
-@dataclass(eq=False, repr=False)
-class Estimate(Defines):
-    """A quantity from `Model.propagate`. Figures are floats for a scalar, and otherwise arrays."""
+class Estimate(Arithmetic):
+    """One quantity with its uncertainty, from `Model.propagate` or `uncertain`.
 
-    name: str
-    _root: Term
-    # Every node of the model that it came from.
-    _terms: Mapping[str, Term]
-    _method: Method
-    _index: Any = None
-    # The selections, sums and conversions that lead from the node's rows to this estimate.
-    _steps: tuple[Callable[[Term], Term], ...] = field(default=())
-    _unit: Unit | None = None
-    _units: Mapping[str, Unit] = field(default_factory=dict)
-    _model: Model | None = None
+    Its figures are floats for a scalar, and otherwise read-only arrays. It remembers its sources,
+    so it stays correlated with other estimates: in arithmetic, in NumPy's functions, and as a
+    node of another `Model`.
 
-    __array_ufunc__ = None
+    Attributes
+    ----------
+    name : str
+        What it is called in print and in messages.
 
-    @cached_property
-    def _term(self) -> Term:
-        return self._with_replaced({})
+    Examples
+    --------
+    >>> from symprop import Model, Normal
+    >>> area = Model("area = side**2", side=Normal(3, 0.1)).propagate()["area"]
+    >>> area
+    area = 9.00(60)
+    >>> print(f"{2 * area:±}", area - area)
+    18.0 ± 1.2 0(0)
+    """
 
-    @cached_property
-    def _propagation(self) -> Propagation:
-        return self._method.propagate(self._term)
+    def named(self, name: str) -> Estimate:
+        """Return the same quantity under another name.
 
-    def _with_replaced(self, replacements: dict[Term, Term]) -> Term:
-        term = substitute([self._root], replacements)[self._root] if replacements else self._root
-        for step in self._steps:
-            term = step(term)
-        return term
+        Parameters
+        ----------
+        name : str
+            Its name in print, and for `sensitivity` and `budget` of what is computed from it.
+            The sources in its budget keep their own names.
 
-    @property
-    def shape(self) -> Shape:
-        return self._term.shape
-
-    @property
-    def unit(self) -> str | None:
-        """The unit of all its figures: "" for a pure number, and None if the model has no units."""
-        return self._unit.text if self._unit else None
+        Returns
+        -------
+        Estimate
+        """
+        if not isinstance(name, str) or not name:
+            raise SympropError(f"An estimate's name must be text, but got {name!r:.60}.")
+        renamed = replace(self)
+        vars(renamed).update(vars(self), name=name, _binding=ATOM)  # with the figures found so far
+        return renamed
 
     def to(self, unit: Any) -> Estimate:
-        """The same quantity in another unit."""
+        """Return the same quantity in another unit.
+
+        Parameters
+        ----------
+        unit : str or pint.Unit
+            A unit of the same dimension, such as "kJ/mol".
+
+        Returns
+        -------
+        Estimate
+        """
         if self._unit is None:
             raise SympropError(
                 f"{self.name!r} has no unit to convert from. Declare one with Model.with_units."
@@ -93,122 +105,25 @@ class Estimate(Defines):
         step = self._unit.to(target, repr(self.name))
         return replace(self, _steps=(*self._steps, step), _unit=target)
 
-    @property
-    def method(self) -> str:
-        return self._propagation.method
-
-    @property
-    def value(self) -> Numbers:
-        """The formula at the inputs' values at first order, and otherwise the mean."""
-        return public(self._propagation.value)
-
-    @property
-    def nominal(self) -> Numbers:
-        """The formula at the inputs' values."""
-        return public(self._propagation.nominal)
-
-    @property
-    def std(self) -> Numbers:
-        """The standard uncertainty."""
-        return public(self._propagation.std(TOTAL))
-
-    @property
-    def var(self) -> Numbers:
-        return public(self._propagation.variance(TOTAL))
-
-    @property
-    def epistemic_var(self) -> Numbers:
-        """The variance that more knowledge would remove."""
-        return public(self._propagation.variance(EPISTEMIC))
-
-    @property
-    def aleatoric_var(self) -> Numbers:
-        """The variance from scatter, which stays."""
-        return public(self._propagation.variance(ALEATORIC))
-
-    @property
-    def dof(self) -> Numbers:
-        """Effective degrees of freedom, by Welch–Satterthwaite and not truncated."""
-        return public(self._where_valid(self._propagation.dof(TOTAL)))
-
-    @property
-    def valid(self) -> Numbers:
-        """False in rows that have no result."""
-        invalid = self._propagation.invalid
-        return public(np.broadcast_to(True, self.shape) if invalid is None else ~invalid)
-
-    def _where_valid(self, figures: Array) -> Array:
-        invalid = self._propagation.invalid
-        if invalid is None:
-            return np.broadcast_to(figures, np.broadcast_shapes(np.shape(figures), self.shape))
-        return np.where(invalid, np.nan, figures)
-
-    def interval(
-        self,
-        level: float = 0.95,
-        *,
-        kind: str = TOTAL,
-        side: str = "two-sided",
-        shortest: bool = False,
-    ) -> tuple[Numbers, Numbers]:
-        """(low, high): the prediction interval, or with kind="epistemic" the confidence interval.
-
-        side="lower" gives (low, inf), and side="upper" gives (-inf, high).
-        """
-        require_level(level)
-        require_choice("kind", kind, (TOTAL, *KINDS))
-        require_choice("side", side, ("two-sided", "lower", "upper"))
-        if side == "two-sided":
-            low, high = self._propagation.interval(level, kind, shortest)
-        else:
-            probability = np.asarray(1 - level if side == "lower" else level)
-            limit = self._propagation.quantile(probability, kind)
-            endless = self._where_valid(np.asarray(np.inf))
-            low, high = (limit, endless) if side == "lower" else (-endless, limit)
-        return public(low), public(high)
-
-    def quantile(self, q: Any) -> Numbers:
-        """For several probabilities, the first axis runs over them."""
-        probabilities = as_floats(q, "The probability q")
-        if not ((probabilities > 0) & (probabilities < 1)).all():
-            raise SympropError(f"q={q!r:.60} must lie strictly between 0 and 1, such as 0.95.")
-        spread_out = probabilities.reshape(probabilities.shape + (1,) * len(self.shape))
-        return public(self._propagation.quantile(spread_out, TOTAL))
-
-    def probability(self, above: Any = None, below: Any = None) -> Numbers:
-        """That the quantity is above one limit, below one, or between two."""
-        if above is None and below is None:
-            raise SympropError("probability needs a limit. Give above=, below= or both.")
-        low = self._per_row(-np.inf if above is None else above, "above")
-        high = self._per_row(np.inf if below is None else below, "below")
-        if (low > high).any():
-            raise SympropError(
-                f"above={above!r:.40} exceeds below={below!r:.40}, and nothing lies between them. "
-                "For both tails, add two calls."
-            )
-        return public(self._propagation.probability(low, high))
-
-    def _per_row(self, values: Any, what: str) -> Array:
-        values, unit = split_quantity(values)
-        array, index = as_floats(values, what), index_of(values)
-        if unit:
-            array = unit.to(self._unit or NO_UNIT, what)(array)
-        if not (index is None or self._index is None or index.equals(self._index)):
-            raise SympropError(
-                f"The pandas indexes of {what} and of {self.name!r} differ. Align them with "
-                "reindex, or pass .to_numpy() to pair the rows by position."
-            )
-        try:
-            np.broadcast_shapes(array.shape, self.shape)
-        except ValueError:
-            raise SympropError(
-                f"{what} has the shape {array.shape}, and {self.name!r} has {self.shape}. "
-                "Give one number, or one for each row."
-            ) from None
-        return array
-
     def sensitivity(self, name: str) -> Numbers:
-        """The derivative by any upstream node, at the inputs' values."""
+        """Return the derivative by an upstream node, at the inputs' values.
+
+        Parameters
+        ----------
+        name : str
+            Any node that it was computed from: an input, a constant or an intermediate result.
+
+        Returns
+        -------
+        float or ndarray
+            One derivative for each row. For a sum or mean, one for each row of that node.
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> Model("y = x**2", x=Normal(3, 0.1)).propagate()["y"].sensitivity("x")
+        6.0
+        """
         slope = sensitivity(self._with_replaced, self._node(name), self._method.engine)
         return public(self._where_valid(slope) if slope.shape == self.shape else slope)
 
@@ -216,11 +131,14 @@ class Estimate(Defines):
         if not isinstance(name, str) or name not in self._terms:
             raise SympropError(
                 f"{name!r} is no node of this model. {suggestion(name, self._terms)}"
+                + " Arithmetic keeps no name that means two things, or whose rows were selected."
+                * isinstance(self._terms, UpstreamNodes)
             )
         return self._terms[name]
 
     def __getitem__(self, key: Any) -> Estimate:
-        """Rows by position, as in NumPy. They keep the errors that they share with the others."""
+        """Select rows by position, as in NumPy. They keep the errors that they share."""
+        key = as_rows(key, self.shape, "The selection")
         if index_of(key) is not None and np.asarray(key).dtype == np.bool_:
             self._per_row(key, "the mask")
         selection = Selection.of(self.name, self.shape, key)
@@ -228,9 +146,10 @@ class Estimate(Defines):
         label = key if isinstance(key, numbers.Integral) else "..."
         return replace(
             self,
-            name=f"{self.name}[{label}]",
+            name=f"{self.name if self._binding == ATOM else f'({self.name})'}[{label}]",
             _index=self._index[selection.rows] if labelled else None,
             _steps=(*self._steps, selection),
+            _binding=ATOM,
         )
 
     def __len__(self) -> int:
@@ -244,43 +163,132 @@ class Estimate(Defines):
     def __bool__(self) -> bool:
         return True
 
-    def mean(self, axis: Any = None) -> Estimate:
-        """The mean of the rows. Errors that rows share do not average out."""
-        return self._summed("mean", axis)
+    def mean(self, axis: Any = None, *, dtype: None = None, out: None = None) -> Estimate:
+        """Return the mean of the rows. Errors that rows share do not average out.
 
-    def sum(self, axis: Any = None) -> Estimate:
-        return self._summed("sum", axis)
+        Parameters
+        ----------
+        axis : int or tuple of int, optional
+            The axes to average over. By default, all.
+        dtype, out : None
+            Accepted so that ``np.mean(estimate)`` works.
 
-    def _summed(self, how: str, axis: Any) -> Estimate:
-        step = Summation.of(self.name, self.shape, axis, mean=how == "mean")
-        if how == "sum" and self._unit and self._unit.offset:
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> from symprop import uncertain
+        >>> readings, offset = uncertain([5.0, 5.2, 5.1, 5.3], 0.2), uncertain(0, 0.1)
+        >>> print(readings.mean(), (readings + offset).mean())
+        5.15(10) 5.15(14)
+        """
+        step = Summation.of(self.name, self.shape, axis, mean=True)
+        return self._combined("mean", step, dtype, out)
+
+    def sum(self, axis: Any = None, *, dtype: None = None, out: None = None) -> Estimate:
+        """Return the sum of the rows, with the errors that they share.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, optional
+            The axes to sum over. By default, all.
+        dtype, out : None
+            Accepted so that ``np.sum(estimate)`` works.
+
+        Returns
+        -------
+        Estimate
+        """
+        step = Summation.of(self.name, self.shape, axis, mean=False)
+        return self._combined("sum", step, dtype, out)
+
+    def cumsum(self, axis: int | None = None, *, dtype: None = None, out: None = None) -> Estimate:
+        """Return the running sum of the rows, with the errors that they share.
+
+        Parameters
+        ----------
+        axis : int, optional
+            The axis to run along. By default the rows are flattened, as in NumPy.
+        dtype, out : None
+            Accepted so that ``np.cumsum(estimate)`` works.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> from symprop import uncertain
+        >>> print(uncertain([1, 2, 3], 0.1).cumsum())
+        [1.00(10), 3.00(14), 6.00(17)]
+        """
+        return self._combined("cumsum", RunningSum.of(self.name, self.shape, axis), dtype, out)
+
+    def _combined(self, how: str, step: Callable[[Term], Term], *numpy_options: Any) -> Estimate:
+        if any(option is not None for option in numpy_options):
+            raise SympropError(f"The {how} of an estimate takes no dtype and no out. Omit them.")
+        if how != "mean" and self._unit and self._unit.offset:
             raise SympropError(
                 f"A sum of {self.name!r} in {self._unit} would count the scale's zero point many "
                 "times. Use .mean(), or convert with .to('K') first."
             )
-        check_specimens(self._term)
-        name = f"{how}({self.name})"
-        return replace(self, name=name, _index=None, _steps=(*self._steps, step))._checked()
+        self._warn_of_repeated_specimens()
+        combined = replace(self, name=f"{how}({self.name})", _steps=(*self._steps, step))
+        keeps_rows = how == "cumsum" and combined.shape == self.shape
+        combined._index, combined._binding = self._index if keeps_rows else None, ATOM
+        return combined._checked()
+
+    def _warn_of_repeated_specimens(self) -> None:
+        check_specimens(unmatched({0: self._operand}, draws_in([self._operand]))[0])
 
     def _checked(self) -> Estimate:
         """For a new estimate that the checks of its parent do not cover."""
-        self._method, found = propagate_checked({self.name: self._term}, self._method)
-        self._propagation = found[self.name]
+        if not self._is_deferred:
+            self._method, found = propagate_checked({self.name: self._term}, self._method)
+            self._propagation = found[self.name]
         return self
 
     def cov(self) -> Numbers:
-        """The covariance between rows, with the estimate's shape twice over."""
+        """Return the covariance of every row with every other.
+
+        Returns
+        -------
+        float or ndarray
+            The estimate's shape twice over: n × n for n rows.
+        """
         require_memory(
             math.prod(self.shape) ** 2,
             f"The covariance of all {math.prod(self.shape):,} rows of {self.name!r}",
             "Select rows first, as in x[:1000].cov(), or use .mean() or .sum(), which keep "
             "shared errors without it.",
         )
-        check_specimens(self._term)
+        self._warn_of_repeated_specimens()
         return public(self._propagation.row_covariance().reshape(self.shape * 2))
 
     def budget(self, by: str | Mapping[str, Any] | Sequence[str] = "source") -> Budget:
-        """Who contributes what: by "source", by "kind", by {group: sources}, or by [nodes]."""
+        """Return the uncertainty budget: who contributes how much of the variance.
+
+        Parameters
+        ----------
+        by : {"source", "kind"}, dict or list of str, default "source"
+            The budget's lines: one for each source; one for each kind; one for each group in a
+            dict from a group's name to its sources; or one for each node in a list, with a
+            further line for their correlation.
+
+        Returns
+        -------
+        Budget
+            Over many rows, each variance is the mean of the valid rows.
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> y = Model("y = a + b", a=Normal(1, 3), b=Normal(2, 4)).propagate()["y"]
+        >>> {source: round(share, 2) for source, share in y.budget().shares.items()}
+        {'b': 0.64, 'a': 0.36}
+        """
         propagation = self._propagation
         if not np.any(self.valid):
             raise SympropError(f"{self.name!r} has no valid row, so it has no budget.")
@@ -308,16 +316,44 @@ class Estimate(Defines):
         return ["The variance does not settle, so these figures are unreliable."] * bool(unsettled)
 
     def what_if(self, factors: Mapping[str, float]) -> Estimate:
-        """The estimate with these sources' standard deviations scaled, as in {"T": 0.5}."""
+        """Return the estimate as it would be if some sources were better or worse known.
+
+        Parameters
+        ----------
+        factors : dict
+            From a source's name in the budget to a factor on its standard deviation. 0 makes it
+            exact.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> y = Model("y = a + b", a=Normal(1, 3), b=Normal(2, 8)).propagate()["y"]
+        >>> y.what_if({"b": 0.5}).std
+        5.0
+        """
         return self._scaled(scale_factors(factors, self._propagation.sources))._checked()
 
     def _scaled(self, factors: Mapping[Source, float]) -> Estimate:
-        new = transform([self._root, *self._terms.values()], scaling_rule(factors))
-        terms = {name: new[term] for name, term in self._terms.items()}
-        return replace(self, _root=new[self._root], _terms=terms)
+        root, terms = self._root, dict(self._terms)
+        if self._is_deferred:  # the factors belong to the sources as they are once shared
+            used = set(upstream([root]))
+            joint = with_shared_errors({None: root} | {n: t for n, t in terms.items() if t in used})
+            root, terms = joint[None], {name: joint.get(name, t) for name, t in terms.items()}
+        new = transform([root, *terms.values()], scaling_rule(factors))
+        return replace(self, _root=new[root], _terms={name: new[t] for name, t in terms.items()})
 
     def advice(self) -> Advice:
-        """What would narrow the result, by how much, and the floor that scatter sets."""
+        """Return what would narrow the result, by how much, and the floor that scatter sets.
+
+        Returns
+        -------
+        Advice
+            It prints as a table, with the most useful action first.
+        """
         # With the same draws, sampling error cancels from the comparison.
         samples = getattr(self._propagation, "samples", None)
         method = replace(self._method, samples=samples, check=False, fallback=None)
@@ -330,7 +366,7 @@ class Estimate(Defines):
 
     @property
     def sampling(self) -> Sampling | None:
-        """For Monte Carlo: its draws, its own errors, and the share outside the domain."""
+        """A Monte Carlo run's number of draws and sampling errors. None for other methods."""
         propagation = self._propagation
         return propagation.sampling() if isinstance(propagation, Simulation) else None
 
@@ -342,7 +378,20 @@ class Estimate(Defines):
         return settings.propagate(self._term)
 
     def validate(self, level: float = 0.95, digits: int = 2) -> validation.Validation:
-        """First order against Monte Carlo (JCGM 101 clause 8), to `digits` of the uncertainty."""
+        """Compare the first-order interval with Monte Carlo's, as in JCGM 101 clause 8.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The coverage probability of the two intervals.
+        digits : {1, 2, 3}, default 2
+            The significant digits of the uncertainty to which their ends must agree.
+
+        Returns
+        -------
+        Validation
+            Its `passed` says whether they do.
+        """
         require_level(level)
         if digits not in (1, 2, 3):
             raise SympropError(f"digits={digits!r} must be 1, 2 or 3.")
@@ -351,7 +400,12 @@ class Estimate(Defines):
         return validation.validate(self._title, simulation, level, digits)
 
     def sobol(self) -> validation.Sobol:
-        """First-order and total Sobol indices by source, from Monte Carlo."""
+        """Return each source's first-order and total Sobol index, from Monte Carlo.
+
+        Returns
+        -------
+        Sobol
+        """
         simulation = self._simulation()
         is_news = self._method.check and simulation is not self._propagation
         if is_news and (doubt := simulation.doubt()):
@@ -359,7 +413,17 @@ class Estimate(Defines):
         return validation.sobol(self.name, simulation)
 
     def coverage(self, observed: Any) -> Coverage:
-        """How often the intervals hold these observations, at several levels."""
+        """Return how often the intervals hold these observations, at several levels.
+
+        Parameters
+        ----------
+        observed : array_like or pint.Quantity
+            What was measured in each row, or NaN. Use rows that no model was trained on.
+
+        Returns
+        -------
+        Coverage
+        """
         return coverage(self, self._per_row(observed, "observed"))
 
     @property
@@ -375,25 +439,73 @@ class Estimate(Defines):
         return f"Budget of {self.name} = {self:±}{dof}"
 
     def plot(self, x: Any, observed: Any = None, *, level: float = 0.95, ax: Any = None) -> Any:
-        """The curve against a node or an array, with its epistemic and total bands and the data."""
+        """Draw the estimate as a curve, with its epistemic and total bands.
+
+        Parameters
+        ----------
+        x : str or array_like
+            The horizontal axis: a node's name, or a value for each row.
+        observed : array_like, optional
+            Measurements to draw as points, one for each row.
+        level : float, default 0.95
+            The coverage probability of the bands.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         from symprop.report.curves import plot_curve
 
         return plot_curve(self, x, observed, level, ax)
 
     def plot_shares(self, x: Any, *, ax: Any = None) -> Any:
-        """Each source's share of the variance, along a swept input."""
+        """Draw each source's share of the variance along a swept input.
+
+        Parameters
+        ----------
+        x : str or array_like
+            The horizontal axis: a node's name, or a value for each row.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         from symprop.report.curves import plot_shares
 
         return plot_shares(self, x, ax)
 
     def plot_histogram(self, *, ax: Any = None) -> Any:
-        """Monte Carlo's distribution against first order's."""
+        """Draw a scalar's distribution by Monte Carlo, beside that of first order.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         from symprop.report.histogram import plot_histogram
 
         return plot_histogram(self, ax)
 
     def plot_graph(self, *, ax: Any = None) -> Any:
-        """Where the variance enters the graph, and how it flows to this estimate."""
+        """Draw where the variance enters the model's graph, and how it flows to this estimate.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         from symprop.report.graph_plot import plot_flow
 
         return plot_flow(self, ax)
@@ -402,30 +514,3 @@ class Estimate(Defines):
         from symprop.report.notebook import estimate_html
 
         return estimate_html(self)
-
-    def __format__(self, spec: str) -> str:
-        """By default 9.960(96). "±" or "+-" gives 9.960 ± 0.096, and ".1" gives 10.0(1)."""
-        return formatted(self.value, self.std, self.unit, spec)
-
-    def __str__(self) -> str:
-        return format(self)
-
-    def __repr__(self) -> str:
-        return f"{printable(self.name)} = {self}"
-
-    def _as_node(self) -> Node:
-        return EstimateNode(self._term, self._index, alone=True, unit=self._unit)
-
-    def __getstate__(self) -> tuple[list[Term], dict[str, Any]]:
-        state = {key: value for key, value in vars(self).items() if key != "_propagation"}
-        return pickling_order([*self._terms.values(), self._root, self._term]), state
-
-    def __setstate__(self, state: tuple[list[Term], dict[str, Any]]) -> None:
-        vars(self).update(state[1])
-
-
-def require_level(level: Any) -> None:
-    if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
-        raise SympropError(
-            f"level={level!r} must lie strictly between 0 and 1. For 95%, give 0.95."
-        )

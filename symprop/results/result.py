@@ -13,8 +13,8 @@ from symprop.arrays import Array, Numbers, public
 from symprop.core.source import KINDS
 from symprop.core.terms import Constant, ShapeMismatch, Term, pickling_order
 from symprop.errors import SympropError, SympropWarning, collected_warnings, reissue, suggestion
-from symprop.joint.cohorts import with_joint_errors
-from symprop.joint.pooled import warn_of_lost_joint_errors
+from symprop.joint.meeting import with_shared_errors
+from symprop.lazy import cached_property
 from symprop.methods.base import TOTAL, Method
 from symprop.nodes.base import Declares, Node
 from symprop.nodes.binding import missing_input
@@ -26,6 +26,10 @@ from symprop.units.unit import Unit
 if TYPE_CHECKING:
     from symprop.model import Model
 
+# Where a result rests on a chain of this many earlier ones, nothing is computed or checked until a
+# figure is read. Each computation passes over the whole chain, so time would grow as its square.
+DEFERRED_FROM = 8
+
 
 class UnknownNode(SympropError, KeyError):
     """A name that a result lacks."""
@@ -34,7 +38,26 @@ class UnknownNode(SympropError, KeyError):
 
 
 class Result(Declares, Mapping[str, Estimate]):
-    """Each node's `Estimate`, by name. Nodes besides the outputs are computed when first read."""
+    """What `Model.propagate` found: a mapping from each node's name to its `Estimate`.
+
+    The outputs are computed at once, and any other node when it is first read. As a part of
+    another `Model`, a result brings all its nodes, with their sources.
+
+    Attributes
+    ----------
+    outputs : tuple of str
+        The nodes that were asked for.
+
+    Examples
+    --------
+    >>> from symprop import Model, Normal
+    >>> result = Model("s = a + b; d = a - b", a=Normal(5, 0.4), b=Normal(2, 0.3)).propagate()
+    >>> result
+    s = 7.00(50)
+    d = 3.00(50)
+    >>> round(result.corr("s", "d"), 2)
+    0.28
+    """
 
     def __init__(
         self,
@@ -45,15 +68,38 @@ class Result(Declares, Mapping[str, Estimate]):
         lacking: Mapping[str, str] | None = None,
         units: Mapping[str, Unit] | None = None,
         model: Model | None = None,
+        generation: int = 0,
     ) -> None:
         self._units, self._model = units or {}, model
         self.outputs = tuple(outputs)
-        self._terms, self._method, self._index = terms, method, index
+        self._bound_terms, self._method, self._index = terms, method, index
+        self._generation = generation
         self._lacking = lacking or {}
         self._estimates: dict[str, Estimate] = {}
         self._blamed: set[str] = set()
         self._warnings: list[SympropWarning] = []  # for the report
-        self._method = self._compute(self.outputs)
+        if generation < DEFERRED_FROM:
+            self._method = self._compute(self.outputs)
+
+    @cached_property
+    def _terms(self) -> Mapping[str, Term]:
+        """Every node's term, with the errors that they have in common made one."""
+        is_deferred = self._generation >= DEFERRED_FROM
+        return with_shared_errors(self._bound_terms) if is_deferred else self._bound_terms
+
+    def _estimate_of(self, name: str, method: Method, is_deferred: bool) -> Estimate:
+        return Estimate(
+            name,
+            self._bound_terms[name],
+            self._bound_terms,
+            method,
+            self._index_of(name),
+            _unit=self._units.get(name),
+            _units=self._units,
+            _model=self._model,
+            _is_deferred=is_deferred,
+            _generation=self._generation,
+        )
 
     def _compute(self, names: Sequence[str]) -> Method:
         terms = {name: self._terms[name] for name in names}
@@ -63,24 +109,25 @@ class Result(Declares, Mapping[str, Estimate]):
         self._warnings += [caution for caution in cautions if str(caution) not in known]
         reissue(cautions)
         for name, propagation in found.items():
-            estimate = Estimate(name, terms[name], self._terms, method, self._index_of(name))
-            estimate._unit, estimate._units = self._units.get(name), self._units
-            estimate._model = self._model
-            estimate._propagation = propagation
-            self._estimates[name] = estimate
+            self._estimates[name] = self._estimate_of(name, method, is_deferred=False)
+            self._estimates[name]._propagation = propagation
         return method
 
     def _index_of(self, name: str) -> Any:
-        labelled = self._index is not None and self._terms[name].shape[-1:] == (len(self._index),)
+        shape = self._bound_terms[name].shape
+        labelled = self._index is not None and shape[-1:] == (len(self._index),)
         return self._index if labelled else None
 
     def __getitem__(self, name: str) -> Estimate:
         if name not in self._estimates:
             if name in self._lacking:
                 raise UnknownNode(str(missing_input(name, self._lacking[name], [], [])))
-            if name not in self._terms:
+            if name not in self._bound_terms:
                 raise UnknownNode(f"{name!r} is no node of this model. {suggestion(name, self)}")
-            self._compute([name])
+            if self._generation < DEFERRED_FROM:
+                self._compute([name])
+            else:
+                self._estimates[name] = self._estimate_of(name, self._method, is_deferred=True)
         return self._estimates[name]
 
     if not TYPE_CHECKING:  # or else any name would pass the type checker
@@ -104,11 +151,32 @@ class Result(Declares, Mapping[str, Estimate]):
     __hash__ = object.__hash__
 
     def corr(self, a: str | Estimate, b: str | Estimate) -> Numbers:
-        """The correlation of two nodes or estimates, row by row. NaN where either is exact."""
+        """Return the correlation of two quantities, row by row.
+
+        Parameters
+        ----------
+        a, b : str or Estimate
+            Nodes of this result, or estimates from anywhere.
+
+        Returns
+        -------
+        float or ndarray
+            NaN where either is exact.
+        """
         return public(self._correlation(self._estimate(a), self._estimate(b)))
 
     def cov(self, a: str | Estimate, b: str | Estimate) -> Numbers:
-        """The covariance of two nodes or estimates, row by row."""
+        """Return the covariance of two quantities, row by row.
+
+        Parameters
+        ----------
+        a, b : str or Estimate
+            Nodes of this result, or estimates from anywhere.
+
+        Returns
+        -------
+        float or ndarray
+        """
         first, second = self._estimate(a), self._estimate(b)
         correlation = self._correlation(first, second)
         with np.errstate(all="ignore"):
@@ -120,8 +188,7 @@ class Result(Declares, Mapping[str, Estimate]):
 
     def _correlation(self, a: Estimate, b: Estimate) -> Array:
         """From the variances of the standardised sum and difference, so by any method."""
-        joint = with_joint_errors({"a": a._term, "b": b._term}).values()
-        warn_of_lost_joint_errors(joint)
+        joint = with_shared_errors({"a": a._term, "b": b._term}).values()
         x, y = (
             term / Constant(np.where((one.std > 0) & (one.std < np.inf), one.std, np.nan))
             for term, one in zip(joint, (a, b), strict=True)
@@ -172,7 +239,15 @@ class Result(Declares, Mapping[str, Estimate]):
         return pandas.DataFrame(flat, index=index)
 
     def report(self, path: str | PathLike[str], *, level: float = 0.95) -> None:
-        """Write one HTML page of the model, results, budgets and advice. It needs no network."""
+        """Write one HTML page of the model, results, budgets and advice. It needs no network.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        level : float, default 0.95
+            The coverage probability of the intervals shown.
+        """
         from symprop.report.page import write_report
 
         write_report(self, path, level)
@@ -187,17 +262,24 @@ class Result(Declares, Mapping[str, Estimate]):
 
     def _as_nodes(self) -> Mapping[str, Node]:
         nodes: dict[str, Node] = {}
-        for name, term in self._terms.items():
+        for name, term in self._bound_terms.items():
             index, unit = self._index_of(name), self._units.get(name)
             if isinstance(term, Constant):
                 nodes[name] = ConstantNode(np.asarray(term.value), index, carried=True, unit=unit)
             else:
-                nodes[name] = EstimateNode(term, index, name not in self.outputs, unit=unit)
+                nodes[name] = EstimateNode(
+                    term,
+                    index,
+                    name not in self.outputs,
+                    unit=unit,
+                    generation=self._generation + 1,
+                )
         return nodes
 
     def __getstate__(self) -> tuple[list[Term], dict[str, Any]]:
         # An estimate lists every node when pickled, so they are made anew instead.
-        return pickling_order(self._terms.values()), {**vars(self), "_estimates": {}}
+        state = {key: value for key, value in vars(self).items() if key != "_terms"}
+        return pickling_order(self._bound_terms.values()), {**state, "_estimates": {}}
 
     def __setstate__(self, state: tuple[list[Term], dict[str, Any]]) -> None:
         vars(self).update(state[1])

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array, Shape, index_of
+from symprop.core.formula import functions
 from symprop.core.rewriting import select_rows
-from symprop.core.terms import RowPicker, RowSum, Term, flat_positions, zeros
+from symprop.core.terms import Constant, RowPicker, RowSum, Term, flat_positions, zeros
 from symprop.errors import SympropError
+
+MOST_RUNNING_TERMS = 25_000_000  # 5,000 rows, since each sum depends on all the rows before it
 
 
 class RowIndexError(SympropError, IndexError):
@@ -73,3 +76,38 @@ class Summation:
         count = math.prod(term.shape[place] for place in self.axes)
         rows = np.moveaxis(flat_positions(term.shape), self.axes, range(-len(self.axes), 0))
         return RowSum(term, rows.reshape(*kept, count), 1 / count if self.mean else 1.0, term.node)
+
+
+@dataclass(frozen=True)
+class RunningSum:
+    """Along one axis, or with None along all the rows in their flat order."""
+
+    axis: int | None
+
+    @classmethod
+    def of(cls, name: str, shape: Shape, axis: Any) -> "RunningSum":
+        axes = Summation.of(name, shape, axis, mean=False).axes
+        if axis is not None and len(axes) != 1:
+            raise SympropError(f"A running sum has one axis, but got axis={axis!r}.")
+        length = math.prod(shape[place] for place in axes)
+        if math.prod(shape) * length > MOST_RUNNING_TERMS:
+            raise SympropError(
+                f"The running sums of {name!r} have {math.prod(shape):,} × {length:,} terms, and "
+                f"the limit is {MOST_RUNNING_TERMS:,}. Sum to the rows that you need: x[:n].sum()."
+            )
+        return cls(None if axis is None else axes[0])
+
+    def __call__(self, term: Term) -> Term:
+        size, positions = math.prod(term.shape), flat_positions(term.shape)
+        if not size:
+            return zeros(term.shape if self.axis is not None else (0,))
+        lines = (
+            positions.reshape(-1) if self.axis is None else np.moveaxis(positions, self.axis, -1)
+        )
+        # Sum i has rows i, i - 1, ..., 0. One further row, of zero, fills it to the common length.
+        back = np.subtract.outer(np.arange(lines.shape[-1]), np.arange(lines.shape[-1]))
+        rows = np.where(back >= 0, lines[..., back], size)
+        padded = Selection(np.arange(size + 1) % size)(term)
+        padded = Constant(np.arange(size + 1) < size).through(functions.GATE, padded)
+        rows = rows if self.axis is None else np.moveaxis(rows, -2, self.axis)
+        return RowSum(padded, rows, 1.0, term.node)

@@ -18,6 +18,7 @@ from symprop.core.terms import Term, upstream
 from symprop.errors import SympropError, collected_warnings
 from symprop.extras import MissingExtra
 from symprop.fitting.fitted import Fit
+from symprop.joint.matching import MatchedDraw
 from symprop.model import Model
 from symprop.records import Invalid, Record, Size, TooNew, Unstorable, require
 from symprop.storage import input_records
@@ -74,6 +75,9 @@ class Writer:
         return [other for other in held if id(other) not in self._written]
 
     def _write(self, value: Any, record: Record | None) -> None:
+        if isinstance(value, MatchedDraw):  # the loaded model matches its specimens again
+            self._written[id(value)] = self.number_of(value.original), value
+            return
         if record is None:
             raise refusal(value)
         extracted = record.extract(value) if record.extract else {}
@@ -129,7 +133,7 @@ class Reader:
         if type(name) is not str:
             raise Invalid(f"{place} has the unknown type {name!r:.60}")
         if (record := find_record(name)) is None:
-            raise TooNew(f"a record of the unknown type {name!r:.60}")
+            raise TooNew(f"the unknown type {name!r:.60}")
         place += f" ({name})"
         odd = stored.keys() ^ {"type", *record.fields}
         require(not odd, f"{place} lacks or should not have {min(odd, default='')!r:.60}")

@@ -143,7 +143,7 @@ register(
         },
         extract=_own_copies,
         check=_check_population,
-        derived=("fingerprint", "parts"),
+        derived=("fingerprint", "parts", "part_columns", "constants"),
     ),
     Record(
         "draw",

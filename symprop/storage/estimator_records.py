@@ -8,15 +8,14 @@ import numpy as np
 from symprop.adapters.forests.calibration import Calibration
 from symprop.adapters.forests.forest import Forest
 from symprop.adapters.forests.trees import Leaves, Trees, Votes
-from symprop.adapters.formula_fit import DesignColumn, GuardedResponse
+from symprop.adapters.formula_fit import DesignColumn
 from symprop.adapters.gaussian_kernels import Kernel
 from symprop.adapters.gaussian_process import GaussianProcess, Posterior
 from symprop.adapters.lineage import EstimatorLineage
 from symprop.adapters.linear.field import LinearField, ParameterField, Unseen
 from symprop.adapters.linear.glm import GeneralisedLinear
 from symprop.adapters.linear.predictor import LinearPredictor
-from symprop.adapters.node import Adapted, EstimatorNode, Naming
-from symprop.adapters.ranges import Ranges
+from symprop.adapters.node import Adapted
 from symprop.adapters.several_details import Several
 from symprop.records import (
     COUNT,
@@ -42,7 +41,6 @@ from symprop.records import (
 )
 from symprop.storage.input_records import SOURCE
 from symprop.storage.labels import INDEX, LABEL
-from symprop.storage.model_records import SETTING
 from symprop.storage.pipeline_records import BASIS, LINK, check_link
 
 _PROFILES = ("matern inf", "matern 0.5", "matern 1.5", "matern 2.5", "rational", "periodic")
@@ -148,25 +146,6 @@ _LINEAR: dict[str, Kind] = {
 
 register(
     Record(
-        "estimator node",
-        "node",
-        EstimatorNode,
-        {"estimator": Ref("estimator"), "output": COUNT, "setting": SETTING},
-        {"estimator": "adapted"},
-        check=lambda node: require_below(node.output, len(node.adapted.outputs), "its output"),
-    ),
-    Record(
-        "guarded node",
-        "node",
-        GuardedResponse,
-        {
-            "response": Ref("response node"),
-            "features": _FEATURES,
-            "ranges": Ref("ranges", "features"),
-            "naming": Ref("naming"),
-        },
-    ),
-    Record(
         "column node",
         "node",
         DesignColumn,
@@ -199,13 +178,6 @@ register(
         {"members": ListOf(Ref("estimator"))},
         check=lambda several: require(several.members, "it has no members"),
     ),
-    Record(
-        "ranges",
-        "ranges",
-        Ranges,
-        {"seen": floats(2, "features", gaps=True), "tolerated": floats(2, "features", gaps=True)},
-    ),
-    Record("naming", "naming", Naming, {"defaults": TEXTS, "call": TEXT}),
     Record(
         "lineage",
         "lineage",

@@ -37,8 +37,8 @@ def load(path: str | os.PathLike[str]) -> Model:
         ) from None
     except TooNew as unknown:
         raise SympropError(
-            f"{str(source)!r} holds {unknown}. Upgrade symprop, or first import the module that "
-            "defines it. If neither helps, the file is damaged."
+            f"{str(source)!r} is from a later release, or damaged: a record holds {unknown}. "
+            "Upgrade symprop, or first import the module that defines it."
         ) from None
     except OSError as error:
         raise SympropError(

@@ -11,9 +11,9 @@ from symprop.fitting.equation import FitEquation
 from symprop.fitting.fitted import Fit
 from symprop.fitting.least_squares import UndeterminedNode
 from symprop.fitting.left_side import LeftSide
+from symprop.fitting.node import FittedNode
 from symprop.fitting.options import Parameters
 from symprop.fitting.reporting import DEVIATION, DOF
-from symprop.fitting.response import ResponseNode
 from symprop.fitting.scatter import ScatterSetting
 from symprop.fitting.weighting import Weighting
 from symprop.model import Model
@@ -44,20 +44,21 @@ from symprop.records import (
     require_small,
 )
 from symprop.storage.estimate_records import TERM, require_values
+from symprop.storage.former_nodes import with_features
 from symprop.storage.input_records import NUMBERS, SOURCE, UNIT
 from symprop.storage.labels import INDEX
 
-NODE, SETTING = Ref("node"), Ref("scatter setting")
+NODE = Ref("node")
 
 
 def _model(cls: type[Model], _nodes: Any, _declared: Any, **others: Any) -> Model:
     require(len(_nodes) <= MAX_NODES and all(_nodes), "its names are empty or too many")
     require(_declared.keys() <= _nodes.keys(), "it has units for a node that it lacks")
     for name, node in _nodes.items():
-        if isinstance(response := getattr(node, "response", node), ResponseNode):
-            require(response.left.response == name, f"{name!r:.60} is another name's response")
+        if isinstance(node, FittedNode):
+            require(node.model.outputs[node.output] == name, f"{name!r:.60} is another's output")
     model = cls.__new__(cls)
-    model._define(_nodes, _declared)
+    model._define(with_features(_nodes, _declared), _declared)
     vars(model).update(others)
     return model
 
@@ -75,11 +76,6 @@ def _check_input(node: InputNode) -> None:
     shape = np.broadcast_shapes(*node.shapes())
     if source.members and distribution.per_row is None:
         require(shape == node.group_shape, "it has another shape than its group")
-
-
-def _check_response(node: ResponseNode) -> None:
-    require(len(node.scatter.laws) == 1, "its scatter has several members")
-    require(node.scatter.role == "scatter", "its scatter is another kind of source")
 
 
 def _check_training(training: Training) -> None:
@@ -160,19 +156,7 @@ register(
         EstimateNode,
         {"term": TERM, "index": INDEX, "carried": FLAG, "alone": FLAG, "unit": Maybe(UNIT)},
         check=lambda node: require_values(node.term),
-    ),
-    Record(
-        "response node",
-        "node",
-        ResponseNode,
-        {
-            "right": NODE,
-            "left": Ref("left side"),
-            "scatter": SOURCE,
-            "deviation": Maybe(NOT_NEGATIVE),
-            "setting": SETTING,
-        },
-        check=_check_response,
+        derived=("generation",),
     ),
     Record(
         "left side",

@@ -186,7 +186,9 @@ def test_selected_rows_and_means_keep_the_correlation():
 def test_other_specimens_have_independent_scatter():
     a, b = adapted("line", "a"), adapted("line", "b")
     found = difference(a, b.rename({"u": "t"}), data=NEW.assign(t=NEW.u[::-1].to_numpy()))
-    np.testing.assert_allclose(found.aleatoric_var, a.sigma**2 + b.sigma**2)
+    others = np.arange(5) != 2  # reversed, the middle row is still the same specimen
+    np.testing.assert_allclose(found.aleatoric_var[others], a.sigma**2 + b.sigma**2)
+    assert found.aleatoric_var[2] == pytest.approx(difference(a, b).aleatoric_var[2])
 
 
 def test_groups_share_the_joint_scatter():

@@ -64,6 +64,8 @@ def test_no_attribute_is_left_out_of_a_record():
         for stored in opened.records:
             reader.add(stored)
             record, value = reader.entries[-1].record, reader.entries[-1].value
+            if record.superseded:
+                continue
             if dataclasses.is_dataclass(value):
                 held = {field.name for field in dataclasses.fields(value)}
             elif record.family not in ("term", "index"):

@@ -64,7 +64,7 @@ class Formula:
 
     def __str__(self) -> str:
         """Text that parses back to this formula."""
-        return self.fold(_number_text, lambda name: (quoted(name), ATOM), _operation_text)[0]
+        return self.fold(number_text, lambda name: (quoted(name), ATOM), operation_text)[0]
 
 
 def quoted(name: str) -> str:
@@ -72,11 +72,11 @@ def quoted(name: str) -> str:
     return name if plain else "`" + name.replace("`", "``") + "`"
 
 
-def _number_text(number: float) -> tuple[str, int]:
+def number_text(number: float) -> tuple[str, int]:
     return repr(number).removesuffix(".0"), SIGN if repr(number).startswith("-") else ATOM
 
 
-def _operation_text(operation: Operation, *arguments: tuple[str, int]) -> tuple[str, int]:
+def operation_text(operation: Operation, *arguments: tuple[str, int]) -> tuple[str, int]:
     def text(index: int, at_least: int) -> str:
         source, binding = arguments[index]
         return source if binding >= at_least else f"({source})"

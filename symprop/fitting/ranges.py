@@ -13,6 +13,7 @@ from symprop.core.terms import Constant, Term
 from symprop.core.threads import map_threaded
 from symprop.errors import ExtrapolationWarning, warn
 from symprop.nodes.binding import Binding
+from symprop.records import Record, floats, register
 
 # The margin beyond each end, as a share of the range, lies between these.
 _NARROWEST, _WIDEST = 0.1, 0.5
@@ -101,3 +102,7 @@ def _margin(ascending: Array) -> float:
     tail = ascending[-min(max(len(ascending) // 10, 2), 10) - 1 :]
     length = np.mean(tail[1:] - tail[0])
     return float(np.clip(_TAIL_LENGTHS * length, _NARROWEST * span, _WIDEST * span))
+
+
+_ENDS = floats(2, "features", gaps=True)
+register(Record("ranges", "ranges", Ranges, {"seen": _ENDS, "tolerated": _ENDS}))

@@ -1,0 +1,20 @@
+"""The one step that terms take when they meet, whether in a model, a sum or a correlation."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from symprop.core.terms import Term
+from symprop.joint.cohorts import with_joint_errors
+from symprop.joint.matching import draws_in, matched, unmatched
+from symprop.joint.pooled import warn_of_lost_joint_errors
+
+K = TypeVar("K")
+
+
+def with_shared_errors(terms: Mapping[K, Term]) -> dict[K, Term]:
+    """Return the same quantities, with the errors that they have in common made one."""
+    draws = draws_in(terms.values())
+    apart = unmatched(terms, draws)
+    joint = with_joint_errors(apart)
+    warn_of_lost_joint_errors(joint.values())
+    return matched(joint, draws if joint == terms else draws_in(joint.values()))

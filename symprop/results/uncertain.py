@@ -1,0 +1,89 @@
+"""`uncertain`: one estimate, without writing a model."""
+
+import inspect
+import numbers
+from dataclasses import replace
+from typing import Any
+
+from symprop.core.formula.formula import ATOM, SUM
+from symprop.errors import SympropError, suggestion
+from symprop.inputs.base import Input
+from symprop.inputs.distributions import Normal
+from symprop.methods.linear import Linear
+from symprop.model import Model
+from symprop.printing.rounding import measurement
+from symprop.results.estimate import Estimate
+
+
+def uncertain(value: Any, std: Any = None, *, name: str | None = None, **options: Any) -> Estimate:
+    """Return one uncertain quantity, ready for arithmetic and NumPy's functions.
+
+    Each call makes a new, independent source, except that one distribution object under one name
+    is always the same quantity.
+
+    Parameters
+    ----------
+    value : float, array_like, pint.Quantity, distribution or str
+        The value; or a whole distribution, such as ``Uniform(1, 2)``; or text with an
+        uncertainty, such as ``"1.23(4) mm"``. Elements of an array have independent errors.
+    std : float, array_like or pint.Quantity, optional
+        The standard uncertainty of a plain value.
+    name : str, optional
+        Its name in budgets and in `Estimate.sensitivity`. By default it goes by its value.
+    **options
+        Those of `Normal`, such as ``rel``, ``kind``, ``dof`` and ``unit``.
+
+    Returns
+    -------
+    Estimate
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from symprop import uncertain
+    >>> length, period = uncertain(0.9942, 0.0005, name="L"), uncertain("2.001(2)", name="T")
+    >>> g = 4 * np.pi**2 * length / period**2
+    >>> g.named("g")
+    g = 9.803(20)
+    >>> round(g.budget().shares["T"], 2)
+    0.94
+    """
+    if isinstance(value, Estimate):
+        raise SympropError(
+            f"{value.name!r} is an estimate already. Add uncertain(0, std) to give it a further "
+            "error, or use .named() to rename it."
+        )
+    label = _label(value, std) if name is None else name
+    if isinstance(value, str | Input):
+        stated = _as_stated(value, std, options)
+    else:
+        known = list(inspect.signature(Normal).parameters)[2:]
+        for option in options.keys() - known:
+            raise SympropError(f"uncertain has no option {option!r}. {suggestion(option, known)}")
+        stated = Normal(value, std, **options)
+    model = Model({label: stated})
+    if model.inputs:
+        raise SympropError(
+            f"uncertain got {value!r:.60}, which uses other names. Give a value with its "
+            "uncertainty, such as '1.23(4) mm', or declare it in a Model."
+        )
+    estimate = model.propagate(outputs=[])._estimate_of(label, Linear(check=True), is_deferred=True)
+    return replace(estimate, _binding=SUM if " " in label and not name else ATOM)
+
+
+def _as_stated(value: str | Input, std: Any, options: dict[str, Any]) -> Any:
+    if std is not None or options:
+        raise SympropError(
+            f"uncertain got {value!r:.60}, which states its own uncertainty, and also "
+            f"{'std' if std is not None else next(iter(options))}. Give a plain value, or put "
+            "that option in the distribution."
+        )
+    return value
+
+
+def _label(value: Any, std: Any) -> str:
+    if isinstance(value, numbers.Real) and isinstance(std, numbers.Real) and float(std) >= 0:
+        return measurement(float(value), float(std))
+    if isinstance(value, str):
+        return value.strip() or "input"
+    return type(value).__name__.lower() if isinstance(value, Input) else "input"
