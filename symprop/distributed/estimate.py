@@ -62,6 +62,10 @@ class LazyEstimate(Defines):
     cov, coverage, what_if, advice = map(_refused, ("cov", "coverage", "what_if", "advice"))
     validate, sobol, __iter__ = map(_refused, ("validate", "sobol", "a loop"))
 
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refused("arithmetic")
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __neg__ = __abs__ = _refused("arithmetic")
+    __array_ufunc__, cumsum = _refused("arithmetic"), _refused("cumsum")
+
     def _as_node(self) -> NoReturn:
         raise SympropError(
             f"{self.name!r} is lazy, so it cannot be a node. Compose the models first and "

@@ -17,7 +17,16 @@ from symprop.core.laws import NORMAL
 from symprop.core.noise import Draw, FieldAt, FieldError, Noise, Population
 from symprop.core.terms import Constant, RowSum, Term, total
 from symprop.distributed.job import Partitions
-from symprop.distributed.tallies import Pool, Spread, Summand, Tally, Tallying, keys_of
+from symprop.distributed.tallies import (
+    Pool,
+    Spread,
+    Summand,
+    Tally,
+    Tallying,
+    apart,
+    keys_of,
+    require_same_errors,
+)
 from symprop.joint.pooled import SummedField
 from symprop.methods.populations import pooling_key
 from symprop.methods.variables import entries_of
@@ -103,7 +112,7 @@ class Ledger:
             return self._found[summand]
 
     def _term(self, summand: Summand, tally: Tally) -> Term:
-        template, is_valid = self._partitions.template, not math.isnan(tally.value)
+        template, is_valid = apart(self._partitions.template), not math.isnan(tally.value)
         keys = keys_of(template)
         parts: list[Term] = [Constant([tally.value])]
         pooled: dict[Hashable, dict[int, Noise]] = {}
@@ -115,13 +124,14 @@ class Ledger:
             shapes = () if varies else noise.shape_parameters
             return Noise(draw, noise.member, centre, deviation, *shapes)
 
-        for entry in entries_of([template._terms[summand.node]]):
+        for entry in entries_of([template[summand.node]]):
             if not isinstance(entry, Noise):
                 parts.append(_shared(entry, tally.shared[keys[entry]]))
             elif entry.shape:
                 pooled.setdefault(keys[entry.draw.population], {})[entry.member] = entry
             else:
                 parts.append(noise_on(entry.draw, entry) * Constant([tally.shared[keys[entry]]]))
+        require_same_errors(pooled, tally.pools)
         for key, noises in pooled.items():
             pool, population = tally.pools[key], next(iter(noises.values())).draw.population
             # Other rows than before, or a bad sum, start a basis of their own.
@@ -134,7 +144,7 @@ class Ledger:
         return total(_summed(part, summand.node) for part in parts)
 
     def _warn_of_repeats(self, key: Hashable) -> None:
-        keys = keys_of(self._partitions.template)
+        keys = keys_of(apart(self._partitions.template))
         source = next(p.source for p in keys if isinstance(p, Population) and keys[p] == key)
         warn_of_repeats(source)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,8 +22,9 @@ from symprop.arrays import Array
 from symprop.core.chain_rule import Entry, derivatives
 from symprop.core.evaluation import evaluate
 from symprop.core.noise import FieldError, Noise, Population
-from symprop.core.terms import ZERO, RowSum
-from symprop.errors import SympropError
+from symprop.core.terms import ZERO, RowSum, Term
+from symprop.errors import FitWarning, SympropError, warn
+from symprop.joint.matching import draws_in, unmatched
 from symprop.methods.loadings import field_points
 from symprop.methods.populations import row_hashes
 from symprop.methods.variables import entries_of, variables_of
@@ -49,7 +50,19 @@ class Summand(NamedTuple):
         return rows[self.mask].to_numpy(dtype=bool, na_value=False)
 
 
-def keys_of(result: Result) -> dict[Entry | Population, Hashable]:
+def apart(result: Result) -> Mapping[str, Term]:
+    """Return its terms without the matching of specimens, which would differ by partition."""
+    return unmatched(result._terms, draws_in(result._terms.values()))
+
+
+def _identity(population: Population) -> Hashable:
+    """By label, or by the anchors' terms: other columns may be equal in one partition only."""
+    if population.labels is not None and population.holds_specimens:
+        return "labelled"
+    return population.anchors, population.labels is None
+
+
+def keys_of(terms: Mapping[str, Term]) -> dict[Entry | Population, Hashable]:
     """Names for errors and their populations that are the same in every partition."""
     keys: dict[Entry | Population, Hashable] = {}
     counts: Counter[Hashable] = Counter()
@@ -58,7 +71,7 @@ def keys_of(result: Result) -> dict[Entry | Population, Hashable]:
         counts[kind] += 1
         return *kind, counts[kind]
 
-    entries = entries_of(result._terms.values())
+    entries = entries_of(terms.values())
     for entry in entries:
         if isinstance(entry, RowSum):
             keys[entry] = numbered("sum")
@@ -66,9 +79,8 @@ def keys_of(result: Result) -> dict[Entry | Population, Hashable]:
             keys[entry] = numbered("field", entry.source.identity, bool(entry.shape))
         else:
             keys[entry] = numbered("noise", entry.source.identity, entry.member, bool(entry.shape))
-    # By the terms of their anchors: other columns may hold equal values in one partition only.
     by_row = [entry for entry in entries if isinstance(entry, Noise) and entry.shape]
-    for own in variables_of(by_row, lambda found: (found.anchors, found.labels is None)):
+    for own in variables_of(by_row, _identity):
         key = numbered("population", own.source.identity)
         keys |= {error.draw.population: key for error in own.errors if isinstance(error, Noise)}
     return keys
@@ -173,7 +185,18 @@ def _evenly(rows: int) -> Array:
     return (np.arange(count) + 0.5) * (rows / max(count, 1))
 
 
+def require_same_errors(a: Iterable[Hashable], b: Iterable[Hashable]) -> None:
+    """Joint models pair up by the values of their features, so partitions may disagree."""
+    if set(a) != set(b):
+        raise SympropError(
+            "Models with joint errors get different features in some rows of the Dask frame, so "
+            "their sum cannot be taken partition by partition. Pass groups=<column> to say which "
+            "rows are one specimen, or propagate the rows in memory: frame.compute()."
+        )
+
+
 def _by_key(combine: Callable[[T, T], T], a: dict[Any, T], b: dict[Any, T]) -> dict[Any, T]:
+    require_same_errors(a, b)
     return {key: combine(a[key], b[key]) for key in a}
 
 
@@ -184,8 +207,8 @@ class Tallying:
         self.summands, self.groups = summands, groups
 
     def __call__(self, result: Result, rows: Any) -> Tally:
-        keys, engine = keys_of(result), result._method.engine
-        last = _Slopes(result, rows, self.summands[-1])
+        terms, engine = apart(result), result._method.engine
+        keys, last = keys_of(terms), _Slopes(terms, engine, rows, self.summands[-1])
         # Variances row by row are no part of a sum. They serve the check, or explain a bad row.
         if result._method.check or math.isnan(last.value):
             result[self.summands[-1].node]
@@ -204,7 +227,8 @@ class Tallying:
                 shared[keys[entry]] = _projected(entry, slope, engine)
             elif isinstance(entry, Noise):
                 populations[keys[entry.draw.population]] = entry.draw.population
-        every = [*(_Slopes(result, rows, summand) for summand in self.summands[:-1]), last]
+        _warn_of_lost_matches(result._terms[self.summands[-1].node], populations.values())
+        every = [*(_Slopes(terms, engine, rows, summand) for summand in self.summands[:-1]), last]
         pools = {key: self._pool(key, own, every, keys, rows) for key, own in populations.items()}
         sample = rows.iloc[last.kept].iloc[_evenly(last.count).astype(int)]
         return Tally(last.count, last.value, shared, pools, spreads, sample)
@@ -232,13 +256,27 @@ class Tallying:
         return Pool(pooled, tuple(map(int, sums)), sample, repeats)
 
 
+def _warn_of_lost_matches(term: Term, pooled: Iterable[Population]) -> None:
+    """Warn where two uses of one model have specimens in common, which the pools keep apart."""
+    uses = Counter(population.source for population in pooled if population.holds_specimens)
+    if twice := [source for source, count in uses.items() if count > 1]:
+        found = Counter(own.source for own in variables_of(entries_of([term])))
+        for source in [source for source in twice if found[source] < uses[source]]:
+            warn(
+                FitWarning,
+                f"{source.label!r} enters twice, at some equal features, but a sum over a Dask "
+                "frame takes the two as independent. Pass groups=<column>, or sum in memory.",
+                names=(source.label,),
+            )
+
+
 class _Slopes:
     """A summand's total, and each row's slopes, which are zero in rows that are left out."""
 
-    def __init__(self, result: Result, rows: Any, summand: Summand) -> None:
-        term = result._terms[summand.node]
+    def __init__(self, terms: Mapping[str, Term], engine: str, rows: Any, summand: Summand) -> None:
+        term = terms[summand.node]
         slopes = dict.fromkeys(entries_of([term]), ZERO) | derivatives(term)
-        value, *found = evaluate([term, *slopes.values()], result._method.engine, (len(rows),))
+        value, *found = evaluate([term, *slopes.values()], engine, (len(rows),))
         self.kept = summand.kept(rows)
         if summand.mask is not None:
             value, found = value[self.kept], [np.where(self.kept, slope, 0) for slope in found]

@@ -13,7 +13,7 @@ from symprop.fitting.scatter import ScatterSetting
 from symprop.fitting.summary import Summary
 from symprop.model import Model
 from symprop.nodes.base import Node
-from symprop.results.estimate import require_level
+from symprop.results.figures import require_level
 from symprop.results.result import Result
 
 

@@ -171,7 +171,7 @@ class _Numbering:
 
     def _by_label(self, tables: Sequence[_Table]) -> None:
         if tables:
-            hashes = np.concatenate([table.label_hashes for table in tables])  # type: ignore[misc]
+            hashes = np.concatenate([table.label_hashes for table in tables])
             self._assign(tables, np.unique(hashes, return_inverse=True)[1])
 
     def _by_features(self, batch: Sequence[_Table], earlier: Sequence[Sequence[_Table]]) -> None:

@@ -23,7 +23,8 @@ from symprop.report.equations import equations_html
 from symprop.report.inputs_table import inputs_table
 from symprop.report.notebook import MOST_SCALARS, result_tables
 from symprop.report.rows import QUICK_DRAWS, draws_of, swept_inputs, valid_rows, with_draws
-from symprop.results.estimate import Estimate, require_level
+from symprop.results.estimate import Estimate
+from symprop.results.figures import require_level
 
 if TYPE_CHECKING:
     from symprop.results.result import Result

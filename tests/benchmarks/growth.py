@@ -1,6 +1,6 @@
 """Time and peak memory at a usual size and at ten times it."""
 
-from symprop import Model, Normal
+from symprop import Model, Normal, uncertain
 from symprop.adapters import from_sklearn
 from tests.benchmarks import estimators, formulas, scalars
 from tests.benchmarks.timing import duration, peak_bytes, print_header, print_row, seconds
@@ -13,6 +13,21 @@ def _rows(count):
 
 def _nodes(count):
     return lambda: scalars.chain_budget(count)
+
+
+def _arithmetic(count, step=lambda x, c: 0.999 * x + c):
+    def work():
+        x, c = uncertain(1, 0.01), uncertain(1e-3, 1e-5)
+        for _ in range(count):
+            x = step(x, c)
+        return x.std
+
+    return work
+
+
+def _models(count):
+    model = Model("y = 0.999*x + c")
+    return _arithmetic(count, lambda x, c: model.propagate({"x": x, "c": c})["y"])
 
 
 def _sources(count, term="a{}*x", std=0.1):
@@ -44,6 +59,8 @@ def _draws(count):
 JOBS = {
     "Rows of Arrhenius": (_rows, formulas.ROWS // 10),
     "Nodes: a chain's budget": (_nodes, 2000),
+    "Steps of arithmetic on an estimate, then its uncertainty": (_arithmetic, 1000),
+    "Models that carry an estimate on, then its uncertainty": (_models, 300),
     "Sources: a budget over 10,000 rows": (_sources, 100),
     "Sources: the same, each in its own exponential": (_exponentials, 100),
     "Features: intervals for 100,000 rows": (_features, 10),

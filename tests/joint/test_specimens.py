@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,6 +143,26 @@ def test_repeated_rows_warn_only_where_they_make_a_match_ambiguous(line):
     with pytest.warns(FitWarning, match="do not pair up one to one.*groups="):
         d = (at([0.2, 0.2, 0.5]) - at(0.2)).var
     assert d[:2] == approx([0, 2 * VARIANCE], rel=1e-9, abs=1e-20)
+
+
+@pytest.mark.parametrize("equal_rows", [0, 6, 12])
+def test_a_dask_frame_gives_the_answers_of_pandas_or_warns(line, equal_rows):
+    both = Model(line, line.rename({name: f"{name}2" for name in line.graph}), "d = y - y2")
+    x = np.linspace(0.1, 0.9, 12)
+    frame = pd.DataFrame({"x": x, "x2": x + 0.01 * (np.arange(12) >= equal_rows), "g": [1, 2] * 6})
+    for groups in ("g", None):
+        here, lazy = (
+            both.propagate(rows, groups=groups, check=False)["d"]
+            for rows in (frame, dd.from_pandas(frame, npartitions=2))
+        )
+        assert lazy.std.compute().to_numpy() == approx(here.std, abs=1e-12)
+        if groups or not equal_rows:
+            assert lazy.mean().std == approx(here.mean().std, abs=1e-12)
+        else:
+            with pytest.warns(FitWarning, match="enters twice"):
+                lazy.mean()
+    with pytest.raises(SympropError, match="lazy"):
+        lazy * 2
 
 
 @pytest.mark.parametrize("change", ["subset", "order", "one row"])
