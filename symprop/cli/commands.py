@@ -1,28 +1,33 @@
-"""What eval, run and fit do."""
+"""What eval and run do."""
 
-import os
-import re
-import sys
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
+import networkx as nx
 import numpy as np
 
+from symprop.cli.columns import Columns
+from symprop.cli.messages import in_shell_terms
 from symprop.cli.model_file import read_model
-from symprop.cli.numerals import marks_shown
-from symprop.cli.output import as_csv, as_json, estimate_record, result_columns
-from symprop.cli.sheet import Sheet
+from symprop.cli.output import (
+    as_csv,
+    as_json,
+    estimate_record,
+    require_apart,
+    result_columns,
+    write,
+)
+from symprop.cli.sheet import Layout, Sheet
 from symprop.cli.values import parse_definitions
 from symprop.core.formula.formula import quoted
-from symprop.core.formula.parser import parse_equations, parse_formula
 from symprop.errors import SympropError, SympropWarning, listing, printable, suggestion
-from symprop.files import replacing
-from symprop.fitting.least_squares import fit
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal
 from symprop.model import Model
-from symprop.nodes.values import ConstantNode
+from symprop.nodes.base import Node
+from symprop.nodes.declared_units import uses_units
+from symprop.nodes.values import InputNode
 from symprop.printing.rounding import figure_beside
 from symprop.results.result import Result
 
@@ -31,6 +36,13 @@ def evaluate(options: Namespace, cautions: list[SympropWarning]) -> None:
     equations, values = parse_definitions(options.definitions, options.aleatoric)
     _require_uncertain(options.aleatoric, values)
     model = _with_units(Model(*equations, values), options.unit)
+    if lacking := _needed_inputs(model, options.outputs):
+        raise SympropError(
+            f"No value is given for {listing(lacking)}. "
+            + f"{suggestion(lacking[0], values)} " * bool(values)
+            + f"Give one, as in {lacking[0]}=1.2."
+            + " For Euler's number, write exp(x)." * ("e" in lacking)
+        )
     unused = [name for name in values if name in model.outputs]
     if equations and unused and not model.inputs:
         raise SympropError(
@@ -38,108 +50,73 @@ def evaluate(options: Namespace, cautions: list[SympropWarning]) -> None:
         )
     result = _propagated(model, None, options)
     if options.json:
-        _write([_json(result, options.level, cautions)], None)
-        return
-    for place, name in enumerate(result.outputs):
-        estimate = result[name]
-        low, high = (
-            figure_beside(end, 10 * estimate.std) for end in estimate.interval(options.level)
-        )
-        unit = f" {printable(estimate.unit)}" if estimate.unit else ""
-        print("\n" * bool(place) + repr(estimate))
-        print(f"{100 * options.level:g}% interval: {low} to {high}{unit}\n")
-        print(estimate.budget())
+        write([_json(result, options, cautions)], None)
+    else:
+        print("\n\n".join(_budgets(result, options)))
 
 
 def run(options: Namespace, cautions: list[SympropWarning]) -> None:
-    _require_apart([options.model, options.data], [options.output, options.report])
+    require_apart([options.model, options.data], [options.output, options.report])
     equations, values = parse_definitions(options.definitions, options.aleatoric)
     model = _opened(options.model)
     model = Model(model, *equations) if equations else model
     model = _with_units(model.replace(**values) if values else model, options.unit)
+    inputs = _needed_inputs(model, options.outputs)
     data: dict[str, Any] = {}
-    shown: dict[str, Any] = {}
+    columns = None
     if options.data:
-        sheet = Sheet(options.data, model.inputs, options.decimal)
-        errors = _column_errors(model, sheet, options)
+        wanted = [*inputs, *([options.groups] if options.groups else [])]
+        sheet = Sheet(options.data, wanted, Layout.of(options))
+        columns = Columns(sheet, wanted, has_units(model))
+        data = _data(model, inputs, columns, options.groups)
+        errors = _column_errors(model, inputs, columns, data, options)
+        columns.note_unused_units()
         values |= errors
         model = Model(model, errors)
-        data, shown = _model_columns(model, sheet, options.groups)
-    elif model.inputs or options.uncertainty or options.groups:
-        raise SympropError(f"The model needs {listing(model.inputs) or 'rows'}. Pass --data FILE.")
+    elif inputs or options.uncertainty or options.groups:
+        raise SympropError(f"The model needs {listing(inputs) or 'rows'}. Pass --data FILE.")
     _require_uncertain(options.aleatoric, values)
     result = _propagated(model, data, options, groups=data.get(options.groups))
     if options.json:
-        _write([_json(result, options.level, cautions)], options.output)
+        write([_json(result, options, cautions)], options.output)
+    elif options.budget:
+        write(["\n\n".join(_budgets(result, options)) + "\n"], options.output)
     else:
-        _write(as_csv(result_columns(result, options.level, shown)), options.output)
+        labels = _categories(model) | ({*data} & {options.groups} - {*inputs})
+        shown = columns.shown(labels) if columns else {}
+        write(as_csv(result_columns(result, options.level, shown)), options.output)
 
 
-def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
-    _require_apart([options.data], [options.save, options.report])
-    equations, values = parse_definitions(options.definitions, [])
-    rejected, starts = parse_definitions(options.start, [])
-    if rejected or not all(isinstance(s, ConstantNode) and not s.unit for s in starts.values()):
-        raise SympropError(
-            f"--start got {listing(options.start)}. Give plain numbers, as in a=1.5."
-        )
-    parsed = [equation for text in equations for equation in parse_equations(text)]
-    stated = [parse_formula(text) for text in (options.sigma, options.weights) if text]
-    used = [name for _, right in parsed for name in right.names]
-    defined = {*values, *starts, *(left.names[0] for left, _ in parsed if left.steps[-1] in used)}
-    names = [
-        name
-        for formula in [*(f for pair in parsed for f in pair), *stated]
-        for name in formula.names
-    ]
-    wanted = [name for name in dict.fromkeys(names) if name not in defined]
-    sheet = Sheet(options.data, wanted, options.decimal)
-    data = {name: sheet.numbers(_column(sheet, name, wanted)) for name in wanted}
-    fitted = fit(
-        [*equations, values],
-        data,
-        {name: float(start.value) for name, start in starts.items()},
-        sigma=options.sigma,
-        weights=options.weights,
-        loss=options.loss,
-    )
-    summary = fitted.summary(options.level)
-    if options.save:
-        fitted.save(options.save)
-    if options.report:
-        from symprop.report.page import write_report
-
-        result = fitted.propagate(
-            {name: data[name] for name in fitted.inputs}, method=options.method
-        )
-        write_report(result, options.report, options.level, summary=summary)
-    if options.json:
-        record = {
-            "parameters": summary.to_frame().to_dict("index"),
-            "level": options.level,
-            "correlation": summary.correlation,
-            "figures": summary.figures,
-            "notes": summary.notes,
-            "warnings": [in_shell_terms(str(caution)) for caution in cautions],
-        }
-        _write([as_json(record)], None)
-    else:
-        print(summary)
+def _budgets(result: Result, options: Namespace) -> Iterator[str]:
+    for name in result.outputs:
+        estimate = result[name]
+        if not estimate.shape:
+            ends = estimate.interval(options.level)
+            low, high = (figure_beside(end, 10 * estimate.std) for end in ends)
+            unit = f" {printable(estimate.unit)}" if estimate.unit else ""
+            yield f"{estimate!r}\n{100 * options.level:g}% interval: {low} to {high}{unit}"
+        yield str(estimate.budget())
 
 
-def in_shell_terms(message: str) -> str:
-    """The library's advice, with flags in place of Python."""
-    message = re.sub(r"propagate\(\.\.\., (method='\w+')\)", r"\1", message)
-    message = re.sub(r"\bmethod='(\w+)'", r"--method \1", message)
-    message = re.sub(
-        r"as in Model\(\.\.\., (.+?)=\.\.\.\), or pass it to propagate", r"as in \1=1.2", message
-    )
-    message = re.sub(
-        r"Pass a pint quantity, or declare it: .*",
-        "Declare it with --unit, or under [units].",
-        message,
-    )
-    return message.replace(" check=False hides this warning.", "")
+def _nodes(model: Model) -> dict[str, Node]:
+    return dict(nx.get_node_attributes(model.graph, "definition"))
+
+
+def has_units(model: Model) -> bool:
+    return uses_units(_nodes(model), nx.get_node_attributes(model.graph, "units"))
+
+
+def _categories(model: Model) -> set[str]:
+    return {name for node in _nodes(model).values() for name in node.categorical_arguments}
+
+
+def _needed_inputs(model: Model, outputs: list[str] | None) -> list[str]:
+    graph = model.graph
+    if not outputs:
+        return list(model.inputs)
+    ends = [name for name in outputs if name in graph]  # propagate reports any other
+    needed = {*ends, *(name for end in ends for name in nx.ancestors(graph, end))}
+    return [name for name in model.inputs if name in needed]
 
 
 def _with_units(model: Model, pairs: list[str]) -> Model:
@@ -174,10 +151,48 @@ def _propagated(model: Model, data: Any, options: Namespace, groups: Any = None)
     return result
 
 
-def _column_errors(model: Model, sheet: Sheet, options: Namespace) -> dict[str, Input]:
-    """The inputs whose standard uncertainty stands in another column."""
-    plain = [name for name in model.inputs if name not in model._nodes]
-    columns = {}
+def _data(model: Model, inputs: list[str], columns: Columns, groups: str | None) -> dict[str, Any]:
+    sheet, nodes, categories = columns.sheet, _nodes(model), _categories(model)
+    for title in sheet.titles:
+        if (
+            title.name in nodes
+            and nodes[title.name].declares_value
+            and title.name not in model.inputs
+        ):
+            raise SympropError(
+                f"{sheet.path} has a column {title.name!r}, but the model gives {title.name!r} a "
+                "value. Remove one of the two."
+            )
+    # A column that a distribution takes as its width belongs with the column of its value.
+    owners = {
+        width: value
+        for node in nodes.values()
+        if isinstance(node, InputNode)
+        for width, is_width in node.distribution.aliases().items()
+        for value, is_also_width in node.distribution.aliases().items()
+        if is_width and not is_also_width and value in inputs
+    }
+    data = {}
+    for name in inputs:
+        if name in categories:
+            data[name] = sheet.categories(columns.place(name))
+        elif name in owners and columns[owners[name]].unit is not None:
+            widths = columns.in_unit_of(columns[name], owners[name], name)
+            data[name] = columns.measured(name, widths, columns[owners[name]].unit, is_width=True)
+        else:
+            data[name] = columns.measured(name, columns[name].values, columns[name].unit)
+    if groups and groups not in data:
+        data[groups] = sheet.labels(columns.place(groups))
+    return data
+
+
+def _column_errors(
+    model: Model, inputs: list[str], columns: Columns, data: dict[str, Any], options: Namespace
+) -> dict[str, Input]:
+    """The inputs whose uncertainty the table states. It is added to `data`."""
+    nodes, categories = _nodes(model), _categories(model)
+    plain = [name for name in inputs if name not in nodes and name not in categories]
+    stated = {}
     for pair in options.uncertainty:
         name, _, column = (part.strip() for part in pair.partition("="))
         if name not in plain or not column:
@@ -185,53 +200,29 @@ def _column_errors(model: Model, sheet: Sheet, options: Namespace) -> dict[str, 
                 f"--uncertainty got {pair!r}. Give INPUT=COLUMN, for an input that has no "
                 f"uncertainty yet. {suggestion(name, plain)}"
             )
-        columns[name] = column
-    used = {name.casefold() for name in model.inputs}
-    for name in (name for name in plain if name not in columns):
-        titles = [title for title in (f"u_{name}", f"{name}_std") if title.casefold() not in used]
-        taken = [*model.inputs, *(f"u_{n}" for n in plain), *(f"{n}_std" for n in plain)]
-        found = [title for title in titles if sheet.find(title, taken) is not None]
-        if len(found) > 1:
-            raise SympropError(f"Both {listing(found)} exist. Choose with --uncertainty {name}=...")
-        if found:
-            columns[name] = found[0]
-            _note(f"the column {found[0]!r} is taken as the standard uncertainty of {name!r}")
-    kinds = {name: "aleatoric" if name in options.aleatoric else "epistemic" for name in columns}
-    return {name: Normal(quoted(name), quoted(columns[name]), kind=kinds[name]) for name in columns}
-
-
-def _model_columns(
-    model: Model, sheet: Sheet, groups: str | None
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The data for the model, and all the columns to print beside the results."""
-    wanted = [*model.inputs, *([groups] if groups else [])]
-    text = {name for node in model._nodes.values() for name in node.categorical_arguments}
-    names = {_column(sheet, name, wanted): name for name in wanted}
-    shown = {}
-    for column, title in enumerate(sheet.header):
-        name = names.get(column)
-        if name in model.inputs and name not in text:
-            shown[name] = sheet.numbers(column)
-        elif name:
-            shown[name] = sheet.values(column)
-        elif title in model._nodes and model._nodes[title].declares_value:
+        stated[name] = column
+    # An input that the model gives an error of its own, or a column that only states one.
+    parameters = {
+        a for node in nodes.values() if isinstance(node, InputNode) for a in node.arguments
+    }
+    errors: dict[str, Input] = {}
+    for name in (name for name in inputs if name not in categories):
+        if name in stated:
+            std: Any = columns.stated_uncertainty(name, stated[name])
+        elif name in plain:
+            std = columns.found_uncertainty(name, f"--uncertainty {name}=")
+        elif columns[name].std is not None and name in parameters:
             raise SympropError(
-                f"{sheet.path} has a column {title!r}, but the model gives {title!r} a value. "
-                "Remove one of the two."
+                f"The cells of {name!r} state an uncertainty, and so does the model. Keep one."
             )
-        elif any(cells := sheet.text(column)) or title:
-            # The table that we write has decimal points throughout.
-            has_commas = "," in marks_shown(cells)
-            own = sheet.values(column) if has_commas else np.array(cells, dtype=object)
-            shown[title or f"column {column + 1}"] = own
-    return {name: shown[name] for name in wanted}, shown
-
-
-def _column(sheet: Sheet, name: str, wanted: list[str]) -> int:
-    column = sheet.require(name, wanted)
-    if sheet.header[column] != name:
-        _note(f"the column {sheet.header[column]!r} is taken as {name!r}")
-    return column
+        else:
+            continue
+        if std is not None:
+            key = f"uncertainty of {name}"
+            data[key] = columns.measured(key, np.asarray(std), columns[name].unit, is_width=True)
+            kind = "aleatoric" if name in options.aleatoric else "epistemic"
+            errors[name] = Normal(quoted(name), quoted(key), kind=kind)
+    return errors
 
 
 def _require_uncertain(aleatoric: list[str], values: dict[str, Any]) -> None:
@@ -244,26 +235,6 @@ def _require_uncertain(aleatoric: list[str], values: dict[str, Any]) -> None:
             )
 
 
-def _require_apart(read: list[str | None], written: list[str | None]) -> None:
-    seen = {os.path.realpath(path) for path in read if path}
-    for path in filter(None, written):
-        if os.path.realpath(path) in seen:
-            raise SympropError(f"Writing {path} would replace a file in use. Choose another name.")
-        seen.add(os.path.realpath(path))
-
-
-def _json(result: Result, level: float, cautions: list[SympropWarning]) -> str:
-    records = {name: estimate_record(result[name], level) for name in result.outputs}
-    return as_json({"results": records, "warnings": [in_shell_terms(str(c)) for c in cautions]})
-
-
-def _write(pieces: Iterable[str], path: str | None) -> None:
-    if path is None:
-        sys.stdout.writelines(pieces)
-        return
-    with replacing(path) as file:
-        file.writelines(piece.encode() for piece in pieces)
-
-
-def _note(message: str) -> None:
-    print(f"symprop: note: {printable(message)}.", file=sys.stderr)
+def _json(result: Result, options: Namespace, cautions: list[SympropWarning]) -> str:
+    records = {name: estimate_record(result[name], options.level) for name in result.outputs}
+    return as_json({"results": records, "warnings": [in_shell_terms(c) for c in cautions]})

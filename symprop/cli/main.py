@@ -6,7 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from symprop.cli import commands
+from symprop.cli import commands, fitting
+from symprop.cli.messages import in_shell_terms
 from symprop.errors import SympropError, collected_warnings, printable
 from symprop.methods.choice import METHODS
 from symprop.results.estimate import require_level
@@ -34,9 +35,10 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("definitions", nargs="*", help=f"further equations, and new values {_VALUES}")
     run.add_argument("--output", metavar="FILE", help="write here, not to standard output")
     run.add_argument("--groups", metavar="COLUMN", help="rows with one label share a fit's scatter")
+    run.add_argument("--budget", action="store_true", help="print the budget instead of CSV")
     _add_list(run, "--uncertainty", "X=COLUMN", "X's standard uncertainty (default: u_X or X_std)")
 
-    fit = add("fit", commands.fit_data, "Fit a formula to a table by least squares.")
+    fit = add("fit", fitting.fit_data, "Fit a formula to a table by least squares.")
     fit.add_argument("definitions", nargs="+", help="the equations, and constants such as R=8.314")
     _add_list(
         fit, "--start", "NAME=NUMBER", "the parameters and their first guesses", required=True
@@ -47,7 +49,11 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("--save", metavar="FILE", help="save the fitted model")
 
     for own in (run, fit):
-        own.add_argument("--data", metavar="FILE", required=own is fit, help="a CSV file, or -")
+        own.add_argument("--data", metavar="FILE", required=own is fit, help="CSV, .xlsx, or -")
+        own.add_argument("--sheet", metavar="NAME", help="of a workbook, by name or number")
+        own.add_argument("--encoding", help="of a text table, such as cp1252 (default: UTF-8)")
+        _add_list(own, "--columns", "TITLE", "the titles, in place of any header")
+        _add_list(own, "--missing", "TEXT", "cells that stand for a missing value, such as BDL")
         own.add_argument(
             "--decimal", choices=[".", ","], metavar="MARK", help="where it is unclear"
         )
@@ -93,11 +99,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             return 130
         except SympropError as error:
-            problem = str(error)
+            problem = in_shell_terms(error)
         except OSError as error:
             problem = printable(f"{error.filename or 'output'}: {error.strerror}. Check the path.")
-    for message in dict.fromkeys(map(str, cautions)):
-        print(f"symprop: warning: {commands.in_shell_terms(message)}", file=sys.stderr)
+    for message in dict.fromkeys(map(in_shell_terms, cautions)):
+        print(f"symprop: warning: {message}", file=sys.stderr)
     if problem:
-        print(f"symprop: error: {commands.in_shell_terms(problem)}", file=sys.stderr)
+        print(f"symprop: error: {problem}", file=sys.stderr)
     return int(bool(problem))

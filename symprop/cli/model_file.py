@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from symprop.arrays import as_floats
-from symprop.cli.text import read_text
+from symprop.cli.text import decoded, read_bytes
 from symprop.cli.values import parse_value
 from symprop.errors import SympropError, suggestion
 from symprop.inputs import distributions
@@ -22,17 +22,20 @@ MAX_BYTES = 10_000_000
 _DISTRIBUTIONS: dict[str, Any] = {
     "normal": distributions.Normal,
     "uniform": distributions.Uniform,
+    "rectangular": distributions.Uniform,
+    "ushaped": distributions.Arcsine,
     "triangular": distributions.Triangular,
     "arcsine": distributions.Arcsine,
     "lognormal": distributions.LogNormal,
     "studentt": distributions.StudentT,
     "readings": Readings,
 }
-_OPTIONS = ("kind", "dof", "per_row")
+_OPTIONS = ("kind", "dof", "per_row", "description")
 
 
 def read_model(path: str) -> Model:
-    text = read_text(path, MAX_BYTES, "Keep data in a CSV file, and pass it with --data.")
+    content = read_bytes(path, MAX_BYTES, "Keep data in a CSV file, and pass it with --data.")
+    text = decoded(content, path, "UTF-8", "Save it as UTF-8, which TOML requires.")
     try:
         return _model(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
@@ -90,18 +93,23 @@ def _input(name: str, given: Any) -> Any:
         is_uncertain = isinstance(value, Input)
         _require(is_uncertain, what, 'a value with its uncertainty, such as "1.23(4) mm"')
         return value
-    shape = str(lowered.get("distribution", "normal"))
+    shape = str(lowered.get("distribution", "readings" if "values" in lowered else "normal"))
     kind = _DISTRIBUTIONS.get("".join(filter(str.isalpha, shape.casefold())))
     if kind is None:
         raise SympropError(
             f"{what} has the unknown distribution {shape!r}. {suggestion(shape, _DISTRIBUTIONS)}"
         )
     parameters = inspect.signature(kind).parameters
+    if "u" in given and "U" in parameters:
+        raise SympropError(f"{what} has the key 'u'. Write std, or U and k for an expanded one.")
     options = _lowercase_kind(_fields(given, ("distribution", *parameters), what))
     options.pop("distribution", None)
     for key, parameter in parameters.items():
         _require(key in options or parameter.default is not parameter.empty, what, f"given {key}")
-    return kind(**options)
+    try:
+        return kind(**options)
+    except SympropError as error:
+        raise SympropError(f"{what}: {error}") from None
 
 
 def _lowercase_kind(options: dict[str, Any]) -> dict[str, Any]:
@@ -136,12 +144,13 @@ def _table(sections: dict[str, Any], name: str) -> dict[str, Any]:
 
 def _fields(table: dict[str, Any], known: Collection[str], what: str) -> dict[str, Any]:
     """Keys in any letter case. A misspelt one must not be ignored."""
-    fields = {}
+    fields, spelt = {}, {name.casefold(): name for name in known}
     for key, value in table.items():
-        if key.casefold() not in known:
+        if key.casefold() not in spelt:
             raise SympropError(f"{what} has the unknown key {key!r}. {suggestion(key, known)}")
-        _require(key.casefold() not in fields, what, f"given {key.casefold()} once")
-        fields[key.casefold()] = value
+        name = spelt[key.casefold()]
+        _require(name not in fields, what, f"given {name} once")
+        fields[name] = value
     return fields
 
 

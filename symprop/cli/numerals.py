@@ -1,10 +1,11 @@
 """Numbers in the cells of a table, with either decimal mark."""
 
-import math
 import re
 from collections.abc import Iterable
 
-MISSING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
+MISSING = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"})
+# A numeral within a cell such as 1,5 ± 0,2.
+NUMERAL = re.compile(r"[0-9][0-9.,]*[0-9]|[0-9]")
 
 _GROUPED = {
     mark: re.compile(
@@ -13,29 +14,52 @@ _GROUPED = {
     )
     for mark, other in (".,", ",.")
 }
-_SPELLINGS = str.maketrans({"−": "-", "\N{NO-BREAK SPACE}": " ", "\N{NARROW NO-BREAK SPACE}": " "})
+_SPELLINGS = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+
+
+class TypedNumber(str):
+    """The text of a workbook's numeric cell. It says nothing of how its text cells are written."""
 
 
 def number(cell: str, mark: str) -> float | None:
-    """NaN for a missing value, and None for anything that is no number with this decimal mark."""
-    if cell.casefold() in MISSING:
-        return math.nan
+    """None for anything that is no number with this decimal mark."""
+    if isinstance(cell, TypedNumber):
+        return float(cell)
     cell = cell if cell.isascii() else cell.translate(_SPELLINGS)
     if not (match := _GROUPED[mark].fullmatch(cell)):
         return None
     return float((cell.replace(match["by"], "") if match["by"] else cell).replace(",", "."))
 
 
-def marks_shown(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that some cell proves. 1,234 proves neither."""
-    shown: set[str] = set()
+def is_number(cell: str) -> bool:
+    return number(cell, ".") is not None or number(cell, ",") is not None
+
+
+def starts_as_number(cell: str) -> bool:
+    """Whether it is a number, or a value such as 1.23(4)."""
+    return bool(re.match(r"[-+−(]?[.,]?[0-9](?!/[^\W\d])", cell))
+
+
+def _numerals(cell: str) -> list[str]:
+    if isinstance(cell, TypedNumber) or not ("." in cell or "," in cell):
+        return []
+    return [cell] if is_number(cell) else NUMERAL.findall(cell) * starts_as_number(cell)
+
+
+def mark_shown(cells: Iterable[str]) -> str | None:
+    """The first decimal mark that a cell proves. 1,234 proves neither."""
     for cell in cells:
-        for mark, other in (".,", ",."):
-            if mark in cell and mark not in shown and number(cell, other) is None:
-                shown.update(mark * (number(cell, mark) is not None))
-    return shown
+        for numeral in _numerals(cell):
+            possible = [mark for mark in ".," if number(numeral, mark) is not None]
+            if len(possible) == 1:
+                return possible[0]
+    return None
 
 
-def is_ambiguous(cell: str) -> bool:
-    readings = number(cell, "."), number(cell, ",")
-    return None not in readings and readings[0] != readings[1] and cell.casefold() not in MISSING
+def is_ambiguous(cell: str, marks: str) -> bool:
+    """Whether one of these marks in the cell may be a decimal mark or a thousands separator."""
+    return any(
+        mark in numeral and None not in (number(numeral, "."), number(numeral, ","))
+        for numeral in _numerals(cell)
+        for mark in marks
+    )

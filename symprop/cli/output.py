@@ -1,15 +1,19 @@
-"""Results as JSON and as CSV."""
+"""Results as JSON and as CSV, and where they go."""
 
 import csv
 import io
 import json
 import math
-from collections.abc import Iterator, Mapping
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from symprop.arrays import blocks
+from symprop.errors import SympropError
+from symprop.files import replacing
 from symprop.printing.spreadsheet import safe_cell
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result
@@ -94,3 +98,22 @@ def _lines(rows: Any) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
+
+
+def require_apart(read: list[str | None], written: list[str | None]) -> None:
+    seen = {os.path.realpath(path) for path in read if path}
+    for path in filter(None, written):
+        if os.path.realpath(path) in seen:
+            raise SympropError(f"Writing {path} would replace a file in use. Choose another name.")
+        seen.add(os.path.realpath(path))
+
+
+def write(pieces: Iterable[str], path: str | None) -> None:
+    """In UTF-8, to a file or a pipe alike. Only a terminal gets its own encoding."""
+    if path is not None:
+        with replacing(path) as file:
+            file.writelines(piece.encode() for piece in pieces)
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")
+    sys.stdout.writelines(pieces)

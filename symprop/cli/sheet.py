@@ -1,182 +1,265 @@
-"""Tables as people save them."""
+"""Tables as people save them: their columns by name, and the numbers in those."""
 
 from __future__ import annotations
 
-import csv
-import io
-import itertools
-import unicodedata
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NoReturn
+import math
+import re
+from argparse import Namespace
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.cli.numerals import MISSING, is_ambiguous, marks_shown, number
-from symprop.cli.text import read_text
+from symprop.cli import numerals
+from symprop.cli.grids import grids_of
+from symprop.cli.header import find_header, folded, is_unit, with_units_row
+from symprop.cli.messages import note
+from symprop.cli.numerals import is_ambiguous, is_number, mark_shown, number
+from symprop.cli.rows import Rows
 from symprop.errors import SympropError, listing, suggestion
+from symprop.inputs.notation import Stated, read_value
+from symprop.units.unit import parse_unit
 
-MAX_BYTES = 200_000_000
-MOST_ROWS_ABOVE_HEADER = 200
-_DELIMITERS = ",;\t|"
-_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
+_DATE = re.compile(
+    r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}|\d\d?:\d\d|\d\d? \w{3,9} \d{4}|\w{3,9} \d\d?, \d"
+)
 
 
-def _folded(name: str) -> str:
-    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
+class Layout(NamedTuple):
+    """What the user has said of a file. Each field is the flag of its name."""
+
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    columns: Sequence[str] = ()
+    missing: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, options: Namespace) -> Layout:
+        return cls(*(getattr(options, flag) for flag in cls._fields))
+
+
+class Column(NamedTuple):
+    values: Array
+    unit: str | None = None
+    std: Array | None = None  # where the cells state their own
 
 
 class Sheet:
-    """The header is the row that holds the most `wanted` names, under any of the separators."""
+    """A table whose header is the row that holds the most `wanted` names."""
 
-    def __init__(self, path: str, wanted: Sequence[str], decimal: str | None = None) -> None:
-        self.path, self._wanted, self._decimal = path, wanted, decimal
-        self._text = read_text(path, MAX_BYTES, "Use the Python interface with a Dask frame.")
-        self._header_line, self._delimiter, self.header = self._find_header()
-        while not self.header[-1]:
-            self.header.pop()
+    def __init__(self, path: str, wanted: Sequence[str], layout: Layout) -> None:
+        self.path, self._layout = path, layout
+        self._missing = numerals.MISSING | {word.strip().casefold() for word in layout.missing}
+        grids = grids_of(path, layout.sheet, layout.encoding)
+        columns = [title.strip() for text in layout.columns for title in text.split(",")]
+        header = find_header(grids, wanted, columns)
+        self._grid, self._title_line = header.grid, header.line
+        if not header.found and all(is_number(title.text) for title in header.titles if title.text):
+            self._fail_at_title(0, "the table has no header. Add one, or name each with --columns")
+        self._header = with_units_row(header, wanted, self._missing)
+        self.titles = self._header.titles
         first: dict[str, int] = {}
-        for column, name in enumerate(self.header):
-            if name and first.setdefault(name, column) != column:
-                self._fail(self._header_line, column, f"the header repeats {name!r}. Rename one")
-        self._lines: list[int] = []
-        self._rows: list[list[str]] = []
-        for line, cells in self._records(self._delimiter, strict=True):
-            if line > self._header_line and not self._is_comment(cells):
-                self._lines.append(line)
-                self._rows.append(self._as_wide_as_header(line, cells))
-        if not self._rows:
-            self._fail(self._header_line, 0, "there are no rows below the header. Add data")
-        for column, cell in enumerate(self._rows[-1]):
-            if cell.casefold().rstrip(":") in _SUMMARIES and not any(self._rows[-1][:column]):
-                self._fail(self._lines[-1], column, f"{cell!r} starts a summary row. Delete it")
+        for column, title in enumerate(self.titles):
+            if title.text and first.setdefault(title.text, column) != column:
+                self._fail_at_title(column, f"the header repeats {title.text!r}. Rename one")
+        if wanted and not header.found:
+            self.require(wanted[0], wanted)
+        names = {form for name in wanted for form in (folded(name), folded(f"u_{name}"))}
+        self._used = [place for place, own in enumerate(self.titles) if folded(own.name) in names]
+        self._mark = layout.decimal or self._mark_in_first_rows(self._used) or "."
+        self._rows = Rows(self._header, self._mark, self._missing, self._used)
+        if header.grid.sheet and len(grids) > 1:
+            note(f"the sheet {header.grid.sheet!r} is read")
+        self._note_skipped()
 
-    def _records(self, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
-        stream = io.StringIO(self._text, newline="")
-        reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
-        line = 1
-        try:
-            for cells in reader:
-                if any(cells := [cell.strip() for cell in cells]):
-                    if strict and reader.line_num > line and self._swallows_rows(cells):
-                        self._fail(line, 0, "a quotation mark is not closed. Close or remove it")
-                    yield line, cells
-                line = reader.line_num + 1
-        except csv.Error as error:
-            if strict:
-                self._fail(line, 0, f"{error}. Check the quotation marks")
+    def _note_skipped(self) -> None:
+        skipped = {reason: lines for reason, lines in self._rows.skipped.items() if lines}
+        if count := sum(map(len, skipped.values())):
+            parts = [
+                f"{len(lines):,} {reason} (line{'s' * (len(lines) > 1)} {listing(lines, 5)})"
+                for reason, lines in skipped.items()
+            ]
+            lines = "1 line is" if count == 1 else f"{count:,} lines are"
+            note(f"in {self._grid.name}, {lines} not taken as data: {'; '.join(parts)}")
 
-    def _swallows_rows(self, cells: list[str]) -> bool:
-        """Whether a cell's further lines look like rows of the table."""
-        lines = [line for cell in cells for line in cell.splitlines()[1:]]
-        return any(line.count(self._delimiter) == len(self.header) - 1 > 0 for line in lines)
+    def _fail_at_title(self, column: int, problem: str) -> NoReturn:
+        self._grid.fail(self._title_line, column, problem)
 
-    def _find_header(self) -> tuple[int, str, list[str]]:
-        wanted = {_folded(name) for name in self._wanted}
-        candidates = [
-            (line, delimiter, cells)
-            for delimiter in _DELIMITERS
-            for line, cells in itertools.islice(
-                self._records(delimiter, strict=False), MOST_ROWS_ABOVE_HEADER
-            )
-        ]
-        if not candidates:
-            raise SympropError(f"{self.path} is empty. It needs a header, and rows below it.")
+    def line_of(self, row: int) -> int:
+        return int(self._rows.lines[row])
 
-        def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, int, int]:
-            line, _, cells = candidate
-            words = [c for c in cells if number(c, ".") is None and number(c, ",") is None]
-            return len(wanted & {_folded(cell) for cell in cells}), len(words), -line
-
-        return max(candidates, key=merit)
-
-    def _is_comment(self, cells: list[str]) -> bool:
-        is_row = len(cells) >= len(self.header) > 1 or cells[0].casefold() in MISSING
-        return cells[0].startswith("# ") and not is_row
-
-    def _as_wide_as_header(self, line: int, cells: list[str]) -> list[str]:
-        width = len(self.header)
-        if len(cells) < width or any(cells[width:]):
-            self._fail(
-                line,
-                min(len(cells), width),
-                f"the row has {len(cells)} cells, and the header has {width}. Fill or delete it; "
-                "with decimal commas, separate the columns by semicolons",
-            )
-        return cells[:width]
-
-    def _fail(self, line: int, column: int, problem: str) -> NoReturn:
-        raise SympropError(f"{self.path}, line {line}, column {column + 1}: {problem}.")
+    def fail(self, row: int, column: int, problem: str) -> NoReturn:
+        cell, title = self.text(column)[row], self.titles[column].text
+        self._grid.fail(
+            self.line_of(row), column, f"{cell!r:.60} {problem.replace('{}', repr(title))}"
+        )
 
     def find(self, name: str, taken: Collection[str] = ()) -> int | None:
         """The column of that name, or else the only one that differs in case or spacing."""
-        if name in self.header:
-            return self.header.index(name)
-        alike = [
+        names = [title.name for title in self.titles]
+        exact = [column for column, title in enumerate(self.titles) if title.text == name]
+        exact = exact or [column for column, own in enumerate(names) if own == name]
+        alike = exact or [
             column
-            for column, title in enumerate(self.header)
-            if _folded(title) == _folded(name) and title not in taken
+            for column, own in enumerate(names)
+            if folded(own) == folded(name) and own not in taken
         ]
-        rivals = [other for other in taken if _folded(other) == _folded(name) and other != name]
-        if len(alike) > 1 or (alike and any(rival not in self.header for rival in rivals)):
-            self._fail(
-                self._header_line,
-                alike[0],
-                f"it is unclear whether {self.header[alike[0]]!r} means {name!r}. Spell it so",
+        rivals = [other for other in taken if folded(other) == folded(name) and other != name]
+        if len(alike) > 1 or (alike and not exact and any(own not in names for own in rivals)):
+            titles = listing(self.titles[column].text for column in alike)
+            self._fail_at_title(
+                alike[0], f"it is unclear whether {titles} means {name!r}. Spell one so"
             )
         return alike[0] if alike else None
 
     def require(self, name: str, taken: Collection[str]) -> int:
         column = self.find(name, taken)
         if column is None:
-            unused = [title for title in self.header if title not in taken]
+            unused = [title.text for title in self.titles if title.name not in taken]
             raise SympropError(
-                f"{self.path}, line {self._header_line}: the header {listing(self.header)} has no "
-                f"column {name!r}. {suggestion(name, unused) if unused else ''} Rename a column, "
-                f"or give {name}=... a value."
+                f"{self._grid.name}, line {self._title_line}: the header "
+                f"{listing(title.text for title in self.titles)} has no column {name!r}. "
+                f"{suggestion(name, unused) + ' ' if unused else ''}Rename a column, name them all "
+                f"with --columns, or give {name}=... a value."
             )
+        if self.titles[column].name != name != self.titles[column].text:
+            note(f"the column {self.titles[column].text!r} is taken as {name!r}")
         return column
 
-    def numbers(self, column: int) -> Array:
-        cells = [row[column] for row in self._rows]
-        mark = self._decimal_mark(column, cells)
-        values = [number(cell, mark) for cell in cells]
-        if None in values:
-            row = values.index(None)
-            self._fail(
-                self._lines[row],
-                column,
-                f"{cells[row]!r:.60} under {self.header[column]!r} is no number with the decimal "
-                f"mark {mark!r}. Correct it, or leave it empty",
-            )
-        return np.array(values)
-
-    def values(self, column: int) -> Any:
-        """Numbers if the column holds nothing else, and otherwise text, with None where empty."""
-        try:
-            return self.numbers(column)
-        except SympropError:
-            return np.array([row[column] or None for row in self._rows], dtype=object)
-
     def text(self, column: int) -> list[str]:
-        return [row[column] for row in self._rows]
+        return self._rows.text(column)
 
-    def _decimal_mark(self, column: int, cells: list[str]) -> str:
-        if self._decimal:
-            return self._decimal
-        # With semicolons, 1.234 may be a thousand and more. Otherwise only 1,234 is in doubt.
-        marks = ".," if self._delimiter == ";" else ","
-        doubtful = [row for row, cell in enumerate(cells) if any(mark in cell for mark in marks)]
-        shown = marks_shown(cells) if doubtful else {"."}
-        if len(shown) > 1:  # the first one decides, and the other is then reported where it stands
-            return next(own for cell in cells if (own := marks_shown([cell]))).pop()
-        shown = shown or marks_shown(cell for row in self._rows for cell in row)
-        for row in doubtful if len(shown) != 1 else ():
-            if is_ambiguous(cells[row]):
-                self._fail(
-                    self._lines[row],
-                    column,
-                    f"{cells[row]!r} may have a decimal mark or a thousands separator. "
-                    "Say which with --decimal . or --decimal ,",
+    def labels(self, column: int) -> Array:
+        """The cells as they are written, with None where one is empty."""
+        return np.array([cell or None for cell in self.text(column)], dtype=object)
+
+    def categories(self, column: int) -> Array:
+        """Numbers if the column holds nothing else, and otherwise labels."""
+        try:
+            return self.numbers(column).values
+        except SympropError:
+            return self.labels(column)
+
+    def passed_on(self, column: int) -> Array:
+        """The cells unchanged, but for decimal commas: the table that we write has points."""
+        cells = self.text(column)
+        if self._grid.delimiter != "," and (self._layout.decimal or mark_shown(cells)) == ",":
+            present = (cell for cell in cells if cell.casefold() not in self._missing)
+            if all(re.fullmatch(r"[-+]?\d*,?\d+([eE][-+]?\d+)?", cell) for cell in present):
+                cells = [cell.replace(",", ".") for cell in cells]
+        return np.array(cells, dtype=object)
+
+    def numbers(self, column: int) -> Column:
+        is_certain = self._layout.decimal or self._mark_in_first_rows([column]) == self._mark
+        values = self._rows.floats(
+            column, bool(is_certain) or self._mark not in self._doubtful_marks
+        )
+        found = (
+            self._read_cells(column) if values is None else Column(values, self.titles[column].unit)
+        )
+        # A code for a missing value, such as -999, counts however many decimals it is given.
+        codes = [code for word in self._layout.missing if (code := number(word, ".")) is not None]
+        if codes:
+            found = found._replace(
+                values=np.where(np.isin(found.values, codes), np.nan, found.values)
+            )
+        if np.isnan(found.values).all() and self._grid.sheet:
+            self._fail_at_title(
+                column,
+                f"there are no numbers under {self.titles[column].text!r}. If it holds formulas, "
+                "open and save the workbook in a spreadsheet program, which stores their results",
+            )
+        return found
+
+    def _read_cells(self, column: int) -> Column:
+        cells, unit = self.text(column), self.titles[column].unit
+        mark = self._decimal_mark(column)
+        plain = [math.nan if c.casefold() in self._missing else number(c, mark) for c in cells]
+        if None not in plain:
+            if np.isinf(values := np.array(plain)).any():
+                self.fail(
+                    int(np.isinf(values).argmax()), column, "is out of range. Use other units"
                 )
-        return min(shown, default=".")
+            return Column(values, unit)
+        stated = {
+            row: self._stated(row, column, mark) if value is None else Stated(value)
+            for row, value in enumerate(plain)
+            if value is None or not math.isnan(value)
+        }
+        first = next(iter(stated.values()))
+        common = first.unit if unit is None else unit
+        values, stds = np.full((2, len(cells)), np.nan)
+        for row, own in stated.items():
+            if own.is_exact != first.is_exact:
+                self.fail(
+                    row, column, "under {} breaks a pattern: give all an uncertainty, or none"
+                )
+            if unit is None and (own.unit is None) != (common is None):
+                self.fail(row, column, "under {} breaks a pattern: put the unit in the header")
+            values[row] = own.value
+            stds[row] = abs(own.value) * (own.rel or 0) if own.std is None else own.std
+            if own.unit not in (None, common):
+                what = f"{self._grid.name}, line {self.line_of(row)}, column {column + 1}"
+                conversion = parse_unit(own.unit, what).to(parse_unit(common, what), what)
+                values[row], stds[row] = conversion(own.value), conversion.scale * stds[row]
+        return Column(values, common, None if first.is_exact else stds)
+
+    def _stated(self, row: int, column: int, mark: str) -> Stated:
+        """A cell such as 25.00(2) or 3 mm."""
+        cell = self.text(column)[row]
+        if _DATE.match(cell):
+            self.fail(
+                row,
+                column,
+                "under {} is a date or a time. Add a column of the time since the start as a "
+                "plain number, such as days or seconds, and use that",
+            )
+        stated = None
+        if all(number(numeral, mark) is not None for numeral in numerals.NUMERAL.findall(cell)):
+            text = numerals.NUMERAL.sub(lambda match: _with_point(match[0], mark), cell)
+            stated = read_value(text, f"{self._grid.name}, line {self.line_of(row)}: the cell")
+        if stated is None or (stated.unit and not is_unit(stated.unit)):
+            self.fail(
+                row,
+                column,
+                f"under {{}} is no number with the decimal mark {mark!r}. Correct it, or leave it "
+                f"empty. If it stands for a missing value, pass --missing {cell!r:.30}",
+            )
+        return stated
+
+    @property
+    def _doubtful_marks(self) -> str:
+        """With semicolons, 1.234 may be a thousand and more. Otherwise only 1,234 is in doubt."""
+        return ".," if self._grid.delimiter == ";" else ","
+
+    def _mark_in_first_rows(self, columns: Collection[int]) -> str | None:
+        rows = [cells for _, cells in self._header.below if cells and cells[0][:1] != "#"]
+        return mark_shown(cell for row in rows for at, cell in enumerate(row) if at in columns)
+
+    def _decimal_mark(self, column: int) -> str:
+        cells = self.text(column)
+        if mark := self._layout.decimal or mark_shown(cells):
+            return mark
+        doubtful = (
+            row for row, cell in enumerate(cells) if is_ambiguous(cell, self._doubtful_marks)
+        )
+        if (row := next(doubtful, None)) is None:
+            return "."
+        # The other measurements may tell. A point in any other column may be a label's, as in 1.1.
+        shown = {mark_shown(self.text(other)) for other in self._used} - {None}
+        if not shown and self._grid.delimiter == ";":
+            shown = {","} & {self._mark_in_first_rows([other]) for other in range(len(self.titles))}
+        if len(shown) != 1:
+            self.fail(
+                row,
+                column,
+                "may have a decimal mark or a thousands separator. Say which with --decimal . or "
+                "--decimal ,",
+            )
+        return str(shown.pop())
+
+
+def _with_point(numeral: str, mark: str) -> str:
+    return numeral.replace("," if mark == "." else ".", "").replace(",", ".")

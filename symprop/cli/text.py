@@ -1,4 +1,4 @@
-"""Users' text files."""
+"""Users' files, as bytes and as text."""
 
 import sys
 from pathlib import Path
@@ -6,18 +6,27 @@ from pathlib import Path
 from symprop.errors import SympropError
 
 
-def read_text(path: str, most_bytes: int, beyond_limit: str) -> str:
-    """A UTF-8 file, with or without a byte-order mark. "-" is standard input."""
+def read_bytes(path: str, most_bytes: int, beyond_limit: str) -> bytes:
+    """The path "-" is standard input."""
     with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
         content = file.read(most_bytes + 1)
     if len(content) > most_bytes:
         raise SympropError(f"{path} is larger than {most_bytes // 10**6} MB. {beyond_limit}")
+    return content
+
+
+def decoded(content: bytes, path: str, encoding: str, advice: str) -> str:
+    """Text without its byte-order mark. `advice` ends the message for another encoding."""
     try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start]
+        text = content.decode(encoding)
+    except LookupError:
+        raise SympropError(f"The encoding {encoding!r} is unknown. {advice}") from None
+    except UnicodeError as error:
+        before = content[: getattr(error, "start", 0)]
         line, column = before.count(b"\n") + 1, len(before) - before.rfind(b"\n")
         raise SympropError(
-            f"{path}, line {line}, column {column}: this is not UTF-8 text. Save the file as "
-            "UTF-8 (in a spreadsheet, as 'CSV UTF-8')."
+            f"{path}, line {line}, column {column}: this is not {encoding} text. {advice}"
         ) from None
+    if "\0" in text:
+        raise SympropError(f"{path} has null characters, so it is not {encoding} text. {advice}")
+    return text.removeprefix("\N{BYTE ORDER MARK}")

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from symprop.arrays import is_from
-from symprop.errors import SympropError, SympropWarning, warn
+from symprop.errors import SympropError, SympropWarning, printable, warn
 from symprop.units.spelling import new_registry, require_one_meaning, respelled
 
 MAX_LENGTH = 200
@@ -154,6 +154,29 @@ class Conversion:
         return scaled + self.offset if self.offset else scaled
 
 
+@dataclass(frozen=True)
+class InUnit:
+    """Numbers with a unit that has been read already. It is taken wherever a quantity is."""
+
+    magnitude: Any
+    unit: Unit
+
+
+class MissingUnit(SympropError):
+    """A plain column in a model that has units. `finding` leaves out the advice for Python."""
+
+    def __init__(self, name: str) -> None:
+        finding = f"The data for {name!r} has no unit, but the model has units."
+        super().__init__(
+            f"{finding} Pass a pint quantity, or declare it: model.with_units({{{name!r}: 'K'}}), "
+            "with '' for a pure number."
+        )
+        self.finding, self.name = printable(finding), name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.name,)
+
+
 def parse_unit(unit: Any, what: str) -> Unit:
     """From text or a pint unit. It warns of text that pint reads otherwise than people do."""
     if is_from(unit, "pint", "Unit"):
@@ -202,6 +225,8 @@ def _unreadable(text: str, what: str, error: Exception) -> SympropError:
 
 def split_quantity(value: Any) -> tuple[Any, Unit | None]:
     """The magnitude and unit of a pint quantity or pint-pandas column. Else there is no unit."""
+    if isinstance(value, InUnit):
+        return value.magnitude, value.unit
     if is_from(getattr(value, "dtype", None), "pint_pandas", "PintType"):
         magnitude = value.pint.magnitude if hasattr(value, "pint") else value.quantity.magnitude
         return magnitude, _of_pint(value.dtype.units, "a column", "~C")

@@ -19,32 +19,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from symprop.adapters import from_sklearn
-from symprop.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 ARRHENIUS = (
     '"k = A*exp(-Ea/(R*T))" "A=1e13+-5%" "Ea=50.0(5) kJ/mol" "T=25+-0.5 degC" '
     '"R=8.314462618 J/(mol*K)"'
 )
-
-
-@pytest.fixture
-def symprop(tmp_path, monkeypatch, capsys):
-    """Runs a command line among some files, and gives its status, output and messages."""
-    monkeypatch.chdir(tmp_path)
-    Path("double.toml").write_text('equations = "y = 2*x"')
-
-    def run(command, **files):
-        for name, content in files.items():
-            encoded = content if isinstance(content, bytes) else content.encode()
-            Path(name.replace("_", ".")).write_bytes(encoded)
-        try:
-            status = main(shlex.split(command))
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def table(text):
@@ -91,7 +71,7 @@ CLEAN = "x,u_x\n1.5,0.1\n1200.25,0.25\n"
         'x,u_x\n1.5,0.1\n"1,200.25",0.25\n',
         "x\tu_x\r\n1.5\t0.1\r\n1 200.25\t.25\r\n",
         "\ufeff" + CLEAN,
-        "\n\nx,u_x\n\n1.5,0.1\n,\n1200.25,0.25\n\n",
+        "\n\nx,u_x\n\n1.5,0.1\n\n1200.25,0.25\n,\n\n",
         " X , U_X ,\n 1.5 , 0.1,\n1200.25,0.25,\n",
         "Readings of x, March\nsep=,\n\n" + CLEAN,
         "x\n" + CLEAN + "# end\n",

@@ -1,0 +1,188 @@
+"""Finding a table's header, and the names and units in its titles."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from symprop.cli.grids import SPACES, Grid, Record
+from symprop.cli.numerals import MISSING, is_number, starts_as_number
+from symprop.errors import SympropError, collected_warnings, listing
+from symprop.units.unit import parse_unit
+
+MOST_ROWS_ABOVE_HEADER = 200
+_IN_BRACKETS = r"\((?P<round>(?:[^()]|\([^()]*\))*)\)|\[(?P<square>[^\[\]]*)\]"
+_WITH_BRACKETS = re.compile(rf"(?P<name>.*?)[\s_/]*(?:{_IN_BRACKETS})", re.DOTALL)
+_WITH_SIGN = re.compile(r"(?P<name>.+?)(?:\s*/\s*|\s+in\s+|,\s+)(?P<unit>.+)")
+_LONGEST_TITLE = 200
+# u(T) is the uncertainty of T, and not u in tesla.
+_UNCERTAINTY = re.compile(r"[uU]_?\(\s*(?P<of>[^()]+?)\s*\)")
+
+
+class Title(NamedTuple):
+    text: str  # as the file has it
+    name: str  # without its unit
+    unit: str | None = None
+
+
+def folded(name: str) -> str:
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def is_unit(text: str) -> bool:
+    with suppress(SympropError), collected_warnings():
+        return parse_unit(text, "a title") is not None
+    return False
+
+
+def _title(text: str, wanted: Collection[str]) -> Title:
+    """`wanted` holds folded names."""
+    if folded(text) in wanted or len(text) > _LONGEST_TITLE:
+        return Title(text, text)
+    if (match := _UNCERTAINTY.fullmatch(text)) and folded(match["of"]) in wanted:
+        return Title(text, text)
+    # A slash may also be part of a name, as in m/z, so here the unit must be a known one.
+    if (match := _WITH_SIGN.fullmatch(text)) and match["name"].count("(") == match["name"].count(
+        ")"
+    ):
+        subject = re.sub(r"^u[_(]|_std$|\)$", "", folded(match["name"]))
+        if subject in wanted and is_unit(match["unit"]):
+            return Title(text, match["name"], match["unit"])
+    if (match := _WITH_BRACKETS.fullmatch(text)) and match["name"]:
+        return Title(text, match["name"], (match["round"] or match["square"] or "").strip())
+    return Title(text, text)
+
+
+def _uncommented(cells: list[str], grid: Grid, wanted: Collection[str]) -> list[str]:
+    """A header without the # that numpy.savetxt and many instruments put before it."""
+    if not cells[0].startswith("#") or folded(cells[0]) in wanted:
+        return cells
+    first = cells[0].lstrip("# ")
+    if first:
+        return [first, *cells[1:]]
+    return cells[1:] if grid.delimiter == SPACES and len(cells) > 1 else cells
+
+
+@dataclass(frozen=True)
+class Header:
+    grid: Grid
+    line: int  # the last line that holds no data
+    titles: list[Title]
+    above: list[Record]
+    below: list[Record]  # the first few
+    found: int = 0  # how many of the wanted names it holds
+
+    @property
+    def fitting_rows(self) -> list[bool]:
+        """Whether each of the next rows is as wide as the header."""
+        rows = [row for _, row in self.below[:20] if any(row) and not row[0].startswith("#")]
+        return [len(row) >= len(self.titles) and not any(row[len(self.titles) :]) for row in rows]
+
+
+def find_header(grids: Collection[Grid], wanted: Sequence[str], columns: Sequence[str]) -> Header:
+    """The row that holds the most wanted names. `columns` gives the titles instead."""
+    names = {folded(name) for name in wanted}
+    best = []
+    for grid in grids:
+        head: list[Record] = []
+        with suppress(SympropError):  # the chosen grid reports it later
+            head.extend(itertools.islice(grid.records(), MOST_ROWS_ABOVE_HEADER + 20))
+        found = _given(grid, head, columns, names) if columns else _candidates(grid, head, names)
+        best += [max(found, key=_merit)] if found else []
+    if not best:
+        lacking = f"has no row of {len(columns)} values for --columns" if columns else "is empty"
+        raise SympropError(
+            f"{next(iter(grids)).name} {lacking}. It needs a title for each column, and rows below."
+        )
+    header = max(best, key=_merit)
+    sheets = [one.grid.sheet for one in best if one.found == header.found and one.grid.sheet]
+    if len(sheets) > 1 and header.found:
+        raise SympropError(f"The sheets {listing(sheets)} all fit. Choose one with --sheet.")
+    _require_first_table(header, names)
+    return header
+
+
+def _merit(header: Header) -> tuple[float, ...]:
+    first_row = next((row for _, row in header.below if any(map(starts_as_number, row))), [])
+    is_split = header.grid.delimiter != SPACES or all(map(is_number, first_row))
+    fits = sum(header.fitting_rows) / max(len(header.fitting_rows), 1)
+    # With no name to go by, the header is the first row that spans the table.
+    width = 0 if header.found else len(header.titles)
+    return header.found, fits, is_split, width, sum(map(is_number, first_row))
+
+
+def _candidates(grid: Grid, head: list[Record], names: Collection[str]) -> list[Header]:
+    headers = []
+    for place, (line, cells) in enumerate(head[:MOST_ROWS_ABOVE_HEADER]):
+        if not any(cells):
+            continue
+        titles = [_title(cell, names) for cell in _uncommented(cells, grid, names)]
+        while titles and not titles[-1].text:
+            titles.pop()
+        found = len({folded(title.name) for title in titles} & {*names})
+        if found or not headers or not any(map(is_number, cells)):
+            headers.append(Header(grid, line, titles, head[:place], head[place + 1 :], found))
+    return headers
+
+
+def _given(
+    grid: Grid, head: list[Record], columns: Sequence[str], names: Collection[str]
+) -> list[Header]:
+    titles = [_title(column, names) for column in columns]
+    for place, (line, cells) in enumerate(head):
+        if any(map(is_number, cells)) or (cells and all(map(starts_as_number, cells))):
+            header = Header(grid, line - 1, titles, head[:place], head[place:], 1)
+            if not cells[0].startswith("#") and (
+                any(header.fitting_rows[:1]) or all(map(is_number, cells))
+            ):
+                return [header]
+    return []
+
+
+def _require_first_table(header: Header, names: Collection[str]) -> None:
+    """Rows above the header are skipped, so they must not be data."""
+    above = [record for record in header.above if any(record.cells)]
+    for (line, cells), (_, next_cells) in itertools.pairwise(above):
+        for column, (cell, beneath) in enumerate(zip(cells, next_cells, strict=False)):
+            is_title = folded(_title(cell, names).name) in names and not any(map(is_number, cells))
+            if is_title and starts_as_number(beneath) and header.found and not cell.startswith("#"):
+                header.grid.fail(
+                    header.line,
+                    column,
+                    f"a second table starts here, below that of line {line}. Put each in a file "
+                    "or sheet of its own",
+                )
+
+
+def with_units_row(header: Header, wanted: Sequence[str], missing: Collection[str]) -> Header:
+    """The header with the units from the row beneath it, if that row holds units."""
+    rows = [record for record in header.below if any(record.cells)]
+    if len(rows) < 2 or any(map(starts_as_number, [c for c in rows[0].cells if c != "1"])):
+        return header
+    names = {folded(name) for name in wanted}
+    line, cells = rows[0].line, _uncommented(rows[0].cells, header.grid, ())
+    if len(cells) < len(header.titles) or any(cells[len(header.titles) :]):
+        return header
+    titles, has_unit = list(header.titles), False
+    for column, (title, cell) in enumerate(zip(header.titles, cells, strict=False)):
+        if cell in ("-", "1"):
+            titles[column] = title._replace(unit=title.unit or "")
+        if cell in ("-", "1") or cell.casefold() in {*missing, *MISSING}:
+            continue
+        brackets = re.fullmatch(_IN_BRACKETS, cell[:_LONGEST_TITLE])
+        unit = (brackets["round"] or brackets["square"] or "").strip() if brackets else cell
+        beneath = (row[column] for _, row in rows[1:] if len(row) > column)
+        if folded(title.name) in names and any(map(starts_as_number, beneath)):
+            if title.unit not in (None, unit) or not (brackets or is_unit(unit)):
+                return header
+            has_unit = True
+        titles[column] = Title(f"{title.name} ({unit})", title.name, unit) if title.text else title
+    if not has_unit:
+        return header
+    below = [record for record in header.below if record.line > line]
+    return Header(header.grid, line, titles, header.above, below, header.found)

@@ -1,0 +1,20 @@
+"""Notes, warnings and errors, in the terms of the shell."""
+
+import sys
+
+from symprop.errors import SympropError, SympropWarning, printable
+from symprop.units.unit import MissingUnit
+
+
+def note(message: str) -> None:
+    print(f"symprop: note: {printable(message)}.", file=sys.stderr)
+
+
+def in_shell_terms(problem: SympropError | SympropWarning) -> str:
+    """The finding, with flags in place of the library's offer of other methods."""
+    if isinstance(problem, MissingUnit):
+        return (
+            f"{problem.finding} Put it in the header, or declare it with --unit or under [units]."
+        )
+    flags = " or ".join(f"--method {method}" for method in problem.methods)
+    return f"{problem.finding} Use {flags}." if flags else problem.finding

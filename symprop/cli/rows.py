@@ -1,0 +1,162 @@
+"""The rows below a header: which lines are data, and which are left out."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.cli.grids import Record
+from symprop.cli.header import Header, folded
+from symprop.cli.numerals import MISSING, starts_as_number
+
+# Labels of rows that sum up the others. The first kind is never a sample's name; the second may
+# be one, and counts only at the foot of the table.
+_MEANS = (
+    "mean|means|average|avg|subtotal|grand total|stdev|std dev|std\\. ?dev|standard deviation|"
+    "mittelwert|mittel|moyenne|promedio|média|gemiddelde|medelvärde|średnia|среднее|平均|平均值"
+)
+_TOTALS = "totals?|totale?|sum|summe|gesamt|somme|suma|soma|media|median|sd|std|rsd|итого|合計|合计"
+_MEAN_LABEL, _LAST_LABEL = (
+    re.compile(rf"(?:{words})\.?(?: value)?(?:\s*[:(±=%].*)?", re.IGNORECASE)
+    for words in (_MEANS, f"{_MEANS}|{_TOTALS}")
+)
+_FOOT = 6  # rows
+
+
+class Rows:
+    """The data, by column. pandas reads a regular table, and any other is sifted line by line."""
+
+    lines: Array  # of each row in the file
+
+    def __init__(self, header: Header, mark: str, missing: Collection[str], used: Collection[int]):
+        self._header, self._grid, self._width = header, header.grid, len(header.titles)
+        self._used = used
+        # The lines that are not taken as data, by the reason.
+        self.skipped: dict[str, list[int]] = defaultdict(list)
+        self.skipped["above the header"] = [record.line for record in header.above]
+        self._text: dict[int, list[str]] = {}
+        self._parsed = self._regular(mark, missing)
+        if self._parsed is None:
+            self._sift()
+        else:
+            self.lines = np.arange(len(self._parsed)) + header.line + 1
+
+    def floats(self, column: int, trusts_mark: bool) -> Array | None:
+        """The column as pandas read it, if it found nothing but finite numbers and gaps."""
+        if self._parsed is None or self._parsed[column].dtype.kind not in "i" + "f" * trusts_mark:
+            return None
+        values: Array = self._parsed[column].to_numpy(float)
+        return None if np.isinf(values).any() else values
+
+    def text(self, column: int) -> list[str]:
+        if column not in self._text:
+            options = {"usecols": [column], "dtype": object, "na_filter": False}
+            frame = self._grid.parsed(self._header.line + 1, self._width, **options)
+            self._text[column] = list(map(str.strip, frame[column].tolist()))
+        return self._text[column]
+
+    def _regular(self, mark: str, missing: Collection[str]) -> Any:
+        """The frame, where every line below the header is plainly a row of data."""
+        spellings = [form(word) for word in missing for form in (str, str.upper, str.title)]
+        below = self._header.below
+        frame = self._grid.parsed(
+            self._header.line + 1, self._width, decimal=mark, na_values=[*spellings, "NaN"]
+        )
+        if frame is None or not below or frame.iloc[-1].isna().sum() >= max(self._width - 1, 1):
+            return None
+        labels = [frame[column] for column in frame if frame[column].dtype.kind not in "if"]
+        if any(column.name in self._used for column in labels) and len(frame) < 10_000:
+            return None  # it may hold a second header, which sifting explains better
+        for column in labels:
+            if any(_LAST_LABEL.fullmatch(str(cell).strip()) for cell in column.iloc[-_FOOT:]):
+                return None
+            if column.astype("str").str.match(rf"(?:{_MEANS})", case=False).any():
+                return None
+        return frame
+
+    def _sift(self) -> None:
+        records = [record for record in self._grid.records() if record.line > self._header.line]
+        filled = [cells for _, cells in records if any(cells)]
+        are_numbered = all(cells[0].startswith("#") for cells in filled)  # samples #1, #2, ...
+        kept = []
+        for record in records:
+            if not (record.cells or (self._width == 1 and kept)):
+                self.skipped["blank"].append(record.line)
+            elif not are_numbered and self._is_comment(record):
+                self.skipped["commented out"].append(record.line)
+            else:
+                kept.append(record)
+        while kept and (reason := self._why_below_the_data(kept[-1].cells)):
+            self.skipped[reason].insert(0, kept.pop().line)
+        if not kept:
+            self._grid.fail(self._header.line, 0, "there are no rows below the header. Add data")
+        names = {folded(self._header.titles[column].text) for column in self._used}
+        for place, record in enumerate(kept):
+            self._require_data(record, names, is_last=place == len(kept) - 1)
+        rows = [cells if any(cells) else [""] * self._width for _, cells in kept]
+        self._text = {column: [row[column] for row in rows] for column in range(self._width)}
+        self.lines = np.array([record.line for record in kept])
+
+    def _is_comment(self, record: Record) -> bool:
+        first = record.cells[0] if record.cells else ""
+        if (
+            re.fullmatch(r"#\d+", first)
+            and len(record.cells) >= self._width
+            and 0 not in self._used
+        ):
+            self._grid.fail(
+                record.line,
+                0,
+                f"{first!r} may be a label or a row that is commented out. Remove the #, or put "
+                "a space after it",
+            )
+        is_error_value = first.casefold() in MISSING or re.fullmatch(r"#[A-Z/0]+[!?]|##+", first)
+        return first.startswith("#") and not (is_error_value and len(record.cells) >= self._width)
+
+    def _why_below_the_data(self, cells: Sequence[str]) -> str | None:
+        filled = [cell for cell in cells if cell]
+        if not filled:
+            return "blank"
+        is_remark = self._width > 1 and filled == cells[:1] and re.search(r"\w:? \S", filled[0])
+        return "below the table" if is_remark and not starts_as_number(filled[0]) else None
+
+    def _require_data(self, record: Record, names: Collection[str], is_last: bool) -> None:
+        line, cells = record
+        if not any(cells):
+            return
+        delimiter, width = self._grid.delimiter, self._width
+        for column, cell in enumerate(cells):
+            if not cell or (cell[0].isdigit() and "\n" not in cell):
+                continue
+            further = cell.splitlines()[1:] if delimiter else []
+            if any(text.count(delimiter) == width - 1 > 0 for text in further):
+                self._grid.fail(line, column, "a quotation mark is not closed. Close or remove it")
+            if folded(cell) in names and not any(map(starts_as_number, cells)):
+                self._grid.fail(
+                    line,
+                    column,
+                    f"{cell!r} starts a second header. Delete it, or put each table in a file or "
+                    "sheet of its own",
+                )
+            if (_LAST_LABEL if is_last and not any(cells[:column]) else _MEAN_LABEL).fullmatch(
+                cell
+            ):
+                self._grid.fail(
+                    line,
+                    column,
+                    f"{cell!r} starts a summary row. Delete it, or put # before it. If it is "
+                    "data, give it another label",
+                )
+        if len(cells) < width or any(cells[width:]):
+            self._grid.fail(
+                line,
+                min(len(cells), width),
+                f"the row has {len(cells)} cells, and the header has {width}. Fill or delete it, "
+                "or give a title for each with --columns; with decimal commas, separate the "
+                "columns by semicolons",
+            )

@@ -1,0 +1,259 @@
+"""Tables as laboratories save them."""
+
+import csv
+import datetime
+import io
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from symprop import fit
+
+RUN = "run double.toml --data rows.csv"
+LINE = "fit y=a+b*x --start a=0 b=1 --json --data rows.csv"
+SPEED = 'equations = "v = s/t"\nunits = { v = "m/s" }'
+
+
+def column(output, name):
+    return [float(row[name] or "nan") for row in csv.DictReader(io.StringIO(output))]
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck))
+@given(
+    rows=st.lists(
+        st.tuples(st.integers(-(10**7), 10**7), st.integers(1, 999)), min_size=1, max_size=4
+    ),
+    delimiter=st.sampled_from([",", ";", "\t", "|", "  ", "workbook"]),
+    mark=st.sampled_from(".,"),
+    width=st.sampled_from(["u_x", "x_std", "u(x)", "in the cell"]),
+    unit=st.sampled_from([None, "{} (mm)", "{} [mm]", "{} / mm", "beneath"]),
+    extras=st.sets(st.sampled_from(["title", "hash", "comment", "blank", "label", "crlf", "foot"])),
+)
+def test_a_table_gives_the_same_result_in_every_form(
+    symprop, rows, delimiter, mark, width, unit, extras
+):
+    def written(number):
+        text = f"{number / 100:.2f}".replace(".", mark)
+        return number / 100 if delimiter == "workbook" and width != "in the cell" else text
+
+    titles = ["x"] if width == "in the cell" else ["x", width]
+    lines = [[written(x), written(u)] for x, u in rows]
+    lines = [[f"{x}+-{u}"] for x, u in lines] if width == "in the cell" else lines
+    head = [[unit.format(title) for title in titles]] if unit and "{" in unit else [titles]
+    head += [["(mm)"] * len(titles)] * (unit == "beneath")
+    if "label" in extras:
+        head = [["id" if row is head[0] else "-", *row] for row in head]
+        lines = [[f"1.{place}", *row] for place, row in enumerate(lines)]
+    head[0][0] = "# " * ("hash" in extras) + head[0][0]
+    lines = (
+        [["Run 7"]] * ("title" in extras) + head + [["# checked"]] * ("comment" in extras) + lines
+    )
+    lines += [[]] * ("blank" in extras) + [["# end of run"]] * ("foot" in extras)
+    if delimiter == "workbook":
+        found = symprop("run double.toml --data rows.xlsx", rows_xlsx=workbook(data=lines))
+    else:
+        end = "\r\n" if "crlf" in extras else "\n"
+        needs_quotes = {",": ",", "  ": "/"}.get(delimiter, "\0")
+        cells = [[f'"{c}"' if needs_quotes in c else c for c in row] for row in lines]
+        found = symprop(RUN, rows_csv="".join(delimiter.join(row) + end for row in cells))
+    status, output, messages = found
+    assert status == 0, messages
+    assert column(output, "y") == pytest.approx([x / 50 for x, _ in rows])
+    assert column(output, "y_std") == pytest.approx([u / 50 for _, u in rows])
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "y", "std", "note"),
+    [
+        ("id,x\ns2,2\n# s3,3\n#s5,5\ns4,4\n", "", [4, 8], None, "2 commented out (lines 3, 4)"),
+        ("id,x\n#1,2\n#2,4\n", "", [4, 8], None, ""),
+        ("#,x\n1,2\n2,4\n", "", [4, 8], None, ""),
+        ("x,u_x\n1,0.1\n,\n3,0.1\n", "", [2, np.nan, 6], None, "1 of 3 rows"),
+        ("x\n1\n\n3\n\n", "", [2, np.nan, 6], None, "1 blank"),
+        ("x,z\n1,2\n,\nExported on Monday\n", "", [2], None, "1 below the table (line 4)"),
+        ("# x and z, measured\nx,z\n1,2\n", "", [2], None, "1 above the header"),
+        ("# x z\n1.0e+00 2.1\n 2.0e+00   3\n", "", [2, 4], None, ""),
+        ("1,2\n3,4\n", "--columns z x", [4, 8], None, ""),
+        ("1,5;2\n3,5;4\n", "--columns x,z", [3, 7], None, ""),
+        ("Length,Mass\n1,2\n", "--columns x z", [2], None, "1 above the header"),
+        ("x,z\n120+-11,1\n25.00(2),2\n", "", [240, 50], [22, 0.04], ""),
+        ("x,z\n1 m,1\n50 cm,2\n", "", [2, 1], None, "'x in m'"),
+        ("x,z\n1,1\nbdl,2\n-999.0,3\n", "--missing BDL -999", [2, np.nan, np.nan], None, "2 of 3"),
+        ("x,u(x)\n1,0.1\n", "", [2], [0.2], "'u(x)' is taken"),
+        ("x,X,u_X\n1,2,0.1\n", "", [2], [0], ""),
+        ("x,U_x,k_x\n1,0.3,3\n", "", [2], [0.2], "U_x/k_x"),
+        ("x,U_x\n1,0.2\n", "--uncertainty x=U_x/2", [2], [0.2], ""),
+        ("x,U_x,u_x\n1,0.2,0.1\n", "", [2], [0.2], "'u_x' is taken"),
+        ("x,x_err\n1,0.2\n", "", [2], [0], "pass --uncertainty x=x_err"),
+        ("x (mm),u_x (µm)\n1,100\n", "", [2], [0.2], "plain numbers: 'x in mm'"),
+        ("x (mm),u_x (%)\n4,5\n", "", [8], [0.4], "relative"),
+        ("x;u_x\n1,234;0,5\n", "", [2.468], [1], ""),
+        ("x,°\n1,2\n".encode("cp1252"), "--encoding cp1252", [2], None, ""),
+        ("x\tz\n1\t2\n".encode("utf-16"), "--encoding utf-16", [2], None, ""),
+        ("x\n0.00000000000000001234567\n", "", [2.469134e-17], None, ""),
+    ],
+)
+def test_what_a_table_means(symprop, content, flags, y, std, note):
+    status, output, messages = symprop(f"{RUN} {flags}", rows_csv=content)
+    assert status == 0, messages
+    assert column(output, "y") == pytest.approx(y, nan_ok=True, rel=1e-14, abs=0)
+    assert std is None or column(output, "y_std") == pytest.approx(std)
+    assert note in messages
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("id;x;V\n1.1;1,234;2\n1.2;2,468;4\n", "line 2, column 2: '1,234'.*--decimal"),
+        ("id,x\na,2\nb,3\nMean,2.5\nSD,0.7\n", "line 4, column 1: 'Mean' starts a summary"),
+        ("id,x\na,2\nMittelwert:,2\nb,3\n", "line 3.*summary"),
+        ("x,z\n1,2\n\nx,z,w\n3,4,5\n", "line 4.*second table"),
+        ("x,z\n1,2\nx,z\n3,4\n", "line 3.*second header"),
+        ("id,x\na,1\n#2,2\n", "line 3.*may be a label"),
+        ("x,U_x\n1,0.2\n", "expanded.*--uncertainty x='U_x/2'"),
+        ("x,U(x)\n1,0.2\n", "expanded"),
+        ("x,u_x (mm)\n1,0.2\n", "'x' has no unit"),
+        ("x (mm),x (in)\n25.4,1\n", "unclear"),
+        ("x,u_x\n1+-1,0.2\n", "Both"),
+        ("x,z\n1+-1,1\n2,1\n", "line 3.*give all an uncertainty"),
+        ("1,2.1\n2,3.9\n", "no header.*--columns"),
+        ("x,z\nBDL,1\n2,1\n", "line 2, column 1: 'BDL'.*--missing 'BDL'"),
+        ("x,z\n<0.5,1\n", "--missing '<0.5'"),
+        ("x,z\n5%,1\n", "line 2, column 1: '5%'"),
+        ("x,z\ninf,1\n", "line 2, column 1: 'inf'"),
+        ("x,z\n2024-01-05,1\n", "date or a time"),
+        ("x;z\n05.01.2024;1\n", "date or a time"),
+        ("x,z\n12:30,1\n", "date or a time"),
+        ("x,°\n1,2\n".encode("cp1252"), "--encoding cp1252"),
+        ("x,z\n1,2\n".encode("utf-16-le"), "--encoding utf-16"),
+    ],
+)
+def test_a_table_with_two_meanings_is_refused(symprop, content, message):
+    status, output, messages = symprop(RUN, rows_csv=content)
+    assert (status, output) == (1, "")
+    assert re.search(message, messages), messages
+
+
+def test_a_first_table_that_lacks_a_column_is_not_dropped(symprop):
+    content = "s,n\n1,2\n\ns,t\n3,4\n"
+    messages = symprop(
+        "run v.toml --data rows.csv", v_toml='equations = "v = s/t"', rows_csv=content
+    )[2]
+    assert "line 4, column 1: a second table" in messages
+
+
+@pytest.mark.parametrize(
+    "head", ["s (km),u_s,t [min]", "s,u_s,t\n(km),,(min)", "s,u_s,t\nkm,km,min"]
+)
+def test_the_units_of_a_header_are_used_by_a_model_with_units(symprop, head):
+    files = {"rows_csv": f"{head}\n6,0.06,2\n", "v_toml": SPEED}
+    for declared in ("", "--unit s=m t=h"):
+        output = symprop(f"run v.toml --data rows.csv {declared}", **files)[1]
+        assert column(output, "v") + column(output, "v_std") == pytest.approx([50, 0.5])
+    messages = symprop("run v.toml --data rows.csv", rows_csv="s,t\n1,2\n")[2]
+    assert "s' has no unit" in messages
+
+
+def test_a_width_in_the_model_follows_the_unit_of_its_values_column(symprop):
+    model = 'equations = "y = x"\ninputs.x = { mean = "x", std = "s", unit = "m" }'
+    output = symprop("run m.toml --data rows.csv", m_toml=model, rows_csv="x (mm),s\n5,1\n")[1]
+    assert column(output, "y") + column(output, "y_std") == pytest.approx([0.005, 0.001])
+
+
+def test_readings_come_from_several_columns(symprop):
+    model = 'equations = "y = x"\ninputs.x = { values = ["a", "b", "c"] }'
+    output = symprop("run m.toml --data rows.csv", m_toml=model, rows_csv="a,b,c\n1,2,3\n4,,6\n")[1]
+    assert column(output, "y") + column(output, "y_std") == pytest.approx([2, 5, 3**-0.5, 1])
+
+
+def test_labels_pass_through_unchanged_and_keep_their_groups(symprop):
+    fit("y = a*x", {"x": [1, 2, 3], "y": [1.1, 1.9, 3.1]}, {"a": 1}).save("line.symprop")
+    ids = ["007", "7", "1.10", "1.1"]
+    content = "id,x,note\n" + "".join(f"{label},1,{label}\n" for label in ids)
+    output = symprop("run line.symprop --data rows.csv --groups id", rows_csv=content)[1]
+    rows = list(csv.DictReader(io.StringIO(output)))
+    assert [row["id"] for row in rows] == [row["note"] for row in rows] == ids
+
+
+def test_only_the_inputs_of_the_chosen_outputs_are_needed(symprop):
+    output = symprop("run double.toml 'c = 2*a' 'a = 3 +- 0.1; b = 1' --outputs c")[1]
+    assert column(output, "c") + column(output, "c_std") == pytest.approx([6, 0.2])
+
+
+def test_redirected_output_is_utf8_under_any_locale(symprop, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    symprop(RUN, rows_csv="x,μ\n1,2\n")
+    assert stream.buffer.getvalue().decode().startswith("x,μ,y")
+
+
+def test_the_budget_takes_the_place_of_the_table(symprop):
+    output = symprop(f"{RUN} --budget", rows_csv="x,u_x\n1,0.1\n2,0.1\n")[1]
+    assert re.match(r"Budget of y.*\n(.*\n)+x .* 0\.200 +100\.0%", output)
+
+
+def test_a_workbook_is_read_from_the_sheet_that_fits(symprop):
+    command, data = (
+        "run double.toml --data rows.xlsx",
+        [["x", "day"], [1.234, datetime.date(2024, 1, 5)]],
+    )
+    _, output, messages = symprop(command, rows_xlsx=workbook(Notes=[["Rig 2"]], Data=data))
+    assert output.splitlines()[1].startswith("1.234,2024-01-05,2.468")
+    assert "sheet 'Data' is read" in messages
+    Path("rows.xlsx").write_bytes(workbook(A=data, B=[["x"], [5]]))
+    assert "Choose one with --sheet" in symprop(command)[2]
+    assert column(symprop(f"{command} --sheet b")[1], "y") == [10]
+    assert "only 'A', 'B'" in symprop(f"{command} --sheet C")[2]
+    assert "--decimal" in symprop(command, rows_xlsx=workbook(A=[["x"], [1.5], ["1,234"]]))[2]
+    assert "formulas" in symprop(command, rows_xlsx=workbook(A=[["n", "x"], [1, "=1+1"]]))[2]
+    assert "cannot be read as a workbook" in symprop(command, rows_xlsx="x\n1\n")[2]
+
+
+X, Y, U = np.array([[1, 2, 3, 4], [2.1, 3.9, 6.3, 7.9], [0.1, 0.1, 0.3, 0.2]])
+
+
+@pytest.mark.parametrize(
+    ("head", "row", "flags"),
+    [
+        ("x,y,u_y", "{x},{y},{u}", ""),
+        ("x,y", "{x},{y}+-{u}", ""),
+        ("x,y (mV),u(y) (µV)", "{x},{y},{u}e3", ""),
+        ("x,y (mV),U [µV],u_y", "{x},{y},{U}e3,9", "--sigma U/2"),
+    ],
+)
+def test_fit_weighs_by_the_uncertainty_that_the_table_states(symprop, head, row, flags):
+    rows = [row.format(x=x, y=y, u=u, U=2 * u) for x, y, u in zip(X, Y, U, strict=True)]
+    output = symprop(f"{LINE} {flags}", rows_csv="\n".join([head, *rows]))[1]
+    (slope, _), cov = np.polyfit(X, Y, 1, w=1 / U, cov="unscaled")
+    found = json.loads(output)["parameters"]["b"]
+    assert (found["value"], found["std"]) == pytest.approx((slope, cov[0, 0] ** 0.5))
+
+
+def test_the_uncertainty_of_a_response_is_carried_to_its_logarithm(symprop):
+    content = "x,y,u_y\n" + "".join(f"{x},{y},{u}\n" for x, y, u in zip(X, Y, U, strict=True))
+    output = symprop(LINE.replace("y=", "log(y)="), rows_csv=content)[1]
+    _, cov = np.polyfit(X, np.log(Y), 1, w=Y / U, cov="unscaled")
+    assert json.loads(output)["parameters"]["b"]["std"] == pytest.approx(cov[0, 0] ** 0.5)
+
+
+def test_fit_warns_of_a_row_of_means_under_any_label(symprop):
+    rows = "id,x,y\na,1,2.1\nb,2,3.9\nc,3,6.3\nd,4,7.9\n"
+    assert "Line 6 of rows.csv holds the mean" in symprop(LINE, rows_csv=rows + "ka,2.5,5.05\n")[2]
+    assert "holds the" not in symprop(LINE, rows_csv=rows + "e,2.5,5.2\n")[2]
