@@ -10,7 +10,6 @@ from typing import Any, Self
 import networkx as nx
 
 from symprop.arrays import is_from
-from symprop.core.formula.formula import quoted
 from symprop.errors import SympropError, collected_warnings, listing, printable, reissue, suggestion
 from symprop.joint.meeting import with_shared_errors
 from symprop.lazy import cached_property
@@ -19,9 +18,10 @@ from symprop.nodes import declared_units as declarations
 from symprop.nodes import expressions
 from symprop.nodes.base import Declares, Node
 from symprop.nodes.binding import Binding
-from symprop.nodes.composition import as_node, as_typed, compose, dependency_graph, evaluation_order
+from symprop.nodes.composition import as_node, as_typed, compose
 from symprop.nodes.data import Data
 from symprop.nodes.declared_units import Declared
+from symprop.nodes.systems import Arrangement, dependency_graph
 from symprop.nodes.unit_plan import UnitPlan
 from symprop.nodes.values import terms_to_pickle_first
 from symprop.results.result import DEFERRED_FROM, Result
@@ -70,7 +70,7 @@ class Model(Declares):
         self._declared = {name: own for name, own in declared.items() if name in nodes}
         self._nodes = nodes
         self._graph = dependency_graph(nodes)
-        self._order = evaluation_order(self._graph)
+        self._order = Arrangement(self._graph).checked().order
         seen: dict[Hashable, Any] = {}
         for node in nodes.values():
             node.check_among(seen)
@@ -102,9 +102,9 @@ class Model(Declares):
     @cached_property
     def outputs(self) -> tuple[str, ...]:
         """The names that no other node uses, which `propagate` computes by default."""
-        successors = self._graph.succ
+        is_output = Arrangement(self._graph).is_output
         return tuple(
-            name for name, node in self._nodes.items() if not (successors[name] or node.carried)
+            name for name, node in self._nodes.items() if is_output(name) and not node.carried
         )
 
     @property
@@ -135,7 +135,9 @@ class Model(Declares):
         """
         self._require_known([name])
         needed = nx.ancestors(self._graph, name) | {name}
-        return expressions.expression(name, self._nodes, [n for n in self._order if n in needed])
+        return expressions.expression(
+            name, self._nodes, [n for n in self._order if n in needed], Arrangement(self._graph)
+        )
 
     def gradient(self, name: str) -> dict[str, Any]:
         """Return the derivatives of a node's `expression` by each symbol in it.
@@ -391,7 +393,7 @@ class Model(Declares):
 
     def __repr__(self) -> str:
         shown = list(self._nodes.items())[:_MOST_LINES]
-        lines = [f"{quoted(name)} = {node!r:.200}" for name, node in shown]
+        lines = [node.equation(name)[:240] for name, node in shown]
         if len(self._nodes) > _MOST_LINES:
             lines.append(f"... and {len(self._nodes) - _MOST_LINES:,} more")
         if self.inputs:

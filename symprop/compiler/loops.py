@@ -102,6 +102,12 @@ def can_compile(operation: Operation) -> bool:
     return set(_code(operation).co_names) <= {"_", *_EXACT, *_LIBRARY}
 
 
+def write_operation(operation: Operation, operands: list[Lanes], vectorised: bool) -> Lanes:
+    """Write one operation's instructions. Unless `vectorised`, functions call the C library."""
+    namespace = {**_EXACT, **_LIBRARY, **(_VECTORISED if vectorised else {})}
+    return operands[0].like(eval(_code(operation), namespace, {"_": operands}))
+
+
 def write_loop(module: Any, loop: Loop, abilities: Abilities) -> Any:
     """The function `rows(count, addresses, suspect)`, for a count of WIDTH or more.
 
@@ -143,11 +149,10 @@ def write_loop(module: Any, loop: Loop, abilities: Abilities) -> Any:
     offset = builder.mul(row, INTEGER(8))
     columns = addresses[loop.scalars :]
     values += [Lanes(builder, load(at, offset, vector)) for at in columns[: loop.reads]]
-    # Emulating fused multiply-add would be far slower than the C library.
-    namespace = {**_EXACT, **_LIBRARY, **(_VECTORISED if has_fma else {})}
     for step in loop.steps:
         operands = [values[arg] for arg in step.args]
-        values.append(operands[0].like(eval(_code(step.operation), namespace, {"_": operands})))
+        # Emulating fused multiply-add would be far slower than the C library.
+        values.append(write_operation(step.operation, operands, vectorised=has_fma))
     for place, at in zip(loop.writes, columns[loop.reads :], strict=True):
         builder.store(values[place].value, pointer(at, offset, vector), align=1)
 

@@ -14,6 +14,7 @@ from symprop.errors import SympropError, listing
 from symprop.fitting.scatter import ScatterSetting
 from symprop.nodes.base import Node, Typesetter, typeset_call
 from symprop.nodes.binding import Binding
+from symprop.nodes.systems import ImplicitNode
 from symprop.records import COUNT, TEXT, TEXTS, Record, Ref, register, require_below
 
 
@@ -59,6 +60,11 @@ class FittedModel(ABC):
     @property
     def categorical_features(self) -> tuple[str, ...]:
         return ()
+
+    @property
+    def implicit(self) -> ImplicitNode | None:
+        """The rate or solve behind its output, as in `Node.implicit`."""
+        return None
 
     def feature_terms(self, binding: Binding) -> list[Term]:
         return [binding[name] for name in self.features]
@@ -108,6 +114,10 @@ class FittedNode(Node):
     @property
     def categorical_arguments(self) -> tuple[str, ...]:
         return self.model.categorical_features
+
+    @property
+    def implicit(self) -> ImplicitNode | None:
+        return self.model.implicit
 
     @property
     def _use(self) -> Hashable:

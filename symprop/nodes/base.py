@@ -17,6 +17,7 @@ from symprop.units.unit import NO_UNIT, Unit
 
 if TYPE_CHECKING:
     from symprop.nodes.binding import Binding
+    from symprop.nodes.systems import ImplicitNode
 
 
 class Typesetter(Protocol):
@@ -26,7 +27,16 @@ class Typesetter(Protocol):
     def signs(self) -> Mapping[str, str]:
         """The markup of operators such as "=", "+" and ","."""
 
+    @property
+    def brackets(self) -> str:
+        """A template for `str.format`, as is `fraction`."""
+
+    @property
+    def fraction(self) -> str: ...
+
     def text(self, text: str) -> str: ...
+
+    def spaced(self, word: str) -> str: ...
 
     def name(self, name: str) -> str: ...
 
@@ -60,6 +70,11 @@ class Node(ABC):
     def categorical_arguments(self) -> tuple[str, ...]:
         """The arguments whose data may be text."""
         return ()
+
+    @property
+    def implicit(self) -> ImplicitNode | None:
+        """The rate or solve that defines its name, if one does. A fitted node may wrap one."""
+        return None
 
     @abstractmethod
     def bind(self, name: str, binding: Binding) -> Term:

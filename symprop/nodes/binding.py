@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -21,11 +22,20 @@ from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
 from symprop.nodes.formula import FormulaNode, formula_term
 from symprop.nodes.groups import read_groups
+from symprop.nodes.systems import Arrangement, dependency_graph
 from symprop.nodes.unit_plan import UnitPlan
 from symprop.nodes.values import EstimateNode, InputNode
 from symprop.units.unit import Conversion
 
 T = TypeVar("T")
+
+
+class _Lacking(SympropError):
+    """A node needs an input that the data does not have."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name!r} is neither defined nor in the data. Give it a value.")
+        self.name = name
 
 
 class Binding:
@@ -50,6 +60,8 @@ class Binding:
         self._columns: dict[str, Term] = {}
         self._shared: dict[Hashable, Any] = {}
         self._current = ""
+        # For each solver that is being bound, outermost first, the names that it varies.
+        self.varied: tuple[Collection[str], ...] = ()
         # The nodes that may hold a fit's errors, with any estimates that came as data.
         self._fitted = [node for node in nodes.values() if node.may_hold_fit]
         declared = {name for name, node in nodes.items() if node.declares_value}
@@ -73,15 +85,59 @@ class Binding:
         return max((n.generation for n in self._fitted if isinstance(n, EstimateNode)), default=0)
 
     def _bind(self, name: str, node: Node) -> None:
-        for argument in node.arguments if self.lacking else ():
-            if argument in self.lacking:
-                self.lacking[name] = self.lacking[argument]
-                return
-        self._current = name
-        term = self._term_of(name, node)
+        try:
+            for argument in node.arguments if self.lacking else ():
+                self._require_present(argument)
+            self._current = name
+            term = self._term_of(name, node)
+        except _Lacking as lacking:
+            self.lacking[name] = lacking.name
+            return
         self.terms[name] = (
             self._plan.of_result.get(name, Conversion())(term) if self._plan else term
         )
+
+    def _require_present(self, name: str) -> None:
+        if name in self.lacking:
+            raise _Lacking(self.lacking[name])
+
+    @cached_property
+    def arrangement(self) -> Arrangement:
+        return Arrangement(dependency_graph(self.nodes))
+
+    @contextmanager
+    def rebound(self, variables: Mapping[str, Term], names: Sequence[str]) -> Iterator[None]:
+        """Within this block the variables have these terms, and `names` are bound anew on them."""
+        before = self.terms, self.lacking, self._shared, self._current, self.varied
+        self.terms, self._shared = {**self.terms, **variables}, {}
+        self.varied = (*self.varied, tuple(variables))
+        anew = {*variables, *names}
+        self.lacking = {name: cause for name, cause in self.lacking.items() if name not in anew}
+        try:
+            for name in names:
+                self._bind(name, self.nodes[name])
+            self._current = before[3]
+            yield
+        finally:
+            self.terms, self.lacking, self._shared, self._current, self.varied = before
+
+    @contextmanager
+    def reading_for(self, node: str) -> Iterator[None]:
+        """Within this block, names come in the units in which that node takes them."""
+        before, self._current = self._current, node
+        try:
+            yield
+        finally:
+            self._current = before
+
+    def conversion(self, node: str, name: str) -> Conversion:
+        """Return the way from a name's own unit to the one in which a node takes it."""
+        return (
+            self._plan.of_argument.get((node, name), Conversion()) if self._plan else Conversion()
+        )
+
+    def named_terms(self) -> list[Term]:
+        return [*self.terms.values(), *self._columns.values()]
 
     def _term_of(self, name: str, node: Node) -> Term:
         try:
@@ -96,10 +152,9 @@ class Binding:
             ) from None
 
     def __getitem__(self, name: str) -> Term:
+        self._require_present(name)
         term = self.terms[name] if name in self.terms else self._column(name)
-        if self._plan:
-            term = self._plan.of_argument.get((self._current, name), Conversion())(term)
-        return term
+        return self.conversion(self._current, name)(term) if self._plan else term
 
     def __contains__(self, name: str) -> bool:
         """Whether the name has its term already, or is a column of the data."""

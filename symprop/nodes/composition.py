@@ -12,12 +12,23 @@ from symprop.arrays import as_floats, index_of
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.parser import parse_equations, parse_formula
+from symprop.core.formula.statements import (
+    Dosing,
+    Equation,
+    InitialValue,
+    Rate,
+    as_rate,
+    with_rates,
+)
 from symprop.core.formula.symbolic import from_sympy
 from symprop.errors import SympropError, SympropWarning, listing, warn
 from symprop.inputs.base import Input
 from symprop.inputs.correlated import Correlated
 from symprop.nodes.base import Declares, Defines, Node
 from symprop.nodes.formula import FormulaNode
+from symprop.nodes.rate import rate_nodes
+from symprop.nodes.systems import Arrangement
+from symprop.nodes.systems import dependency_graph as dependency_graph
 from symprop.nodes.text import split_values, value_node
 from symprop.nodes.values import ConstantNode, InputNode
 from symprop.units.unit import split_quantity
@@ -38,9 +49,16 @@ def compose(parts: Iterable[Any], keywords: Mapping[str, Any]) -> dict[str, Node
         if len(nodes) > MAX_NODES:
             raise SympropError(f"A model holds at most {MAX_NODES:,} nodes. Use arrays for rows.")
 
-    for part in parts:
-        for name, node in _definitions(part):
-            define(name, node)
+    pieces = with_rates(piece for part in parts for piece in _pieces(part))
+    rates = dict(
+        rate_nodes([own for own in pieces if isinstance(own, Rate | InitialValue | Dosing)])
+    )
+    for piece in pieces:
+        if isinstance(piece, Rate):
+            define(piece.state, rates[piece.state])
+        elif not isinstance(piece, InitialValue | Dosing):
+            for name, node in _definitions(piece):
+                define(name, node)
     # A keyword's formula may use another keyword, so its names count too.
     formulas = {key: as_node(key, v) for key, v in keywords.items() if isinstance(v, str)}
     for name, value in as_typed({**keywords, **formulas}, {**nodes, **formulas}).items():
@@ -96,12 +114,21 @@ def as_node(name: Any, value: Any) -> Node:
     return ConstantNode(constant, index_of(value), unit=unit)
 
 
+def _pieces(part: Any) -> list[Any]:
+    """Text as its statements, since a rate may find its initial value in another part."""
+    if not isinstance(part, str):
+        return [part]
+    equations, values = split_values(part)
+    return [*({name: node} for name, node in values), *parse_equations(equations)]
+
+
 def _definitions(part: Any) -> Iterator[tuple[str, Node]]:
-    if isinstance(part, str):
-        equations, values = split_values(part)
-        yield from values
-        for left, right in parse_equations(equations):
-            yield _defined_name(left), FormulaNode(right)
+    if isinstance(part, Equation):
+        if rate := as_rate(part):
+            raise SympropError(
+                f"The rate {part.left} has no initial value. Add one, as in {rate.state}(0) = 1."
+            )
+        yield _defined_name(part.left), FormulaNode(part.right)
     elif isinstance(part, sympy.Eq):
         name = _defined_name(from_sympy(part.lhs))
         yield name, as_node(name, part.rhs)
@@ -190,26 +217,6 @@ def _require_pi_unambiguous(nodes: Mapping[str, Node]) -> None:
             )
 
 
-def dependency_graph(nodes: Mapping[str, Node]) -> Any:
-    """Edges run from each argument to the node that uses it."""
-    graph = nx.DiGraph()
-    graph.add_nodes_from((name, {"definition": node}) for name, node in nodes.items())
-    graph.add_edges_from(
-        (argument, name)
-        for name, node in nodes.items()
-        for argument in node.arguments
-        if argument != name
-    )
-    return graph
-
-
 def evaluation_order(graph: Any) -> list[str]:
-    try:
-        return list(nx.topological_sort(graph))
-    except nx.NetworkXUnfeasible:
-        cycle = [tail for tail, _ in nx.find_cycle(graph)]
-        shown = cycle if len(cycle) < 12 else [*cycle[:6], "...", *cycle[-5:]]
-        raise SympropError(
-            f"The equations form a cycle: {' -> '.join([*shown, cycle[0]])}. "
-            "Define one of these without the others."
-        ) from None
+    """Return the names in the order in which they are bound."""
+    return Arrangement(graph).order

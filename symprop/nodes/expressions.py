@@ -11,6 +11,7 @@ from symprop.core.formula.choices import nests_choices, piecewise
 from symprop.errors import SympropError
 from symprop.nodes.base import Node
 from symprop.nodes.formula import FormulaNode
+from symprop.nodes.systems import Arrangement
 
 # sympy recurses over an expression, and visits a repeated part each time.
 MAX_DEPTH = 100
@@ -20,7 +21,9 @@ _WHOLE_DEPTH, _WHOLE_SIZE = 12, 300
 _ELEMENTARY = (sympy.Mul, sympy.Pow, Application)
 
 
-def expression(name: str, nodes: Mapping[str, Node], upstream: Sequence[str]) -> Any:
+def expression(
+    name: str, nodes: Mapping[str, Node], upstream: Sequence[str], arrangement: Arrangement
+) -> Any:
     """The formula of `name` in terms of the leaves. `upstream` is in evaluation order."""
     expressions: dict[str, Any] = {}
     extents: dict[Any, tuple[int, int]] = {}
@@ -33,7 +36,10 @@ def expression(name: str, nodes: Mapping[str, Node], upstream: Sequence[str]) ->
             # A named number is a leaf, whether a keyword or an equation gave it.
             node = nodes.get(step)
             is_number = isinstance(node, FormulaNode) and not node.arguments
-            found = None if node is None or is_number else node.symbolic(step, argument)
+            if step in arrangement.systems:  # a solver's result has no formula
+                found = sympy.Function(step, real=True)(*map(argument, arrangement.given_to(step)))
+            else:
+                found = None if node is None or is_number else node.symbolic(step, argument)
             depth, size = (0, 0) if found is None else _depth_and_size(found, extents)
         except RecursionError:
             depth, size = MAX_DEPTH + 1, 0

@@ -41,13 +41,17 @@ class UnitPlan:
         self._constants: dict[str, float | None] = {}
         self._chosen: set[str] = set()  # names whose unit someone declared
         self._plain_columns: set[str] = set()
-        for name in order:
-            if name not in nodes:
-                self._input(name)
-            elif nodes[name].takes_magnitudes or self._of(name).fitted:
-                self._plain(name, nodes[name])
-            else:
-                self._in_si(name, nodes[name])
+        # A state's unit may come from a formula that uses the state, so go on until none is new.
+        has_loops, known = any(node.implicit for node in nodes.values()), -1
+        while known < 0 or (has_loops and known < len(self.units)):
+            known, self.relative_to_offset = len(self.units), []
+            for name in order:
+                if name not in nodes:
+                    self._input(name)
+                elif nodes[name].takes_magnitudes or self._of(name).fitted:
+                    self._plain(name, nodes[name])
+                else:
+                    self._in_si(name, nodes[name])
 
     def warn_of_relative_offsets(self, known: Collection[str] = ()) -> None:
         for name in self.relative_to_offset:
@@ -93,11 +97,10 @@ class UnitPlan:
         declared = self._of(name)
 
         def operand(argument: str) -> Operand:
-            unit = (
-                self._own_column(name, declared.unit)
-                if argument == name
-                else self.units.get(argument)
-            )
+            unit = self.units.get(argument)
+            if argument == name:  # an implicit node means itself, and any other the data's column
+                is_column = name in node.arguments
+                unit = self._own_column(name, declared.unit) if is_column else unit or declared.unit
             if argument in self._plain_columns:
                 raise SympropError(
                     f"The data for {argument!r} has no unit, but the model has units. Pass a pint "
@@ -110,8 +113,8 @@ class UnitPlan:
             return Operand.named(unit, self._constants.get(argument))
 
         found = node.infer_unit(name, operand)
-        unit = declared.unit or (None if node.arguments else self._as_expected(name))
-        if unit and found.unit and node.arguments:
+        unit = declared.unit or (self._as_expected(name) if node.declares_value else None)
+        if unit and found.unit and not node.declares_value:
             self.of_result[name] = found.unit.to(unit, f"The formula of {name!r}")
             unit = unit.difference if found.unit.is_difference else unit
         if found.constant is not None:

@@ -16,6 +16,7 @@ from symprop.core.source import KINDS
 from symprop.errors import SympropError
 from symprop.fitting.node import FittedNode
 from symprop.nodes.base import Node
+from symprop.nodes.systems import Arrangement
 from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
 from symprop.printing.palette import GREY, INK, KIND_COLOURS, colour_of, tint
 from symprop.report.canvas import LITERAL, axes, colour_legend, label, percent, set_title
@@ -91,14 +92,17 @@ def plot_flow(estimate: Estimate, ax: Any) -> Any:
 def plot_model(model: Model, ax: Any) -> Any:
     if not model._graph:
         raise SympropError("The model is empty, so there is nothing to draw. Give it an equation.")
-    shown = _nearest_the_outputs(model._graph)
+    # The picture runs one way, so each system is drawn before the formulas within it.
+    graph, systems = model.graph, Arrangement(model._graph)
+    graph.remove_edges_from([edge for edge in graph.edges if systems.is_backward(*edge)])
+    shown = _nearest_the_outputs(graph)
     roles = {name: _role(model._nodes.get(name)) for name in shown}
     looks: dict[Hashable, _Look] = {
         name: _Look(label(name, 24), _ROLE_COLOURS.get(role, "white"))
         for name, role in roles.items()
     }
     # The empty tuple stands for all the nodes that there is no room for.
-    edges = [(a if a in roles else (), b) for b in shown for a in model._graph.pred[b]]
+    edges = [(a if a in roles else (), b) for b in shown for a in graph.pred[b]]
     hidden = len(model._graph) - len(shown)
     if hidden:
         looks[()] = _Look(f"{hidden:,} more", "white")

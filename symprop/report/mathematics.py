@@ -58,9 +58,13 @@ class Notation:
     root: str
     cases: str
     function: str
+    space: str
 
     def text(self, text: str) -> str:
         return self.upright.format(self.escape(shortened(text, 160)))
+
+    def spaced(self, word: str) -> str:
+        return self.space + self.text(word) + self.space
 
     def name(self, name: str) -> str:
         """Greek names become letters, and T_read or x1 get a subscript."""
@@ -143,6 +147,7 @@ _SYMBOLS = {
 MATHML = Notation(
     escape=in_html,
     signs={sign: f"<mo>{in_html(symbol)}</mo>" for sign, (symbol, _) in _SYMBOLS.items()},
+    space='<mspace width="0.4em"></mspace>',
     number="<mn>{}</mn>",
     # A browser's own italic letters lie outside the range that most fonts cover.
     letter='<mi mathvariant="normal" style="font-style:italic">{}</mi>',
@@ -165,6 +170,7 @@ MATHML = Notation(
 LATEX = Notation(
     escape=in_latex_math,
     signs={sign: f" {code} " for sign, (_, code) in _SYMBOLS.items()},
+    space=r"\;",
     number="{}",
     letter="{}",
     word=r"\mathit{{{}}}",

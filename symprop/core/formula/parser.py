@@ -11,6 +11,7 @@ import numpy as np
 from symprop.core.formula import formula, functions
 from symprop.core.formula.formula import INFIX, KEYWORDS, NAME_PATTERN, Formula, Step
 from symprop.core.formula.operation import Operation
+from symprop.core.formula.statements import Dosing, Equation, InitialValue, Statement, with_rates
 from symprop.errors import SympropError, printable, suggestion
 
 MAX_FORMULA_LENGTH = 100_000
@@ -28,6 +29,9 @@ _TOKEN = re.compile(
 # Signs as word processors and other languages write them.
 _SPELLINGS = {"^": "**", "−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "≠": "!="}
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹]")
+_NAMES = ("name", "quoted")
+# What follows a state's name in an initial value, as in x(0) = or x(t0) =.
+_START = re.compile(r"\s*\((?:[^()\n]|\([^()\n]*\))*\)\s*=(?!=)")
 _END = ""
 _LINE_ENDS = ("\n", ";", _END)
 
@@ -40,11 +44,6 @@ class UnknownFunction(SympropError):
         self.name = name
 
 
-class Equation(NamedTuple):
-    left: Formula
-    right: Formula
-
-
 def parse_formula(text: str) -> Formula:
     parser = _Parser(text.strip())
     parsed = parser.formula()
@@ -52,19 +51,17 @@ def parse_formula(text: str) -> Formula:
     return parsed
 
 
-def parse_equations(text: str) -> list[Equation]:
-    """Equations, one to a line or separated by semicolons."""
+def parse_equations(text: str) -> list[Statement]:
+    """Return the statements of a model's text, one to a line or separated by semicolons."""
     parser = _Parser(text)
-    equations = []
+    statements = []
     while parser.token.kind != _END:
         if parser.token.kind in _LINE_ENDS:
             parser.advance()
             continue
-        left = parser.formula()
-        parser.expect(("=",), "'='. An equation reads name = formula")
-        equations.append(Equation(left, parser.formula()))
+        statements.append(parser.statement())
         parser.expect(_LINE_ENDS, "the end of the equation")
-    return equations
+    return with_rates(statements)
 
 
 class _Token(NamedTuple):
@@ -72,6 +69,10 @@ class _Token(NamedTuple):
     text: str
     start: int
     end: int
+
+
+def _name_in(token: _Token) -> str:
+    return token.text[1:-1].replace("``", "`") if token.kind == "quoted" else token.text
 
 
 class _Phrase(NamedTuple):
@@ -147,6 +148,61 @@ class _Parser:
             f"    {before}{rest}\n    {' ' * len(before)}{marks}"
         )
 
+    def upcoming(self, count: int) -> list[_Token]:
+        """The next tokens, from the present one on."""
+        here = self.token, self.open_brackets
+        tokens = [self.advance() for _ in range(count)]
+        self.token, self.open_brackets = here
+        return tokens
+
+    def takes(self, word: str) -> bool:
+        """Step over a word that is special only in this place."""
+        found = self.token.kind == "name" and self.token.text == word
+        return found and bool(self.advance())
+
+    def statement(self) -> Statement:
+        """Each special form starts as no plain equation can, so no name is reserved."""
+        first, second = self.upcoming(2)
+        if first.kind in _NAMES and second.kind in ("+", "-") and self.upcoming(3)[2].kind == "=":
+            return self.dosing()
+        if first.kind in _NAMES and second.kind == "(" and self.is_state(first):
+            return self.initial_value()
+        return Equation(*self.sides())
+
+    def sides(self) -> tuple[Formula, Formula]:
+        left = self.formula()
+        self.expect(("=",), "'='. An equation reads name = formula")
+        return left, self.formula()
+
+    def is_state(self, name: _Token) -> bool:
+        """Whether name(...) begins an initial value, and not the left side of a fit."""
+        if name.kind == "quoted" or re.search(rf"\bd{name.text}\s*/\s*d", self.text):
+            return True
+        is_known = name.text in functions.FUNCTIONS or name.text == "pi"
+        return not is_known and bool(_START.match(self.text, name.end))
+
+    def initial_value(self) -> InitialValue:
+        state = _name_in(self.advance())
+        self.advance()
+        start = self.formula()
+        self.expect((")",), "')'")
+        self.expect(("=",), f"'='. An initial value reads {state}(0) = formula")
+        return InitialValue(state, start, self.formula())
+
+    def dosing(self) -> Dosing:
+        state, sign, _ = self.advance(), self.advance(), self.advance()
+        amount = self.formula()
+        if sign.kind == "-":
+            amount = Formula((*amount.steps, functions.NEGATE))
+        if not self.takes("at"):
+            self.fail(self.token, "Expected 'at'. A dose reads x += dose at 0 every 12")
+        times = [self.formula()]
+        while self.token.kind == ",":
+            self.advance()
+            times.append(self.formula())
+        interval = self.formula() if self.takes("every") else None
+        return Dosing(_name_in(state), amount, tuple(times), interval)
+
     def formula(self) -> Formula:
         self.formula_start = self.token.start
         return Formula(tuple(self.number(self.expression(formula.CONDITIONAL)).steps))
@@ -208,7 +264,7 @@ class _Parser:
         if token.kind == "number":
             return self.literal(token)
         if token.kind == "quoted":
-            return _Phrase([token.text[1:-1].replace("``", "`")], token.start, token.end)
+            return _Phrase([_name_in(token)], token.start, token.end)
         if token.kind == "name":
             return self.call(token) if self.token.kind == "(" else self.name(token)
         if token.kind == "(":

@@ -1,0 +1,71 @@
+"""What a line of a model's text can say."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from symprop.core.formula import functions
+from symprop.core.formula.formula import Formula
+
+
+class Equation(NamedTuple):
+    """left = right"""
+
+    left: Formula
+    right: Formula
+
+
+class Rate(NamedTuple):
+    """d`state`/d`variable` = `right`"""
+
+    state: str
+    variable: str
+    right: Formula
+
+
+class InitialValue(NamedTuple):
+    """state(start) = value"""
+
+    state: str
+    start: Formula
+    value: Formula
+
+
+class Dosing(NamedTuple):
+    """state += amount at times, and then every interval if there is one"""
+
+    state: str
+    amount: Formula
+    times: tuple[Formula, ...]
+    interval: Formula | None
+
+
+Statement = Equation | Rate | InitialValue | Dosing
+
+
+def formulas_in(statement: Statement) -> list[Formula]:
+    """Return all its parts as formulas, with a name as a formula of one step."""
+    parts = [own for part in statement for own in (part if isinstance(part, tuple) else [part])]
+    return [Formula((part,)) if isinstance(part, str) else part for part in parts if part]
+
+
+def as_rate(equation: Equation) -> Rate | None:
+    """Return the rate that an equation would be, if its left side has the form dx/dt."""
+    match equation.left.steps:
+        case (str(above), str(below), functions.DIVIDE):
+            if above[0] == below[0] == "d" and above[1:] and below[1:]:
+                return Rate(above[1:], below[1:], equation.right)
+    return None
+
+
+def with_rates(parts: Iterable[Any]) -> list[Any]:
+    """Return the parts, with dx/dt = ... as a `Rate` wherever x has an initial value among them.
+
+    Without one it stays a quotient, as the left side of a fit may be.
+    """
+    parts = list(parts)
+    states = {part.state for part in parts if isinstance(part, InitialValue)}
+    rates = (as_rate(part) if isinstance(part, Equation) else None for part in parts)
+    return [
+        rate if rate and rate.state in states else part
+        for part, rate in zip(parts, rates, strict=True)
+    ]

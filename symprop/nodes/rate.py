@@ -1,0 +1,256 @@
+"""A state of a differential equation as a node: its rate, its initial value and its doses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from symprop.core.formula import functions
+from symprop.core.formula.formula import Formula, quoted
+from symprop.core.formula.statements import Dosing, InitialValue, Rate
+from symprop.core.terms import Apply, Constant, Term
+from symprop.errors import SympropError, listing
+from symprop.nodes import scope
+from symprop.nodes.base import Node, Typesetter
+from symprop.nodes.systems import Arrangement, ImplicitNode
+from symprop.records import FORMULA, TEXT, ListOf, Maybe, Record, Ref, register, require
+from symprop.solvers import trajectories
+from symprop.solvers.body import moved_by, placeholder
+from symprop.solvers.breaks import Breaks
+from symprop.units.inference import Operand
+
+if TYPE_CHECKING:
+    from symprop.nodes.binding import Binding
+
+
+@dataclass(frozen=True)
+class Doses:
+    """`amount` is added at each of `times`, and again after every `interval` if there is one."""
+
+    amount: Formula
+    times: tuple[Formula, ...]
+    interval: Formula | None
+
+    @property
+    def timing(self) -> tuple[Formula, ...]:
+        return (*self.times, self.interval) if self.interval else self.times
+
+    def renamed(self, mapping: Mapping[str, str]) -> Doses:
+        times = tuple(time.renamed(mapping) for time in self.times)
+        interval = self.interval and self.interval.renamed(mapping)
+        return Doses(self.amount.renamed(mapping), times, interval)
+
+    def __str__(self) -> str:
+        every = f" every {self.interval}" if self.interval else ""
+        return f"{self.amount} at {', '.join(map(str, self.times))}{every}"
+
+
+@dataclass(frozen=True, repr=False)
+class RateNode(ImplicitNode):
+    """d`state`/d`along` = `rate`, from the value `initial` at `start`."""
+
+    state: str
+    along: str
+    rate: Formula
+    start: Formula
+    initial: Formula
+    doses: tuple[Doses, ...] = ()
+
+    @property
+    def variable(self) -> str:  # type: ignore[override]
+        return self.along
+
+    @property
+    def equation_names(self) -> tuple[str, ...]:
+        return self.rate.names
+
+    @property
+    def _setting_names(self) -> list[str]:
+        doses = (part for own in self.doses for part in (own.amount, *own.timing))
+        return [name for part in (self.start, self.initial, *doses) for name in part.names]
+
+    @property
+    def fixed_names(self) -> tuple[str, ...]:
+        return (self.along, *self._setting_names)
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        names = dict.fromkeys([*self.equation_names, *self.fixed_names])
+        return tuple(name for name in names if name != self.state)
+
+    def check_system(self, members: Mapping[str, Any], arrangement: Arrangement) -> None:
+        for name, other in members.items():
+            if (other.along, other.start) != (self.along, self.start):
+                raise SympropError(
+                    f"{self.state!r} and {name!r} form one system, which has one variable and one "
+                    f"start. But they start at {self.along} = {self.start} and at {other.along} = "
+                    f"{other.start}. Write both alike."
+                )
+        if len(members) > trajectories.MOST_STATES:
+            raise SympropError(
+                f"The system of {self.state!r} has {len(members):,} states, and the limit is "
+                f"{trajectories.MOST_STATES}. Lump some of them together."
+            )
+        varied = [self.along, *members]
+        settings = [name for node in members.values() for name in node._setting_names]
+        changing = {*varied, *arrangement.between(varied, settings, ())}
+        if self.along in arrangement.between(members, [self.along], ()) or self.along in members:
+            settings.append(self.along)
+        for name in settings:
+            if name in changing:
+                raise SympropError(
+                    f"The variable, the start, the initial values and the doses of "
+                    f"{listing(members)} must not change along the trajectory, but they use "
+                    f"{name!r}. Give that part a name and a value of its own."
+                )
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        members = binding.arrangement.systems[name]
+        states = binding.once(members, lambda: _bind_system(members, binding))
+        # A term of its own puts this state's name on it.
+        return Apply(functions.IDENTITY, (states[members.index(name)],), name)
+
+    def renamed(self, mapping: Mapping[str, str]) -> Node:
+        return RateNode(
+            mapping.get(self.state, self.state),
+            mapping.get(self.along, self.along),
+            *(part.renamed(mapping) for part in (self.rate, self.start, self.initial)),
+            doses=tuple(own.renamed(mapping) for own in self.doses),
+        )
+
+    def infer_unit(self, name: str, operand: Callable[[str], Operand]) -> Operand:
+        timing = [self.start, *(time for own in self.doses for time in own.timing)]
+        time = scope.common_unit(
+            name,
+            [(repr(self.along), operand(self.along).unit)]
+            + [(f"the time {part}", scope.unit_of(part, name, operand)) for part in timing],
+        )
+        change = scope.product(scope.unit_of(self.rate, name, operand), time)
+        own = operand(name).unit
+        units = [
+            ("the initial value", scope.unit_of_amount(self.initial, name, operand)),
+            ("the state", own and scope.in_si(own)),
+            (f"the rate times {self.along!r}", change),
+            *(("a dose", scope.unit_of_amount(d.amount, name, operand)) for d in self.doses),
+        ]
+        return Operand(scope.common_unit(name, units))
+
+    def equation(self, name: str) -> str:
+        return repr(self)
+
+    def typeset(self, name: str, notation: Typesetter) -> tuple[str, str]:
+        signs, state, d = notation.signs, notation.name(name), notation.text("d")
+        start = state + notation.brackets.format(notation.formula(self.start))
+        parts = [notation.formula(self.rate), start + signs["="] + notation.formula(self.initial)]
+        for own in self.doses:
+            times = signs[","].join(map(notation.formula, own.times))
+            every = own.interval and notation.spaced("every") + notation.formula(own.interval)
+            amount = signs["+"] + signs["="] + notation.formula(own.amount)
+            parts.append(state + amount + notation.spaced("at") + times + (every or ""))
+        derivative = notation.fraction.format(d + state, d + notation.name(self.along))
+        return derivative, (signs[","] + notation.spaced("")).join(parts)
+
+    @property
+    def rate_text(self) -> str:
+        return f"{quoted('d' + self.state)}/{quoted('d' + self.along)} = {self.rate}"
+
+    def __repr__(self) -> str:
+        state = quoted(self.state)
+        doses = (f"{state} += {own}" for own in self.doses)
+        return "; ".join([self.rate_text, f"{state}({self.start}) = {self.initial}", *doses])
+
+
+def rate_nodes(statements: Sequence[Rate | InitialValue | Dosing]) -> Iterator[tuple[str, Node]]:
+    """Join each state's rate, initial value and doses in one node."""
+    by_state: dict[str, list[Any]] = {}
+    for statement in statements:
+        by_state.setdefault(statement.state, []).append(statement)
+    for state, own in by_state.items():
+        rates, values = (
+            list(dict.fromkeys(part for part in own if isinstance(part, kind)))
+            for kind in (Rate, InitialValue)
+        )
+        if not rates:
+            raise SympropError(
+                f"{state!r} has {'an initial value' if values else 'a dose'}, but no rate. Write "
+                f"d{state}/dt = ... and {state}(0) = ... with it, in one call of Model."
+                + f" To define a formula, write {state} = ..., with no brackets."
+                * bool(values)
+            )
+        if len(rates) > 1 or len(values) > 1:
+            what = "rates" if len(rates) > 1 else "initial values"
+            raise SympropError(f"{state!r} is defined twice: it has two {what}. Keep one.")
+        doses = tuple(Doses(*part[1:]) for part in own if isinstance(part, Dosing))
+        yield state, RateNode(*rates[0], values[0].start, values[0].value, doses)
+
+
+def _bind_system(members: Sequence[str], binding: Binding) -> Sequence[Term]:
+    nodes = [node for name in members if isinstance(node := binding.nodes[name].implicit, RateNode)]
+    first, time, states = nodes[0], placeholder(nodes[0].along), list(map(placeholder, members))
+    variables = {first.along: (time, binding.conversion(first.state, first.along))}
+    for name, state in zip(members, states, strict=True):
+        variables[name] = state, binding.conversion(name, name)
+    used = [name for node in nodes for name in node.rate.names]
+    with scope.varying(binding, variables, used) as outside:
+        rates = [scope.term_for(binding, node.state, node.rate) for node in nodes]
+    breaks = Breaks(rates, time, states, outside)
+    _require_solvable(first, breaks, moved_by([time, *states], rates, outside))
+    doses = [
+        trajectories.Dose(
+            place,
+            scope.term_for(binding, node.state, when),
+            own.interval and scope.term_for(binding, node.state, own.interval),
+            scope.amount_for(binding, node.state, own.amount, is_change=True),
+        )
+        for place, node in enumerate(nodes)
+        for own in node.doses
+        for when in own.times
+    ]
+    initial = [scope.amount_for(binding, node.state, node.initial) for node in nodes]
+    start = scope.term_for(binding, first.state, first.start)
+    problem = trajectories.Problem(time, states, rates, start, initial, doses)
+    wanted = scope.term_for(binding, first.state, Formula((first.along,)))
+    equations = "; ".join(node.rate_text[:80] for node in nodes[:4]) + "; ..." * (len(nodes) > 4)
+    return trajectories.states_at(wanted, problem, breaks, outside, equations)
+
+
+def _require_solvable(node: RateNode, breaks: Breaks, moved: Mapping[Term, None]) -> None:
+    for term in breaks.unplaced:
+        raise SympropError(
+            f"In {term.node or node.state!r}, a rate jumps at a time that is not known in advance, "
+            f"so its slopes would be wrong. A test may compare {node.along!r} with a constant, as "
+            f"in {node.along} < T. For a limit on a state use min or max, or a smooth step such as "
+            "expit((x - limit)/width)."
+        )
+    for term in moved:
+        if not isinstance(term, Apply | Constant):
+            raise SympropError(
+                f"{term.node!r} changes along the trajectory of {node.state!r}, where only "
+                "formulas can be evaluated. Write it as a formula, or make it depend on neither "
+                f"{node.along!r} nor a state."
+            )
+
+
+register(
+    Record(
+        "rate node",
+        "node",
+        RateNode,
+        {
+            "state": TEXT,
+            "along": TEXT,
+            "rate": FORMULA,
+            "start": FORMULA,
+            "initial": FORMULA,
+            "doses": ListOf(Ref("doses")),
+        },
+    ),
+    Record(
+        "doses",
+        "doses",
+        Doses,
+        {"amount": FORMULA, "times": ListOf(FORMULA), "interval": Maybe(FORMULA)},
+        check=lambda doses: require(doses.times, "it has no time"),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Roots, trajectories, integrals and tables, as routines on the terms of a formula."""

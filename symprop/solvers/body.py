@@ -1,0 +1,86 @@
+"""The formulas that a solver evaluates again and again, cut loose from the rest of the model."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Container, Iterable, Sequence
+
+import numpy as np
+
+from symprop.core.chain_rule import adjoints
+from symprop.core.noise import Draw, Noise, Population
+from symprop.core.rewriting import substitute
+from symprop.core.routines import Call
+from symprop.core.source import Source
+from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, upstream
+
+_MOVED = Draw(Population(Source("solver's variables", ())))
+
+
+def placeholder(name: str) -> Term:
+    """Return a term whose values a solver will supply."""
+    return Constant(np.nan, name)
+
+
+def moved_by(
+    variables: Collection[Term], terms: Iterable[Term], outside: Container[Term] = ()
+) -> dict[Term, None]:
+    """Return, in order, the variables and all that they move on the way to `terms`."""
+    moved = dict.fromkeys(variables)
+    for term in upstream(terms, lambda term: () if term in outside else term.args):
+        if any(arg in moved for arg in term.args):
+            moved[term] = None
+    return moved
+
+
+def slopes_of(terms: Sequence[Term], by: Sequence[Term]) -> list[list[Term | None]]:
+    """Return the derivative of each term by each placeholder. None is zero."""
+    marked = {leaf: Noise(_MOVED, member, ZERO, ONE) for member, leaf in enumerate(by)}
+    uncertain = substitute(terms, marked)
+    found = [adjoints(uncertain[term]) for term in terms]
+    rows = [[own.get(marked[leaf]) for leaf in by] for own in found]
+    # Mapping each term back to its original lets values and slopes share their work.
+    originals = {new: old for old, new in uncertain.items()}
+    back = substitute([slope for row in rows for slope in row if slope is not None], originals)
+    return [[None if slope is None else back[slope] for slope in row] for row in rows]
+
+
+class Body:
+    """Terms in placeholders alone: the solver's `variables`, and `parameters` that stay fixed.
+
+    Parameters stand for the model's own terms, which become the arguments of the solver's `Call`.
+    So a budget, `sensitivity` and `fit` reach into a solver as they do into any formula.
+    """
+
+    def __init__(self, terms: list[Term], variables: list[Term], parameters: list[Term]) -> None:
+        self.terms, self.variables, self.parameters = terms, variables, parameters
+
+    @classmethod
+    def cut(
+        cls, terms: Sequence[Term], variables: Sequence[Term], outside: Container[Term]
+    ) -> tuple[Body, list[Term]]:
+        """Return the body, and the term behind each parameter. `outside` has the named terms."""
+        moved = moved_by(variables, terms, outside)
+        passed_on = {arg for term in moved if isinstance(term, Call) for arg in term.args}
+
+        def is_argument(term: Term) -> bool:
+            if term in moved:
+                return False
+            if isinstance(term, Constant) and not term.shape and not np.isnan(term.value):
+                return term in outside
+            return term in outside or term in passed_on or not isinstance(term, Apply)
+
+        reached = upstream(terms, lambda term: () if is_argument(term) else term.args)
+        parameters = {term: placeholder(term.node) for term in reached if is_argument(term)}
+        loose = substitute(terms, parameters)
+        body = cls([loose[term] for term in terms], list(variables), list(parameters.values()))
+        return body, list(parameters)
+
+    @property
+    def inputs(self) -> list[Term]:
+        return [*self.variables, *self.parameters]
+
+    @property
+    def cost(self) -> float:
+        """Roughly, the elementary operations in one evaluation."""
+        terms = upstream(self.terms)
+        return sum(term.routine.cost if isinstance(term, Call) else 1 for term in terms)

@@ -1,0 +1,298 @@
+"""A system of differential equations as a routine, in which rows share their trajectories."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from symprop.arrays import Array, Shape, blocks
+from symprop.core.replay import Replay
+from symprop.core.rewriting import substitute
+from symprop.core.routines import Call, JacobianRoutine
+from symprop.core.terms import ZERO, Term, upstream
+from symprop.core.threads import map_threaded
+from symprop.errors import SympropError
+from symprop.solvers.body import Body, placeholder, slopes_of
+from symprop.solvers.breaks import Breaks, decided
+
+if TYPE_CHECKING:
+    from symprop.solvers.integration import Job
+    from symprop.solvers.program import Program
+    from symprop.solvers.steppers import Rates
+
+MOST_STATES = 200
+# The bounds on the work for one trajectory. An implicit step costs about ten explicit ones.
+MOST_EXPLICIT_STEPS, MOST_IMPLICIT_STEPS = 300_000, 30_000
+# Where the rates depend on time, no step is longer than this share of the trajectory.
+_FEWEST_FORCED_STEPS = 32
+_TRAJECTORIES_AT_ONCE = 256
+
+
+class Dose(NamedTuple):
+    """An addition to one state, at `time` and then after each `interval`, if there is one."""
+
+    state: int
+    time: Term
+    interval: Term | None
+    amount: Term
+
+
+class Problem(NamedTuple):
+    """An initial value problem. The `rates` are terms in the placeholders `time` and `states`."""
+
+    time: Term
+    states: Sequence[Term]
+    rates: Sequence[Term]
+    start: Term
+    initial: Sequence[Term]
+    doses: Sequence[Dose]
+
+
+def states_at(
+    time: Term, problem: Problem, breaks: Breaks, outside: Container[Term], equations: str
+) -> Sequence[Term]:
+    """Return the term of each state at `time`. `equations` is their text, for messages."""
+    sides = [placeholder("side") for _ in breaks.jumps]
+    tests = {
+        test: decided(test, line, side)
+        for (test, line), side in zip(breaks.jumps.items(), sides, strict=True)
+    }
+    switched = substitute(problem.rates, tests)
+    terms = [*(switched[rate] for rate in problem.rates), *breaks.landmarks]
+    body, parameters = Body.cut(terms, [problem.time, *problem.states, *sides], outside)
+    events = [term for line in breaks.jumps.values() for term in (line.at(ZERO), ZERO, ZERO)]
+    events += [term for d in problem.doses for term in (d.time, d.interval or ZERO, d.amount)]
+    doses = [(dose.state, dose.interval is not None) for dose in problem.doses]
+    routine = Trajectories(body, len(problem.states), doses, equations)
+    arguments = [time, problem.start, *problem.initial, *events, *parameters]
+    return Call(routine, arguments, problem.states[0].node).outputs
+
+
+class Trajectories(JacobianRoutine):
+    """The states at a time. The arguments are that time, then those of `integration.Job`.
+
+    The body's terms are the rates, then the times at which a step must end.
+    """
+
+    keeps_shapes = True
+
+    def __init__(
+        self, body: Body, states: int, doses: Sequence[tuple[int, bool]], equations: str
+    ) -> None:
+        self.body, self.output_count, self.doses, self.equations = body, states, doses, equations
+        self.cost = 400 * (body.cost + 10 * states)  # about 60 steps of 6 stages
+        self._rates, self._switches = body.terms[:states], len(body.variables) - 1 - states
+        self._first_parameter = 2 + states + 3 * (self._switches + len(doses))
+        self._is_forced = body.variables[0] in upstream(self._rates)
+        landmarks = body.terms[states:]
+        self._landmarks = Replay(landmarks, body.parameters, "numpy") if landmarks else None
+        self._programs: dict[tuple[int, ...], tuple[Rates, Program]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_programs": {}}  # addresses mean nothing to another process
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        return self.jacobian(columns, ())
+
+    def jacobian(self, columns: Sequence[Array], by: Sequence[int]) -> Sequence[Array]:
+        rows = _Rows(columns)
+        results = self._solved(rows, by).results
+        if by and np.isnan(results[0, 0]).any():  # a value may exist where a slope does not
+            failed = np.flatnonzero(np.isnan(results[0, 0]))
+            owners = np.unique(np.searchsorted(rows.starts, failed, side="right") - 1)
+            results[:, 0, failed] = self._solved(rows, (), owners).results[:, 0, failed]
+        order = [0, *(-1 if place == 0 else 1 + k - (0 in by) for k, place in enumerate(by))]
+        return [rows.spread(state[column]) for column in order for state in results]
+
+    def _solved(self, rows: _Rows, by: Sequence[int], chosen: Array | None = None) -> Job:
+        from numba import config
+
+        from symprop.solvers import integration as solver
+
+        if config.DISABLE_JIT:
+            raise SympropError(
+                f"{self.equations} needs numba's compiler, which is off. Unset NUMBA_DISABLE_JIT."
+            )
+        wanted = tuple(place for place in by if place)
+        columns = np.zeros(rows.arguments.shape[1], np.int64)
+        columns[[place - 1 for place in wanted]] = range(1, 1 + len(wanted))
+        events = [(solver.SWITCH, switch) for switch in range(self._switches)]
+        events += [(solver.REPEATED_DOSE if again else solver.DOSE, i) for i, again in self.doses]
+        count = len(rows.arguments)
+        job = solver.Job(
+            rows.arguments,
+            columns,
+            np.array(events, np.int64).reshape(-1, 2),
+            self._stops(rows.arguments),
+            rows.starts,
+            rows.times,
+            np.empty((self.output_count, 1 + len(by), len(rows.times))),
+            1 + len(wanted),
+            _FEWEST_FORCED_STEPS if self._is_forced else 1,
+            MOST_EXPLICIT_STEPS,
+            np.full(count, solver.SOLVED),
+            np.empty(count),
+            np.zeros(1, np.int64),
+        )
+        rates = self._program(wanted)
+        _run(solver.integrator(False), job, rates, np.arange(count) if chosen is None else chosen)
+        # The diagonal of the Jacobian does not show every kind of stiffness.
+        stiff = np.flatnonzero(
+            (job.outcomes == solver.STIFF) | (job.outcomes == solver.TOO_MANY_STEPS)
+        )
+        if stiff.size:
+            most = MOST_IMPLICIT_STEPS + int(np.diff(rows.starts).max())
+            _run(solver.integrator(True), job._replace(most_steps=most), rates, stiff)
+        return job
+
+    def _stops(self, arguments: Array) -> Array:
+        if self._landmarks is None:
+            return np.empty((1, 0))
+        columns = arguments.T[self._first_parameter - 1 :, :, None]
+        values = dict(zip(self.body.parameters, columns, strict=True))
+        with np.errstate(all="ignore"):
+            found = [np.atleast_2d(own) for own in self._landmarks.run(values, careful=False)]
+        count = max(map(len, found))
+        return np.sort(np.hstack([np.broadcast_to(own, (count, own.shape[1])) for own in found]))
+
+    def _program(self, wanted: tuple[int, ...]) -> Rates:
+        from symprop.solvers.program import compile_program
+        from symprop.solvers.steppers import Rates
+
+        if wanted not in self._programs:
+            body, count, first = self.body, self.output_count, self._first_parameter
+            moving = {
+                1 + k: body.parameters[place - first]
+                for k, place in enumerate(wanted)
+                if place >= first
+            }
+            slopes = slopes_of(self._rates, [*body.variables[1 : 1 + count], *moving.values()])
+            by_state, by_parameter = (
+                {
+                    (i, column): slope
+                    for i, row in enumerate(slopes)
+                    for column, slope in zip(columns, row[part], strict=True)
+                    if slope is not None
+                }
+                for columns, part in ((range(count), slice(count)), (moving, slice(count, None)))
+            )
+            outputs = [*self._rates, *by_state.values(), *by_parameter.values()]
+            program = compile_program(outputs, body.inputs)
+            rates = Rates(
+                program.address,
+                np.empty(len(body.inputs)),
+                np.empty(len(outputs)),
+                *(np.array([*own], np.int64).reshape(-1, 2) for own in (by_state, by_parameter)),
+            )
+            self._programs[wanted] = rates, program
+        return self._programs[wanted][0]
+
+    def fault(self, row: Sequence[float]) -> tuple[str, str] | None:
+        from symprop.solvers import integration as solver
+
+        job = self._solved(_Rows([np.asarray(value) for value in row]), ())
+        where = f"{self.body.variables[0].node} = {job.reached[0]:.6g}"
+        causes = {
+            solver.UNDEFINED: (
+                "undefined rate",
+                f"has a rate with no value just beyond {where}. Check the ranges of its functions "
+                "and tables: sqrt(max(x, 0)) lets x reach 0",
+            ),
+            solver.BLOWS_UP: (
+                "blow-up",
+                f"has a solution that blows up near {where}. Check the signs and the constants",
+            ),
+            solver.TOO_MANY_STEPS: (
+                "steps",
+                f"takes too many steps, and reached only {where}. Ask for a shorter span, or "
+                "leave out its fastest oscillation",
+            ),
+            solver.BAD_INTERVAL: ("interval", "repeats a dose at an interval that is not positive"),
+        }
+        if job.outcomes[0] not in causes:
+            return None
+        kind, cause = causes[job.outcomes[0]]
+        return kind, f"{self.equations} {cause}"
+
+
+def _run(integrate: Any, job: Job, rates: Rates, rows: Array) -> None:
+    """Solve on another thread, since compiled code would not let Ctrl-C through on this one."""
+
+    from symprop.solvers.integration import Room
+
+    def solve(block: slice) -> None:
+        size = 3 * len(job.results)
+        own = rates._replace(
+            inputs=rates.inputs.copy(),
+            outputs=rates.outputs.copy(),
+            stages=np.empty((2, size, job.width)),
+            matrix=np.empty((size, size)),
+            pivots=np.empty(size, np.int64),
+        )
+        integrate(job, own, Room.for_job(job), rows[block])
+
+    solve(slice(0))  # compiling can be interrupted here
+    with ThreadPoolExecutor(1, "symprop") as pool:
+        try:
+            pool.submit(map_threaded, solve, blocks(len(rows), _TRAJECTORIES_AT_ONCE)).result()
+        except BaseException:
+            job.cancelled[0] = 1
+            raise
+
+
+class _Rows:
+    """Rows gathered into trajectories: those with equal arguments, on one side of their start."""
+
+    def __init__(self, columns: Sequence[Array]) -> None:
+        time, *others = columns
+        own: Shape = np.broadcast_shapes(*{np.shape(column) for column in others})
+        self.shape = np.broadcast_shapes(own, np.shape(time))
+        arguments = np.empty((*own, len(others)))
+        for place, column in enumerate(others):
+            arguments[..., place] = column
+        arguments = arguments.reshape(-1, len(others))
+        owners = np.broadcast_to(_first_equal(arguments).reshape(own), self.shape).reshape(-1)
+        times = np.broadcast_to(time, self.shape).reshape(-1)
+        # The flat positions of the rows, in the order of their results. None if that is all, as is.
+        self._order: Array | None = None
+        usable = np.isfinite(arguments).all(axis=1)
+        if not (usable.all() and np.isfinite(time).all()):
+            self._order = np.flatnonzero(usable[owners] & np.isfinite(times))
+            owners, times = owners[self._order], times[self._order]
+        backward = times < arguments[:, 0][owners]
+        keys, away = 2 * owners + backward, np.where(backward, -times, times)
+        changes = np.diff(keys)
+        if ((changes < 0) | ((changes == 0) & (np.diff(away) < 0))).any():
+            order = np.lexsort((away, keys))
+            keys, times = keys[order], times[order]
+            self._order = order if self._order is None else self._order[order]
+            changes = np.diff(keys)
+        firsts = np.flatnonzero(np.append(len(keys) > 0, changes))
+        self.starts, self.times = np.append(firsts, len(keys)), np.array(times, np.float64)
+        self.arguments = arguments[keys[firsts] // 2]
+
+    def spread(self, results: Array) -> Array:
+        """Put results back in their rows."""
+        if self._order is None:
+            return results.reshape(self.shape)
+        whole = np.full(math.prod(self.shape), np.nan)
+        whole[self._order] = results
+        return whole.reshape(self.shape)
+
+
+def _first_equal(rows: Array) -> Array:
+    """For each row, the number of an earlier equal row, or else its own."""
+    own = np.arange(len(rows))
+    if len(rows) < 2:
+        return own
+    bits = rows.view(np.uint64)
+    multipliers = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64)
+    hashes = (bits ^ (bits >> np.uint64(32))) @ (2 * multipliers + 1)
+    _, first, back = np.unique(hashes, return_index=True, return_inverse=True)
+    if len(first) == len(rows):
+        return own
+    return np.where((bits[first[back]] == bits).all(axis=1), first[back], own)
