@@ -47,6 +47,10 @@ def as_floats(value: Any, what: str, copy: bool = True) -> Array:
         raise SympropError(
             f"{what} must be plain numbers, but is in {value.units}. Use .m_as(unit)."
         )
+    if is_from(getattr(value, "dtype", None), "pint_pandas", "PintType"):
+        raise SympropError(
+            f"{what} must be plain numbers, but is in {value.dtype.units}. Use .pint.m_as(unit)."
+        )
     if isinstance(value, list | tuple) and "pint" in sys.modules:
         samples = dict(zip(map(type, value), value, strict=True)).values()
         if any(is_from(item, "pint", "Quantity") for item in samples):
@@ -55,8 +59,8 @@ def as_floats(value: Any, what: str, copy: bool = True) -> Array:
             )
     try:
         array = np.asarray(value)
-        if array.dtype.kind == "O" and hasattr(value, "isna"):
-            array = np.where(value.isna(), np.nan, array)
+        if array.dtype.kind == "O" and "pandas" in sys.modules:  # its NA has no float
+            array = np.where(sys.modules["pandas"].isna(array), np.nan, array)
         if array.dtype.kind not in "biufO" or (array.dtype.kind == "O" and has_text(array)):
             raise TypeError
         floats = array.astype(np.float64, copy=copy)

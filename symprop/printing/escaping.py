@@ -18,6 +18,8 @@ _SYMBOLS = {letter: rf"\{name}" for name, letter in GREEK.items()} | {
     "\N{MICRO SIGN}": r"\mu",
     "\N{OHM SIGN}": r"\Omega",
     "±": r"\pm",
+    "∞": r"\infty",
+    "·": r"\cdot",
     "−": "-",
     "²": "{}^2",
     "°": r"{}^\circ",

@@ -10,7 +10,10 @@ from symprop.errors import printable
 from symprop.printing.escaping import in_html, in_latex, in_markdown
 from symprop.printing.palette import colour_of
 
-_PLAIN = str.maketrans({"█": "#", "▌": "", "─": "-", "±": "+/-", "…": "~", "²": "^2", "σ": "sigma"})
+_PLAIN = str.maketrans(
+    {"█": "#", "▌": "", "─": "-", "±": "+/-", "…": "~", "²": "^2", "·": "*"}
+    | {"σ": "sigma", "ν": "nu", "∞": "inf"}
+)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ from symprop.results.figures import Figures, require_same_index
 from symprop.results.rows import RunningSum, Selection
 from symprop.results.upstream_nodes import Origin, UpstreamNodes
 from symprop.units.inference import Operand, infer
-from symprop.units.unit import NO_UNIT, Conversion, Unit, split_quantity
+from symprop.units.temperature import converted
+from symprop.units.unit import NO_UNIT, TEMPERATURE, Conversion, Unit, split_quantity
 
 _LONGEST_NAME = 60
 # Ufuncs that are one operation with a fixed last argument.
@@ -108,8 +109,8 @@ class Arithmetic(Figures):
         unit = None
         if any(argument.unit for argument in arguments):
             si = infer(formula, name, lambda place: by_place[place].operand).unit or NO_UNIT
-            unit = _unit_kept(operation, arguments, si)
-            term = si.to(unit, repr(name))(term)
+            unit, conversion = converted(si, _unit_kept(operation, arguments, si), repr(name))
+            term = conversion(term)
         indexes = [argument.index for argument in arguments if argument.index is not None]
         if indexes:
             require_same_index(indexes[0], indexes[-1], f"the two sides of {name!r}")
@@ -177,7 +178,9 @@ def _unit_kept(operation: Operation, arguments: Sequence[_Argument], si: Unit) -
     unit = min(units, key=lambda unit: unit.is_difference != si.is_difference)
     if si.is_difference:
         return unit.difference
-    return si if unit.is_difference else unit
+    # What may be a temperature or a difference stays in kelvin, which is right for both.
+    is_temperature = si.dimensions == TEMPERATURE
+    return si if is_temperature and (unit.is_difference or (unit.offset and si.is_open)) else unit
 
 
 def _origin(estimate: Figures) -> Origin:

@@ -12,7 +12,7 @@ from typing import Any
 from symprop.errors import SympropError
 from symprop.files import replacing
 from symprop.printing.rounding import figure, figure_beside
-from symprop.printing.spreadsheet import safe_cell
+from symprop.printing.spreadsheet import safe_cell, storable
 from symprop.printing.table import Column, Table, Tabular
 
 MOST_LINES = 20
@@ -89,7 +89,7 @@ class Budget(Tabular):
         figures = ["value", "std", "sensitivity", "contribution", "variance"]
         frame = pandas.DataFrame(
             [[getattr(line, name) for name in figures] for line in self._lines],
-            index=pandas.Index([line.label for line in self._lines], name="source"),
+            index=pandas.Index([storable(line.label) for line in self._lines], name="source"),
             columns=figures,
             dtype=float,
         )
@@ -105,21 +105,17 @@ class Budget(Tabular):
         self, path: str | PathLike[str] | None = None, *, lines: int | None = MOST_LINES
     ) -> str:
         """The printed table in Markdown. Given a path, it is also written there."""
-        return _exported(self._table(lines).markdown(), path)
+        return exported(self._table(lines).markdown(), path)
 
     def to_latex(
         self, path: str | PathLike[str] | None = None, *, lines: int | None = MOST_LINES
     ) -> str:
         """The printed table in LaTeX. Given a path, it is also written there."""
-        return _exported(self._table(lines).latex(), path)
+        return exported(self._table(lines).latex(), path)
 
     def to_csv(self, path: str | PathLike[str] | None = None) -> str:
         """All lines of `to_frame`, unrounded. Given a path, they are also written there."""
-        frame = self.to_frame().reset_index()
-        for column in {"source", "unit"} & set(frame):
-            frame[column] = frame[column].map(safe_cell)
-        text = frame.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        return _exported(text, path)
+        return exported(frame_as_csv(self.to_frame()), path)
 
     def plot(self, *, ax: Any = None) -> Any:
         """The shares as bars, coloured by kind."""
@@ -156,7 +152,18 @@ class Budget(Tabular):
         ]
 
 
-def _exported(text: str, path: str | PathLike[str] | None) -> str:
+def frame_as_csv(frame: Any) -> str:
+    """With the index, and with text that no spreadsheet will run."""
+
+    def safe(cell: Any) -> Any:
+        return safe_cell(cell) if isinstance(cell, str) else cell
+
+    frame = frame.rename(index=safe).rename_axis(safe(frame.index.name)).map(safe)
+    return str(frame.to_csv(lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC))
+
+
+def exported(text: str, path: str | PathLike[str] | None) -> str:
+    """The text, which is also written to any path."""
     if path is not None:
         with replacing(path) as file:
             file.write(text.encode())
