@@ -15,6 +15,7 @@ from symprop.report.rows import (
     QUICK_DRAWS,
     at_rows,
     broadcast_over,
+    centres,
     draws_of,
     evenly_spaced,
     node_in_rows,
@@ -85,23 +86,17 @@ def plot_curve(estimate: Estimate, x: Any, observed: Any, level: float, ax: Any)
     require_level(level)
     sweep = _sweep(estimate, x, MOST_POINTS)
     points = None if observed is None else _observations(estimate, sweep, observed)
-    kinds = {source.kind for source in estimate._propagation.sources}
-    # Scatter is what the total band adds to the epistemic one, so it has scatter's colour.
-    bands = {
-        f"{100 * level:g}% {name}": (kind, estimate.interval(level, kind=name))
-        for name, kind in [("total", ALEATORIC), (EPISTEMIC, EPISTEMIC)]
-        if kind in kinds
-    }
+    bands, (centre_name, centre) = intervals_by_kind(estimate, level), centres(estimate)
     ax = axes(ax)
-    value, handles = np.ravel(estimate.value), {}
+    value, handles = np.ravel(centre), {}
     for rows, name in zip(sweep.curves, _curve_names(estimate, sweep), strict=True):
         places, y = sweep.x.flat[rows], value[rows]
         joined = _is_a_curve(places, y)
         style = {"color": INK, "linewidth": 1.4, "markersize": 3, "zorder": 3}
-        handles["value"] = ax.plot(places, y, "-" if joined else ".", **style)[0]
+        handles[centre_name] = ax.plot(places, y, "-" if joined else ".", **style)[0]
         for text, (kind, ends) in bands.items():
             low, high = (np.asarray(end).flat[rows] for end in ends)
-            handles[text] = _band(ax, places, low, high, kind, joined)
+            handles[text] = draw_band(ax, places, low, high, kind, joined)
         if name and (shown := np.flatnonzero(np.isfinite(y))).size:
             end = places[shown[-1]], y[shown[-1]]
             beside = {"textcoords": "offset points", "va": "center", "size": 9}
@@ -126,13 +121,28 @@ def _is_a_curve(x: Array, y: Array) -> bool:
     return not (abs(rises[np.diff(x) == 0]) > 0).any() and int(turns) <= max(5, 0.45 * y.size)
 
 
-def _band(ax: Any, x: Array, low: Array, high: Array, kind: str, joined: bool) -> Any:
+def intervals_by_kind(estimate: Estimate, level: float) -> dict[str, tuple[str, tuple[Any, Any]]]:
+    """For each band's legend: the kind whose colour it takes, and its two ends."""
+    kinds = {source.kind for source in estimate._propagation.sources}
+    # Scatter is what the total band adds to the epistemic one, so it has scatter's colour.
+    return {
+        f"{100 * level:g}% {name}": (kind, estimate.interval(level, kind=name))
+        for name, kind in [("total", ALEATORIC), (EPISTEMIC, EPISTEMIC)]
+        if kind in kinds
+    }
+
+
+def draw_band(
+    ax: Any, x: Array, low: Array, high: Array, kind: str, joined: bool, across: bool = False
+) -> Any:
+    """Draw intervals as one band if they are `joined`, or else as bars, which may lie `across`."""
     low, high = (np.where(np.isfinite(end), end, np.nan) for end in (low, high))
     inner = kind == EPISTEMIC
     style = {"color": KIND_COLOURS[kind], "zorder": 1.5 if inner else 1}
     if not joined:
         width = (3 if inner else 1.4) * (1 if x.size < 100 else 0.45)
-        return ax.vlines(x, low, high, linewidth=width, alpha=0.7, **style)
+        bars = ax.hlines if across else ax.vlines
+        return bars(x, low, high, linewidth=width, alpha=0.7, **style)
     if inner:  # nearly opaque, or it would mix with the band beneath into a third colour
         style |= {"color": tint(KIND_COLOURS[kind], 0.6)}
     return ax.fill_between(x, low, high, linewidth=0, alpha=0.9 if inner else 0.35, **style)

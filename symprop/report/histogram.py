@@ -10,6 +10,7 @@ from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
 from symprop.printing.palette import INK, tint
 from symprop.report.canvas import LITERAL, axes, label, percent, set_title, with_unit
+from symprop.report.rows import is_lopsided
 from symprop.results.estimate import Estimate
 
 _LEVEL = 0.95
@@ -37,6 +38,9 @@ def plot_histogram(estimate: Estimate, ax: Any) -> Any:
     drawn = f"Monte Carlo, {draws.size:,} draws"
     ax.stairs(density, edges, fill=True, color=tint(_DRAWS_COLOUR, 0.45), label=drawn)
     top = density.max()
+    lower, median, upper = np.quantile(draws, [0.16, 0.5, 0.84])
+    if is_lopsided(draws.mean(), lower, median, upper):
+        ax.vlines(median, 0, top, color=_DRAWS_COLOUR, linestyle="--", label="median")
     intervals = [(np.quantile(draws, [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2]), _DRAWS_COLOUR)]
     if 0 < std < np.inf:
         near = (value + std * np.linspace(-5, 5, 201)).clip(low, high)

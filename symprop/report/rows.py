@@ -17,6 +17,27 @@ from symprop.results.rows import Selection, Summation
 QUICK_DRAWS = 20_000
 
 
+def centres(estimate: Estimate) -> tuple[str, Array]:
+    """What to draw as the middle of each row, and its name in a legend.
+
+    That is the median if the result is lopsided, since its mean may even lie outside its interval.
+    """
+    value = np.asarray(estimate.value)
+    if estimate.method == "linear":
+        return "value", value
+    low, median, high = np.asarray(estimate.quantile([0.16, 0.5, 0.84]))
+    return ("median", median) if is_lopsided(value, low, median, high) else ("value", value)
+
+
+def is_lopsided(mean: Array, low: Array, median: Array, high: Array) -> bool:
+    """Whether the mean lies far from the median, beside the quantiles at 16% and 84%.
+
+    The bar is higher for one row than for most, because sampling error moves the median too.
+    """
+    gap, deviation = abs(mean - median) - 1e-9 * abs(median), (high - low) / 2
+    return bool((gap > 0.25 * deviation).any() or np.mean(gap > 0.1 * deviation) > 0.25)
+
+
 def evenly_spaced(size: int, most: int) -> Array:
     return np.unique(np.linspace(0, size - 1, min(size, most)).round().astype(int))
 
