@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 
 from symprop import Model, Normal
-from symprop.core.formula.functions import EXP
+from symprop.core.formula.functions import FUNCTIONS
 from symprop.core.routines import Call, Routine
 from symprop.nodes.base import Node
 from symprop.records import TEXT, Record, register
@@ -28,12 +28,15 @@ class LambertRoutine(Routine):
         return [w]
 
     def slope(self, call, argument):
-        """Optional. The implicit function theorem gives dw/dx = 1/(exp(w) + x)."""
+        """Optional: each output's derivative by the argument at that position, as a term.
+
+        The implicit function theorem gives dw/dx = 1/(exp(w) + x).
+        """
         w, x = call.outputs[0], call.args[0]
-        return [(w.through(EXP) + x) ** -1]
+        return [(w.through(FUNCTIONS["exp"]) + x) ** -1]
 
     def fault(self, row):
-        """Optional."""
+        """Optional: why a row has no result."""
         return "negative", f"Lambert({row[0]:g}) needs a number from 0 up"
 
 
@@ -54,7 +57,7 @@ class Lambert(Node):
         return Lambert(mapping.get(self.of, self.of))
 
     def symbolic(self, name, argument):
-        """Optional."""
+        """Optional: what `.expression` shows, and `.gradient` differentiates."""
         return sympy.LambertW(argument(self.of))
 
 

@@ -13,10 +13,12 @@ import pytest
 import sympy
 from pytest import approx
 from sklearn.linear_model import LinearRegression
+from sympy.core.function import AppliedUndef
 
 from symprop import Correlated, Function, Model, Normal, SympropError, fit, load
 from symprop.adapters import from_sklearn
 from symprop.nodes.base import Node
+from symprop.report.mathematics import MATHML
 from tests.shorthand import estimate
 
 sys.path.append(str(Path(__file__).parents[2] / "examples"))
@@ -50,6 +52,7 @@ def adapted_line():
 
 
 # The parts of a model that defines x, then the values of x and the covariance of its rows.
+# A kind that is computed from other nodes ends its parts with T, which brings it further tests.
 KINDS = {
     "constant": (lambda: [{"x": ROWS}], ROWS, 0 * INDEPENDENT),
     "formula": (lambda: ["x = t**2", T], ROWS**2, np.diag(0.2 * ROWS) ** 2),
@@ -155,15 +158,40 @@ def test_the_check_passes_it(kind):
 
 
 def test_its_gradient_agrees_with_its_sensitivity(kind):
-    """The gradient has a slope by just those inputs that move the result."""
+    """Where the gradient is a formula it has the right values. Elsewhere it is an unknown one."""
     y, gradient = output(kind.model), kind.model.gradient("y")
+    result = kind.model.propagate(check=False)
     for name in {"t", "s"} & {*kind.model.graph}:
         assert (gradient.get(name, 0) != 0) == np.any(y.sensitivity(name))
-        if gradient[name].free_symbols == {sympy.Symbol(name)} and kind.name == "formula":
-            assert sympy.lambdify(name, gradient[name])(ROWS) == approx(y.sensitivity(name))
+        if not gradient[name].atoms(AppliedUndef):
+            symbols = list(gradient[name].free_symbols)
+            slope = sympy.lambdify(symbols, gradient[name], "scipy")
+            assert slope(*(result[own.name].value for own in symbols)) == approx(
+                y.sensitivity(name)
+            )
 
 
-@pytest.mark.parametrize("name", [name for name, own in KINDS.items() if own[0]()[-1] is T])
+# The kinds that are computed from the input T, which comes last among their parts.
+COMPUTED = [name for name, own in KINDS.items() if own[0]()[-1] is T]
+
+
+@pytest.mark.parametrize("name", [name for name in COMPUTED if not name.startswith("Function")])
+def test_the_unit_of_an_input_does_not_change_it(name):
+    """A Function alone takes bare magnitudes."""
+    parts, value, cov = KINDS[name]
+    x = output(Model(*parts()[:-1], t=Normal(100 * ROWS, 10, unit="percent")), "x").to("")
+    assert (x.value, x.var) == (approx(value), approx(cov.diagonal()))
+
+
+@pytest.mark.parametrize("name", COMPUTED)
+def test_it_is_in_the_report(name, tmp_path):
+    model = Model(*KINDS[name][0]()[:-1], t=Normal(2, 0.01))
+    model.propagate(outputs="x").report(tmp_path / "page.html")
+    equation = model.graph.nodes["x"]["definition"].typeset("x", MATHML)
+    assert equation[1] in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("name", COMPUTED)
 def test_it_gives_the_same_on_dask(name):
     parts, value, cov = KINDS[name]
     model = Model(*parts()[:-1], t=Normal("reading", 0.1))
@@ -186,12 +214,6 @@ def test_it_is_saved_or_says_why_not(kind, tmp_path):
 def test_it_is_typeset(kind):
     assert "<math" in kind.model._repr_html_()
     assert "&=" in kind.model._repr_latex_()
-
-
-def test_the_example_is_in_the_report(tmp_path):
-    result = Model(w=Lambert("x"), x=Normal(np.e, 0.01)).propagate()
-    result.report(tmp_path / "page.html")
-    assert '<mi mathvariant="normal">Lambert</mi>' in (tmp_path / "page.html").read_text()
 
 
 def test_the_example_has_exact_slopes_of_both_orders():
