@@ -22,9 +22,19 @@ _this_thread = threading.local()
 
 
 def set_threads(count: int | None) -> None:
-    """Limit the threads of this process. None restores the default.
+    """Limit the threads that symprop uses in this process. Their number changes no result.
 
-    The default is SYMPROP_NUM_THREADS, or else OMP_NUM_THREADS, or else the number of cores.
+    Parameters
+    ----------
+    count : int or None
+        The most threads. None restores the default: SYMPROP_NUM_THREADS, or else OMP_NUM_THREADS,
+        or else the number of cores.
+
+    Examples
+    --------
+    >>> from symprop import set_threads
+    >>> set_threads(1)
+    >>> set_threads(None)
     """
     global _limit
     if count is not None and not (isinstance(count, numbers.Integral) and count > 0):

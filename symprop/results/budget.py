@@ -33,7 +33,7 @@ _COLUMNS = [
 
 @dataclass(frozen=True)
 class Line:
-    """`contribution` is the root of the line's variance, and negative if that variance is."""
+    """One line of a budget. `contribution` is the root of its variance, and keeps its sign."""
 
     label: str
     contribution: float
@@ -59,7 +59,20 @@ def combined(contributions: list[float]) -> float:
 
 
 class Budget(Tabular):
-    """The lines of a budget, largest first. Over many rows, each variance is the rows' mean."""
+    """Who contributes what to a result's variance, from `Estimate.budget`.
+
+    It prints as a table with the largest line first. Over many rows, each variance is the mean of
+    the rows' variances.
+
+    Examples
+    --------
+    >>> from symprop import Model, Normal
+    >>> y = Model("y = a + 2*b", a=Normal(1, 3), b=Normal(2, 2)).propagate()["y"]
+    >>> y.budget().variances
+    {'b': 16.0, 'a': 9.0}
+    >>> round(y.budget().shares["a"], 2)
+    0.36
+    """
 
     def __init__(
         self, title: str, lines: list[Line], kinds: dict[str, float], notes: list[str]
@@ -69,11 +82,12 @@ class Budget(Tabular):
 
     @property
     def variances(self) -> dict[str, float]:
+        """Each line's variance, by its name. A line for a correlation may be negative."""
         return {line.label: line.variance for line in self._lines}
 
     @property
     def shares(self) -> dict[str, float]:
-        """Fractions of the variance. They sum to 1, unless the variance is zero."""
+        """Each line's fraction of the variance. They sum to 1, unless the variance is zero."""
         return {line.label: self._share(line.contribution) for line in self._lines}
 
     def _share(self, contribution: float) -> float:
@@ -83,7 +97,14 @@ class Budget(Tabular):
         return ratio * abs(ratio)
 
     def to_frame(self) -> Any:
-        """A pandas frame with one row for each line."""
+        """Return the lines as data, unrounded.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each line, with the input's `value`, `std` and any `unit`, the result's
+            `sensitivity` to it, and its `contribution`, `variance`, `share` and `kind`.
+        """
         import pandas
 
         figures = ["value", "std", "sensitivity", "contribution", "variance"]
@@ -98,27 +119,84 @@ class Budget(Tabular):
         return frame.assign(share=[*self.shares.values()], kind=[line.kind for line in self._lines])
 
     def to_text(self, width: int | None = None, *, lines: int | None = MOST_LINES) -> str:
-        """The printed table. Lines past the limit are summed into one; None shows all."""
+        """Return the table as it prints.
+
+        Parameters
+        ----------
+        width : int, optional
+            The most characters in a line; by default, the terminal's. Lesser columns are dropped
+            to fit.
+        lines : int or None, default 20
+            The most lines to show. The others are summed into one. None shows all.
+
+        Returns
+        -------
+        str
+        """
         return self._table(lines).text(width)
 
     def to_markdown(
         self, path: str | PathLike[str] | None = None, *, lines: int | None = MOST_LINES
     ) -> str:
-        """The printed table in Markdown. Given a path, it is also written there."""
+        """Return the table in Markdown.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write the text to as well, in UTF-8.
+        lines : int or None, default 20
+            The most lines to show. The others are summed into one. None shows all.
+
+        Returns
+        -------
+        str
+        """
         return exported(self._table(lines).markdown(), path)
 
     def to_latex(
         self, path: str | PathLike[str] | None = None, *, lines: int | None = MOST_LINES
     ) -> str:
-        """The printed table in LaTeX. Given a path, it is also written there."""
+        """Return the table as a LaTeX `table` environment, which needs no package.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write the text to as well, in UTF-8.
+        lines : int or None, default 20
+            The most lines to show. The others are summed into one. None shows all.
+
+        Returns
+        -------
+        str
+        """
         return exported(self._table(lines).latex(), path)
 
     def to_csv(self, path: str | PathLike[str] | None = None) -> str:
-        """All lines of `to_frame`, unrounded. Given a path, they are also written there."""
+        """Return all lines of `to_frame` as CSV, unrounded.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write the text to as well, in UTF-8.
+
+        Returns
+        -------
+        str
+        """
         return exported(frame_as_csv(self.to_frame()), path)
 
     def plot(self, *, ax: Any = None) -> Any:
-        """The shares as bars, coloured by kind."""
+        """Draw the shares as bars, coloured by kind.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         from symprop.report.budget_plot import plot_budget
 
         return plot_budget(self, ax)

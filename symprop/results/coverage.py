@@ -21,26 +21,50 @@ _SIGNIFICANCE = 0.01
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Coverage(Tabular):
-    """For each of `levels`, the share of the observations that its intervals hold."""
+    """How often a result's intervals hold the observations, from `Estimate.coverage`.
+
+    It prints as a table, which marks the levels that miss by more than chance allows.
+
+    Attributes
+    ----------
+    name : str
+        The result's name.
+    levels : ndarray
+        The intervals' stated coverage probabilities, from 0.5 to 0.99.
+    observed : ndarray
+        For each level, the share of the observations that its intervals hold.
+    standard_error : ndarray
+        That of each share, if the intervals are right and the rows are independent.
+    rows, skipped : int
+        The rows counted, and those without an observation or without a result.
+    """
 
     name: str
     levels: Array
     observed: Array
-    # Of a share of `rows` independent rows, if the intervals are right: √(level·(1 − level)/rows).
     standard_error: Array
     rows: int
-    # Rows without an observation, or without a result.
     skipped: int
 
     def to_frame(self) -> Any:
-        """A pandas frame of observed and standard_error, by level."""
+        """Return a pandas frame of `observed` and `standard_error`, by level."""
         import pandas
 
         columns = {"observed": self.observed, "standard_error": self.standard_error}
         return pandas.DataFrame(columns, index=pandas.Index(self.levels, name="level"))
 
     def plot(self, *, ax: Any = None) -> Any:
-        """Observed against nominal coverage, with the range that chance allows."""
+        """Draw observed against nominal coverage, with the range that chance allows.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         from symprop.report.coverage_plot import plot_coverage
 
         return plot_coverage(self, ax)

@@ -18,7 +18,32 @@ from symprop.printing.table import Column, Table, Tabular
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Validation(Tabular):
-    """`passed` is whether both ends agree within `tolerance`, in every row that has a result."""
+    """First order's interval beside Monte Carlo's, from `Estimate.validate`.
+
+    It prints as a table, and is true if the two agree.
+
+    Attributes
+    ----------
+    name : str
+        The result's name, with its unit.
+    level : float
+        The coverage probability of both intervals.
+    first_order, monte_carlo : tuple
+        Each method's interval, as (low, high).
+    tolerance : float or ndarray
+        The most by which their ends may differ.
+    rows_passed : bool or ndarray
+        Whether they agree in each row. A row without a result counts as passed.
+    samples : int
+        The number of draws for each row.
+
+    Examples
+    --------
+    >>> from symprop import Model, Normal
+    >>> y = Model("y = exp(x)", x=Normal(0, 0.5)).propagate(check=False)["y"]
+    >>> y.validate(digits=1).passed
+    False
+    """
 
     name: str
     level: float
@@ -30,6 +55,7 @@ class Validation(Tabular):
 
     @property
     def passed(self) -> bool:
+        """Whether both ends agree within `tolerance`, in every row that has a result."""
         return bool(np.all(self.rows_passed))
 
     def __bool__(self) -> bool:
@@ -76,14 +102,33 @@ def validate(name: str, simulation: Simulation, level: float, digits: int) -> Va
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Sobol(Tabular):
-    """Each source's share of the variance: alone (`first`), and with its interactions (`total`)."""
+    """Each source's share of a result's variance by Monte Carlo, from `Estimate.sobol`.
+
+    Attributes
+    ----------
+    name : str
+        The result's name.
+    first : dict
+        By source, the share that it causes alone: what knowing it exactly would remove on average.
+        A float for a scalar, and otherwise one for each row.
+    total : dict
+        The same with all its interactions: what would be left if all others were known exactly.
+
+    Examples
+    --------
+    >>> from symprop import Model, Normal
+    >>> model = Model("y = a + 2*b", a=Normal(0, 1), b=Normal(0, 1))
+    >>> indices = model.propagate(method="montecarlo", samples=50_000)["y"].sobol()
+    >>> round(indices.first["b"], 1), round(indices.total["a"], 1)
+    (0.8, 0.2)
+    """
 
     name: str
     first: dict[str, Numbers]
     total: dict[str, Numbers]
 
     def to_frame(self) -> Any:
-        """For many rows, the indices' means."""
+        """Return a pandas frame of `first` and `total` by source. Many rows give their means."""
         import pandas
 
         return pandas.DataFrame(self._means(), index=["first", "total"]).T.rename_axis("source")

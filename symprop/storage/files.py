@@ -27,7 +27,27 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """The model that `Model.save` wrote, with the same sources. No code in the file is run."""
+    """Open a model that `Model.save` wrote. No code in the file is run.
+
+    It has the same sources as the model that was saved, so the two stay correlated.
+
+    Parameters
+    ----------
+    path : str or path
+        The file, from this release or any earlier one.
+
+    Returns
+    -------
+    Model
+        A `Fit`, if that is what was saved.
+
+    Examples
+    --------
+    >>> from symprop import Model, Normal, load
+    >>> Model("y = 2*x", x=Normal(1, 0.1)).save("double.symprop")
+    >>> load("double.symprop").propagate()["y"]
+    y = 2.00(20)
+    """
     source = _as_path(path)
     try:
         return codec.decode(*archive.read(source))
