@@ -1,8 +1,14 @@
 """New terms from old: with parts replaced, or cut down to some rows."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
-from symprop.core.terms import RowPicker, RowSum, Term, upstream
+from symprop.core.noise import Draw, FieldAt, FieldError, Noise
+from symprop.core.routines import Call, Output
+from symprop.core.terms import Apply, Constant, RowPicker, RowSum, Term, upstream
+from symprop.errors import SympropError
+
+MOST_SELECTIONS = 5000
 
 
 class Rewritten(dict[Term, Term]):
@@ -42,3 +48,61 @@ def select_rows(roots: Iterable[Term], pick: RowPicker) -> Rewritten:
         if term.shape or any(new is not old for new, old in zip(args, term.args, strict=False)):
             new[term] = term.at_rows(args, pick)
     return new
+
+
+def without_repeats(root: Term) -> Term:
+    """The same term, with equal selections of rows computed once.
+
+    Feeding x[1:] + x[:-1] back into itself copies the graph twice in each round, though
+    x[1:][:-1] and x[:-1][1:] are the same rows. Merged, it grows as the square of the rounds.
+    """
+
+    def inputs(term: Term) -> tuple[Term, ...]:
+        return term.args if term.shape and not isinstance(term, RowSum) else ()
+
+    order = [term for term in upstream([root], inputs) if term.shape]
+    copies = Counter(
+        term.population if isinstance(term, Draw) else term.field
+        for term in order
+        if isinstance(term, Draw | FieldAt)
+    )
+    if max(copies.values(), default=0) < 3:
+        return root
+    new, known = Rewritten(), dict[Hashable, Term]()
+    for term in order:
+        args = tuple(new[arg] for arg in term.args)
+        key = type(term), term.node, term.shape, args, _settings(term)
+        if key not in known:
+            known[key] = term if args == term.args else term.rebuilt(args)
+        new[term] = known[key]
+    selections = Counter(term.population for term in known.values() if isinstance(term, Draw))
+    if max(selections.values(), default=0) > MOST_SELECTIONS:
+        raise SympropError(
+            f"Each row of {root.node!r} is built from more than {MOST_SELECTIONS:,} different "
+            "selections of one input's rows. Use fewer rounds, or sum the rows with .sum(axis)."
+        )
+    return new[root]
+
+
+def _settings(term: Term) -> Hashable:
+    """What sets a term apart from others of its class that have the same arguments."""
+    match term:
+        case Apply():
+            return term.operation
+        case Constant():
+            return term.value.tobytes()
+        case Draw():
+            return term.population, term.copies.tobytes()
+        case Noise():
+            return term.member
+        case Call():
+            return term.routine
+        case Output():
+            return term.index
+        case FieldAt():
+            return term.source, term.field
+        case FieldError():
+            return term.output
+        case RowSum():
+            return term.rows.tobytes(), term.weight
+    return term

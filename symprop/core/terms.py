@@ -147,13 +147,14 @@ class SlopeOf(Apply):
 class RowSum(Term):
     """Sums over rows: `weight` times the argument's flat elements along the last axis of `rows`."""
 
-    __slots__ = ("jacobian", "rows", "value", "weight")
+    __slots__ = ("bends", "jacobian", "rows", "value", "weight")
 
     def __init__(self, arg: Term, rows: Array, weight: float, node: str) -> None:
         super().__init__((arg,), node)
         self.rows, self.weight, self.shape = rows, weight, rows.shape[:-1]
         self.value: Array | None = None  # filled in on first use
         self.jacobian: Any = None  # likewise
+        self.bends: dict[Any, Any] = {}  # the linearity check's, for any selection of these sums
 
     def rebuilt(self, args: tuple[Term, ...]) -> Term:
         return RowSum(args[0], self.rows, self.weight, self.node)
@@ -161,7 +162,9 @@ class RowSum(Term):
     def at_rows(self, args: tuple[Term, ...], pick: RowPicker) -> Term:
         sums = pick.positions(self.shape)
         rows = self.rows.reshape(math.prod(self.shape), self.rows.shape[-1])[sums]
-        return RowSum(self.args[0], rows, self.weight, self.node)
+        picked = RowSum(self.args[0], rows, self.weight, self.node)
+        picked.bends = self.bends
+        return picked
 
 
 ZERO, ONE = Constant(0.0), Constant(1.0)

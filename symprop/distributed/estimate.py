@@ -18,7 +18,7 @@ from symprop.distributed.job import Partitions
 from symprop.distributed.sums import Ledger
 from symprop.distributed.tallies import Summand
 from symprop.errors import NonlinearityWarning, SympropError, collected_warnings, printable, warn
-from symprop.methods.linearity import doubt_of_first_order
+from symprop.methods.linearity import WARNING, doubt_of_curvature, first_failure
 from symprop.nodes.base import Defines
 from symprop.results.budget import Budget
 from symprop.results.estimate import Estimate
@@ -169,7 +169,8 @@ class LazyEstimate(Defines):
             mean = RowSum(
                 rows._term, np.arange(len(sample)), multiple / len(sample), rows._term.node
             )
-            doubt = doubt_of_first_order(mean, None, derivatives(mean), np.asarray(summed.std))
+            failure = first_failure(mean, None, derivatives(mean), np.asarray(summed.std), WARNING)
+            doubt = failure and doubt_of_curvature(mean, failure)
         if doubt:
             warn(
                 NonlinearityWarning,

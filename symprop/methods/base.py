@@ -98,6 +98,10 @@ class Propagation(ABC):
     def std(self, kind: str) -> Array:
         """Right even where the variance overflows or underflows."""
 
+    def new_std(self, kind: str) -> Array:
+        """The same as `std`, in an array that the caller may keep and change."""
+        return np.array(self.std(kind))
+
     @abstractmethod
     def dof(self, kind: str) -> Array:
         """Effective degrees of freedom. A scalar, if all rows share them."""
@@ -112,6 +116,14 @@ class Propagation(ABC):
 
     def doubt(self) -> Doubt | None:
         """Why the method does not suit this term, if it does not."""
+        return None
+
+    def suffices(self) -> bool:
+        """Whether "auto" may stay with this method."""
+        return self.doubt() is None
+
+    def doubt_of_shape(self, kind: str) -> Doubt | None:
+        """Why its quantiles are off though its moments hold, if they are."""
         return None
 
     def lost_draws(self) -> Array | None:

@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symprop.arrays import Array, take_rows
+from symprop.arrays import Array, blocks, take_rows
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
 from symprop.core.laws import EmpiricalLaw
+from symprop.core.noise import Noise, error_terms
+from symprop.core.rewriting import substitute
 from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS, Source
-from symprop.core.terms import ZERO, Constant, RowSum, Term, total
+from symprop.core.terms import ZERO, Constant, Term, total, zeros
+from symprop.core.threads import map_threaded
 from symprop.lazy import cached_property
 from symprop.methods import linearity
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation, student_quantile
@@ -22,9 +25,11 @@ from symprop.methods.contributions import Contributions, covariance
 from symprop.methods.screening import row_scores
 from symprop.methods.skewed import skewed_score, unskewed_score
 from symprop.methods.summaries import RowSummary, summarise
+from symprop.methods.variables import sums_in
 
 # Below this, a variance has lost digits to underflow.
-_SMALLEST_VARIANCE = 1e-290
+_SMALLEST_VARIANCE, _SMALLEST_STD = 1e-290, 1e-145
+_CACHED_ROWS = 262_144
 _FUSE_FROM = 100_000  # rows
 
 
@@ -57,6 +62,7 @@ class FirstOrder(Propagation):
         self._screen = screen and math.prod(term.shape) > linearity.MOST_ROWS
         self.contributions = Contributions(term, engine)
         self._stds: dict[str, Array] = {}
+        self._shape_doubts: dict[str, Doubt | None] = {}
         self._summaries: dict[Term, RowSummary] = {}
 
     def _parts(self, kind: str) -> list[Term]:
@@ -104,16 +110,29 @@ class FirstOrder(Propagation):
 
     def std(self, kind: str) -> Array:
         if kind not in self._stds:
-            variance = self.variance(kind)
-            std = np.sqrt(variance)
-            lost = (variance < _SMALLEST_VARIANCE) | (variance == np.inf)
-            if lost.any() and (parts := self._parts(kind)):
+            self._stds[kind] = self.new_std(kind)
+        return self._stds[kind]
+
+    def new_std(self, kind: str) -> Array:
+        variances = [self.variance(own) for own in KINDS if kind in (TOTAL, own)]
+        std = np.empty(self.term.shape)
+
+        def fill(rows: slice) -> bool:
+            """Whether all these variances are in range. The block stays in the cache meanwhile."""
+            first, *others = (take_rows(own, std.shape, rows) for own in variances)
+            with np.errstate(over="ignore"):
+                block = np.sqrt(sum(others, first), out=std.reshape(-1)[rows])
+            return bool(block.min() >= _SMALLEST_STD and block.max() < np.inf)
+
+        is_in_range = all(map_threaded(fill, blocks(std.size, _CACHED_ROWS)))
+        if not is_in_range and (parts := self._parts(kind)):
+            lost = (std < _SMALLEST_STD) | (std == np.inf)
+            if lost.any():
                 length = abs(parts[0])
                 for part in parts[1:]:
                     length = length.through(functions.HYPOT, part)
                 std = np.where(lost, evaluate([length], self.engine, self.term.shape)[0], std)
-            self._stds[kind] = std
-        return self._stds[kind]
+        return std
 
     def dof(self, kind: str) -> Array:
         """Welch–Satterthwaite (GUM G.4.1), with one term for each variance estimate."""
@@ -137,8 +156,11 @@ class FirstOrder(Propagation):
         with np.errstate(divide="ignore", over="ignore"):
             return np.where(measurable, 1 / evaluate([inverse], self.engine, std.shape)[0], np.inf)
 
-    def rows_to_probe(self) -> Array | None:
-        """All rows of a small batch; of a large one, the worst and a spread. None for a scalar."""
+    def rows_to_probe(self, shaped: Sequence[Noise] = ()) -> Array | None:
+        """All rows of a small batch; of a large one, the worst and a spread. None for a scalar.
+
+        The worst include those in which one of the `shaped` errors has the largest share.
+        """
         if not self.term.shape:
             return None
         size = math.prod(self.term.shape)
@@ -147,21 +169,59 @@ class FirstOrder(Propagation):
         else:
             rows = [np.linspace(0, size - 1, 16).astype(int)]
             rows += [highest[:24] for highest, _ in self._moments.peaks]
+            slopes = self.contributions.slopes
+            if parts := [slopes[noise] ** 2 for noise in shaped if noise in slopes]:
+                variance = Constant(self.variance(EPISTEMIC)) + Constant(self.variance(ALEATORIC))
+                scores = [total(part / (variance + 1e-300) for part in parts)]
+                scores += [part / (variance + 1e-300) for part in parts[:16] if len(parts) > 1]
+                found = evaluate([], self.engine, self.term.shape, peaks=scores)
+                rows += [highest[:2] for highest, _ in found.peaks]
         chosen = np.unique(np.concatenate(rows).astype(int))
         variances = [take_rows(self.variance(kind), self.term.shape, chosen) for kind in KINDS]
         return np.asarray(chosen[np.broadcast_to(sum(variances) < np.inf, chosen.shape)])
 
-    def doubt(self) -> Doubt | None:
+    @cached_property
+    def _shaped(self) -> list[Noise]:
+        return linearity.shaped_noises(error_terms([self.term]))
+
+    def _failure(self, limits: linearity.Limits) -> linearity.Failure | None:
         if not self.term.uncertain:
             return None
-        sums = any(isinstance(entry, RowSum) for entry in self.contributions.slopes)
-        if self._screen and not (self._moments.peaks or sums):  # nothing in it bends
-            return None
-        rows = self.rows_to_probe()
+        slopes, shaped = self.contributions.slopes, self._shaped if limits.shapes else []
+        if self._screen and not (self._moments.peaks or sums_in(slopes) or shaped):
+            return None  # nothing in it bends
+        rows = self.rows_to_probe(shaped)
         std = self.std(TOTAL) if rows is None else None
         if not (np.isfinite(self.std(TOTAL)) if rows is None else rows.size):
             return None
-        return linearity.doubt_of_first_order(self.term, rows, self.contributions.slopes, std)
+        return linearity.first_failure(self.term, rows, slopes, std, limits)
+
+    @cached_property
+    def _curvature(self) -> linearity.Failure | None:
+        return self._failure(linearity.WARNING)
+
+    def doubt(self) -> Doubt | None:
+        return self._curvature and linearity.doubt_of_curvature(self.term, self._curvature)
+
+    def suffices(self) -> bool:
+        return self._failure(linearity.AUTOMATIC) is None
+
+    def doubt_of_shape(self, kind: str) -> Doubt | None:
+        if kind not in self._shape_doubts:
+            self._shape_doubts[kind] = self._doubt_of_shape(kind)
+        return self._shape_doubts[kind]
+
+    def _doubt_of_shape(self, kind: str) -> Doubt | None:
+        # Where the model curves as well, that warning has been given.
+        if all(kind not in (TOTAL, noise.source.kind) for noise in self._shaped) or self._curvature:
+            return None
+        if kind == TOTAL:
+            failure = self._failure(linearity.OF_INTERVAL)
+            return failure and linearity.doubt_of_shape(self.term, failure)
+        errors = error_terms([self.term])
+        held: dict[Term, Term] = {e: zeros(e.shape) for e in errors if e.source.kind != kind}
+        alone = substitute([self.term], held)[self.term]
+        return FirstOrder(alone, self.engine, self._screen).doubt_of_shape(TOTAL)
 
     def _skew(self, kind: str) -> tuple[EmpiricalLaw, Array] | None:
         """The largest source with the shape of residuals, and its signed share of the deviation."""

@@ -10,7 +10,7 @@ from symprop.core.formula import functions
 from symprop.core.formula.operation import Operation
 from symprop.core.noise import FieldError, Noise
 from symprop.core.routines import Call, Output
-from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, total, upstream
+from symprop.core.terms import ONE, ZERO, Apply, Constant, RowSum, Term, total, upstream, zeros
 
 _TINY = 1e-300
 _IF_ZERO = Operation("if_zero", 3, "select({0} == 0, {1}, {2})", lambda a, b, c: c, stored=False)
@@ -114,6 +114,11 @@ def _ratio(size: Term, scale: Term) -> Term:
     return size / (scale + size * 1e-12 + _TINY)
 
 
+def is_abrupt(term: Term) -> bool:
+    """Whether it is a kink or a step in something uncertain."""
+    return isinstance(term, Apply) and term.uncertain and bool(term.operation.breaks_at)
+
+
 def _nearness(term: Apply, spread: Growth) -> Term:
     """How near a kink or step is, in spreads of the argument."""
     first = term.args[0]
@@ -132,4 +137,16 @@ def _nearness(term: Apply, spread: Growth) -> Term:
 
 def rounding_error(target: Term) -> Term:
     """A running bound on the error of floating point in the target (Higham, 2002, 3.3)."""
-    return Growth(lambda term: abs(term) * Constant(2.3e-16))[target]
+
+    def own(term: Term) -> Term:
+        error = abs(term) * Constant(2.3e-16)
+        if isinstance(term, RowSum):
+            of_rows = bound[term.args[0]] + zeros(term.args[0].shape)
+            return error + RowSum(of_rows, term.rows, abs(term.weight), term.node)
+        return error
+
+    bound = Growth(own)
+    for term in upstream([target]):  # inner sums first, so that nothing recurses
+        if isinstance(term, RowSum):
+            bound[term]
+    return bound[target]

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Mapping
 
 import numpy as np
 
+from symprop.arrays import Array
 from symprop.core.diagnosis import NO_SLOPE, Fault, explain
 from symprop.core.noise import Noise, error_terms
 from symprop.core.source import Source
@@ -32,15 +33,26 @@ def propagate_checked(
 ) -> tuple[Method, dict[str, Propagation]]:
     """The method used, and what it found. Given the model's `nodes`, a bad scalar is an error."""
     found = {name: method.propagate(term) for name, term in terms.items()}
-    if method.fallback and any(_lacks_only_a_slope(own) or own.doubt() for own in found.values()):
+    if method.fallback and any(
+        _lacks_only_a_slope(own) or not own.suffices() for own in found.values()
+    ):
         return propagate_checked(terms, method.fallback, nodes, already_blamed)
     _report_invalid(found, nodes)
-    _report_lost_draws(found)
+    lost = {name: shares for name, own in found.items() if (shares := own.lost_draws()) is not None}
+    report_undefined_draws(
+        lost, "The figures describe the other draws; see .sampling.invalid_share."
+    )
     _report_undetermined(found)
     if method.check and not method.fallback:
         doubts = {name: doubt for name, own in found.items() if (doubt := own.doubt())}
         _report_doubts(doubts, set() if already_blamed is None else already_blamed)
     return method, found
+
+
+def check_shape(name: str, propagation: Propagation, method: Method, kind: str = TOTAL) -> None:
+    """For a quantity whose interval, quantile or probability is about to be given."""
+    if method.check and (doubt := propagation.doubt_of_shape(kind)):
+        warn(NonlinearityWarning, f"{name!r} {doubt.finding}", names=(name,), methods=doubt.methods)
 
 
 def check_specimens(term: Term) -> None:
@@ -122,20 +134,21 @@ def _fault(propagation: Propagation, pick: RowPicker) -> Fault:
     return fault
 
 
-def _report_lost_draws(found: Mapping[str, Propagation]) -> None:
+def report_undefined_draws(
+    shares: Mapping[str, Array], consequence: str = "The figures describe the other draws."
+) -> None:
+    """`shares` has each row's share of draws without a value, or NaN if it has too few others."""
     sentences, counts = [], {}
-    for name, propagation in found.items():
-        shares = propagation.lost_draws()
-        if shares is None or not shares.any():
+    for name, own in shares.items():
+        if not own.any():
             continue
-        extent = f"{100 * shares.max():.3g}% of the draws"
-        if shares.shape:
-            counts[name] = some, rows = int(np.count_nonzero(shares)), shares.size
+        extent = f"{100 * np.nan_to_num(own, nan=1).max():.3g}% of the draws"
+        if own.shape:
+            counts[name] = some, rows = int(np.count_nonzero(own)), own.size
             extent = f"up to {extent} in {some:,} of {rows:,} rows"
         sentences.append(f"For {name!r}, {extent} lie outside a formula's domain.")
     if sentences:
-        sentences[3:] = ["The figures describe the other draws; see .sampling.invalid_share."]
-        warn(DomainWarning, " ".join(sentences), counts=counts)
+        warn(DomainWarning, " ".join([*sentences[:3], consequence]), counts=counts)
 
 
 def _report_undetermined(found: Mapping[str, Propagation]) -> None:

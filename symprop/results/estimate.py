@@ -31,7 +31,7 @@ from symprop.joint.matching import draws_in, unmatched
 from symprop.joint.meeting import with_shared_errors
 from symprop.methods.monte_carlo import MonteCarlo, Sampling, Simulation
 from symprop.methods.sensitivity import sensitivity
-from symprop.results import budgeting, validation
+from symprop.results import budgeting, chances, validation
 from symprop.results.advice import Advice, advise, scale_factors, scaling_rule
 from symprop.results.arithmetic import Arithmetic
 from symprop.results.budget import Budget
@@ -266,6 +266,32 @@ class Estimate(Arithmetic):
         )
         self._warn_of_repeated_specimens()
         return public(self._propagation.row_covariance().reshape(self.shape * 2))
+
+    def probability_best(self, largest: bool = True) -> Numbers:
+        """Return the probability that each row is the best of all rows.
+
+        It comes from joint draws of all rows, so an error that they share does not blur the
+        ranking. `samples` and `seed` are those given to `propagate`.
+
+        Parameters
+        ----------
+        largest : bool, default True
+            Whether the best row is the largest, or else the smallest.
+
+        Returns
+        -------
+        ndarray
+            They add up to 1. Equal rows share their chance, and a row without a result has NaN.
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> y = Model("y = x + offset", x=Normal([1, 2, -9], 1), offset=Normal(0, 50)).propagate()
+        >>> y["y"].probability_best().round(2)
+        array([0.24, 0.76, 0.  ])
+        """
+        self._warn_of_repeated_specimens()
+        return public(chances.probability_best(self.name, self._term, self._method, largest))
 
     def budget(self, by: str | Mapping[str, Any] | Sequence[str] = "source") -> Budget:
         """Return the uncertainty budget: who contributes how much of the variance.

@@ -20,7 +20,7 @@ from symprop.lazy import cached_property
 from symprop.methods.base import TOTAL, Method, Propagation
 from symprop.nodes.base import Defines, Node
 from symprop.nodes.values import EstimateNode
-from symprop.results.checks import propagate_checked
+from symprop.results.checks import check_shape, propagate_checked
 from symprop.results.text import formatted
 from symprop.units.unit import NO_UNIT, Unit, split_quantity
 
@@ -177,6 +177,7 @@ class Figures(Defines):
         require_level(level)
         require_choice("kind", kind, (TOTAL, *KINDS))
         require_choice("side", side, ("two-sided", "lower", "upper"))
+        check_shape(self.name, self._propagation, self._method, kind)
         if side == "two-sided":
             low, high = self._propagation.interval(level, kind, shortest)
         else:
@@ -209,6 +210,7 @@ class Figures(Defines):
         if not ((probabilities > 0) & (probabilities < 1)).all():
             raise SympropError(f"q={q!r:.60} must lie strictly between 0 and 1, such as 0.95.")
         spread_out = probabilities.reshape(probabilities.shape + (1,) * len(self.shape))
+        check_shape(self.name, self._propagation, self._method)
         return public(self._propagation.quantile(spread_out, TOTAL))
 
     def probability(self, above: Any = None, below: Any = None) -> Numbers:
@@ -238,6 +240,7 @@ class Figures(Defines):
                 f"above={above!r:.40} exceeds below={below!r:.40}, and nothing lies between them. "
                 "For both tails, add two calls."
             )
+        check_shape(self.name, self._propagation, self._method)
         return public(self._propagation.probability(low, high))
 
     def _per_row(self, values: Any, what: str) -> Array:

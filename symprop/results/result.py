@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symprop.arrays import Array, Numbers, public
-from symprop.core.source import KINDS
-from symprop.core.terms import Constant, ShapeMismatch, Term, pickling_order
+from symprop.core.terms import Constant, ShapeMismatch, Term, broadcast_rows, pickling_order
 from symprop.errors import SympropError, SympropWarning, collected_warnings, reissue, suggestion
 from symprop.joint.meeting import with_shared_errors
 from symprop.lazy import cached_property
-from symprop.methods.base import TOTAL, Method
+from symprop.methods.base import Method
 from symprop.nodes.base import Declares, Node
 from symprop.nodes.binding import missing_input
 from symprop.nodes.values import ConstantNode, EstimateNode
+from symprop.results import chances
 from symprop.results.checks import propagate_checked
 from symprop.results.estimate import Estimate
+from symprop.results.frames import frame_of
 from symprop.units.unit import Unit
 
 if TYPE_CHECKING:
@@ -187,56 +188,114 @@ class Result(Declares, Mapping[str, Estimate]):
         return which if isinstance(which, Estimate) else self[which]
 
     def _correlation(self, a: Estimate, b: Estimate) -> Array:
-        """From the variances of the standardised sum and difference, so by any method."""
         joint = with_shared_errors({"a": a._term, "b": b._term}).values()
         x, y = (
             term / Constant(np.where((one.std > 0) & (one.std < np.inf), one.std, np.nan))
             for term, one in zip(joint, (a, b), strict=True)
         )
         try:
-            pair = x + y, x - y
+            broadcast_rows(x.shape, y.shape)
         except ShapeMismatch:
             raise SympropError(
                 f"{a.name!r} has the shape {a.shape} and {b.name!r} has {b.shape}, which do not "
                 "broadcast. Select matching rows first."
             ) from None
         method = replace((b if a.method == "linear" else a)._method, check=False, fallback=None)
-        together, apart = (method.propagate(term).variance(TOTAL) for term in pair)
-        return np.asarray((together - apart) / (together + apart))
+        return method.correlation(x, y)
 
-    def to_frame(self, names: Sequence[str] | None = None) -> Any:
-        """A pandas frame of the outputs, or of the named nodes, on the data's index."""
-        import pandas
+    def probability(self, condition: str) -> Numbers:
+        """Return the probability that a condition holds, for each row.
 
-        columns: dict[str, Array] = {}
-        for name in [names] if isinstance(names, str) else names or self.outputs or self:
-            estimate = self[name]
-            own = {
-                name: estimate.value,
-                f"{name}_std": estimate.std,
-                **{f"{name}_{kind}_std": estimate._propagation.std(kind) for kind in KINDS},
-                f"{name}_valid": estimate.valid,
-            }
-            for clash in own.keys() & columns.keys():
-                raise SympropError(f"Two columns would be named {clash!r}. Rename that node.")
-            columns.update(own)
-        shapes = {np.shape(column) for column in columns.values()}
-        try:
-            shape = np.broadcast_shapes(*shapes, () if self._index is None else self._index.shape)
-        except ValueError:
-            raise SympropError(
-                f"The shapes {sorted(shapes)} do not make one table. Name nodes of one shape, "
-                "as in to_frame(['y'])."
-            ) from None
-        index = self._index
-        if len(shape) > 1:
-            index = pandas.MultiIndex.from_product([range(size) for size in shape])
-        elif index is not None and shape != index.shape:
-            index = None
-        flat = {
-            name: np.broadcast_to(column, shape).reshape(-1) for name, column in columns.items()
-        }
-        return pandas.DataFrame(flat, index=index)
+        A single inequality is answered by this result's method. Several comparisons are drawn
+        together by Monte Carlo, so that they keep their dependence.
+
+        Parameters
+        ----------
+        condition : str
+            Comparisons of formulas of any nodes, joined by ``and``, ``or`` and ``not``. A number
+            is in the unit of the node that it is compared with.
+
+        Returns
+        -------
+        float or ndarray
+            NaN in rows that have no result.
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> result = Model("s = a + b", a=Normal(0, 1), b=Normal(0, 1)).propagate()
+        >>> round(result.probability("a > 0 and s > 0"), 3)
+        0.375
+        """
+        term = chances.condition_term(condition, self._term_of, self._units)
+        return public(chances.probability(term, self._method))
+
+    def draws(self, samples: int, names: Sequence[str] | str | None = None) -> dict[str, Array]:
+        """Return random draws, with their true dependence between names and between rows.
+
+        They follow the distribution behind Monte Carlo's intervals, whatever this result's method,
+        and repeat for the `seed` given to `propagate`.
+
+        Parameters
+        ----------
+        samples : int
+            The number of draws. All the arrays together may take 2 GB.
+        names : str or sequence of str, optional
+            The nodes to draw. By default, the outputs.
+
+        Returns
+        -------
+        dict of str to ndarray
+            The samples run along the first axis. A draw outside a formula's domain is NaN.
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> result = Model("y = gain*x", gain=Normal(2, 0.1)).propagate({"x": [1.0, 3.0]})
+        >>> y = result.draws(1000)["y"]
+        >>> y.shape, float((y[:, 1] / y[:, 0]).std().round(12))
+        ((1000, 2), 0.0)
+        """
+        terms = {name: self._term_of(name) for name in self._chosen(names)}
+        for name in terms:
+            self._estimate_of(name, self._method, True)._warn_of_repeated_specimens()
+        return chances.draws(terms, self._method, samples)
+
+    def to_frame(
+        self, names: Sequence[str] | str | None = None, *, level: float | None = None
+    ) -> Any:
+        """Return a table with one row for each row of the data, on the data's index.
+
+        Parameters
+        ----------
+        names : str or sequence of str, optional
+            The nodes to show. By default, the outputs.
+        level : float, optional
+            A coverage probability, such as 0.95, to add each node's interval and median.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For a node ``y``: ``y``, ``y_std``, ``y_epistemic_std``, ``y_aleatoric_std`` and
+            ``y_valid``. With `level`, then ``y_low``, ``y_high`` and ``y_median``.
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> result = Model("y = x + e", e=Normal(0, 1)).propagate({"x": [10.0, 20.0]})
+        >>> result.to_frame(level=0.95)[["y", "y_std", "y_low", "y_high"]].round(2)
+              y  y_std  y_low  y_high
+        0  10.0    1.0   8.04   11.96
+        1  20.0    1.0  18.04   21.96
+        """
+        return frame_of((self[name] for name in self._chosen(names)), self._index, level)
+
+    def _chosen(self, names: Sequence[str] | str | None) -> list[str]:
+        return [names] if isinstance(names, str) else list(names or self.outputs or self)
+
+    def _term_of(self, name: str) -> Term:
+        """Without computing anything. A name that is no node gets the usual refusal."""
+        return self._terms[name] if name in self else self[name]._term
 
     def report(self, path: str | PathLike[str], *, level: float = 0.95) -> None:
         """Write one HTML page of the model, results, budgets and advice. It needs no network.

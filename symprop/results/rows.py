@@ -9,7 +9,7 @@ import numpy as np
 
 from symprop.arrays import Array, Shape, index_of
 from symprop.core.formula import functions
-from symprop.core.rewriting import select_rows
+from symprop.core.rewriting import select_rows, without_repeats
 from symprop.core.terms import Constant, RowPicker, RowSum, Term, flat_positions, zeros
 from symprop.errors import SympropError
 
@@ -36,7 +36,7 @@ class Selection:
             ) from None
 
     def __call__(self, term: Term) -> Term:
-        picked = select_rows([term], RowPicker(term.shape, self.rows))[term]
+        picked = without_repeats(select_rows([term], RowPicker(term.shape, self.rows))[term])
         return picked if picked.shape == self.rows.shape else picked + zeros(self.rows.shape)
 
 

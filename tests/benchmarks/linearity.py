@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from symprop import Model, NonlinearityWarning, Normal, SympropError, Uniform
+from symprop.methods.choice import choose_method
 
 # Each fault's formulas, as text and as NumPy. {p} is a point near the value of a.
 STEPS = {
@@ -53,6 +54,7 @@ class Trial:
     warned: bool
     std_error: float  # first order's, relative to the true standard deviation
     end_error: float  # likewise
+    auto_stays: bool
 
 
 def trial(seed, draws):
@@ -99,19 +101,29 @@ def trial(seed, draws):
     std = truth.std()
     if not std > 1e-12 * abs(truth.mean()):
         return None  # a constant has no relative error
-    ends = abs(np.quantile(truth, [0.025, 0.975]) - claimed.interval()).max()
+    with warnings.catch_warnings(action="ignore"):  # of the inputs' shapes
+        ends = abs(np.quantile(truth, [0.025, 0.975]) - claimed.interval()).max()
+    automatic = choose_method("auto", "auto", True, None, 0).propagate(claimed._term)
     warned = any(issubclass(one.category, NonlinearityWarning) for one in caught)
-    return Trial(faults, warned, abs(claimed.std - std) / std, ends / std)
+    return Trial(faults, warned, abs(claimed.std - std) / std, ends / std, automatic.suffices())
 
 
-def score(graphs, draws, first_seed=0):
-    """The trials where first order is plainly wrong, and those where it is plainly right."""
+def score(graphs, draws):
+    return wrong_and_right(run(graphs, draws))
+
+
+def run(graphs, draws, first_seed=0):
     trials = {}
     seed = first_seed
     while len(trials) < graphs:
         if found := trial(seed, draws):
             trials[seed] = found
         seed += 1
+    return trials
+
+
+def wrong_and_right(trials):
+    """The trials where first order is plainly wrong, and those where it is plainly right."""
     wrong = {seed: one for seed, one in trials.items() if one.std_error > 0.2}
     right = {seed: one for seed, one in trials.items() if max(one.std_error, one.end_error) < 0.03}
     return wrong, right
@@ -123,7 +135,13 @@ def main():
     parser.add_argument("--draws", type=int, default=1_000_000)
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
-    wrong, right = score(options.graphs, options.draws, options.first_seed)
+    trials = run(options.graphs, options.draws, options.first_seed)
+    wrong, right = wrong_and_right(trials)
+    beyond = {s: one for s, one in trials.items() if one.std_error > 0.04 or one.end_error > 0.13}
+    kept = [seed for seed, one in beyond.items() if one.auto_stays]
+    left = [seed for seed, one in right.items() if not one.auto_stays]
+    print(f"Over 4% or 0.13 u off: auto left {len(beyond) - len(kept)} of {len(beyond)}", kept)
+    print(f"Within 3%: auto left {len(left)} of {len(right)}", left)
     missed = [seed for seed, one in wrong.items() if not one.warned]
     false_alarms = [seed for seed, one in right.items() if one.warned]
     print(f"More than 20% off: warned on {len(wrong) - len(missed)} of {len(wrong)}", missed)

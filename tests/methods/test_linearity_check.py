@@ -14,6 +14,7 @@ from symprop import (
     Uniform,
     fit,
 )
+from symprop.errors import collected_warnings
 from symprop.methods.base import student_quantile
 from tests.benchmarks.linearity import score
 
@@ -26,7 +27,7 @@ def test_it_tells_wrong_random_graphs_from_right_ones():
 
 
 def test_exp_warns_from_an_uncertainty_near_an_eighth():
-    assert Model("y = exp(x)", x=Normal(0, 0.11)).propagate(method="auto")["y"].method == "linear"
+    assert quiet("exp(x)", x=Normal(0, 0.11))
     with pytest.warns(NonlinearityWarning, match=r"off by 0\.(29|3) standard deviations"):
         Model("y = exp(x)", x=Normal(0, 0.14)).propagate()
 
@@ -117,7 +118,9 @@ def test_curvature_that_a_mean_does_not_average_out_is_found():
     ],
 )
 def test_it_stays_quiet_on_ordinary_problems(formula, x):
-    assert Model(y=formula, x=x).propagate(method="auto")["y"].method == "linear"
+    assert quiet(formula, x=x)
+    if not isinstance(x, Uniform):  # "auto" also minds the shape
+        assert Model(y=formula, x=x).propagate(method="auto")["y"].method == "linear"
 
 
 def test_a_function_that_raises_outside_its_table_is_probed_safely():
@@ -135,7 +138,9 @@ def test_many_degrees_of_freedom_at_once_give_scipys_quantiles():
 
 
 def quiet(formula, **nodes):
-    return Model(y=formula, **nodes).propagate(method="auto")["y"].method == "linear"
+    with collected_warnings() as found:
+        Model(y=formula, **nodes).propagate()
+    return not found
 
 
 @pytest.fixture

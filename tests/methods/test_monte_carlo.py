@@ -111,7 +111,7 @@ def test_correlated_inputs_are_one_sobol_source():
         ("abs(x)", {"x": Normal(0.01, 0.1)}, None, 0.0605808),
         ("max(a, b)", {"a": Normal(1, 0.1), "b": Normal(1, 0.1)}, 1.056419, 0.0825645),
         ("floor(x)", {"x": Normal(2.99, 0.1)}, 2.460172, 0.498411),
-        ("(exp(x) - 1)/x if x != 0 else 1", {"x": Normal(0, 0.1)}, 1.0016692, 0.0502228),
+        ("(exp(x) - 1)/x if x != 0 else 1", {"x": Normal(0, 0.1)}, 1.0016692, 0.0501810),
         ("x**2", {"x": Normal(0, 10)}, 100, 141.421356),
         ("a*b", {"a": Normal(0, 2), "b": Normal(0, 3)}, 0, 6),
     ],

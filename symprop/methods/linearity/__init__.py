@@ -1,5 +1,29 @@
 """The linearity check. `symprop.methods.screening` picks its rows in a large batch."""
 
-from symprop.methods.linearity.verdict import MOST_ROWS, doubt_of_first_order, doubt_of_second_order
+from symprop.methods.linearity.probe import shaped_noises
+from symprop.methods.linearity.verdict import (
+    AUTOMATIC,
+    MOST_ROWS,
+    OF_INTERVAL,
+    WARNING,
+    Failure,
+    Limits,
+    doubt_of_curvature,
+    doubt_of_second_order,
+    doubt_of_shape,
+    first_failure,
+)
 
-__all__ = ["MOST_ROWS", "doubt_of_first_order", "doubt_of_second_order"]
+__all__ = [
+    "AUTOMATIC",
+    "MOST_ROWS",
+    "OF_INTERVAL",
+    "WARNING",
+    "Failure",
+    "Limits",
+    "doubt_of_curvature",
+    "doubt_of_second_order",
+    "doubt_of_shape",
+    "first_failure",
+    "shaped_noises",
+]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,15 @@ from scipy import special
 from symprop.arrays import Array
 from symprop.core.chain_rule import Entry, derivatives
 from symprop.core.evaluation import evaluate
-from symprop.core.laws import NORMAL, ScipyLaw, StudentLaw, scipy_moments
+from symprop.core.laws import (
+    NORMAL,
+    EmpiricalLaw,
+    Law,
+    NormalLaw,
+    ScipyLaw,
+    StudentLaw,
+    scipy_moments,
+)
 from symprop.core.noise import FieldError, Noise
 from symprop.core.replay import Replay
 from symprop.core.rewriting import select_rows, transform
@@ -27,7 +35,10 @@ _CURVE_SCORES = special.ndtri((np.arange(_CURVE_POINTS) + 0.5) / _CURVE_POINTS)
 
 
 class Probe:
-    """`rows` is None for a scalar. Its `slopes` and `std` spare work that the caller has done."""
+    """`rows` is None for a scalar. Its `slopes` and `std` spare work that the caller has done.
+
+    With `shapes`, the tangent's inputs are normal, as a first-order interval takes them to be.
+    """
 
     def __init__(
         self,
@@ -35,8 +46,9 @@ class Probe:
         rows: Array | None,
         slopes: Mapping[Entry, Term] | None = None,
         std: Array | None = None,
+        shapes: bool = False,
     ) -> None:
-        original = term
+        original, self.shapes = term, shapes
         if rows is not None:
             term = select_rows([term], RowPicker(term.shape, rows[:, None]))[term]
         self.terms = within_rows([term])
@@ -51,7 +63,9 @@ class Probe:
         self._replay = Replay([term], self.entries, "numpy", forgiving=True)
         self._variables, self.dimensions = _numbered_variables(self.entries)
         sums = [entry for entry in self.entries if isinstance(entry, RowSum)]
-        self.bends = {entry: _bend_of(entry, std if entry is original else None) for entry in sums}
+        self.bends = {
+            entry: _bend_of(entry, std if entry is original else None, shapes) for entry in sums
+        }
         self._spreads: dict[Entry, Array] = {e: bend.spread for e, bend in self.bends.items()}
         coupled = coupled_entries(self.entries)
         for entry in coupled:
@@ -59,19 +73,20 @@ class Probe:
                 self._spreads[entry] = np.hypot.reduce(_row_factor(entry), initial=0)
         self._coupling = Coupling(coupled, self._spreads) if coupled else None
 
-    def errors(self, scores: Array) -> dict[Term, Array]:
+    def errors(self, scores: Array, as_normal: bool = False) -> dict[Term, Array]:
         """The entries' errors at these points, which are variables × points.
 
         A sum's is in its own standard deviations, since it may bend where it has no slope.
         """
         errors: dict[Term, Array] = {
-            entry: self._error(entry, scores[self._variables[entry]]) for entry in self.entries
+            entry: self._error(entry, scores[self._variables[entry]], as_normal)
+            for entry in self.entries
         }
         for entry, own in self._coupling.correlated(errors).items() if self._coupling else ():
             errors[entry] = own * self._spreads[entry] if isinstance(entry, FieldError) else own
         return errors
 
-    def _error(self, entry: Entry, scores: Array) -> Array:
+    def _error(self, entry: Entry, scores: Array, as_normal: bool) -> Array:
         if isinstance(entry, RowSum):
             return np.asarray(scores[0])
         if isinstance(entry, FieldError):
@@ -83,8 +98,10 @@ class Probe:
         score = scores[member] if mixing is None else np.tensordot(mixing[member], scores, 1)
         law = entry.source.laws[member]
         # First order leaves the tails of t to the degrees of freedom.
-        if isinstance(law, StudentLaw) or (
-            isinstance(law, ScipyLaw) and np.ndim(scipy_moments(law.distribution)[0])
+        if (
+            isinstance(law, StudentLaw)
+            or (has_own_shape(law) and as_normal)
+            or (isinstance(law, ScipyLaw) and np.ndim(scipy_moments(law.distribution)[0]))
         ):
             law = NORMAL
         shape = evaluate(entry.shape_parameters, "numpy") if entry.shape_parameters else ()
@@ -99,13 +116,39 @@ class Probe:
 
     def changes(self, errors: Mapping[Term, Array], points: int) -> tuple[Array, Array]:
         """The term's change from nominal and its tangent's, each as rows × points."""
-        actual, tangent = np.empty((self.count, points)), np.zeros((self.count, points))
+        actual = np.empty((self.count, points))
         with np.errstate(all="ignore"):
             actual[:] = self._replay.run(self.values(errors), careful=False)[0] - self.nominal
+        return actual, self.tangent(errors, points)
+
+    def tangent(self, errors: Mapping[Term, Array], points: int) -> Array:
+        tangent = np.zeros((self.count, points))
+        with np.errstate(all="ignore"):
             for entry, slope in self.slopes.items():
                 scale = self.bends[entry].spread if isinstance(entry, RowSum) else 1
                 tangent += slope * scale * errors[entry]
+        return tangent
+
+    def changes_at(self, scores: Array, own_errors: bool = True) -> tuple[Array, Array]:
+        """As `changes`, at points. Without `own_errors`, only the errors that rows share move."""
+
+        def errors(as_normal: bool) -> dict[Term, Array]:
+            found = self.errors(scores, as_normal)
+            return found if own_errors else {e: own * (not e.shape) for e, own in found.items()}
+
+        actual, tangent = self.changes(errors(False), scores.shape[1])
+        if self.shapes and shaped_noises(self.entries):
+            tangent = self.tangent(errors(True), scores.shape[1])
         return actual, tangent
+
+
+def has_own_shape(law: Law) -> bool:
+    """Whether a first-order interval ignores its shape. It allows for t, and for residuals."""
+    return not isinstance(law, NormalLaw | StudentLaw | EmpiricalLaw)
+
+
+def shaped_noises(entries: Iterable[Term]) -> list[Noise]:
+    return [e for e in entries if isinstance(e, Noise) and has_own_shape(e.source.laws[e.member])]
 
 
 def _row_factor(error: FieldError) -> Array:
@@ -181,7 +224,16 @@ class Bend(NamedTuple):
         return np.asarray(self.bias + shifts)
 
 
-def _bend_of(sums: RowSum, spread: Array | None) -> Bend:
+def _bend_of(sums: RowSum, spread: Array | None, shapes: bool) -> Bend:
+    """Each is found once, since a sum's rows may hold earlier sums, and those rows others again."""
+    key = shapes, sums.shape, sums.rows[..., :1].tobytes()
+    if key not in sums.bends:
+        sums.bends[key] = _sampled_bend(sums, spread, shapes)
+    bend: Bend = sums.bends[key]
+    return bend
+
+
+def _sampled_bend(sums: RowSum, spread: Array | None, shapes: bool) -> Bend:
     """From an even sample of the rows."""
     from symprop.methods.linear import FirstOrder
 
@@ -191,24 +243,24 @@ def _bend_of(sums: RowSum, spread: Array | None) -> Bend:
         return Bend(spread, np.zeros(()))
     taken = np.unique(np.linspace(0, length - 1, max(_SUMMAND_ROWS // count, 16)).astype(int))
     summand = sums.args[0]
-    probe = Probe(summand, sums.rows[..., taken].reshape(-1) if summand.shape else None)
+    probe = Probe(
+        summand, sums.rows[..., taken].reshape(-1) if summand.shape else None, shapes=shapes
+    )
 
-    def summed(errors: Mapping[Term, Array], points: int) -> list[Array]:
+    def summed(actual: Array, tangent: Array) -> list[Array]:
         """The tangent, and the departure from it, as sums × points."""
-        actual, tangent = probe.changes(errors, points)
+        points = actual.shape[1]
         with np.errstate(all="ignore"):
             both = np.nan_to_num([tangent, actual - tangent], posinf=0, neginf=0)
         rows = np.broadcast_to(both, (2, count * len(taken), points))
         return list(sums.weight * length * rows.reshape(2, count, -1, points).mean(axis=2))
 
     errors = probe.errors(stratified_scores(probe.dimensions, _BIAS_POINTS))
-    bias = summed(errors, _BIAS_POINTS)[1].mean(axis=1).reshape(sums.shape)
+    bias = summed(*probe.changes(errors, _BIAS_POINTS))[1].mean(axis=1).reshape(sums.shape)
     if all(entry.shape for entry in probe.entries):  # the rows share no error
         return Bend(spread, bias)
     scores = stratified_scores(probe.dimensions + 1, _CURVE_POINTS)
-    errors = probe.errors(scores)
-    errors |= {entry: 0 * errors[entry] for entry in probe.entries if entry.shape}
-    tangent, departure = summed(errors, _CURVE_POINTS)
+    tangent, departure = summed(*probe.changes_at(scores, own_errors=False))
     with np.errstate(all="ignore"):
         whole = np.reshape(spread, (-1, 1))
         explained = np.nan_to_num((tangent / whole).var(axis=1, keepdims=True)).clip(max=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +11,28 @@ import numpy as np
 from symprop.arrays import Array, blocks, take_rows
 from symprop.core.chain_rule import Entry
 from symprop.core.evaluation import evaluate
-from symprop.core.terms import Term
+from symprop.core.noise import error_terms
+from symprop.core.routines import Call
+from symprop.core.terms import Constant, Term, upstream
 from symprop.errors import listing
-from symprop.methods.base import Doubt
+from symprop.methods.base import Doubt, root_mean_square
 from symprop.methods.linearity.points import stratified_scores, with_tails
-from symprop.methods.linearity.probe import Probe
-from symprop.methods.screening import rounding_error
+from symprop.methods.linearity.probe import Probe, shaped_noises
+from symprop.methods.screening import is_abrupt, rounding_error
+from symprop.methods.variables import sums_in
 
-STD_LIMIT = 0.10  # relative
-END_LIMIT = 0.25  # in standard deviations, for an end of the 95% interval
+
+class Limits(NamedTuple):
+    """How far first order may be off."""
+
+    std: float  # relative
+    end: float  # in standard deviations, for an end of the 95% interval
+    shapes: bool  # whether the inputs' own shapes count as a cause
+
+
+# For the warning; for the warning of an interval; and for "auto", which has a way out.
+WARNING, OF_INTERVAL = Limits(0.10, 0.25, False), Limits(math.inf, 0.25, True)
+AUTOMATIC = Limits(0.03, 0.1, True)
 INVALID_LIMIT = 0.025  # beyond this share of draws, an end of that interval has no value
 # Up to this many rows are all probed. Of more, the screening picks the worst.
 MOST_ROWS = 128
@@ -27,6 +40,7 @@ _POINTS, _GLANCE_POINTS = 1024, 32
 _GLANCE_FROM_WORK = 100  # rows × terms
 _ROWS_AT_ONCE, _DECIDING_DRAWS = 16, 64
 _MILD_ROWS = 4  # of the rows that stray only a little, this many get a closer look
+_MOST_WORK = 500_000_000  # elementary operations in routines
 _ALIKE = 0.03  # of the tangent's reach
 _ENDS = np.array([0.025, 0.975])
 
@@ -43,12 +57,12 @@ class Departure(NamedTuple):
     def row(self, place: int) -> Departure:
         return Departure(*(figures[place] for figures in self))
 
-    def severity(self) -> Array:
+    def severity(self, limits: Limits = WARNING) -> Array:
         """Above 1 where first order fails."""
         with np.errstate(all="ignore"):
             faults = [
-                abs(self.std / self.tangent_std - 1) / STD_LIMIT,
-                self.end_shift / self.tangent_std / END_LIMIT,
+                abs(self.std / self.tangent_std - 1) / limits.std,
+                self.end_shift / self.tangent_std / limits.end,
                 self.invalid_share / INVALID_LIMIT,
             ]
         return np.asarray(np.fmax.reduce(faults))
@@ -56,7 +70,7 @@ class Departure(NamedTuple):
 
 def departure(probe: Probe, points: int = _POINTS) -> Departure:
     scores, weights = with_tails(probe.dimensions, points)
-    actual, tangent = probe.changes(probe.errors(scores), len(weights))
+    actual, tangent = probe.changes_at(scores)
     with np.errstate(all="ignore"):
         valid = np.isfinite(actual)
         own = weights if valid.all() else weights * valid
@@ -83,27 +97,65 @@ def _weighted_figures(values: Array, weights: Array) -> tuple[Array, Array, Arra
     return mean, std, ends
 
 
-def doubt_of_first_order(
-    term: Term, rows: Array | None, slopes: Mapping[Entry, Term], std: Array | None
-) -> Doubt | None:
-    """`rows` are the flat rows to probe, or None for a scalar, which comes with its `std`."""
-    probe = Probe(term, rows, slopes, std)
-    if probe.count * len(probe.terms) > _GLANCE_FROM_WORK:
-        unclear = _unclear_at_a_glance(probe)
-        if not unclear.size:
-            return None
-        if rows is not None:
-            return _first_doubt(term, rows[unclear])
-    return _doubt(probe, term, rows)
+class Failure(NamedTuple):
+    row: Array | None  # its one flat row, or None for a scalar
+    departure: Departure
 
 
-def _unclear_at_a_glance(probe: Probe) -> Array:
+def doubt_of_curvature(term: Term, failure: Failure) -> Doubt:
+    return blamed(term, failure.row, _finding(failure.departure))
+
+
+def doubt_of_shape(term: Term, failure: Failure) -> Doubt:
+    """For a term that fails only for its inputs' shapes."""
+    probe = Probe(term, failure.row)
+    shaped = shaped_noises(error_terms([probe.term]))
+    shaped.sort(key=lambda noise: -abs(probe.slopes.get(noise, np.zeros(()))).max())
+    shift = failure.departure.end_shift / failure.departure.tangent_std
+    source = shaped[0].source
+    return Doubt(
+        term.node,
+        f"is not normally distributed{_place(term, failure.row)}, because of the shape of "
+        f"{source.label!r}. Its standard deviation holds, but an end of its first-order 95% "
+        f"interval is off by {shift:.2g} standard deviations.",
+        methods=("montecarlo",),
+    )
+
+
+def first_failure(
+    term: Term, rows: Array | None, slopes: Mapping[Entry, Term], std: Array | None, limits: Limits
+) -> Failure | None:
+    """A row in which first order is beyond the limits, if one is found.
+
+    `rows` are the flat rows to probe, or None for a scalar, which comes with its `std`.
+    """
+    probe = Probe(term, rows, slopes, std, limits.shapes)
+    # A solver or a forest may cost a thousand formulas, so it gets fewer points and rows.
+    cost = sum(part.routine.cost for part in probe.terms if isinstance(part, Call))
+    points = _POINTS if 2 * _POINTS * cost * _MILD_ROWS <= _MOST_WORK else _POINTS // 4
+    if probe.count * (len(probe.terms) + cost // 100) <= _GLANCE_FROM_WORK:
+        return _failure(probe, term, rows, limits, points)
+    unclear = _unclear_at_a_glance(probe, limits)
+    if rows is None:
+        return _failure(probe, term, rows, limits, points) if unclear.size else None
+    rows = rows[unclear[: max(int(_MOST_WORK / (2 * points * cost + 1)), _MILD_ROWS)]]
+    # Where first order fails at all, the worst rows nearly always show it.
+    first = min(len(rows), _MILD_ROWS)
+    for some in [*blocks(first, first), *blocks(len(rows), _ROWS_AT_ONCE, first)]:
+        probe = Probe(term, rows[some], shapes=limits.shapes)
+        if found := _failure(probe, term, rows[some], limits, points):
+            return found
+    return None
+
+
+def _unclear_at_a_glance(probe: Probe, limits: Limits) -> Array:
     """The rows, worst first, that stray from the tangent at points twice as far out as usual."""
     scores = 2 * stratified_scores(probe.dimensions, _GLANCE_POINTS)
-    actual, tangent = probe.changes(probe.errors(scores), _GLANCE_POINTS)
+    actual, tangent = probe.changes_at(scores)
     with np.errstate(all="ignore"):
         scale = abs(tangent).max(axis=1, keepdims=True) + 1e-300
         residuals = np.nan_to_num((actual - tangent) / scale, nan=np.inf, posinf=np.inf)
+        residuals *= WARNING.end / limits.end
         stray = abs(residuals).max(axis=1)
         # Curvature at the limit strays by about 25% here.
         count = max(np.sum(stray > 0.15), min(np.sum(stray > 0.03), _MILD_ROWS))
@@ -114,17 +166,11 @@ def _unclear_at_a_glance(probe: Probe) -> Array:
     return np.array(unclear, dtype=np.intp)
 
 
-def _first_doubt(term: Term, rows: Array) -> Doubt | None:
-    for some in blocks(len(rows), _ROWS_AT_ONCE):
-        found = _doubt(Probe(term, rows[some]), term, rows[some])
-        if found:
-            return found
-    return None
-
-
-def _doubt(probe: Probe, term: Term, rows: Array | None) -> Doubt | None:
-    found = departure(probe)
-    severity = found.severity()
+def _failure(
+    probe: Probe, term: Term, rows: Array | None, limits: Limits, points: int
+) -> Failure | None:
+    found = departure(probe, points)
+    severity = found.severity(limits)
     if not (severity > 1).any():
         return None
     severity = np.where(beyond_rounding(probe, found), severity, 0)
@@ -134,24 +180,29 @@ def _doubt(probe: Probe, term: Term, rows: Array | None) -> Doubt | None:
     row = None if rows is None else rows[[worst]]
     if _cancels_exactly(probe, term, row, found.row(worst)):
         return None
-    return blamed(term, row, _finding(found.row(worst)))
+    return Failure(row, found.row(worst))
 
 
 def _cancels_exactly(probe: Probe, term: Term, row: Array | None, found: Departure) -> bool:
     """Whether what the probe saw comes from its own picture of sums, as in mean(x/mean(x)).
 
-    It samples a sum's rows, and couples them to the sum at first order only. Where the tangent
-    cancels, that is all that is left, so a few draws of all rows decide.
+    It couples sums to each other, and to their rows, at first order only. Where errors cancel,
+    what that leaves out is all there is to see. So a few true draws of all rows decide, unless
+    there are steps, which so few could miss.
     """
-    if not (probe.bends and found.std > 2 * found.tangent_std and found.invalid_share < 1e-9):
+    if not probe.bends or found.invalid_share > 1e-9:
         return False
+    parts = upstream([term])
+    is_lone = len(probe.entries) == len(sums_in(parts)) == 1
+    if is_lone or any(map(is_abrupt, parts)) or (probe.shapes and shaped_noises(parts)):
+        return False
+    from symprop.methods.monte_carlo.resolution import tangent_of
     from symprop.methods.monte_carlo.sampler import Sampler, Scheme
 
-    source = Sampler(term, 0, "numpy").rows(np.zeros(1, dtype=int) if row is None else row)
-    draws = np.hstack(
-        [source.draw(some, [Scheme()], {})[0] for some in blocks(_DECIDING_DRAWS, 16)]
-    )
-    return bool(draws.std() < 1.4 * found.tangent_std + found.std / 1000)
+    residual = term - Constant(evaluate([term])[0]) - tangent_of(term)
+    source = Sampler([residual], 0, "numpy").rows(np.zeros(1, dtype=int) if row is None else row)
+    draws = [source.draw(some, [Scheme()], {})[0] for some in blocks(_DECIDING_DRAWS, 16)]
+    return bool(root_mean_square(np.hstack(draws)) < found.tangent_std / 50 + found.std / 1000)
 
 
 def beyond_rounding(probe: Probe, found: Departure) -> Array:
@@ -169,11 +220,11 @@ def _finding(found: Departure, shifted: str = "an end of the 95% interval") -> s
     if std > 100 * tangent_std:
         faults.append(f"the standard deviation is about {std:.2g}, not {tangent_std:.2g}")
     elif tangent_std and math.isfinite(std):
-        if abs(change := std / tangent_std - 1) > STD_LIMIT / 2:
+        if abs(change := std / tangent_std - 1) > WARNING.std / 2:
             size = f"{change + 1:.2g} times as large" if change > 1 else f"{abs(change):.0%}"
             direction = "" if change > 1 else " larger" if change > 0 else " smaller"
             faults.append(f"the true standard deviation is about {size}{direction}")
-        if (shift := found.end_shift / tangent_std) > END_LIMIT / 2:
+        if (shift := found.end_shift / tangent_std) > WARNING.end / 2:
             faults.append(f"{shifted} is off by {shift:.2g} standard deviations")
     return ", and ".join(faults) or "it steps away from its value"
 
@@ -182,17 +233,18 @@ def blamed(term: Term, row: Array | None, finding: str, order: str = "first") ->
     from symprop.methods.linearity.blame import culprit
 
     node, sources = culprit(Probe(term, row))
-    place = "" if row is None else f" in row {_position(int(row[0]), term.shape)}"
     return Doubt(
         node,
-        f"is not described by {order} order{place}: {finding}. The cause is {node!r}, over the "
-        f"range of {listing(sources, 4)}.",
+        f"is not described by {order} order{_place(term, row)}: {finding}. The cause is "
+        f"{node!r}, over the range of {listing(sources, 4)}.",
         methods=("montecarlo", "auto"),
     )
 
 
-def _position(row: int, shape: Sequence[int]) -> str:
-    return ", ".join(map(str, np.unravel_index(row, shape)))
+def _place(term: Term, row: Array | None) -> str:
+    if row is None:
+        return ""
+    return f" in row {', '.join(map(str, np.unravel_index(int(row[0]), term.shape)))}"
 
 
 def doubt_of_second_order(term: Term, rows: Array | None, mean: Array, std: Array) -> Doubt | None:

@@ -17,12 +17,12 @@ from symprop.core.source import Source
 from symprop.core.terms import ONE, ZERO, Apply, RowSum, Term, total, upstream, zeros
 
 
-def drawable(term: Term, across_rows: bool) -> Term:
+def drawable(roots: Sequence[Term], across_rows: bool) -> list[Term]:
     """Within one row, a field is only a few correlated normal variables.
 
     Where rows meet, in a sum or in the caller's hands (`across_rows`), a field stays whole.
     """
-    terms = upstream([term])
+    terms = upstream(roots)
     across_rows = across_rows or any(isinstance(part, RowSum) for part in terms)
     places = [part for part in terms if isinstance(part, FieldAt)]
     uses = Counter(place.source for place in places)
@@ -66,7 +66,8 @@ def drawable(term: Term, across_rows: bool) -> Term:
             return loaded[place][part.output]
         return part
 
-    return transform([term], rule)[term]
+    new = transform(roots, rule)
+    return [new[root] for root in roots]
 
 
 class Score(Noise):
@@ -94,6 +95,7 @@ class _LoadedField(Routine):
 
     def __init__(self, field: Field) -> None:
         self.field, self.output_count = field, field.output_count
+        self.cost = 10 * field.rank * field.output_count
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         split = len(columns) - self.field.rank
@@ -106,7 +108,7 @@ def work_per_sample(term: Term) -> int:
     work = 0
     for part in upstream([term], lambda part: () if isinstance(part, Noise) else part.args):
         if isinstance(part, Call):
-            steps = 100 if part.uncertain else 0
+            steps = int(part.routine.cost) if part.uncertain else 0
         elif isinstance(part, FieldAt):
             steps = part.field.rank * part.field.output_count // 20
         else:

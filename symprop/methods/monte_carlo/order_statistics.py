@@ -17,7 +17,8 @@ class Moments(NamedTuple):
     kurtosis: Array
 
 
-def moments(draws: Array) -> Moments:
+def moments(draws: Array, fewest: int = FEWEST_VALID_DRAWS) -> Moments:
+    """Of each row. One with fewer valid draws than `fewest` has none."""
     with np.errstate(all="ignore"):
         # Measured from one draw, a constant row has exactly no spread.
         origin = draws[:, :1]
@@ -37,7 +38,7 @@ def moments(draws: Array) -> Moments:
         deviations *= (1 / scale)[:, None]
         squares = np.square(deviations, out=deviations)
         second, fourth = squares.sum(axis=1), np.einsum("ij,ij->i", squares, squares)
-        count = np.where(count >= FEWEST_VALID_DRAWS, count, 0)
+        count = np.where(count >= fewest, count, 0)
         return Moments(
             count,
             np.where(count > 0, origin[:, 0] + sums / count, np.nan),
@@ -72,6 +73,18 @@ def quantiles(ordered: Array, count: Array, probabilities: Array) -> Array:
     rows, below = np.arange(len(ordered)), place.astype(np.intp)
     low, high = ordered[rows, below], ordered[rows, np.ceil(place).astype(np.intp)]
     return np.asarray(low + (place - below) * (high - low))
+
+
+def ranks(ordered: Array, count: Array, limits: Array, inclusive: bool = False) -> Array:
+    """Limits × rows: how many of a row's valid draws lie below its limit, by bisection."""
+    rows, last = np.arange(len(ordered)), ordered.shape[1] - 1
+    found = np.zeros(limits.shape, dtype=np.intp)
+    for power in reversed(range(ordered.shape[1].bit_length())):
+        tried = found + (1 << power)
+        draws = ordered[rows, np.minimum(tried - 1, last)]
+        below = draws <= limits if inclusive else draws < limits
+        found = np.where(below & (tried <= count), tried, found)
+    return found
 
 
 def shortest_intervals(ordered: Array, count: Array, level: float) -> Array:

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import math
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from symprop.arrays import Array, blocks
 from symprop.core.evaluation import evaluate
 from symprop.core.laws import StudentLaw, deviation_ratio
-from symprop.core.noise import Draw, Field, FieldAt, FieldError, Noise
+from symprop.core.noise import Draw, Field, FieldAt, FieldError, Noise, Population
 from symprop.core.replay import Replay
 from symprop.core.rewriting import select_rows
 from symprop.core.routines import Call, as_column
 from symprop.core.source import Source
 from symprop.core.terms import RowPicker, RowSum, Term, upstream
 from symprop.inputs.copula import score_factor
+from symprop.methods.base import TOTAL
 from symprop.methods.monte_carlo.drawable import Score, drawable, work_per_sample
 from symprop.methods.monte_carlo.scores import normal_scores, subkeys
-from symprop.methods.populations import representatives
+from symprop.methods.variables import Variables, variables_of
 
 BLOCK_ELEMENTS = 131_072
 _MEMORY_ELEMENTS = 16_000_000
@@ -43,50 +46,74 @@ class Scheme:
 Memo = dict[Hashable, Any]
 
 
-class Sampler:
-    def __init__(self, term: Term, seed: int, engine: str, across_rows: bool = False) -> None:
-        self.term, self.seed, self.engine = drawable(term, across_rows), seed, engine
-        terms = upstream([self.term])
-        self.work_per_sample = work_per_sample(self.term)
-        # A user's function need not be safe on threads, and a forest uses them itself.
-        self.threaded = not any(isinstance(part, Call) and part.uncertain for part in terms)
-        draws = [part for part in terms if isinstance(part, Draw)]
-        self._same = representatives(draw.population for draw in draws)
+class Rows(Protocol):
+    def draw(self, samples: slice, schemes: Sequence[Scheme], shared: Memo) -> list[Array]: ...
+
+
+class Drawing(ABC):
+    """A way to draw a term, a block of rows and samples at a time."""
+
+    term: Term
+    work_per_sample: int
+    # A user's function need not be safe on threads, and a forest uses them itself.
+    threaded: bool
+    # How many arrays a block holds for each of its rows, and for all its rows together.
+    arrays_per_row: int
+    arrays_shared: int
+    # A block should hold a multiple of this many rows.
+    rows_alike = 1
+
+    @abstractmethod
+    def rows(self, rows: Array) -> Rows: ...
+
+    def block_shape(self, samples: int, schemes: int) -> tuple[int, int]:
+        """Rows and samples to draw at once, within bounds on memory and on time to interrupt."""
+        elements = min(BLOCK_ELEMENTS, _MEMORY_ELEMENTS // (2 * self.arrays_per_row + schemes))
+        work_per_row = self.work_per_sample // max(math.prod(self.term.shape), 1) + 1
+        elements = min(elements, _WORK_PER_BLOCK // (work_per_row * schemes))
+        width = min(elements // self.rows_alike, _MEMORY_ELEMENTS // self.arrays_shared)
+        width = min(max(width, 64), samples)
+        return max(elements // width // self.rows_alike, 1) * self.rows_alike, width
+
+
+class Sampler(Drawing):
+    """Random draws, which keep the dependence between rows, and between the `terms`."""
+
+    def __init__(
+        self, terms: Sequence[Term], seed: int, engine: str, across_rows: bool = False
+    ) -> None:
+        self._terms, self.seed, self.engine = drawable(terms, across_rows), seed, engine
+        self.term = self._terms[0]
+        parts = upstream(self._terms)
+        self.work_per_sample = max(map(work_per_sample, self._terms))
+        self.threaded = not any(isinstance(part, Call) and part.uncertain for part in parts)
+        self._streams: dict[Population, Variables] = {}
         self._keys: dict[Hashable, Array] = {}
         self._label_counts: Counter[str] = Counter()
-        places: dict[Source, list[FieldAt]] = {}
-        for part in terms:
-            if isinstance(part, Draw):
-                self._name_stream(self._same[part.population], part.source.label)
-            elif isinstance(part, FieldAt):
-                self._name_stream(part.source, part.source.label)
-                places.setdefault(part.source, []).append(part)
-            if isinstance(part, Draw | FieldAt):
-                self._name_stream(_variance_estimate(part.source), f"{part.source.label} variance")
-        self._fields = {source: _WholeField(own, engine) for source, own in places.items()}
-        self.error_count = 1 + sum(isinstance(part, Noise | FieldError) for part in terms)
-        self._latent_count = sum(field.rank for field in self._fields.values())
-        self.shared_count = 4 * (self.error_count + self._latent_count)
+        self._fields: dict[Source, _WholeField] = {}
+        self.arrays_per_row = 1
+        for own in variables_of(parts):
+            source = own.source
+            self._name_stream(own if own.population else source, source.label)
+            self._name_stream(variance_estimate(source), f"{source.label} variance")
+            self._streams |= {e.draw.population: own for e in own.errors if isinstance(e, Noise)}
+            if places := [e.place for e in own.errors if isinstance(e, FieldError)]:
+                self._fields[source] = _WholeField(list(dict.fromkeys(places)), engine)
+            self.arrays_per_row += len(own.errors)
+        latent_count = sum(field.rank for field in self._fields.values())
+        self.arrays_shared = 4 * (self.arrays_per_row + latent_count)
 
     def _name_stream(self, stream: Hashable, label: str) -> None:
         """By label and not by identity, which differs from one run of a program to the next."""
         if stream not in self._keys:
             self._label_counts[label] += 1
-            text = ascii((self.seed, label, self._label_counts[label]))
-            digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
-            self._keys[stream] = np.frombuffer(digest, dtype="<u8").astype(np.uint64)
+            self._keys[stream] = stream_key(self.seed, label, self._label_counts[label])
 
-    def block_shape(self, samples: int, schemes: int) -> tuple[int, int]:
-        """Rows and samples to draw at once, within bounds on memory and on time to interrupt."""
-        elements = min(BLOCK_ELEMENTS, _MEMORY_ELEMENTS // (2 * self.error_count + schemes))
-        work_per_row = self.work_per_sample // max(math.prod(self.term.shape), 1) + 1
-        width = min(
-            elements,
-            _MEMORY_ELEMENTS // (4 * self._latent_count + 1),
-            _WORK_PER_BLOCK // (work_per_row * schemes),
-        )
-        width = min(max(width, 64), samples)
-        return max(elements // width, 1), width
+    def of_term(self, place: int) -> Sampler:
+        """The same draws of the errors, carried to another of the terms."""
+        other = copy.copy(self)
+        other.term = self._terms[place]
+        return other
 
     def rows(self, rows: Array) -> RowDraws:
         return RowDraws(self, self.term, rows)
@@ -100,7 +127,7 @@ class Sampler:
         factor = score_factor(draw.source, of_values=True)
         count = len(draw.source.laws) if factor is None else factor.shape[1]
         numbers = draw.copies.reshape(-1) * count + np.arange(count)[:, None]
-        scores = self.scores(self._same[draw.population], numbers, samples, second)
+        scores = self.scores(self._streams[draw.population], numbers, samples, second)
         return scores if factor is None else np.tensordot(factor, scores, 1)
 
     def whole_field(self, source: Source) -> _WholeField:
@@ -160,7 +187,7 @@ class RowDraws:
                 memo[error, second] = loadings @ shared[field, second][: loadings.shape[1]]
         value: Array = memo[error, second]
         if scheme.student and has_estimated_variance(source):
-            stream = _variance_estimate(source)
+            stream = variance_estimate(source)
             if (stream, source.dof) not in shared:
                 score = sampler.scores(stream, np.zeros(1), samples, False)
                 shared[stream, source.dof] = deviation_ratio(score, source.dof)
@@ -230,10 +257,21 @@ class _WholeField:
         return np.asarray(own @ self._compression[: own.shape[1]])
 
 
-def _variance_estimate(source: Source) -> Hashable:
+def variance_estimate(source: Source) -> Hashable:
     return "variance", source.variance_estimate or source.identity
 
 
 def has_estimated_variance(source: Source) -> bool:
     """A t distribution already holds the uncertainty of its scale."""
     return source.dof < math.inf and not any(isinstance(law, StudentLaw) for law in source.laws)
+
+
+def predictive(sources: Sequence[Source], kind: str = TOTAL) -> Scheme:
+    """The draws behind intervals and probabilities, from the sources of one kind or of all."""
+    held = frozenset(source for source in sources if kind not in (TOTAL, source.kind))
+    return Scheme(held=held, student=any(map(has_estimated_variance, sources)))
+
+
+def stream_key(*names: int | str) -> Array:
+    digest = hashlib.blake2b(ascii(names).encode(), digest_size=8).digest()
+    return np.frombuffer(digest, dtype="<u8").astype(np.uint64)

@@ -1,4 +1,4 @@
-"""How many draws to make, and the figures of an estimate from them."""
+"""The figures of an estimate, from draws."""
 
 from __future__ import annotations
 
@@ -11,27 +11,34 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.arrays import Array, Numbers, blocks, public
+from symprop.core.noise import sources_of
+from symprop.core.routines import Call
 from symprop.core.source import ALEATORIC, EPISTEMIC, Source
-from symprop.core.terms import Term
+from symprop.core.terms import Term, upstream
+from symprop.core.threads import map_threaded
 from symprop.errors import SympropError, listing
 from symprop.lazy import cached_property
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation, root_mean_square
 from symprop.methods.linear import FirstOrder
 from symprop.methods.monte_carlo import order_statistics as statistics
-from symprop.methods.monte_carlo.drawable import drawable, work_per_sample
-from symprop.methods.monte_carlo.sampler import Sampler, Scheme, has_estimated_variance
+from symprop.methods.monte_carlo.effort import (
+    FEWEST_EVEN,
+    FIRST_RANDOM,
+    Effort,
+    Errors,
+    random_errors,
+    unsettled_error,
+)
+from symprop.methods.monte_carlo.resolution import unresolved_rows, with_tangent_in
+from symprop.methods.monte_carlo.sampler import BLOCK_ELEMENTS, Sampler, Scheme, predictive
 from symprop.methods.monte_carlo.sobol import Indices, sobol_indices
 from symprop.methods.monte_carlo.sweeps import Sweeps
 
 FEWEST_SAMPLES, MOST_SAMPLES = 100, 100_000_000
 MOST_DRAWS = 10**12  # rows × samples
-# Without `samples`: start here, and stop at the cap or at this many elementary operations.
-FIRST_SAMPLES, SAMPLE_CAP, WORK_CAP = 200_000, 4_000_000, 3_000_000_000
-FEWEST_CAPPED_SAMPLES = 2000
-_DRAWS_CAP = 20_000_000  # rows × samples: each later question draws them all again
-_PILOT_ROWS = 8
-# Without `samples` the bar is higher: nobody should wait for a compiler to get one number.
-_COMPILE_FROM_WORK = 10_000_000
+# Up to this many draws are kept for later questions. More are made again.
+_KEPT_DRAWS = 25_000_000
+_FEW_TO_SORT = 4096
 
 
 @dataclass(frozen=True)
@@ -58,14 +65,35 @@ class MonteCarlo(Method):
 
 
 class Sampling(NamedTuple):
-    """How far to trust a Monte Carlo run. Errors are standard errors."""
+    """How far to trust a Monte Carlo run. Each figure is a number, or an array over the rows.
+
+    Attributes
+    ----------
+    samples : int
+        The number of draws of each row.
+    value_error, std_error : float or ndarray
+        The standard errors of `.value` and `.std`: how much they would vary from seed to seed.
+    interval_error : float or ndarray
+        The same for the less certain end of the 95% interval.
+    invalid_share : float or ndarray
+        The share of draws that fell outside a formula's domain, and were left out.
+    stable : bool or ndarray
+        Whether more draws would leave the two reported digits of the uncertainty as they are.
+
+    Examples
+    --------
+    >>> from symprop import Model, Normal
+    >>> y = Model("y = exp(x)", x=Normal(0, 0.5)).propagate(method="montecarlo")["y"]
+    >>> y.sampling.stable, y.sampling.std_error < 0.001
+    (True, True)
+    """
 
     samples: int
     value_error: Numbers
     std_error: Numbers
-    interval_error: Numbers  # of an end of the 95% interval
-    invalid_share: Numbers  # of draws outside a formula's domain
-    stable: Numbers  # the two reported digits of the uncertainty no longer move
+    interval_error: Numbers
+    invalid_share: Numbers
+    stable: Numbers
 
     def __repr__(self) -> str:
         """Of many rows, the worst."""
@@ -77,16 +105,26 @@ class Sampling(NamedTuple):
 
 
 class _Run(NamedTuple):
+    effort: Effort
     sweeps: Sweeps
     moments: statistics.Moments
-    draws: Array | None  # kept for a single row, and made again for many
+    # What to add to the draws: in rows that float64 cannot resolve, they are changes from nominal.
+    offset: Array
 
 
-def tolerance(std: Array, digits: int = 2) -> Array:
-    """Half a unit in the last reported digit of an uncertainty (JCGM 101 7.9.2)."""
-    with np.errstate(all="ignore"):
-        rounded_up = std / (1 - 0.5 * 10.0**-digits)  # 9.96 is reported as 10
-        return np.asarray(0.5 * 10 ** (np.floor(np.log10(rounded_up)) - digits + 1))
+def require_drawable(term: Term, samples: int, engine: str) -> None:
+    size = math.prod(term.shape)
+    if size * samples > MOST_DRAWS:
+        raise SympropError(
+            f"Monte Carlo on {size:,} rows of {term.node!r} needs more than {MOST_DRAWS:.0e} "
+            "draws. Use fewer samples or rows, or method='quadratic'."
+        )
+    fits = [source.label for source in sources_of([term]) if source.undetermined is not None]
+    if fits and np.isinf(FirstOrder(term, engine).std(TOTAL)).any():
+        raise SympropError(
+            f"{term.node!r} depends on what the data of {listing(fits)} do not determine, "
+            "so there is no distribution to draw from. Fix a parameter, or add data."
+        )
 
 
 class Simulation(Propagation):
@@ -96,71 +134,44 @@ class Simulation(Propagation):
     def __init__(self, term: Term, settings: MonteCarlo) -> None:
         super().__init__(term, settings.engine)
         self.settings, self.size = settings, math.prod(term.shape)
+        # The draws behind the moments, until a question takes them over to sort them.
+        self._unsorted: dict[Scheme, Array] = {}
         self._ordered: dict[tuple[Scheme, bool], tuple[Array, Array]] = {}
-
-    def _sweeps(self, samples: int, across_rows: bool = False) -> Sweeps:
-        engine = self.engine
-        if engine == "auto":
-            worth_it = _COMPILE_FROM_WORK if self.settings.samples else 20 * _COMPILE_FROM_WORK
-            engine = "numba" if samples * self._work >= worth_it else "numpy"
-        return Sweeps(Sampler(self.term, int(self.settings.seed), engine, across_rows), samples)
-
-    @cached_property
-    def _work(self) -> int:
-        return work_per_sample(drawable(self.term, across_rows=False))
-
-    @property
-    def _cap(self) -> int:
-        affordable = min(WORK_CAP // self._work, _DRAWS_CAP // max(self.size, 1))
-        return min(max(affordable, FEWEST_CAPPED_SAMPLES), SAMPLE_CAP)
-
-    @property
-    def _first_samples(self) -> int:
-        """Draws come cheap for a few rows, and spare most runs a second round."""
-        ample = min(FIRST_SAMPLES, 10 * FIRST_SAMPLES // max(self.size, 1))
-        return min(max(ample, FIRST_SAMPLES // 20), self._cap)
 
     @cached_property
     def _run(self) -> _Run:
-        self._require_drawable()
-        if self.settings.samples:
-            sweeps, draws = self._sweeps(int(self.settings.samples)), None
+        require_drawable(self.term, int(self.settings.samples or FEWEST_EVEN), self.engine)
+        run = self._drawn(self.term, np.zeros(self.size))
+        mean, std = (own.reshape(self.term.shape) for own in (run.moments.mean, run.moments.std))
+        has_routines = any(isinstance(t, Call) and t.uncertain for t in upstream([self.term]))
+        rows = unresolved_rows(self._first_order, mean, std, has_routines)
+        if not rows.any():
+            return run
+        offset = np.where(rows, self._first_order.nominal, 0).reshape(-1)
+        return self._drawn(with_tangent_in(rows, self.term), offset, run.sweeps.samples)
+
+    def _drawn(self, term: Term, offset: Array, samples: int | None = None) -> _Run:
+        asked = self.settings.samples and int(self.settings.samples)
+        effort = Effort(term, int(self.settings.seed), self.engine, asked)
+        if samples := samples or asked:
+            sweeps, draws = effort.sweeps(samples), None
         else:
-            sweeps, draws = self._until_stable()
-        if self.size != 1:
-            found = sweeps.by_row(Scheme(), lambda draws, _: np.array(statistics.moments(draws)))
-            return _Run(sweeps, statistics.Moments(*found), None)
-        draws = sweeps.draws(np.arange(1), Scheme()) if draws is None else draws
-        return _Run(sweeps, statistics.moments(draws), draws)
+            sweeps, draws = effort.until_stable(self.settings.strictness)
+        is_reused = predictive(self.sources) == Scheme() and self._keeps(sweeps)
+        if draws is None and is_reused:
+            draws = sweeps.all_draws(Scheme())
+        if draws is None:
+            found = sweeps.by_row(Scheme(), lambda own, _: np.array(statistics.moments(own)))
+        else:
+            found = _by_blocks(draws, lambda rows: np.array(statistics.moments(draws[rows])))
+            self._unsorted = {Scheme(): draws} if is_reused else {}
+        valid, mean, std, kurtosis = found
+        if effort.is_even:  # the mean of even points is too exact to have used up a draw
+            std = std * np.sqrt(1 - 1 / np.maximum(valid, 1))
+        return _Run(effort, sweeps, statistics.Moments(valid, mean, std, kurtosis), offset)
 
-    def _require_drawable(self) -> None:
-        if self.size * (self.settings.samples or FEWEST_CAPPED_SAMPLES) > MOST_DRAWS:
-            raise SympropError(
-                f"Monte Carlo on {self.size:,} rows of {self.term.node!r} needs more than "
-                f"{MOST_DRAWS:.0e} draws. Use fewer samples or rows, or method='quadratic'."
-            )
-        fits = [source.label for source in self.sources if source.undetermined is not None]
-        if fits and np.isinf(self._first_order.std(TOTAL)).any():
-            raise SympropError(
-                f"{self.term.node!r} depends on what the data of {listing(fits)} do not determine, "
-                "so there is no distribution to draw from. Fix a parameter, or add data."
-            )
-
-    def _until_stable(self) -> tuple[Sweeps, Array]:
-        """The adaptive procedure of JCGM 101 7.9, on a few rows spread over the batch."""
-        rows = np.unique(np.linspace(0, self.size - 1, min(self.size, _PILOT_ROWS)).astype(int))
-        samples = self._first_samples
-        while True:
-            sweeps = self._sweeps(samples)
-            if not self.size or (samples == self._cap and self.size > 1):
-                return sweeps, np.empty(0)
-            draws = sweeps.draws(rows, Scheme())
-            found = statistics.moments(draws)
-            ends = statistics.interval_errors(*statistics.in_order(draws))
-            excess = np.nan_to_num(_excess(found, ends)).max() / self.settings.strictness
-            if excess <= 1 or samples == self._cap:
-                return sweeps, draws
-            samples = min(int(samples * np.clip(1.3 * min(excess, 10) ** 2, 2, 50)), self._cap)
+    def _keeps(self, sweeps: Sweeps) -> bool:
+        return self.size == 1 or 0 < self.size * sweeps.samples <= _KEPT_DRAWS
 
     @cached_property
     def _first_order(self) -> FirstOrder:
@@ -181,7 +192,7 @@ class Simulation(Propagation):
 
     @cached_property
     def value(self) -> Array:
-        return self._shaped(self._run.moments.mean)
+        return self._shaped(self._run.moments.mean + self._run.offset)
 
     @property
     def invalid_share(self) -> Array:
@@ -206,18 +217,18 @@ class Simulation(Propagation):
         aleatoric = frozenset(source for source in self.sources if source.kind == ALEATORIC)
         if not (epistemic and aleatoric):
             return float(bool(epistemic))
-        return np.asarray(self._indices([epistemic, aleatoric], self.samples).first[0])
+        return np.asarray(self._indices([epistemic, aleatoric]).first[0])
 
-    def _indices(self, groups: Sequence[frozenset[Source]], samples: int) -> Indices:
-        found = sobol_indices(self._sweeps(samples), groups, self._run.moments.std)
+    def _indices(self, groups: Sequence[frozenset[Source]]) -> Indices:
+        effort = self._run.effort
+        sweeps = effort.sweeps(effort.paired_samples(self.samples, len(groups)), paired=True)
+        found = sobol_indices(sweeps, groups, self._run.moments.std)
         return Indices(self._shaped(found.first), self._shaped(found.total))
 
     @cached_property
     def sobol(self) -> Indices:
-        """Sources × rows. The work grows with the sources, so many of them get fewer samples."""
-        affordable = max(2 * self._cap // (len(self.sources) + 1), FEWEST_CAPPED_SAMPLES)
-        samples = self.settings.samples or min(self.samples, affordable)
-        return self._indices([frozenset([source]) for source in self.sources], int(samples))
+        """Sources × rows."""
+        return self._indices([frozenset([source]) for source in self.sources])
 
     def source_deviations(self) -> dict[Source, float]:
         return {
@@ -235,24 +246,28 @@ class Simulation(Propagation):
         self, kind: str, statistic: Callable[[Array, Array, slice], Array], tails_only: bool = False
     ) -> Array:
         """A statistic of each row's sorted draws, from the sources of that kind alone."""
-        held = frozenset(source for source in self.sources if kind not in (TOTAL, source.kind))
-        scheme = Scheme(held=held, student=any(map(has_estimated_variance, self.sources)))
-        sweeps, _, kept = self._run
-        if kept is None:
+        scheme, sweeps = predictive(self.sources, kind), self._run.sweeps
+        tails_only &= self.samples > _FEW_TO_SORT
+        if not self._keeps(sweeps):
             found = sweeps.by_row(
                 scheme, lambda draws, rows: statistic(*statistics.in_order(draws, tails_only), rows)
             )
             return self._shaped(found)
-        if (key := (scheme, tails_only)) not in self._ordered:
-            # A copy, as another thread may be reading the same draws.
-            draws = kept.copy() if scheme == Scheme() else sweeps.draws(np.arange(1), scheme)
-            self._ordered[key] = statistics.in_order(draws, tails_only)
-        return self._shaped(statistic(*self._ordered[key], slice(0, 1)))
+        key = scheme, tails_only and self.size == 1 and (scheme, False) not in self._ordered
+        if key not in self._ordered:
+            draws = self._unsorted.pop(scheme, None)
+            if draws is None:  # a copy, as another thread may be reading the sorted tails
+                tails = self._ordered.get((scheme, True))
+                draws = sweeps.all_draws(scheme) if tails is None else tails[0].copy()
+            counts = _by_blocks(draws, lambda rows: statistics.in_order(draws[rows], key[1])[1])
+            self._ordered[key] = draws, counts
+        return self._shaped(statistic(*self._ordered[key], slice(0, self.size)))
 
     def quantile(self, probability: Array, kind: str) -> Array:
         found = self._of_order(
             kind, lambda draws, count, _: statistics.quantiles(draws, count, probability)
         )
+        found = found + self._run.offset.reshape(self.term.shape)
         return found.reshape(np.broadcast_shapes(probability.shape, self.term.shape))
 
     def interval(self, level: float, kind: str, shortest: bool) -> tuple[Array, Array]:
@@ -262,7 +277,8 @@ class Simulation(Propagation):
             return statistics.quantiles(draws, count, np.array([1 - level, 1 + level]) / 2)
 
         reach = 1 - level if shortest else (1 - level) / 2
-        low, high = self._of_order(kind, ends, tails_only=reach < statistics.TAIL)
+        found = self._of_order(kind, ends, tails_only=reach < statistics.TAIL)
+        low, high = found + self._run.offset.reshape(self.term.shape)
         return low, high
 
     def probability(self, above: Array, below: Array) -> Array:
@@ -274,48 +290,61 @@ class Simulation(Propagation):
             )
         if not math.prod(shape):
             return np.empty(shape)
-        limits = [np.broadcast_to(limit, shape).reshape(-1, self.size) for limit in (above, below)]
+        lows, highs = (
+            np.broadcast_to(limit, shape).reshape(-1, self.size) - self._run.offset
+            for limit in (above, below)
+        )
 
         def between(draws: Array, count: Array, rows: slice) -> Array:
-            lows, highs = (limit[:, rows].T for limit in limits)
-            inside = [
-                np.searchsorted(row, high, "left") - np.searchsorted(row, low, "right")
-                for row, low, high in zip(draws, lows, highs, strict=True)
-            ]
-            shares = np.maximum(inside, 0).T / np.maximum(count, 1)
-            return np.where(np.isnan(lows).T | np.isnan(highs).T, np.nan, shares)
+            low, high = lows[:, rows], highs[:, rows]
+            inside = statistics.ranks(draws, count, high) - statistics.ranks(
+                draws, count, low, True
+            )
+            shares = np.maximum(inside, 0) / np.maximum(count, 1)
+            return np.where(np.isnan(low) | np.isnan(high), np.nan, shares)
 
         return self._of_order(TOTAL, between).reshape(shape)
 
     def row_covariance(self) -> Array:
-        sweeps = self._sweeps(self.samples, across_rows=True)
-        source = sweeps.sampler.rows(np.arange(self.size))
-        _, mean, std, _ = self._run.moments
-        height, width = sweeps.sampler.block_shape(self.samples, 1)
+        effort, _, (_, mean, std, _), _ = self._run
+        # Even points are too few to serve as random draws.
+        count = effort.samples or max(self.samples, min(effort.cap, FIRST_RANDOM))
+        sampler = Sampler([effort.term], effort.seed, effort.engine_for(count), across_rows=True)
+        source = sampler.rows(np.arange(self.size))
+        height, width = sampler.block_shape(count, 1)
         products = np.zeros((self.size, self.size))
         with np.errstate(all="ignore"):
-            for samples in blocks(
-                self.samples, min(max(height * width // (self.size or 1), 256), width)
-            ):
+            for samples in blocks(count, min(max(height * width // (self.size or 1), 256), width)):
                 scores = (source.draw(samples, [Scheme()], {})[0] - mean[:, None]) / std[:, None]
                 scores[~np.isfinite(scores)] = 0
                 products += scores @ scores.T
             scale = std / np.sqrt(np.maximum(products.diagonal(), 1e-300))
             return np.asarray(products * scale * scale[:, None])
 
+    @cached_property
+    def _errors(self) -> Errors:
+        effort, _, found, _ = self._run
+        if effort.is_even and self.size:
+            errors = effort.even_errors(self.samples, predictive(self.sources))
+            # Repeats can agree by chance, as at a step, but no run resolves less than one draw.
+            return Errors(*np.fmax(errors, found.std / self.samples / 4))
+        ends = self._of_order(TOTAL, lambda draws, n, _: statistics.interval_errors(draws, n))
+        return random_errors(found, ends.reshape(-1))
+
     def sampling(self) -> Sampling:
         found = self._run.moments
-        ends = self._of_order(TOTAL, lambda draws, n, _: statistics.interval_errors(draws, n))
-        value_error, std_error = map(self._shaped, _moment_errors(found))
-        stable = ~(_excess(found, ends.reshape(-1)) > 1) & (found.valid > 0)
-        figures = value_error, std_error, ends, self.invalid_share, stable.reshape(self.term.shape)
+        stable = ~(self._errors.excess(found.std) > 1) & (found.valid > 0)
+        figures = (
+            *map(self._shaped, self._errors),
+            self.invalid_share,
+            stable.reshape(self.term.shape),
+        )
         return Sampling(self.samples, *map(public, figures))
 
     def doubt(self) -> Doubt | None:
         """A variance that a few extreme draws decide, as where the true one is infinite."""
-        count, _, _, kurtosis = self._run.moments
-        error = np.sqrt(np.maximum(kurtosis - 1, 0) / np.maximum(count, 1)) / 2
-        unsettled = (error > 0.03) & (kurtosis > 50) & (count > 0)
+        error = unsettled_error(self._run.moments)
+        unsettled = error > 0
         if not unsettled.any():
             return None
         where = f" in {unsettled.sum():,} of {self.size:,} rows" if self.term.shape else ""
@@ -336,20 +365,14 @@ class Simulation(Propagation):
         kept: list[Array] = []
 
         def keep(draws: Array, count: Array, _: slice) -> Array:
-            kept.append(draws[0, : count[0]])
+            kept.append(draws[0, : count[0]] + self._run.offset[0])
             return count
 
         self._of_order(TOTAL, keep)
         return kept[0]
 
 
-def _moment_errors(found: statistics.Moments) -> tuple[Array, Array]:
-    of_mean = found.std / np.sqrt(np.maximum(found.valid, 1))
-    return of_mean, of_mean * np.sqrt(np.maximum(found.kurtosis - 1, 0)) / 2
-
-
-def _excess(found: statistics.Moments, interval_error: Array) -> Array:
-    """Twice the largest sampling error, over the tolerance."""
-    with np.errstate(all="ignore"):
-        largest = np.maximum(np.maximum(*_moment_errors(found)), interval_error)
-        return np.asarray(2 * largest / tolerance(found.std))
+def _by_blocks(draws: Array, work: Callable[[slice], Array]) -> Array:
+    """Work on kept draws, a block of rows at a time, with the rows along the last axis."""
+    parts = blocks(len(draws), BLOCK_ELEMENTS // draws.shape[1])
+    return np.concatenate(map_threaded(work, parts), axis=-1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from symprop.arrays import Array, blocks
 from symprop.core.threads import map_threaded
-from symprop.methods.monte_carlo.sampler import Memo, Sampler, Scheme
+from symprop.methods.monte_carlo.sampler import Drawing, Memo, Scheme
 from symprop.progress import track
 
 T = TypeVar("T")
@@ -19,34 +19,49 @@ _KEPT_ELEMENTS = 32_000_000
 
 
 class Sweeps:
-    def __init__(self, sampler: Sampler, samples: int) -> None:
+    def __init__(self, sampler: Drawing, samples: int) -> None:
         self.sampler, self.samples = sampler, samples
         self.size = math.prod(sampler.term.shape)
 
     def draws(self, rows: Array, scheme: Scheme, shared: dict[int, Memo] | None = None) -> Array:
         """Rows × samples. Given `shared` memos, the caller is already one of several tasks."""
         source = self.sampler.rows(rows)
+        parts = blocks(self.samples, self.sampler.block_shape(self.samples, 1)[1])
+        if len(parts) == 1:
+            whole = source.draw(parts[0], [scheme], self._memo(shared, parts[0]))[0]
+            return whole if whole.flags.writeable else whole.copy()
         draws = np.empty((len(rows), self.samples))
 
         def fill(samples: slice) -> None:
             draws[:, samples] = source.draw(samples, [scheme], self._memo(shared, samples))[0]
 
-        parts = blocks(self.samples, self.sampler.block_shape(self.samples, 1)[1])
         list(self._map(fill, parts) if shared is None else map(fill, parts))
         return draws
 
+    def all_draws(self, scheme: Scheme) -> Array:
+        """All rows × samples."""
+        if self.size == 1:
+            return self.draws(np.arange(1), scheme)
+        every = np.empty((self.size, self.samples))
+        list(self.blocks_of_rows(scheme, lambda draws, rows: np.copyto(every[rows], draws)))
+        return every
+
     def by_row(self, scheme: Scheme, statistic: Callable[[Array, slice], Array]) -> Array:
         """A statistic of all draws of each row, with the rows along its last axis."""
+        if self.size <= 1:
+            return statistic(self.all_draws(scheme), slice(0, self.size))
+        return np.concatenate(list(self.blocks_of_rows(scheme, statistic)), axis=-1)
+
+    def blocks_of_rows(self, scheme: Scheme, use: Callable[[Array, slice], R]) -> Iterator[R]:
+        """What `use` makes of all draws of each block of rows, in order."""
         height, width = self.sampler.block_shape(self.samples, 1)
+        alike = min(self.sampler.rows_alike, _KEPT_ELEMENTS // self.samples)
         shared: dict[int, Memo] = {}
 
-        def work(rows: slice) -> Array:
-            return statistic(self.draws(np.arange(rows.start, rows.stop), scheme, shared), rows)
+        def work(rows: slice) -> R:
+            return use(self.draws(np.arange(rows.start, rows.stop), scheme, shared), rows)
 
-        parts = blocks(self.size, height * width // self.samples)
-        if not parts:
-            return statistic(np.empty((0, self.samples)), slice(0, 0))
-        return np.concatenate(list(self._map(work, parts)), axis=-1)
+        return self._map(work, blocks(self.size, max(height * width // self.samples, alike)))
 
     def summed(
         self,
@@ -71,7 +86,7 @@ class Sweeps:
 
     def _memo(self, shared: dict[int, Memo] | None, samples: slice) -> Memo:
         """Draws that all rows share are kept for the next rows, as far as memory allows."""
-        if shared is None or samples.stop * self.sampler.shared_count > _KEPT_ELEMENTS:
+        if shared is None or samples.stop * self.sampler.arrays_shared > _KEPT_ELEMENTS:
             return {}
         return shared.setdefault(samples.start, {})
 

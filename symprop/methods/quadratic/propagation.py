@@ -174,6 +174,9 @@ class SecondOrder(Propagation):
             return None
         return doubt_of_second_order(self.term, rows, self.value, self.std(TOTAL))
 
+    def doubt_of_shape(self, kind: str) -> Doubt | None:
+        return self._by_scale.doubt_of_shape(kind)
+
     def _narrowing(self, kind: str) -> Array | float:
         """The scale of the intervals' t distribution, over `std`, which holds t inputs' tails."""
         if self._linear is self._by_scale:

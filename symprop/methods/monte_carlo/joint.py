@@ -1,0 +1,102 @@
+"""Questions that join rows or quantities, from draws that keep their true dependence."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.core.formula import functions
+from symprop.core.noise import sources_of
+from symprop.core.terms import Apply, Term, upstream
+from symprop.methods.monte_carlo.drawable import drawable, work_per_sample
+from symprop.methods.monte_carlo.effort import FEWEST_RANDOM, FIRST_RANDOM, WORK_CAP, Effort
+from symprop.methods.monte_carlo.order_statistics import FEWEST_VALID_DRAWS
+from symprop.methods.monte_carlo.points import LONGEST_SET
+from symprop.methods.monte_carlo.sampler import Sampler, predictive
+from symprop.methods.monte_carlo.scores import subkeys
+from symprop.methods.monte_carlo.simulation import MonteCarlo, require_drawable
+from symprop.methods.monte_carlo.sweeps import Sweeps
+
+_RANKED_DRAWS = 40_000_000  # rows × samples, by default
+_COMPILE_FROM = 20_000_000
+
+
+def _joint_sweeps(terms: Sequence[Term], settings: MonteCarlo, samples: int) -> list[Sweeps]:
+    engine = settings.engine
+    for term in terms:
+        require_drawable(term, samples, engine)
+    if engine == "auto":
+        size = sum(math.prod(term.shape) for term in terms)
+        engine = "numba" if size * samples >= _COMPILE_FROM else "numpy"
+    sampler = Sampler(terms, int(settings.seed), engine, across_rows=True)
+    return [Sweeps(sampler.of_term(place), samples) for place in range(len(terms))]
+
+
+def joint_draws(terms: Sequence[Term], settings: MonteCarlo, samples: int) -> list[Array]:
+    """For each term, samples × its shape. A draw that has no value is NaN."""
+    scheme, found = predictive(sources_of(terms)), []
+    for term, sweeps in zip(terms, _joint_sweeps(terms, settings, samples), strict=True):
+        draws = sweeps.all_draws(scheme)
+        draws[np.isinf(draws)] = np.nan
+        found.append(draws.T.reshape(samples, *term.shape))
+    return found
+
+
+def probability_of(condition: Term, settings: MonteCarlo) -> tuple[Array, Array]:
+    """Each row's chance that a term of zeros and ones is one, and its share of undefined draws."""
+    comparisons = [
+        part
+        for part in upstream(
+            [condition], lambda part: part.args if part.node == condition.node else ()
+        )
+        if isinstance(part, Apply)
+        and part.uncertain
+        and part.operation in functions.COMPARISONS.values()
+    ]
+    margins = [part.args[0] - part.args[1] for part in comparisons]
+    effort = Effort(condition, int(settings.seed), settings.engine, settings.samples, margins)
+    even = min(4 * LONGEST_SET, 1 << (effort.cap.bit_length() - 1))
+    samples = int(
+        settings.samples or (even if effort.is_even else min(effort.cap, 5 * FIRST_RANDOM))
+    )
+    require_drawable(condition, samples, settings.engine)
+
+    def counts(draws: list[Array], _: slice) -> Array:
+        return np.array([(draws[0] == 1).sum(axis=1), np.isfinite(draws[0]).sum(axis=1)])
+
+    true, valid = effort.sweeps(samples).summed([predictive(sources_of([condition]))], counts, 2)
+    valid[valid < FEWEST_VALID_DRAWS] = np.nan
+    return (true / valid).reshape(condition.shape), (1 - valid / samples).reshape(condition.shape)
+
+
+def probability_largest(term: Term, settings: MonteCarlo) -> tuple[Array, Array]:
+    """Each row's chance of being the largest, and its share of undefined draws, which never win."""
+    size = math.prod(term.shape)
+    affordable = min(_RANKED_DRAWS // size, WORK_CAP // work_per_sample(drawable([term], True)[0]))
+    samples = int(settings.samples or np.clip(affordable, FEWEST_RANDOM, FIRST_RANDOM))
+    sweeps, scheme = _joint_sweeps([term], settings, samples)[0], predictive(sources_of([term]))
+    valid = np.zeros(size)
+
+    def leaders(draws: Array, rows: slice) -> Array:
+        """For each sample: the largest draw, its priority among equal ones, and its row."""
+        is_valid = np.isfinite(draws)
+        valid[rows] = is_valid.sum(axis=1)
+        draws[~is_valid] = -np.inf
+        largest = draws.max(axis=0)
+        tied = draws == largest
+        places, columns = np.nonzero(tied)
+        # Among equal rows, a random priority gives each the same chance.
+        keys = subkeys(subkeys(np.ones(1, np.uint64), rows.start + places), columns)
+        draws[:] = -np.inf
+        draws[places, columns] = keys
+        return np.array([largest, draws.max(axis=0), rows.start + draws.argmax(axis=0)])
+
+    best = np.full((3, samples), -np.inf)
+    for found in sweeps.blocks_of_rows(scheme, leaders):
+        ahead = (found[0] > best[0]) | ((found[0] == best[0]) & (found[1] > best[1]))
+        best[:, ahead] = found[:, ahead]
+    wins = np.bincount(best[2, best[0] > -np.inf].astype(np.intp), minlength=size)
+    valid[valid < FEWEST_VALID_DRAWS] = np.nan
+    shares = np.where(np.isnan(valid), np.nan, wins / max(wins.sum(), 1))
+    return shares.reshape(term.shape), (1 - valid / samples).reshape(term.shape)

@@ -1,0 +1,147 @@
+"""A term as a function of a few parts that are linear in its errors.
+
+A prediction with its errors is such a part, however many sources it has. All its draws are then
+one matrix product, and only the rest of the formula runs on rows × samples.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.core.chain_rule import derivatives
+from symprop.core.evaluation import evaluate
+from symprop.core.formula import functions
+from symprop.core.laws import NORMAL, Law
+from symprop.core.noise import Noise
+from symprop.core.routines import Call
+from symprop.core.source import Source
+from symprop.core.terms import Apply, Term, upstream
+from symprop.inputs.copula import score_factor
+from symprop.lazy import cached_property
+from symprop.methods.monte_carlo.drawable import Score
+from symprop.methods.variables import Variables, entries_of, variables_of, within_rows
+
+_ADDING = {functions.ADD, functions.SUBTRACT, functions.NEGATE, functions.IDENTITY}
+# Beyond both, the matrix of parts × errors costs more than the formula that it replaces.
+_FEW_PARTS, _MOST_SLOPES = 8, 4096
+
+
+class Input(NamedTuple):
+    """One set of variables, and its `columns` in the matrix of coefficients.
+
+    Normal variables are columns themselves, and have no `laws`. Otherwise each column is an error:
+    its law's quantile at a mixture of `rank` scores.
+    """
+
+    source: Source
+    errors: list[Noise]
+    columns: range
+    mixing: Array  # errors × scores
+    laws: list[tuple[Law, Sequence[Array]]]
+
+    @classmethod
+    def of(cls, variables: Variables, first_column: int) -> Input:
+        source, errors = variables.source, [e for e in variables.errors if isinstance(e, Noise)]
+        factor = score_factor(source, of_values=True)
+        members = np.array([error.member for error in errors])
+        mixing = (
+            1.0 * (members[:, None] == np.unique(members)) if factor is None else factor[members]
+        )
+        laws = [NORMAL if isinstance(e, Score) else source.laws[e.member] for e in errors]
+        if all(law == NORMAL for law in laws):
+            return cls(
+                source, errors, range(first_column, first_column + len(mixing.T)), mixing, []
+            )
+        shapes = [
+            evaluate(e.shape_parameters, "numpy") if e.shape_parameters else () for e in errors
+        ]
+        columns = range(first_column, first_column + len(errors))
+        return cls(source, errors, columns, mixing, list(zip(laws, shapes, strict=True)))
+
+
+class LinearParts:
+    """The nominal value and the slopes of each part, and the exact arrays that the rest needs."""
+
+    def __init__(
+        self, terms: Sequence[Term], parts: list[Term], variables: list[Variables], engine: str
+    ) -> None:
+        self.terms, self.parts = terms, parts
+        self.inputs: list[Input] = []
+        self.width = 0
+        for own in variables:
+            self.inputs.append(Input.of(own, self.width))
+            self.width = self.inputs[-1].columns.stop
+        self.slopes: list[dict[Term, Array]] = []
+        self.offsets: list[Array] = []
+        for part in parts:
+            slopes = derivatives(part)
+            offset, *values = evaluate([part, *slopes.values()], engine)
+            self.offsets.append(offset)
+            self.slopes.append(dict(zip(slopes, values, strict=True)))
+        given = set(parts)
+        rest = upstream(
+            terms, lambda term: term.args if term.uncertain and term not in given else ()
+        )
+        self.exact = {t: evaluate([t], engine)[0] for t in rest if t.shape and not t.uncertain}
+        self.steps = sum(term.uncertain for term in rest)
+        self.calls = [term for term in rest if isinstance(term, Call) and term.uncertain]
+
+    @classmethod
+    def of(cls, terms: Sequence[Term], engine: str) -> LinearParts | None:
+        """For drawable terms. None unless each row is a function of its own few variables."""
+        entries = entries_of(terms)
+        for entry in entries:
+            if not isinstance(entry, Noise) or any(p.shape for p in entry.shape_parameters):
+                return None
+        variables, parts = variables_of(entries), _largest_linear_parts(terms)
+        is_small = len(parts) <= _FEW_PARTS or len(parts) * len(entries) <= _MOST_SLOPES
+        if parts and is_small and all(own.stay_in_rows for own in variables):
+            return cls(terms, parts, variables, engine)
+        return None
+
+    @cached_property
+    def share_solves(self) -> bool:
+        """Whether some rows give a solver equal uncertain arguments, in a grid or a long table."""
+        for call in self.calls:
+            if call.routine.keeps_shapes:
+                moving = evaluate([arg for arg in call.args if arg.uncertain], shape=call.shape)
+                first_rows = np.array([values.flat[:4096] for values in moving])
+                if np.unique(first_rows, axis=1).size < first_rows.size:
+                    return True
+        return False
+
+    @property
+    def rows_alike(self) -> int:
+        """How many consecutive rows give a solver the same uncertain arguments, as times do."""
+        shape, runs = self.terms[0].shape, [1]
+        for call in self.calls:
+            if call.routine.keeps_shapes:
+                moving = Term(tuple(arg for arg in call.args if arg.uncertain)).shape
+                fixed = next((n for n, size in enumerate(moving[::-1]) if size > 1), len(shape))
+                runs.append(math.prod(shape[len(shape) - fixed :]))
+        return max(runs)
+
+
+def _largest_linear_parts(terms: Sequence[Term]) -> list[Term]:
+    linear: set[Term] = set()
+    used: list[Term] = []
+    for term in within_rows(terms):
+        moving = [arg for arg in term.args if arg.uncertain]
+        if isinstance(term, Noise) or (_is_linear(term, moving) and linear.issuperset(moving)):
+            linear.add(term)
+        elif term.uncertain:
+            used += moving
+    return [term for term in dict.fromkeys([*used, *terms]) if term in linear]
+
+
+def _is_linear(term: Term, moving: Sequence[Term]) -> bool:
+    if not (isinstance(term, Apply) and moving):
+        return False
+    if term.operation is functions.DIVIDE:
+        return not term.args[1].uncertain
+    return term.operation in _ADDING or (term.operation is functions.MULTIPLY and len(moving) == 1)

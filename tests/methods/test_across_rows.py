@@ -1,0 +1,68 @@
+"""Quantities that join rows: their covariance, their growth, and their check."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression
+
+from symprop import Correlated, Model, Normal, SympropError
+from symprop.adapters import from_sklearn
+from symprop.core.terms import upstream
+
+START = np.linspace(1, 2, 40)
+
+
+def rows(**options):
+    return Model(x=Normal(START, 0.01)).propagate(**options)["x"]
+
+
+def test_repeated_smoothing_stays_small_and_has_binomial_weights():
+    e, weights = rows(), np.eye(40)
+    for _ in range(16):
+        e = Model("z = (a + b)/2", a=e[1:], b=e[:-1]).propagate()["z"]
+        weights = (weights[1:] + weights[:-1]) / 2
+    assert len(upstream([e._term])) < 3000
+    assert e.cov() == pytest.approx(1e-4 * weights @ weights.T)
+
+
+def test_selections_that_never_repeat_are_refused_in_time(monkeypatch):
+    monkeypatch.setattr("symprop.core.rewriting.MOST_SELECTIONS", 20)
+    e, shuffle = rows(), np.random.default_rng(0).permutation
+    with pytest.raises(SympropError, match="more than 20 different selections"):
+        for _ in range(7):
+            e = Model("z = a + b", a=e, b=e[shuffle(40)]).propagate()["z"]
+
+
+def test_repeated_normalising_equals_normalising_once():
+    e = rows()
+    for _ in range(12):
+        e = Model("z = a/m", a=e, m=e.mean()).propagate()["z"]
+    slopes = (np.eye(40) - START[:, None] / START.sum()) / START.mean()
+    assert e.std == pytest.approx(0.01 * np.linalg.norm(slopes, axis=1))
+
+
+@pytest.mark.parametrize("method", ["linear", "quadratic", "auto"])
+def test_a_mean_that_cancels_exactly_raises_no_doubt(method):
+    x = rows()
+    mean = Model("z = a/m", a=x, m=x.mean()).propagate(method=method)["z"].mean()
+    assert (mean.value, mean.std) == pytest.approx((1, 0), abs=1e-9)
+    assert mean.method != "montecarlo"
+
+
+@pytest.mark.parametrize("method", ["linear", "quadratic"])
+def test_an_uncertainty_that_cancels_to_rounding_has_no_covariance(method):
+    model = Model("a = sqrt(x**2) - x; b = x", x=Normal([7.1, 2.2, 0.9, 0.3], 0.1))
+    result = model.propagate(method=method, check=False)
+    assert result.cov("a", "b") == pytest.approx(np.zeros(4), abs=1e-15)
+
+
+def test_covariance_row_by_row_is_that_of_the_whole_matrix():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 1, (30, 1))
+    y = X[:, 0] + rng.normal(0, 0.3, 30)
+    fitted = from_sklearn(LinearRegression().fit(X, y), X, y, features=["t"], outputs=["f"])
+    pair = Correlated({"p": Normal(1, 0.01), "q": Normal(2, 0.02)}, 0.5)
+    model = Model(fitted, pair, "z = f*p + q*x", x=Normal("t", 0.01))
+    z = model.propagate({"t": np.linspace(0.1, 0.9, 6)})["z"]
+    result, matrix = Model(a=z[1:], b=z[:-1], m=z.mean()).propagate(), z.cov()
+    assert result.cov("a", "b") == pytest.approx(matrix.diagonal(1), rel=1e-10)
+    assert result.cov("a", "m") == pytest.approx(matrix.mean(axis=1)[1:], rel=1e-10)
