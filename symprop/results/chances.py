@@ -14,7 +14,7 @@ from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula, Step
 from symprop.core.formula.operation import Operation
-from symprop.core.formula.parser import _Parser
+from symprop.core.formula.parser import parse_condition
 from symprop.core.terms import Apply, ShapeMismatch, Term
 from symprop.errors import SympropError, listing
 from symprop.methods.base import Method
@@ -54,9 +54,7 @@ def condition_term(text: Any, term_of: Callable[[str], Term], units: Mapping[str
             raise refusal
         return (*(step for part in parts for step in part), operation)
 
-    parser = _Parser(text.strip())
-    formula = Formula(tuple(parser.condition(parser.expression(0)).steps))
-    parser.expect(("",), "the end of the condition")
+    formula = parse_condition(text)
     try:
         return finished(formula.fold(lambda number: (number,), lambda own: (own,), apply))
     except ShapeMismatch:

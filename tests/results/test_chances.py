@@ -106,7 +106,7 @@ def test_a_frame_gains_the_interval_and_median_and_owns_its_columns():
         (lambda r: r.probability("y + 1"), "Expected a comparison"),
         (lambda r: r.probability("(1 if y > 1 and y < 2 else 0) > y"), "is no condition"),
         (lambda r: r.probability(0.9), "must be text"),
-        (lambda r: r.probability("yy > 1"), "Did you mean 'y'"),
+        (lambda r: r.probability("Y > 1"), "Did you mean 'y'"),
         (lambda r: r.probability("y > w"), "do not broadcast"),
         (lambda r: r.draws(10**9), "16.0 GB"),
         (lambda r: r.draws(10**400), "GB"),

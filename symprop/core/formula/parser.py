@@ -51,6 +51,14 @@ def parse_formula(text: str) -> Formula:
     return parsed
 
 
+def parse_condition(text: str) -> Formula:
+    """Comparisons, joined by and, or and not."""
+    parser = _Parser(text.strip())
+    parsed = parser.condition(parser.expression(formula.CONDITIONAL))
+    parser.expect((_END,), "the end of the condition")
+    return Formula(tuple(parsed.steps))
+
+
 def parse_equations(text: str) -> list[Statement]:
     """Return the statements of a model's text, one to a line or separated by semicolons."""
     parser = _Parser(text)
