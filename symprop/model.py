@@ -77,14 +77,12 @@ class Model(Declares):
         self._has_units = declarations.uses_units(nodes, self._declared)
         self._warned_relative: list[str] = vars(self).get("_warned_relative", [])
         if self._has_units:
-            self._warned_relative = self._unit_plan(None).relative_to_offset
+            self._warned_relative = self._unit_plan(None).issue_warnings(self._warned_relative)
         for cached in ("inputs", "outputs"):
             vars(self).pop(cached, None)
 
     def _unit_plan(self, columns: Mapping[str, Unit | None] | None) -> UnitPlan:
-        plan = UnitPlan(self._nodes, self._order, self._declared, columns)
-        plan.warn_of_relative_offsets(self._warned_relative)
-        return plan
+        return UnitPlan(self._nodes, self._order, self._declared, columns)
 
     def _with_nodes(
         self, nodes: dict[str, Node], declared: Mapping[str, Declared] | None = None
@@ -166,7 +164,7 @@ class Model(Declares):
         ----------
         **nodes
             New definitions by name, as `Model` takes them. Nodes that only the old definitions
-            used are dropped.
+            used are dropped. A value without a unit keeps the unit of the one that it replaces.
 
         Returns
         -------
@@ -187,7 +185,8 @@ class Model(Declares):
         ends = [name for name in (*self.outputs, *redefined) if name in graph]
         used = {*ends, *(name for end in ends for name in nx.ancestors(graph, end))}
         kept = {name: node for name, node in kept.items() if name in used or node.carried}
-        return self._with_nodes(kept, declarations.after_replace(self._declared, redefined))
+        units = self._unit_plan(None).units if self._has_units else {}
+        return self._with_nodes(kept, declarations.after_replace(self._declared, redefined, units))
 
     def with_units(self, units: Mapping[str, Any]) -> Self:
         """Return a copy in which these names have units.
@@ -338,6 +337,8 @@ class Model(Declares):
     def _bind(self, data: Data, groups: Any) -> Binding:
         columns = {name: data.unit(name) for name in self.inputs if name in data.names}
         plan = self._unit_plan(columns) if self._has_units or any(columns.values()) else None
+        if plan:
+            plan.issue_warnings(self._warned_relative)
         bound = Binding(self._nodes, self._order, self.inputs, data, groups, plan)
         if bound.may_share_errors and bound.generation < DEFERRED_FROM:
             bound.terms = with_shared_errors(bound.terms)

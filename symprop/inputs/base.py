@@ -198,6 +198,11 @@ class Input(ABC):
         return tuple(dict.fromkeys(name for formula in formulas for name in formula.names))
 
     @property
+    def rough_value(self) -> float | None:
+        """Its mean, centre or lower limit, if that is one number."""
+        return self._scalars().get(next(iter(self.parameters)))
+
+    @property
     def is_relative(self) -> bool:
         return any(name in _RELATIVE for name in self.parameters)
 

@@ -72,14 +72,20 @@ def after_with_units(
     return changed
 
 
-def after_replace(declared: Declarations, redefined: Mapping[str, Node]) -> Declarations:
-    """A plain number keeps the unit that was declared for its name."""
+def after_replace(
+    declared: Declarations, redefined: Mapping[str, Node], units: Mapping[str, Unit]
+) -> Declarations:
+    """A plain value keeps the unit that its name had. `units` holds those."""
     known = {name: unit for own in declared.values() for name, unit in own.arguments.items()}
     changed = dict(declared)
     for name in redefined.keys() & declared.keys():
         node = redefined[name]
         arguments = {used: known[used] for used in node.arguments if used in known}
         changed[name] = Declared(None if node.unit else declared[name].unit, arguments)
+    for name, node in redefined.items():
+        own, unit = changed.get(name, Declared()), units.get(name)
+        if node.declares_value and not (node.unit or own.unit) and unit and unit.text:
+            changed[name] = replace(own, unit=unit)
     return changed
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from symprop.errors import SympropError, SympropWarning, warn
+from symprop.errors import SympropError, SympropWarning, collected_warnings, reissue, warn
 from symprop.nodes.base import Node
 from symprop.nodes.declared_units import Declared
 from symprop.nodes.formula import FormulaNode
 from symprop.nodes.values import ConstantNode, InputNode
 from symprop.units.inference import Operand
-from symprop.units.unit import NO_UNIT, Conversion, Unit
+from symprop.units.temperature import converted, warn_if_named_as_difference
+from symprop.units.unit import NO_UNIT, Conversion, MissingUnit, Unit
 
 
 class UnitPlan:
@@ -31,36 +32,39 @@ class UnitPlan:
         self.of_column: dict[str, Conversion] = {}
         self.of_argument: dict[tuple[str, str], Conversion] = {}
         self.of_result: dict[str, Conversion] = {}
-        # Inputs whose uncertainty is a share of a value in a unit like degC.
-        self.relative_to_offset: list[str] = []
         self._nodes, self._declared, self._columns = nodes, declared, columns or {}
         self._expected: dict[str, list[Unit]] = {}
         for own in declared.values():
             for name, unit in own.arguments.items():
                 self._expected.setdefault(name, []).append(unit)
         self._constants: dict[str, float | None] = {}
+        self._sizes: dict[str, float | None] = {}  # the values of uncertain inputs
         self._chosen: set[str] = set()  # names whose unit someone declared
         self._plain_columns: set[str] = set()
         # A state's unit may come from a formula that uses the state, so go on until none is new.
         has_loops, known = any(node.implicit for node in nodes.values()), -1
         while known < 0 or (has_loops and known < len(self.units)):
-            known, self.relative_to_offset = len(self.units), []
-            for name in order:
-                if name not in nodes:
-                    self._input(name)
-                elif nodes[name].takes_magnitudes or self._of(name).fitted:
-                    self._plain(name, nodes[name])
-                else:
-                    self._in_si(name, nodes[name])
+            known = len(self.units)
+            with collected_warnings() as self._doubts:
+                for name in order:
+                    self._add(name)
 
-    def warn_of_relative_offsets(self, known: Collection[str] = ()) -> None:
-        for name in self.relative_to_offset:
-            if name not in known:
-                warn(
-                    SympropWarning,
-                    f"{name!r} has a relative uncertainty in {self.units[name]}, so it is a share "
-                    "of the reading and not of the temperature in kelvin. Give an absolute one.",
-                )
+    def issue_warnings(self, issued: Collection[str] = ()) -> list[str]:
+        """Warn of each doubt whose message is not among those `issued`, and return them all."""
+        doubts = {str(doubt): doubt for doubt in self._doubts}
+        reissue(doubt for message, doubt in doubts.items() if message not in issued)
+        return list(doubts)
+
+    def _add(self, name: str) -> None:
+        node = self._nodes.get(name)
+        if node is None:
+            self._input(name)
+        elif node.takes_magnitudes or self._of(name).fitted:
+            self._plain(name, node)
+        else:
+            self._in_si(name, node)
+        if name in self.units and (node is None or node.declares_value):
+            warn_if_named_as_difference(name, self.units[name])
 
     def _of(self, name: str) -> Declared:
         return self._declared.get(name, Declared())
@@ -102,21 +106,16 @@ class UnitPlan:
                 is_column = name in node.arguments
                 unit = self._own_column(name, declared.unit) if is_column else unit or declared.unit
             if argument in self._plain_columns:
-                raise SympropError(
-                    f"The data for {argument!r} has no unit, but the model has units. Pass a pint "
-                    f"quantity, or declare it: model.with_units({{{argument!r}: 'K'}}), with '' "
-                    "for a pure number."
-                )
+                raise MissingUnit(argument)
             if unit is not None:
                 unit.to(declared.arguments.get(argument, unit), repr(argument))
                 self.of_argument[name, argument] = Conversion(unit.scale, unit.offset)
-            return Operand.named(unit, self._constants.get(argument))
+            return Operand.named(unit, self._constants.get(argument), self._sizes.get(argument))
 
         found = node.infer_unit(name, operand)
         unit = declared.unit or (self._as_expected(name) if node.declares_value else None)
         if unit and found.unit and not node.declares_value:
-            self.of_result[name] = found.unit.to(unit, f"The formula of {name!r}")
-            unit = unit.difference if found.unit.is_difference else unit
+            unit, self.of_result[name] = converted(found.unit, unit, f"The formula of {name!r}")
         if found.constant is not None:
             self._constants[name] = self.of_result.get(name, Conversion())(found.constant)
         self._settle(name, unit or found.unit, chosen=unit is not None)
@@ -144,17 +143,24 @@ class UnitPlan:
         wanted = dict(declared.arguments)
         if isinstance(node, InputNode):
             # A parameter that is just a name is a quantity of the input's own kind.
-            aliases = node.distribution.aliases()
+            aliases, self._sizes[name] = node.distribution.aliases(), node.distribution.rough_value
             unit = unit or next((given[alias] for alias, wide in aliases.items() if not wide), None)
             if unit:
                 wanted |= {a: unit.difference if wide else unit for a, wide in aliases.items()}
         if unit is None and node.declares_value:
             unit = self._as_expected(name)
-        if isinstance(node, InputNode) and unit and unit.offset:
-            self.relative_to_offset += [name] * node.distribution.is_relative
+        if isinstance(node, InputNode) and unit and unit.offset and node.distribution.is_relative:
+            warn(
+                SympropWarning,
+                f"{name!r} has a relative uncertainty in {unit}, so it is a share of the reading "
+                "and not of the temperature in kelvin. Give an absolute one.",
+            )
         for argument, own in given.items():
             if own and argument in wanted:
-                self.of_argument[name, argument] = own.to(wanted[argument], repr(argument))
+                target, what = wanted[argument], repr(argument)
+                self.of_argument[name, argument] = (
+                    converted(own, target, what)[1] if own.is_open else own.to(target, what)
+                )
             elif own and own.text and declared.fitted and argument not in self._chosen:
                 raise SympropError(
                     f"{argument!r} comes in {own}, but the unit in which {name!r} was fitted to it "

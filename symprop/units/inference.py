@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,8 @@ def infer(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Ope
         return found
     dimensions = found.unit.dimensions
     unit = result_unit(dimensions, found.trial, node) if found.trial else _si(dimensions)
+    if len(formula.steps) == 1:  # another name for a value leaves no new doubt
+        unit = replace(unit, is_open=found.unit.is_open)
     return Operand(unit, found.constant)
 
 

@@ -20,7 +20,8 @@ _DEFINITIONS = (
     "ten = 10",
 )
 _PREFIX = "[nuµμmckMG]?"
-_END = r"(?![^\W\d²³])"
+_POWER = r"(?:\s*(?:\*\*|\^)\s*-?[\d.]+)?"
+_DIGITS = str.maketrans("⁻¹²³⁴⁵⁶⁷⁸⁹", "-123456789")
 
 # What people mean where pint has another unit or none. They apply in this order.
 _MEANT = [
@@ -33,7 +34,6 @@ _MEANT = [
         r"℃|\b(?:oC|(?:degrees? )?(?:Celsius|centigrade))\b": "degC",
         r"℉|\b(?:degrees? )?Fahrenheit\b": "degF",
         r"(?:[°º˚]|\bdeg(?:rees?)?\.?)\s*([CFK])\b": r"deg\1",
-        r"(?<=[gJlmW])deg([CF])\b": r" deg\1",
         r"%\s*\(?[wm]/v\)?": "(g/dL)",
         r"%\s*\(?(?:RH|rh|rH|r\.[HhF]\.|w/w|v/v|m/m|wt|vol)\)?": "%",
         r"\b(?:wt|vol|mol|at|mass)[.-]?\s*%|\bpct\b": "%",
@@ -42,17 +42,21 @@ _MEANT = [
         r"\bcfm\b": "(ft**3/min)",
         r"\b[lL]pm\b": "(L/min)",
         r"\b[cd]pm\b": "(1/min)",
+        # Exponents without a sign for power: cm-1, kg/m3, m².
+        r"(?<![⁰¹²³⁴⁵⁶⁷⁸⁹])⁻?[¹²³⁴⁵⁶⁷⁸⁹](?![⁰¹²³⁴⁵⁶⁷⁸⁹])": lambda m: f"**{m[0].translate(_DIGITS)}",
+        r"(?<=[^\W\d]|\))(-?[1-9])(?![\d.]|O\b)": r"**\1",
         # Products without a sign. pint would take Nm for a yarn count, and Pas for pascals.
-        rf"\b({_PREFIX}N)([mc]?m)\b": r"(\1*\2)",
-        rf"\b({_PREFIX}N)ms\b": r"(\1*m*s)",
-        rf"\b({_PREFIX}(?:Pa|[NVAWJ]))s\b": r"(\1*s)",
+        rf"\b({_PREFIX}N)([mc]?m)\b({_POWER})": r"(\1*\2\3)",
+        rf"\b({_PREFIX}N)ms\b({_POWER})": r"(\1*m*s\2)",
+        rf"\b({_PREFIX}(?:Pa|[NVAWJ]))s\b({_POWER})": r"(\1*s\2)",
         r"\bW\s*/\s*mK\b": "W/(m*K)",
-        r"/\s*(k?g|k?mol|c?m[23²³]|cm)K\b": r"/(\1*K)",
-        r"\b(m[2²])K\b": r"\1*K",
-        # Exponents without a sign for power: cm-1, kg/m3.
-        rf"(?<=[^\W\d]|\))(-?[1-9])(?![\d.]){_END}": r"**\1",
+        rf"/\s*(k?g|k?mol|cm|c?m\*\*\d|m(?=deg))(K|deg[CF])\b({_POWER})": r"/(\1*\2\3)",
+        r"(?<=[gJlmW\d])deg([CF])\b": r"*deg\1",
+        r"(\*\*-?\d)(?=[^\W\d])": r"\1*",
+        # pint binds a product without a sign more tightly than the power that follows it.
+        r"(?<=[\w)])(?<!per)\s*(?<!per )\(": "*(",
         # A reference amount: mg/100mL.
-        r"/\s*1(0+)\s*([^\W\d]+(?:\*\*\d|[²³])?)": lambda m: f"/(ten**{len(m[1])}*{m[2]})",
+        r"/\s*1(0+)\s*([^\W\d]+(?:\*\*\d)?)": lambda m: f"/(ten**{len(m[1])}*{m[2]})",
     }.items()
 ]
 # Spellings that have two meanings in laboratories, or one that no factor converts.
@@ -65,6 +69,7 @@ _UNCLEAR = [
         r"\b(?:psig|barg)\b": "A gauge pressure needs the ambient one, so add that in a formula",
         r"\bpH\b": "pH is a pure number, with the unit ''. The inductance is 'picohenry'",
         r"^\s*[rR]H\s*$": "Relative humidity is in '%RH'",
+        r"\bms(?:[-−][12]|⁻[¹²])": "ms is the millisecond, so write 'm/s', 'm s-1' or '1/ms'",
         r"\bgr\b": "gr is 'gram' or 'grain', so write that",
         r"\bmils?\b": "mil is a length, 'thou', or an angle, 'mrad', so write that",
         r"\b(?:mt|MT)\b": "The tonne is 't', and the millitesla is 'mT'",

@@ -33,6 +33,8 @@ from symprop.units.unit import TEMPERATURE, Conversion, Dimensions, Unit
 
 # Nobody quotes a temperature below this one, in kelvin, on the Celsius scale.
 COLDEST_READING = 60.0
+# Below this one, a difference is more likely than a temperature.
+_COLDEST_USUAL = 173.15
 HANDBOOK_LAWS = (
     "A handbook's law may want the number of degC, not a temperature: define t = (T - T0)/degree, "
     "with T0 as 0 degC and degree as 1 K, and keep its constants plain."
@@ -274,11 +276,14 @@ class _ToScale(Conversion):
     def __call__(self, magnitude: Any) -> Any:
         values = evaluate([magnitude], "numpy")[0] if isinstance(magnitude, Term) else magnitude
         kelvin = np.asarray(values) * self.kelvin_per_unit
-        if (kelvin < COLDEST_READING).any():
+        if (kelvin < _COLDEST_USUAL).any():
             low = np.nanmin(kelvin)
-            raise SympropError(
+            message = (
                 f"{self.what} comes to {low:.4g} K, which may be a difference or a temperature of "
                 f"{low - 273.15:.5g} degC. For a difference, ask for 'delta_degC' or 'delta_degF' "
                 f"in place of {self.target!r}. For a temperature that low, keep 'K'."
             )
+            if low < COLDEST_READING:
+                raise SympropError(message)
+            warn(SympropWarning, message)
         return super().__call__(magnitude)

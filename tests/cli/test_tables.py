@@ -169,7 +169,7 @@ def test_the_units_of_a_header_are_used_by_a_model_with_units(symprop, head):
         output = symprop(f"run v.toml --data rows.csv {declared}", **files)[1]
         assert column(output, "v") + column(output, "v_std") == pytest.approx([50, 0.5])
     messages = symprop("run v.toml --data rows.csv", rows_csv="s,t\n1,2\n")[2]
-    assert "s' has no unit" in messages
+    assert "declare it with --unit" in messages
 
 
 def test_a_width_in_the_model_follows_the_unit_of_its_values_column(symprop):
