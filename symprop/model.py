@@ -315,7 +315,15 @@ class Model(Declares):
             from symprop.distributed import propagate_lazily
 
             return propagate_lazily(
-                self, data, outputs=names, method=method, check=check, engine=engine, groups=groups
+                self,
+                data,
+                outputs=names,
+                groups=groups,
+                method=method,
+                check=check,
+                engine=engine,
+                samples=samples,
+                seed=seed,
             )
         with collected_warnings() as cautions:
             bound = self._bind(Data(data, copy), groups)

@@ -153,6 +153,13 @@ class LinearField(Field):
                     sizes[output] += abs(part) @ self.unseen.size_of(points)
         return np.asarray(sum(self.loadings_at(sums[k].T, k, sizes[k]) for k in range(count)))
 
+    def weighted_sum(self, columns: Sequence[Array], weights: Array, output: int) -> Array:
+        if self.has_blind_spots:
+            return super().weighted_sum(columns, weights, output)
+        parts = self.row_blocks(len(weights))
+        point = sum(self.points([own[rows] for own in columns]) @ weights[rows] for rows in parts)
+        return np.asarray(self.loadings_at(np.reshape(point, (-1, 1)), output)[0])
+
     def parameter_points(self, places: Array) -> Array:
         """The points at which the model equals its intercept (place 0) or a coefficient."""
         points = np.zeros((len(self.centre) + 1, len(places)))

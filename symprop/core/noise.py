@@ -163,6 +163,15 @@ class Field(ABC):
             projected += part @ loadings.reshape(-1, self.rank)
         return projected
 
+    def weighted_sum(self, columns: Sequence[Array], weights: Array, output: int) -> Array:
+        """The loadings of one output, summed over the rows with these weights."""
+        from scipy import sparse  # slow to import
+
+        places = np.arange(len(weights)) * self.output_count + output
+        shape = 1, len(weights) * self.output_count
+        matrix = sparse.csr_array((weights, places, [0, len(weights)]), shape)
+        return np.asarray(self.project(columns, matrix)[0])
+
     def row_factor(self, columns: Sequence[Array]) -> Array:
         """F of rows × outputs × outputs, where F·Fᵀ is the covariance within a row."""
         count = self.output_count

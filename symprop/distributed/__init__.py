@@ -1,4 +1,4 @@
-"""First order over a Dask frame, partition by partition."""
+"""Propagation over a Dask frame, partition by partition."""
 
 from symprop.distributed.result import propagate_lazily
 

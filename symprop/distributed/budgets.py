@@ -25,8 +25,12 @@ class Average:
             return combined([a * weights[0], b * weights[1]])
 
         def lines(own: list[Line], others: list[Line]) -> list[Line]:
-            named = {line.label: line for line in others}
-            return [line(a, named.get(a.label, a)) for a in own]
+            # With "auto", only the partitions that were drawn have a line for interactions.
+            first, second = ({line.label: line for line in some} for some in (own, others))
+            return [
+                line(*(side.get(label, Line(label, 0.0)) for side in (first, second)))
+                for label in first | second
+            ]
 
         def line(a: Line, b: Line) -> Line:
             return replace(
@@ -35,7 +39,7 @@ class Average:
                 value=a.value if a.value == b.value else None,
                 std=a.std if a.std == b.std or not (a.std and b.std) else mean(a.std, b.std),
                 sensitivity=a.sensitivity if a.sensitivity == b.sensitivity else None,
-                members=lines(a.members, b.members) if b.members else [],
+                members=lines(a.members, b.members) if a.members and b.members else [],
             )
 
         a, b = self.budget, other.budget
@@ -45,7 +49,8 @@ class Average:
     def finished(self, name: str, by: Any) -> Budget:
         lines = self.budget._lines
         if by != "kind":
-            ranked = len(lines) - len(_LAST) * isinstance(by, list | tuple)
+            last = _LAST if isinstance(by, list | tuple) else ("interactions",)
+            ranked = len(lines) - len(last) * (lines[-1].label == last[-1]) if lines else 0
             lines = [*sorted(lines[:ranked], key=lambda line: -line.contribution), *lines[ranked:]]
         title = f"Budget of {name}, averaged over {self.rows:,} rows"
         return Budget(title, lines, self.budget._kinds, self.budget._notes)

@@ -44,7 +44,17 @@ def _refused(name: str) -> Callable[..., NoReturn]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LazyEstimate(Defines):
-    """Figures by row are Dask series. Means, sums and budgets read all rows when called."""
+    """One quantity in every row of a Dask frame.
+
+    Its figures are those of an `Estimate`, as Dask series that each run the model when they are
+    computed. `mean`, `sum` and `budget` read all rows at once. What needs the rows in memory,
+    such as `cov`, is refused.
+
+    Attributes
+    ----------
+    name : str
+    value, nominal, std, var, epistemic_var, aleatoric_var, dof, valid : dask.dataframe.Series
+    """
 
     name: str
     _summand: Summand
@@ -55,12 +65,12 @@ class LazyEstimate(Defines):
     # The unit to convert to, if any.
     _unit: str | None = None
 
-    method = "linear"
     value, nominal, std, var = map(_figure, ("value", "nominal", "std", "var"))
     epistemic_var, aleatoric_var = map(_figure, ("epistemic_var", "aleatoric_var"))
     dof, valid = map(_figure, ("dof", "valid"))
     cov, coverage, what_if, advice = map(_refused, ("cov", "coverage", "what_if", "advice"))
     validate, sobol, __iter__ = map(_refused, ("validate", "sobol", "a loop"))
+    probability_best, sampling = _refused("probability_best"), property(_refused("sampling"))
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refused("arithmetic")
     __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __neg__ = __abs__ = _refused("arithmetic")
@@ -73,28 +83,68 @@ class LazyEstimate(Defines):
         )
 
     @property
+    def method(self) -> str:
+        """The method that was asked for. With "auto", each partition makes its own choice."""
+        return str(self._partitions.job.settings["method"])
+
+    @property
     def unit(self) -> str | None:
+        """The unit of all its figures, or None if the model has no units."""
         return self._empty.unit
 
     def to(self, unit: Any) -> LazyEstimate:
-        """The same quantity in another unit."""
+        """Return the same quantity in another unit, still lazy.
+
+        Parameters
+        ----------
+        unit : str or pint.Unit
+            A unit of the same dimension.
+        """
         return replace(self, _unit=self._empty.to(unit).unit)
 
     def interval(self, level: float = 0.95, **settings: Any) -> tuple[Any, Any]:
-        """(low, high), as in `Estimate.interval`."""
+        """Return the low and the high end of each row's interval, as two Dask series.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The coverage probability.
+        **settings
+            `kind`, `side` and `shortest`, as in `Estimate.interval`.
+        """
         ends = self._table("interval", ("low", "high"), {"level": level, **settings})
         return ends["low"], ends["high"]
 
     def quantile(self, q: float) -> Any:
+        """Return the value below which each row lies with probability `q`, as a Dask series.
+
+        Parameters
+        ----------
+        q : float
+            One probability, strictly between 0 and 1.
+        """
         if np.ndim(q):
             raise SympropError(f"q={q!r:.60} must be one probability, since {self.name!r} is lazy.")
         return self._series("quantile", {"q": q})
 
     def probability(self, above: Any = None, below: Any = None) -> Any:
-        """Each limit is a number, or a Dask series from the same frame."""
+        """Return each row's probability of lying beyond one limit or between two, as a series.
+
+        Parameters
+        ----------
+        above, below : float or dask.dataframe.Series, optional
+            The limits. A series must come from the frame that was propagated.
+        """
         return self._series("probability", {"above": above, "below": below})
 
     def sensitivity(self, name: str) -> Any:
+        """Return each row's derivative by an upstream node, as a Dask series.
+
+        Parameters
+        ----------
+        name : str
+            Any node that it was computed from.
+        """
         return self._series("sensitivity", {"name": name})
 
     def _series(self, figure: str, arguments: dict[str, Any] | None = None) -> Any:
@@ -136,15 +186,36 @@ class LazyEstimate(Defines):
         return replace(self, name=f"{self.name}[...]", _summand=summand, _columns=columns)
 
     def mean(self, axis: Any = None) -> Estimate:
-        """The mean of all rows. Errors that rows share do not average out."""
+        """Read all rows, and return their mean as an ordinary, first-order `Estimate`.
+
+        Errors that rows share do not average out.
+
+        Parameters
+        ----------
+        axis : {None, 0}
+            There is only the one axis.
+        """
         return self._summed("mean", axis)
 
     def sum(self, axis: Any = None) -> Estimate:
+        """Read all rows, and return their sum as an ordinary, first-order `Estimate`.
+
+        Parameters
+        ----------
+        axis : {None, 0}
+            There is only the one axis.
+        """
         return self._summed("sum", axis)
 
     def _summed(self, how: str, axis: Any) -> Estimate:
         if axis not in (None, 0, -1):
             raise SympropError(f"{self.name!r} has no axis {axis!r}. Omit it to use all rows.")
+        if self.method == "montecarlo":
+            raise SympropError(
+                f"The {how} of {self.name!r} needs joint draws of all rows, which a Dask frame "
+                "cannot give. Take it at first order, or propagate the rows in memory.",
+                methods=["linear"],
+            )
         empty = self._empty
         if how == "sum" and empty._unit and empty._unit.offset:
             empty.sum()  # refuses, before any row is read
@@ -165,7 +236,8 @@ class LazyEstimate(Defines):
     def _check_curvature(self, summed: Estimate, sample: Any, multiple: int) -> None:
         """The sum has lost its rows' curvature, so check a multiple of the mean of a `sample`."""
         with collected_warnings():  # the partitions have given these
-            rows = _converted(self._partitions.in_memory(sample)[self._summand.node], self._unit)
+            result = self._partitions.job.at_first_order(check=False).bind(sample)
+            rows = _converted(result[self._summand.node], self._unit)
             mean = RowSum(
                 rows._term, np.arange(len(sample)), multiple / len(sample), rows._term.node
             )
@@ -185,7 +257,13 @@ class LazyEstimate(Defines):
             return _converted(self._partitions.template[self._summand.node], self._unit)
 
     def budget(self, by: str | Mapping[str, Any] | Sequence[str] = "source") -> Budget:
-        """Each line's variance, averaged over the valid rows."""
+        """Read all rows, and return the budget with each variance averaged over the valid ones.
+
+        Parameters
+        ----------
+        by : {"source", "kind"}, dict or list of str, default "source"
+            As in `Estimate.budget`.
+        """
         partitions = self._partitions.with_columns(self._columns)
         found = partitions.reduced(partial(_average, self._summand, self._unit, by), Average.joined)
         if found is None:

@@ -35,6 +35,9 @@ class Job:
     def bind(self, rows: Any, outputs: Sequence[str] = ()) -> Result:
         return self.model.propagate(rows, outputs=outputs, copy=False, **self.settings)
 
+    def at_first_order(self, **settings: Any) -> Job:
+        return Job(self.model, **{**self.settings, "method": "linear", **settings})
+
 
 @dataclass(frozen=True, eq=False)
 class Partitions:
@@ -52,11 +55,6 @@ class Partitions:
 
     def with_columns(self, columns: dict[str, Any]) -> Partitions:
         return replace(self, frame=self.frame.assign(**columns)) if columns else self
-
-    def in_memory(self, rows: Any) -> Result:
-        """First order on a pandas frame, without the check."""
-        settings = {**self.job.settings, "method": "linear", "check": False}
-        return Job(self.job.model, **settings).bind(rows)
 
     def mapped(self, question: Question[Any], outputs: Sequence[str]) -> Any:
         """A Dask collection of the answers, which are pandas objects."""

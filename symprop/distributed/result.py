@@ -27,16 +27,14 @@ def propagate_lazily(
     frame: Any,
     *,
     outputs: Sequence[str],
-    method: str,
-    check: bool,
-    engine: str,
     groups: Any,
+    **settings: Any,
 ) -> Result:
     """Reads no rows. Whatever the columns' names and types can show to be wrong fails here."""
-    if method != "linear":
+    if settings["method"] == "quadratic":
         raise SympropError(
-            f"method={method!r} needs all rows at once, and a Dask frame has only "
-            "method='linear'. Try other methods on a sample: frame.sample(frac=0.001).compute()."
+            "A Dask frame has only method='linear', 'auto' and 'montecarlo'. Try second order on "
+            "a sample: frame.sample(frac=0.001).compute()."
         )
     for name, node in model._nodes.items():
         if any(node.shapes()):
@@ -54,7 +52,7 @@ def propagate_lazily(
         raise SympropError(
             f"For a Dask frame, groups={groups!r:.60} must name a column, or be False."
         )
-    job = Job(model, check=check, engine=engine, groups=groups)
+    job = Job(model, groups=groups, **settings)
     with collected_warnings() as found:
         template = job.bind(frame._meta, outputs)
     # The partitions will repeat these warnings, but a scalar never reads the partitions.
@@ -65,7 +63,22 @@ def propagate_lazily(
 
 
 class LazyResult(Result):
-    """A node that varies by row gives a `LazyEstimate`, and any other an ordinary `Estimate`."""
+    """What `Model.propagate` gives for a Dask frame. No row is read until a figure is computed.
+
+    A node that varies by row is a `LazyEstimate`, and any other an ordinary `Estimate`. Tables and
+    probabilities are Dask collections, partitioned and indexed as the data is.
+
+    Examples
+    --------
+    >>> import dask.dataframe as dd
+    >>> from symprop import Model, Normal
+    >>> frame = dd.from_dict({"x": [1.0, 2.0, 3.0]}, npartitions=2)
+    >>> result = Model("y = gain*x", gain=Normal(2, 0.1)).propagate(frame)
+    >>> result.probability("y > 4").compute().round(2).tolist()
+    [0.0, 0.5, 1.0]
+    >>> result["y"].mean()
+    mean(y) = 4.00(20)
+    """
 
     def __init__(self, partitions: Partitions, groups: Any) -> None:
         template = partitions.template
@@ -78,15 +91,64 @@ class LazyResult(Result):
             return LazyEstimate(name, Summand(name, None), self._partitions, self._ledger)
         return self._partitions.template[name]
 
-    def to_frame(self, names: Sequence[str] | None = None) -> Any:
-        """A Dask frame of the outputs, or of the named nodes, partitioned as the data is."""
-        chosen = [names] if isinstance(names, str) else list(names or self.outputs or self)
-        return self._partitions.mapped(partial(_table, chosen), chosen)
+    def to_frame(
+        self, names: Sequence[str] | str | None = None, *, level: float | None = None
+    ) -> Any:
+        """Return the table of `Result.to_frame` as a Dask frame.
+
+        Parameters
+        ----------
+        names : str or sequence of str, optional
+            The nodes to show. By default, the outputs.
+        level : float, optional
+            A coverage probability, to add each node's interval and median.
+        """
+        chosen = self._chosen(names)
+        return self._partitions.mapped(partial(_table, chosen, level), chosen)
+
+    def probability(self, condition: str) -> Any:
+        """Return each row's probability that a condition holds, as a Dask series.
+
+        Parameters
+        ----------
+        condition : str
+            As in `Result.probability`.
+        """
+        return self._partitions.mapped(partial(_series, "probability", [condition]), ())
+
+    def draws(self, samples: int, names: Sequence[str] | str | None = None) -> dict[str, Any]:
+        """Return draws of nodes that are the same in all rows. Lazy rows are refused.
+
+        Parameters
+        ----------
+        samples, names
+            As in `Result.draws`.
+        """
+        for name in self._chosen(names):
+            if isinstance(self[name], LazyEstimate):
+                raise SympropError(
+                    f"{name!r} is lazy, and draws needs its rows at once. {IN_MEMORY}"
+                )
+        return self._partitions.template.draws(samples, self._chosen(names))
 
     def corr(self, a: Any, b: Any) -> Any:
+        """Return the correlation of two nodes in each row, as a Dask series.
+
+        Parameters
+        ----------
+        a, b : str or LazyEstimate
+            Nodes of this result.
+        """
         return self._between("corr", a, b)
 
     def cov(self, a: Any, b: Any) -> Any:
+        """Return the covariance of two nodes in each row, as a Dask series.
+
+        Parameters
+        ----------
+        a, b : str or LazyEstimate
+            Nodes of this result.
+        """
         return self._between("cov", a, b)
 
     def _between(self, figure: str, *pair: Any) -> Any:
@@ -94,7 +156,7 @@ class LazyResult(Result):
         if not any(isinstance(one, LazyEstimate) for one in estimates):
             return getattr(self._partitions.template, figure)(*estimates)
         names = [self._node_of(one) for one in pair]
-        return self._partitions.mapped(partial(_pairwise, figure, names), ())
+        return self._partitions.mapped(partial(_series, figure, names), ())
 
     def _node_of(self, one: Any) -> str:
         if isinstance(one, str):
@@ -116,9 +178,9 @@ class LazyResult(Result):
         return [], vars(self)
 
 
-def _table(names: Sequence[str], result: Result, rows: Any) -> Any:
-    return result.to_frame(names).set_axis(rows.index)
+def _table(names: Sequence[str], level: float | None, result: Result, rows: Any) -> Any:
+    return result.to_frame(names, level=level).set_axis(rows.index)
 
 
-def _pairwise(figure: str, names: Sequence[str], result: Result, rows: Any) -> Any:
-    return pandas.Series(getattr(result, figure)(*names), index=rows.index, name=figure)
+def _series(figure: str, arguments: Sequence[str], result: Result, rows: Any) -> Any:
+    return pandas.Series(getattr(result, figure)(*arguments), index=rows.index, name=figure)

@@ -87,7 +87,9 @@ class Ledger:
     """The sums taken so far from one lazy result."""
 
     def __init__(self, partitions: Partitions, groups: Any) -> None:
-        self._partitions, self._groups = partitions, groups
+        job = partitions.job.at_first_order()
+        self._partitions = Partitions.of(partitions.frame, job, partitions.template)
+        self._groups = groups
         self._summands: list[Summand] = []
         self._bases: dict[Hashable, _Basis] = {}
         self._found: dict[Summand, Sum] = {}

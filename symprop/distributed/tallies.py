@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas
-from scipy import linalg, sparse
+from scipy import linalg
 
 from symprop.arrays import Array
 from symprop.core.chain_rule import Entry, derivatives
@@ -99,7 +99,7 @@ class Spread(NamedTuple):
         """A scalar stands for all the rows."""
         present = values[np.isfinite(values)]
         repeats = 1 if values.ndim else rows
-        length = float(linalg.norm(present)) * math.sqrt(repeats)
+        length = _length(present.reshape(-1)) * math.sqrt(repeats)
         low, high = present.min(initial=np.inf), present.max(initial=-np.inf)
         return cls(low, high, length, present.size * repeats)
 
@@ -229,31 +229,49 @@ class Tallying:
                 populations[keys[entry.draw.population]] = entry.draw.population
         _warn_of_lost_matches(result._terms[self.summands[-1].node], populations.values())
         every = [*(_Slopes(terms, engine, rows, summand) for summand in self.summands[:-1]), last]
-        pools = {key: self._pool(key, own, every, keys, rows) for key, own in populations.items()}
-        sample = rows.iloc[last.kept].iloc[_evenly(last.count).astype(int)]
+        hashes: dict[tuple[Term, ...], Array] = {}
+        pools = {}
+        for key, population in populations.items():
+            if population.anchors not in hashes:
+                hashes[population.anchors] = row_hashes(population)
+            slopes = [own.on_members(population, key, keys) for own in every]
+            pools[key] = self._pool(population, slopes, hashes[population.anchors], last.kept, rows)
+        checked = _evenly(last.count).astype(int)
+        sample = rows.iloc[
+            checked if isinstance(last.kept, slice) else np.flatnonzero(last.kept)[checked]
+        ]
         return Tally(last.count, last.value, shared, pools, spreads, sample)
 
     def _pool(
-        self, key: Hashable, population: Population, every: list[_Slopes], keys: Any, rows: Any
+        self, population: Population, slopes: list[list[Array]], hashes: Array, kept: Any, rows: Any
     ) -> Pool:
-        slopes = np.zeros((len(every), len(population.source.laws), len(rows)))
-        for columns, own in zip(slopes, every, strict=True):
-            for entry, slope in own.slopes.items():
-                if isinstance(entry, Noise) and entry.shape and keys[entry.draw.population] == key:
-                    columns[entry.member] += slope
-        hashes, complete = row_hashes(population), np.ones(len(rows), dtype=bool)
-        for values in evaluate(population.anchors, "numpy", population.shape):
-            complete &= ~np.isnan(values)
-        kept, is_watched = every[-1].kept, population.warn_of_repeats and population.anchors
-        sample, repeats = _lowest(hashes[kept][complete[kept]] if is_watched else hashes[:0])
-        table = slopes.reshape(-1, len(rows)).T
-        if population.labels is None:
-            pooled = _factor(table)
+        """`slopes` are summands × members × rows."""
+        is_watched = population.warn_of_repeats and population.anchors
+        sample, repeats = _lowest(hashes[kept] if is_watched else hashes[:0])
+        if repeats:  # rows that lack a feature do not count
+            anchors = evaluate(population.anchors, "numpy", population.shape)
+            sample, repeats = _lowest(hashes[kept][~np.isnan(anchors).any(axis=0)[kept]])
+        columns = [column for members in slopes for column in members]
+        if population.labels is not None:
+            table = pandas.DataFrame(dict(enumerate(columns)))
+            pooled = table.groupby(np.asarray(rows[self.groups]), sort=False).sum()
+        elif len(columns) == 1:
+            pooled = np.array([[_length(columns[0])]])
         else:
-            labels = np.asarray(rows[self.groups])
-            pooled = pandas.DataFrame(table).groupby(labels, sort=False).sum()
-        sums = [hashes.sum(), *((own.view(np.uint64) * (hashes | 1)).sum() for own in slopes)]
-        return Pool(pooled, tuple(map(int, sums)), sample, repeats)
+            pooled = _factor(np.array(columns).T)
+        odd = hashes | np.uint64(1)
+        sums = [
+            sum(int(np.einsum("i,i", own.view(np.uint64), odd)) for own in members)
+            for members in slopes
+        ]
+        return Pool(pooled, (int(hashes.sum()), *(own % _WRAP for own in sums)), sample, repeats)
+
+
+def _length(values: Array) -> float:
+    """BLAS's norm cannot overflow, but takes several times as long."""
+    with np.errstate(all="ignore"):
+        length = math.sqrt(np.einsum("i,i", values, values))
+    return length if 1e-140 < length < 1e140 else float(linalg.norm(values))
 
 
 def _warn_of_lost_matches(term: Term, pooled: Iterable[Population]) -> None:
@@ -276,16 +294,28 @@ class _Slopes:
     def __init__(self, terms: Mapping[str, Term], engine: str, rows: Any, summand: Summand) -> None:
         term = terms[summand.node]
         slopes = dict.fromkeys(entries_of([term]), ZERO) | derivatives(term)
-        value, *found = evaluate([term, *slopes.values()], engine, (len(rows),))
-        self.kept = summand.kept(rows)
+        evaluated = evaluate([term, *slopes.values()], engine, (len(rows),))
+        value, *found = evaluated
+        self.kept, self._size = summand.kept(rows), len(rows)
         if summand.mask is not None:
             value, found = value[self.kept], [np.where(self.kept, slope, 0) for slope in found]
         self.count = len(value)
         with np.errstate(all="ignore"):
             self.value = float(value.sum())
-        if not all(np.isfinite(array).all() for array in (value, *found)):
+        if not (evaluated.known_finite or all(np.isfinite(own).all() for own in (value, *found))):
             self.value, found = math.nan, [np.zeros(len(rows))] * len(found)
         self.slopes = dict(zip(slopes, found, strict=True))
+
+    def on_members(self, population: Population, key: Hashable, keys: Any) -> list[Array]:
+        """Each row's slope on each member of the population that `keys` calls `key`."""
+        found: dict[int, Array] = {}
+        for entry, slope in self.slopes.items():
+            if isinstance(entry, Noise) and entry.shape and keys[entry.draw.population] == key:
+                found[entry.member] = (
+                    found[entry.member] + slope if entry.member in found else slope
+                )
+        members = range(len(population.source.laws))
+        return [found[member] if member in found else np.zeros(self._size) for member in members]
 
 
 def _projected(error: FieldError, slope: Array, engine: str) -> Array:
@@ -295,13 +325,10 @@ def _projected(error: FieldError, slope: Array, engine: str) -> Array:
             f"{error.source.label!r} has no finite set of errors that all rows share, so it cannot "
             "be summed partition by partition. Propagate the rows in memory: frame.compute()."
         )
-    used, count = np.flatnonzero(slope), field.output_count
-    if not used.size:
+    used = slope != 0
+    if not used.any():
         return np.zeros(field.rank)
-    if used.size < slope.size:
+    if not used.all():
         slope, columns = slope[used], [column[used] for column in columns]
-    weights = np.zeros((len(slope), count))
-    weights[:, error.output] = slope
-    layout = weights.ravel(), np.zeros(weights.size, dtype=np.intp), np.arange(weights.size + 1)
     with np.errstate(all="ignore"):
-        return np.asarray(field.project(columns, sparse.csc_array(layout, (1, weights.size)))[0])
+        return field.weighted_sum(columns, slope, error.output)

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -178,7 +179,7 @@ def field_points(places: list[FieldAt], engine: str) -> dict[FieldAt, tuple[Fiel
     columns: dict[FieldAt, list[Array]] = {}
     for place in places:
         values = [as_column(evaluate([term], engine)[0], place.shape) for term in place.features]
-        complete = np.isfinite(values).all(axis=0) if values else np.True_
+        complete = reduce(np.logical_and, map(np.isfinite, values), np.True_)
         if not complete.all():
             # A row with a missing feature has no result, so any other row can stand in for it.
             stand_in = np.where(complete, np.arange(math.prod(place.shape)), np.argmax(complete))
@@ -188,6 +189,8 @@ def field_points(places: list[FieldAt], engine: str) -> dict[FieldAt, tuple[Fiel
     for place in places:
         if place.field not in bases:
             alike = [own for own in columns.values() if len(own) == len(place.features)]
-            together = [np.concatenate(column) for column in zip(*alike, strict=True)]
+            together = (
+                alike[0] if len(alike) == 1 else list(map(np.concatenate, zip(*alike, strict=True)))
+            )
             bases[place.field] = place.field.basis_for(together)
     return {place: (bases[place.field], columns[place]) for place in places}

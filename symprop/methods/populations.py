@@ -1,14 +1,18 @@
 """Which copies of a source are the same quantities, when results of several calls meet."""
 
 import hashlib
+import math
 from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, blocks
 from symprop.core.evaluation import evaluate
 from symprop.core.noise import Draw, Population
 from symprop.errors import SympropWarning, warn
+
+_CACHED_ROWS = 32_768
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def representatives(
@@ -58,14 +62,15 @@ def pooling_key(checksum: int, sums: int) -> str:
 
 def row_hashes(population: Population) -> Array:
     """A number for each row, from its anchors. Their sum tells tables apart, in any order."""
-    hashes = np.ones(population.shape, dtype=np.uint64)
-    for values in evaluate(population.anchors, "numpy", population.shape):
-        bits = np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
-        hashes ^= bits
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> np.uint64(29)
-        hashes *= np.uint64(0xBF58476D1CE4E5B9)
-        hashes ^= hashes >> np.uint64(32)
+    hashes = np.ones(math.prod(population.shape), dtype=np.uint64)
+    columns = [own.reshape(-1) for own in evaluate(population.anchors, "numpy", population.shape)]
+    for rows in blocks(len(hashes), _CACHED_ROWS):
+        block = hashes[rows]
+        for column in columns:
+            block ^= (column[rows] + 0.0).view(np.uint64)  # the two zeros are one number
+            block *= _MIXER
+            block ^= block >> np.uint64(32)
+        block *= _MIXER
     return hashes
 
 

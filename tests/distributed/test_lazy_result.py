@@ -14,6 +14,7 @@ import pytest
 from distributed import Client, LocalCluster
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.linear_model import LinearRegression
@@ -24,6 +25,7 @@ from symprop import (
     ExtrapolationWarning,
     FitWarning,
     Function,
+    LogNormal,
     Model,
     NonlinearityWarning,
     Normal,
@@ -272,7 +274,11 @@ def test_one_curved_row_is_noticed_in_a_mean():
 @pytest.mark.parametrize(
     ("action", "message"),
     [
-        (lambda: LOGARITHM.propagate(split(), method="montecarlo"), "only method='linear'"),
+        (lambda: LOGARITHM.propagate(split(), method="quadratic"), "only method='linear'"),
+        (lambda: LOGARITHM.propagate(split(), method="montecarlo")["y"].mean(), "joint draws"),
+        (lambda: LOGARITHM.propagate(split()).draws(10), "is lazy"),
+        (lambda: LOGARITHM.propagate(split())["y"].probability_best(), "is lazy"),
+        (lambda: LOGARITHM.propagate(split()).probability("y >"), "column 4"),
         (lambda: Model("y = a*w", w=np.ones(ROWS)).propagate(split()), "Make it a column"),
         (lambda: Model("y = aa").propagate(split()), "Did you mean 'a'"),
         (lambda: LOGARITHM.propagate(split(), groups=np.ones(ROWS)), "must name a column"),
@@ -372,3 +378,20 @@ def test_a_sum_that_meets_its_own_rows_in_memory_is_reported():
         Model("d = p - q", p=lazy, q=eager).propagate()
     others = LOGARITHM.propagate(DATA[["a"]] + 1)["y"].mean()
     Model("d = p - q", p=lazy, q=others).propagate()
+
+
+@pytest.mark.parametrize("method", ["auto", "montecarlo"])
+def test_rows_are_drawn_partition_by_partition(method):
+    # Under "auto" the first partition is narrow enough to stay at first order.
+    data = DATA.assign(u=np.where(np.arange(ROWS) < 12, 0.001, 0.4))
+    model = Model("y = exp(x)*c", x=Normal("a", "u"), c=LogNormal(1, 0.002))
+    result = model.propagate(split(data, [12, 12]), method=method, samples=4096, seed=3)
+    sigma = np.hypot(data["u"], 0.002).to_numpy()
+    peer = stats.lognorm(sigma, scale=np.exp(data["a"]))
+    table = result.to_frame(level=0.9).compute()
+    assert approx(np.array(peer.interval(0.9)), rel=2e-3) == table[["y_low", "y_high"]].to_numpy().T
+    chances = result.probability("y > 4 and y < 6").compute()
+    assert chances.to_numpy() == approx(peer.cdf(6) - peer.cdf(4), abs=1e-3)
+    variances = result["y"].budget().variances
+    assert list(variances) == ["x", "c", "interactions"]
+    assert sum(variances.values()) == approx(peer.var().mean(), rel=0.01)
