@@ -140,7 +140,7 @@ class Posterior(Field):
     rank = 0
 
     def __post_init__(self) -> None:
-        vars(self).update(output_count=len(self.outputs))
+        vars(self).update(output_count=len(self.outputs), cost=len(self.points) ** 2 / 2)
 
     def design(self, columns: Sequence[Array]) -> Array:
         return self.basis.transform(as_matrix(columns))
@@ -225,6 +225,7 @@ class _Spanned(Field):
 class _Mean(Routine):
     def __init__(self, process: GaussianProcess) -> None:
         self.process, self.output_count = process, len(process.centre)
+        self.cost = 30 * len(process.posterior.points)
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         posterior = self.process.posterior

@@ -107,7 +107,7 @@ class _TrendCall(Call):
         node: str,
         kinds: Sequence[str] = (),
     ) -> _TrendCall:
-        # Covariances come from variances of sums, which need features of similar size.
+        # In units of each feature's spread, the covariances neither overflow nor underflow.
         scale = np.where(stepped.feature_std > 0, stepped.feature_std, 1)[varied]
         scaled = [features[place] / size for place, size in zip(varied, scale, strict=True)]
         covariances = _covariances(scaled)

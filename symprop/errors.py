@@ -158,7 +158,8 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
     names = [str(other) for other in known]
     for first in names:
-        if (rest := str(name).removeprefix(first)) != str(name) and rest in names:
+        # A doubled name is more likely a slip of the finger than a square.
+        if (rest := str(name).removeprefix(first)) not in (str(name), first) and rest in names:
             return f"Did you mean the product {first}*{rest}?"
     by_lowercase = {other.lower(): other for other in names}
     nearest = difflib.get_close_matches(str(name).strip().lower(), by_lowercase, n=1, cutoff=0.5)

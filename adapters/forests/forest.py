@@ -197,6 +197,7 @@ class _Walk(Stepped):
         self.forest, self.feature_std = forest, forest.feature_std
         self.value_count = forest.output_count
         self.output_count = self.value_count + 2 * self.value_count**2
+        self.cost = 1000 * len(forest.trees)  # a walk waits on memory at every node
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         forest, size = self.forest, len(columns[0])

@@ -144,6 +144,7 @@ class Field(ABC):
     rank: int  # the length of z
     # Whether draws of the features move the loadings, which must then be cheap to compute.
     follows_features: bool = False
+    cost: float = 100  # of `row_factor` for one row, as in `Routine`
 
     @abstractmethod
     def loadings(self, columns: Sequence[Array]) -> Array:
@@ -187,6 +188,7 @@ class Field(ABC):
 class _RowFactor(Routine):
     def __init__(self, field: Field) -> None:
         self.field, self.output_count = field, field.output_count**2
+        self.cost = field.cost
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         return list(self.field.row_factor(columns).reshape(-1, self.output_count).T)

@@ -98,7 +98,7 @@ def linear_model():
         lambda: model.propagate(new)["y"].interval(),
         lambda: fitted.get_prediction(design).conf_int(obs=True).T,
         close(1e-10),
-        0.4,
+        0.3,
     )
     if not find_spec("ml_uncertainty"):
         return

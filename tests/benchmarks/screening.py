@@ -6,10 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import RandomForestRegressor
+from threadpoolctl import threadpool_limits
 
-from symprop import Model, Normal, Uniform
+from symprop import Model, Normal, Uniform, set_threads
 from symprop.adapters import from_sklearn
 from symprop.core.threads import thread_count
+from symprop.methods.monte_carlo.effort import random_errors
+from symprop.methods.monte_carlo.order_statistics import in_order, interval_errors, moments
+from tests.benchmarks.formulas import A_STD, ARRHENIUS, EA, EA_STD, T_STD, A, frame
+from tests.benchmarks.scalars import AT_750_KELVIN
 from tests.benchmarks.timing import compare
 
 R = 8.314462618e-3  # kJ/(mol K)
@@ -124,8 +129,8 @@ def error_of_ends(interval, truth):
     return np.sqrt(np.mean(errors**2, axis=1)).max()
 
 
-def many_rows():
-    for job in (make() for make in JOBS):
+def many_rows(makers):
+    for job in (make() for make in makers):
         truth = plain_answers(job, job.data[:100], 200_000, seed=1)
         errors = []
 
@@ -145,3 +150,82 @@ def many_rows():
                 work=f"{job.name}, {len(job.data):,} rows: {work} (ends within {errors[0]:.3f} u)",
                 peer=f"NumPy, {PLAIN_DRAWS:,} draws a row ({errors[1]:.3f} u)",
             )
+
+
+def one_number():
+    """Each with the fewest draws that are as precise as a million plain ones, by its own account.
+
+    `tests.benchmarks.sampling_errors` checks that account.
+    """
+    plain = 1_000_000
+    arrhenius = Job(
+        "Arrhenius", AT_750_KELVIN.rename({"k": "y"}), pd.DataFrame(index=[0]), 0, _arrhenius
+    )
+    for job in (arrhenius, kink_job(1), ten_sources_job(1)):
+        row = {name: column[0] for name, column in job.data.items()}
+
+        def ours(samples, job=job, row=row):
+            y = job.model.propagate(row, method="montecarlo", samples=samples)["y"]
+            return y.std, y.interval(), y
+
+        def theirs(job=job):
+            rng, rows = np.random.default_rng(0), job.prepare(job.data)
+            y = np.hstack([job.by_hand(rows, rng, plain // 50) for _ in range(50)])
+            return y.std(), np.quantile(y, ENDS), y
+
+        y = theirs()[2]
+        found = moments(y)
+        _, *needed = random_errors(found, interval_errors(*in_order(y)))
+        samples = 4096
+        while np.greater(ours(samples)[2].sampling[2:4], np.ravel(needed)).any():
+            samples *= 2
+
+        def check(ours, theirs, needed=needed):
+            assert abs(ours[0] - theirs[0]) < 6 * needed[0]
+            assert abs(ours[1] - theirs[1]).max() < 6 * needed[1]
+
+        work = f"{job.name}, one number: std and interval from {samples:,} draws"
+        peer = "NumPy, a million draws"
+        yield compare(work, peer, lambda n=samples: ours(n), theirs, check, 0.2)
+        if job is arrhenius:
+            yield compare(
+                "The same, with the default draws", peer, lambda: ours(None), theirs, check, 0.2
+            )
+
+
+def _arrhenius(rows, rng, samples):
+    energy, T = rng.normal(EA, EA_STD, samples), rng.normal(750, T_STD, samples)
+    return rng.normal(A, A_STD, (1, samples)) * np.exp(-energy / (1000 * R * T))
+
+
+def table():
+    data = frame(10_000_000, T=(700, 800))
+    result = ARRHENIUS.propagate(data)
+
+    def check(ours, theirs):
+        np.testing.assert_allclose(ours["k_std"], theirs["k"].std, rtol=1e-14)
+
+    # Nothing that `to_frame` computes is kept, so one result serves every run.
+    work = "`to_frame()` of Arrhenius, 10 million rows"
+    yield compare(
+        work, "Its `propagate`", result.to_frame, lambda: ARRHENIUS.propagate(data), check, 3, 5
+    )
+
+
+def on_threads(comparisons):
+    """The same comparisons on one thread and on two. NumPy by hand has one in both."""
+
+    def both():
+        try:
+            for threads in (1, 2):
+                set_threads(threads)
+                with threadpool_limits(threads):
+                    for found in comparisons():
+                        label = f"{found.work}; {threads} thread{'s' * (threads > 1)}"
+                        yield found._replace(
+                            work=label, target=found.target if threads > 1 else None
+                        )
+        finally:
+            set_threads(None)
+
+    return both

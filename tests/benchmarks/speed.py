@@ -3,7 +3,7 @@
 import argparse
 from importlib.util import find_spec
 
-from tests.benchmarks import estimators, fit_groups, formulas, growth, scalars
+from tests.benchmarks import estimators, fit_groups, formulas, growth, scalars, screening
 from tests.benchmarks.timing import hardware, print_header, print_row
 
 COMPARISONS = {
@@ -12,8 +12,13 @@ COMPARISONS = {
     "formulas": formulas.real_formulas,
     "libraries": formulas.other_libraries,
     "forest": estimators.forest,
-    "linear": estimators.linear_model,
+    "linear": screening.on_threads(estimators.linear_model),
     "montecarlo": scalars.monte_carlo,
+    "screening": screening.on_threads(lambda: screening.many_rows(screening.JOBS[:1])),
+    "kink": screening.on_threads(lambda: screening.many_rows(screening.JOBS[1:2])),
+    "ten": screening.on_threads(lambda: screening.many_rows(screening.JOBS[2:])),
+    "number": screening.on_threads(screening.one_number),
+    "table": screening.on_threads(screening.table),
     "chain": scalars.chain,
     "again": scalars.repeated,
     "process": scalars.new_process,

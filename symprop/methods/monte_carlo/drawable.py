@@ -103,12 +103,12 @@ class _LoadedField(Routine):
         return list((loadings * np.array(columns[split:]).T[:, None]).sum(axis=2).T)
 
 
-def work_per_sample(term: Term) -> int:
+def work_per_sample(term: Term, routines: bool = True) -> int:
     """Roughly, the elementary operations in one draw of all rows."""
     work = 0
     for part in upstream([term], lambda part: () if isinstance(part, Noise) else part.args):
         if isinstance(part, Call):
-            steps = int(part.routine.cost) if part.uncertain else 0
+            steps = int(part.routine.cost) if part.uncertain and routines else 0
         elif isinstance(part, FieldAt):
             steps = part.field.rank * part.field.output_count // 20
         else:

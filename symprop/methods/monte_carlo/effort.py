@@ -90,6 +90,7 @@ class Effort:
         self.size = math.prod(term.shape)
         terms = drawable([term, *guides], across_rows=False)
         self.work, self._parts = work_per_sample(terms[0]), LinearParts.of(terms, engine)
+        self._compiled_work = work_per_sample(terms[0], routines=False)
         self.is_even = self._parts is not None
 
     @cached_property
@@ -100,7 +101,7 @@ class Effort:
 
     def engine_for(self, samples: int) -> str:
         worth_it = _COMPILE_FROM_WORK if self.samples else 20 * _COMPILE_FROM_WORK
-        chosen = "numba" if samples * self.work >= worth_it else "numpy"
+        chosen = "numba" if samples * self._compiled_work >= worth_it else "numpy"
         return chosen if self.engine == "auto" else self.engine
 
     def sweeps(self, samples: int, paired: bool = False) -> Sweeps:

@@ -65,6 +65,7 @@ class EvenSampler(Drawing):
         self.engine, self.paired, self.length = engine, paired, length
         self.key = stream_key(seed, stream)
         self.threaded, self.rows_alike = not parts.calls, parts.rows_alike
+        self.share_solves = parts.share_solves
         self.arrays_per_row = len(parts.parts) + 1
         self.arrays_shared = 3 * parts.width + 1
         given = [*parts.parts, *parts.exact]

@@ -27,6 +27,7 @@ from symprop.methods.monte_carlo.drawable import Score
 from symprop.methods.variables import Variables, entries_of, variables_of, within_rows
 
 _ADDING = {functions.ADD, functions.SUBTRACT, functions.NEGATE, functions.IDENTITY}
+_COMPARED_ROWS = 16_384
 # Beyond both, the matrix of parts × errors costs more than the formula that it replaces.
 _FEW_PARTS, _MOST_SLOPES = 8, 4096
 
@@ -88,7 +89,6 @@ class LinearParts:
             terms, lambda term: term.args if term.uncertain and term not in given else ()
         )
         self.exact = {t: evaluate([t], engine)[0] for t in rest if t.shape and not t.uncertain}
-        self.steps = sum(term.uncertain for term in rest)
         self.calls = [term for term in rest if isinstance(term, Call) and term.uncertain]
 
     @classmethod
@@ -105,26 +105,27 @@ class LinearParts:
         return None
 
     @cached_property
+    def _solved_for(self) -> Array:
+        """Arguments × the first rows: the values of the uncertain arguments of solvers."""
+        calls = [call for call in self.calls if call.routine.keeps_shapes]
+        moving = [arg for call in calls for arg in call.args if arg.uncertain]
+        values = evaluate(moving, shape=self.terms[0].shape) if moving else []
+        return np.array([own.flat[:_COMPARED_ROWS] for own in values])
+
+    @cached_property
     def share_solves(self) -> bool:
         """Whether some rows give a solver equal uncertain arguments, in a grid or a long table."""
-        for call in self.calls:
-            if call.routine.keeps_shapes:
-                moving = evaluate([arg for arg in call.args if arg.uncertain], shape=call.shape)
-                first_rows = np.array([values.flat[:4096] for values in moving])
-                if np.unique(first_rows, axis=1).size < first_rows.size:
-                    return True
-        return False
+        found = self._solved_for
+        return bool(found.size and np.unique(found, axis=1).size < found.size)
 
     @property
     def rows_alike(self) -> int:
-        """How many consecutive rows give a solver the same uncertain arguments, as times do."""
-        shape, runs = self.terms[0].shape, [1]
-        for call in self.calls:
-            if call.routine.keeps_shapes:
-                moving = Term(tuple(arg for arg in call.args if arg.uncertain)).shape
-                fixed = next((n for n, size in enumerate(moving[::-1]) if size > 1), len(shape))
-                runs.append(math.prod(shape[len(shape) - fixed :]))
-        return max(runs)
+        """How many rows in a run do so, as a candidate's times do. 1 unless the runs are equal."""
+        if not self.share_solves:
+            return 1
+        found, size = self._solved_for, math.prod(self.terms[0].shape)
+        starts = np.flatnonzero((found[:, 1:] != found[:, :-1]).any(axis=0)) + 1
+        return int(np.gcd.reduce([size, *starts])) if starts.size else math.gcd(size, len(found.T))
 
 
 def _largest_linear_parts(terms: Sequence[Term]) -> list[Term]:

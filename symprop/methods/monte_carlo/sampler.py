@@ -30,7 +30,8 @@ from symprop.methods.variables import Variables, variables_of
 
 BLOCK_ELEMENTS = 131_072
 _MEMORY_ELEMENTS = 16_000_000
-_WORK_PER_BLOCK = 100_000_000
+# A long run takes larger blocks, in which a forest or a solver works best.
+_WORK_PER_BLOCK, _BLOCKS = (100_000_000, 3_000_000_000), 30
 _MOST_POINTS_COMPRESSED = 2000
 
 
@@ -62,6 +63,8 @@ class Drawing(ABC):
     arrays_shared: int
     # A block should hold a multiple of this many rows.
     rows_alike = 1
+    # Whether a solver does less work for rows that come in one block.
+    share_solves = False
 
     @abstractmethod
     def rows(self, rows: Array) -> Rows: ...
@@ -70,7 +73,8 @@ class Drawing(ABC):
         """Rows and samples to draw at once, within bounds on memory and on time to interrupt."""
         elements = min(BLOCK_ELEMENTS, _MEMORY_ELEMENTS // (2 * self.arrays_per_row + schemes))
         work_per_row = self.work_per_sample // max(math.prod(self.term.shape), 1) + 1
-        elements = min(elements, _WORK_PER_BLOCK // (work_per_row * schemes))
+        work = int(np.clip(self.work_per_sample / _BLOCKS * samples, *_WORK_PER_BLOCK))
+        elements = min(elements, work // (work_per_row * schemes))
         width = min(elements // self.rows_alike, _MEMORY_ELEMENTS // self.arrays_shared)
         width = min(max(width, 64), samples)
         return max(elements // width // self.rows_alike, 1) * self.rows_alike, width

@@ -14,6 +14,7 @@ from symprop.progress import track
 T = TypeVar("T")
 R = TypeVar("R")
 
+_ROWS_FOR_A_SOLVER = 512
 _TASKS_PER_WAVE = 16
 _KEPT_ELEMENTS = 32_000_000
 
@@ -55,7 +56,10 @@ class Sweeps:
     def blocks_of_rows(self, scheme: Scheme, use: Callable[[Array, slice], R]) -> Iterator[R]:
         """What `use` makes of all draws of each block of rows, in order."""
         height, width = self.sampler.block_shape(self.samples, 1)
-        alike = min(self.sampler.rows_alike, _KEPT_ELEMENTS // self.samples)
+        alike = self.sampler.rows_alike
+        if self.sampler.share_solves and alike == 1:  # they may be anywhere in the table
+            alike = _ROWS_FOR_A_SOLVER
+        alike = min(alike, _KEPT_ELEMENTS // self.samples)
         shared: dict[int, Memo] = {}
 
         def work(rows: slice) -> R:
