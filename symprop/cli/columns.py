@@ -18,7 +18,7 @@ from symprop.errors import SympropError, listing
 from symprop.model import Model
 from symprop.units.unit import InUnit, parse_unit
 
-_STANDARD = re.compile(r"(?P<sign>u)_(?P<a>.+)|(?P<call>u)_?\((?P<b>.+)\)|(?P<c>.+)[_ ]std", re.I)
+_STANDARD = re.compile(r"u[_ ](?P<a>.+)|u_?\((?P<b>.+)\)|(?P<c>.+)[_ ]std", re.I)
 # Titles that may mean a standard deviation of single readings, a limit, or anything else.
 _VAGUE = "{0}_sd {0}_se {0}_sem {0}_err {0}_error {0}_unc {0}_sigma {0}err sd_{0} sigma_{0} s_{0}"
 
@@ -63,7 +63,7 @@ class Columns:
     def in_unit_of(self, width: Column, name: str, title: str) -> Array:
         """A column of uncertainties, in the unit of the column `name` that they belong to."""
         own = self[name]
-        if width.unit in (None, own.unit):
+        if width.unit in (None, "", own.unit):
             return width.values
         if width.unit == "%":
             note(f"the column {title!r} is in %, so it is taken as relative to {name!r}")
@@ -134,7 +134,7 @@ class Columns:
         """A capital U says so, unless the whole header has been put in capitals."""
         title, own = (self.sheet.titles[at].name for at in (place, self.place(name)))
         is_recased = own != name and (own.isupper() or own.istitle())
-        return title[:2] in ("U_", "U(") and not is_recased
+        return title[:2] in ("U_", "U ", "U(") and not is_recased
 
     def _note_vague(self, name: str, flag: str) -> None:
         vague = _VAGUE.format(folded(name)).split()

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import networkx as nx
@@ -30,6 +31,10 @@ from symprop.nodes.declared_units import uses_units
 from symprop.nodes.values import InputNode
 from symprop.printing.rounding import figure_beside
 from symprop.results.result import Result
+from symprop.units.unit import InUnit
+
+_FORMS = {".csv": "to_csv", ".md": "to_markdown", ".tex": "to_latex"}
+_MOST_POINTS = 200  # that each get a budget of their own
 
 
 def evaluate(options: Namespace, cautions: list[SympropWarning]) -> None:
@@ -51,6 +56,8 @@ def evaluate(options: Namespace, cautions: list[SympropWarning]) -> None:
     result = _propagated(model, None, options)
     if options.json:
         write([_json(result, options, cautions)], None)
+    elif _wants_certificate(options):
+        print(_certificates(result, options, None), end="")
     else:
         print("\n\n".join(_budgets(result, options)))
 
@@ -71,6 +78,8 @@ def run(options: Namespace, cautions: list[SympropWarning]) -> None:
         data = _data(model, inputs, columns, options.groups)
         errors = _column_errors(model, inputs, columns, data, options)
         columns.note_unused_units()
+        if _wants_certificate(options) or options.report:
+            data = _labelled(data, sheet)
         values |= errors
         model = Model(model, errors)
     elif inputs or options.uncertainty or options.groups:
@@ -79,6 +88,8 @@ def run(options: Namespace, cautions: list[SympropWarning]) -> None:
     result = _propagated(model, data, options, groups=data.get(options.groups))
     if options.json:
         write([_json(result, options, cautions)], options.output)
+    elif _wants_certificate(options):
+        write([_certificates(result, options, options.output)], options.output)
     elif options.budget:
         write(["\n\n".join(_budgets(result, options)) + "\n"], options.output)
     else:
@@ -96,6 +107,22 @@ def _budgets(result: Result, options: Namespace) -> Iterator[str]:
             unit = f" {printable(estimate.unit)}" if estimate.unit else ""
             yield f"{estimate!r}\n{100 * options.level:g}% interval: {low} to {high}{unit}"
         yield str(estimate.budget())
+
+
+def _wants_certificate(options: Namespace) -> bool:
+    return bool(options.certificate or options.k is not None)
+
+
+def _certificates(result: Result, options: Namespace, path: str | None) -> str:
+    """In the form that the file's name asks for, or else as text."""
+    form = _FORMS.get(Path(path or "").suffix.casefold(), "to_text")
+    parts = []
+    for name in result.outputs:
+        certificate = result[name].certificate(options.level, k=options.k)
+        has_budgets = form != "to_csv" and np.size(certificate.U) <= _MOST_POINTS
+        for one in [certificate, *(certificate.points() if has_budgets else ())]:
+            parts.append(getattr(one, form)().rstrip("\n"))
+    return "\n\n".join(parts) + "\n"
 
 
 def _nodes(model: Model) -> dict[str, Node]:
@@ -147,7 +174,9 @@ def _propagated(model: Model, data: Any, options: Namespace, groups: Any = None)
         groups=groups,
     )
     if options.report:
-        result.report(options.report, level=options.level)
+        from symprop.report.page import write_report
+
+        write_report(result, options.report, options.level, k=options.k)
     return result
 
 
@@ -184,6 +213,20 @@ def _data(model: Model, inputs: list[str], columns: Columns, groups: str | None)
     if groups and groups not in data:
         data[groups] = sheet.labels(columns.place(groups))
     return data
+
+
+def _labelled(data: dict[str, Any], sheet: Sheet) -> dict[str, Any]:
+    """The data with the table's first column as the names of its rows, for a certificate."""
+    import pandas
+
+    index = pandas.Index(sheet.text(0), name=sheet.titles[0].text or None)
+
+    def labelled(column: Any) -> Any:
+        if isinstance(column, InUnit):
+            return InUnit(labelled(column.magnitude), column.unit)
+        return pandas.Series(column, index)
+
+    return {name: labelled(column) for name, column in data.items()}
 
 
 def _column_errors(
@@ -237,4 +280,8 @@ def _require_uncertain(aleatoric: list[str], values: dict[str, Any]) -> None:
 
 def _json(result: Result, options: Namespace, cautions: list[SympropWarning]) -> str:
     records = {name: estimate_record(result[name], options.level) for name in result.outputs}
+    for name in result.outputs if _wants_certificate(options) else ():
+        certificate = result[name].certificate(options.level, k=options.k)
+        lines = certificate.to_frame().reset_index().to_dict("records")
+        records[name] |= {"k": certificate.k, "U": certificate.U, "certificate": lines}
     return as_json({"results": records, "warnings": [in_shell_terms(c) for c in cautions]})

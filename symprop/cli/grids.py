@@ -69,7 +69,7 @@ class Delimited(Grid):
         try:
             for cells in reader:
                 stripped = [cell.strip() for cell in cells]
-                yield Record(line, [] if stripped == [""] and cells != [""] else stripped)
+                yield Record(line, [] if stripped == [""] else stripped)
                 line = reader.line_num + 1
         except csv.Error as error:
             self.fail(line, 0, f"{error}. Check the quotation marks")

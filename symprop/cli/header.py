@@ -16,7 +16,7 @@ from symprop.errors import SympropError, collected_warnings, listing
 from symprop.units.unit import parse_unit
 
 MOST_ROWS_ABOVE_HEADER = 200
-_IN_BRACKETS = r"\((?P<round>(?:[^()]|\([^()]*\))*)\)|\[(?P<square>[^\[\]]*)\]"
+_IN_BRACKETS = r"[(（](?P<round>(?:[^()]|\([^()]*\))*)[)）]|\[(?P<square>[^\[\]]*)\]"
 _WITH_BRACKETS = re.compile(rf"(?P<name>.*?)[\s_/]*(?:{_IN_BRACKETS})", re.DOTALL)
 _WITH_SIGN = re.compile(r"(?P<name>.+?)(?:\s*/\s*|\s+in\s+|,\s+)(?P<unit>.+)")
 _LONGEST_TITLE = 200

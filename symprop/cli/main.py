@@ -61,6 +61,10 @@ def _parser() -> argparse.ArgumentParser:
         _add_list(own, "--aleatoric", "NAME", "these inputs' uncertainty is scatter")
         _add_list(own, "--unit", "NAME=UNIT", "the unit of a result or of a column")
         own.add_argument("--outputs", nargs="+", metavar="NAME", help="the nodes to show")
+        own.add_argument("--certificate", action="store_true", help="print the budget with U")
+        own.add_argument(
+            "--k", type=float, help="a certificate's coverage factor (default: by level)"
+        )
         own.add_argument("--samples", type=float, help="for Monte Carlo (default: until stable)")
         own.add_argument("--seed", type=int, default=0, help="for Monte Carlo")
     for own in (evaluate, run, fit):

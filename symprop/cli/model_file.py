@@ -1,6 +1,7 @@
 """Hand-written models in TOML."""
 
 import inspect
+import re
 import tomllib
 from collections.abc import Collection
 from dataclasses import replace
@@ -39,8 +40,12 @@ def read_model(path: str) -> Model:
     try:
         return _model(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rpartition("\n")[2]
+        # ascii() shows a fixed space or a curly quotation mark for what it is.
         raise SympropError(
-            f"{path} is no valid TOML: {error}. Put text and values such as 1.23(4) in quotes."
+            f"{path} is no valid TOML: {error}, in {line!a:.100}. Use plain spaces and quotation "
+            "marks, and put text and values such as 1.23(4) in quotes."
         ) from None
     except RecursionError:
         raise SympropError(f"{path} nests too deep. A model needs three levels.") from None

@@ -122,7 +122,9 @@ class Rows:
         filled = [cell for cell in cells if cell]
         if not filled:
             return "blank"
-        is_remark = self._width > 1 and filled == cells[:1] and re.search(r"\w:? \S", filled[0])
+        is_remark = (
+            self._width > 1 and filled == cells[:1] and re.search(r"\w:? \S|^\W{3,}$", filled[0])
+        )
         return "below the table" if is_remark and not starts_as_number(filled[0]) else None
 
     def _require_data(self, record: Record, names: Collection[str], is_last: bool) -> None:

@@ -28,5 +28,9 @@ def decoded(content: bytes, path: str, encoding: str, advice: str) -> str:
             f"{path}, line {line}, column {column}: this is not {encoding} text. {advice}"
         ) from None
     if "\0" in text:
-        raise SympropError(f"{path} has null characters, so it is not {encoding} text. {advice}")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise SympropError(
+            f"{path}, line {line} has a null character. Remove it, unless the file is not "
+            f"{encoding} text at all. {advice}"
+        )
     return text.removeprefix("\N{BYTE ORDER MARK}")

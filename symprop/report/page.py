@@ -19,6 +19,7 @@ from symprop.files import replacing
 from symprop.printing.escaping import in_html, shortened
 from symprop.printing.table import Tabular
 from symprop.report.canvas import Offscreen
+from symprop.report.certificates import certificate_html
 from symprop.report.equations import equations_html
 from symprop.report.inputs_table import inputs_table
 from symprop.report.notebook import MOST_SCALARS, result_tables
@@ -70,9 +71,13 @@ footer { margin-top: 3em; font-size: .85em; }
 
 
 def write_report(
-    result: Result, path: str | PathLike[str], level: float = 0.95, summary: Tabular | None = None
+    result: Result,
+    path: str | PathLike[str],
+    level: float = 0.95,
+    summary: Tabular | None = None,
+    k: float | None = None,
 ) -> None:
-    """`summary` is a fit's, to show after the equations."""
+    """`summary` is a fit's, to show after the equations. `k` is a fixed coverage factor."""
     require_level(level)
     names = list(result.outputs or result)
     nodes = result._model._nodes if result._model else {}
@@ -84,6 +89,12 @@ def write_report(
             "Equations": [equations_html(nodes)],
             "Fit": [summary._repr_html_()] if summary else [],
             "Inputs": [table.html() for table in [inputs_table(result)] if table.sections[0]],
+            "Certificate": [
+                block
+                for one in estimates[:MOST_DETAILED]
+                if one._term.uncertain and not summary
+                for block in certificate_html(one, level, k)
+            ],
         }
         details = "".join(_details([one for one in estimates if one._term.uncertain], level))
         method = _section("Method", map(_paragraph, _method_notes(estimates, level)))

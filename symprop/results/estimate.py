@@ -35,12 +35,14 @@ from symprop.results import budgeting, chances, validation
 from symprop.results.advice import Advice, advise, scale_factors, scaling_rule
 from symprop.results.arithmetic import Arithmetic
 from symprop.results.budget import Budget
+from symprop.results.certificate import Certificate
 from symprop.results.checks import check_specimens, propagate_checked
 from symprop.results.coverage import Coverage, coverage
 from symprop.results.figures import require_level
 from symprop.results.rows import RunningSum, Selection, Summation
 from symprop.results.upstream_nodes import UpstreamNodes
-from symprop.units.unit import parse_unit
+from symprop.units.temperature import converted
+from symprop.units.unit import Conversion, parse_unit
 
 
 class Estimate(Arithmetic):
@@ -100,9 +102,10 @@ class Estimate(Arithmetic):
             raise SympropError(
                 f"{self.name!r} has no unit to convert from. Declare one with Model.with_units."
             )
-        target = parse_unit(unit, repr(self.name))
-        target = target.difference if self._unit.is_difference else target
-        step = self._unit.to(target, repr(self.name))
+        what = repr(self.name)
+        target, conversion = converted(self._unit, parse_unit(unit, what), what)
+        conversion(self._operand)  # a doubt about a temperature comes up here, and only once
+        step = Conversion(conversion.scale, conversion.offset)
         return replace(self, _steps=(*self._steps, step), _unit=target)
 
     def sensitivity(self, name: str) -> Numbers:
@@ -334,6 +337,40 @@ class Estimate(Arithmetic):
         if any(part.contribution < -whole for line in lines for part in (line, *line.members)):
             notes.append("Shares beyond 100% belong to correlated terms that largely cancel.")
         return Budget(self._budget_title(), lines, totals, [*notes, *self._caveats()])
+
+    def certificate(self, level: float = 0.95, *, k: float | None = None) -> Certificate:
+        """Return the budget as calibration laboratories print it, with the expanded uncertainty.
+
+        Each input has its description, value, distribution, divisor, type A or B, degrees of
+        freedom, standard uncertainty, sensitivity and contribution. Then come u, ν, k and U. An
+        estimate with rows lists each as a point, with its own U.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The coverage probability. k is Student's t at the effective degrees of freedom,
+            rounded down (GUM G.4.1). Under Monte Carlo, U is half the width of the interval.
+        k : float, optional
+            A fixed coverage factor, such as 2, in place of the one for `level`.
+
+        Returns
+        -------
+        Certificate
+            It prints as a table, and has `.U`, `.k`, `.to_frame()`, `.to_text()`, `.to_csv()`,
+            `.to_markdown()` and `.to_latex()`.
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal, Uniform
+        >>> weighing = Model(
+        ...     "m = standard + reading",
+        ...     standard=Normal(100, U=0.08, k=2, description="reference weight"),
+        ...     reading=Uniform(center=0.2, half_width=0.03, description="balance"),
+        ... )
+        >>> round(weighing.propagate()["m"].certificate(k=2).U, 3)
+        0.087
+        """
+        return Certificate(self, level, k)
 
     def _caveats(self) -> list[str]:
         """For tables of variances, which may be read long after the warning."""

@@ -33,7 +33,7 @@ _MEANT = [
         r"^\s*-\s*$": "",
         r"℃|\b(?:oC|(?:degrees? )?(?:Celsius|centigrade))\b": "degC",
         r"℉|\b(?:degrees? )?Fahrenheit\b": "degF",
-        r"(?:[°º˚]|\bdeg(?:rees?)?\.?)\s*([CFK])\b": r"deg\1",
+        r"(?:[°º˚]|\b(?i:deg(?:rees?)?)\.?)\s*([CFK])\b": r"deg\1",
         r"%\s*\(?[wm]/v\)?": "(g/dL)",
         r"%\s*\(?(?:RH|rh|rH|r\.[HhF]\.|w/w|v/v|m/m|wt|vol)\)?": "%",
         r"\b(?:wt|vol|mol|at|mass)[.-]?\s*%|\bpct\b": "%",

@@ -248,7 +248,7 @@ def test_a_mistake_gives_a_message_and_a_failing_status(symprop, command, messag
     assert Path("rows.csv").read_text() == CLEAN
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md", "docs/certificates.md"])
 def test_the_manuals_commands_run(symprop, page):
     shutil.copytree(ROOT / "examples", "examples")
     text = (ROOT / page).read_text().replace("\\\n", " ")

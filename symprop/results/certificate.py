@@ -1,0 +1,354 @@
+"""The uncertainty budget as calibration laboratories print it (GUM 7 and EA-4/02)."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from symprop.arrays import Array, Numbers, public
+from symprop.core import laws
+from symprop.core.source import Source, Statement, unique_labels
+from symprop.errors import SympropError, collected_warnings
+from symprop.lazy import cached_property
+from symprop.methods.base import student_quantile
+from symprop.methods.linear import FirstOrder
+from symprop.printing.rounding import figure, figure_beside, measurement
+from symprop.printing.spreadsheet import storable
+from symprop.printing.table import Column, Table, Tabular
+from symprop.results import budgeting
+from symprop.results.budget import Line, exported, frame_as_csv, largest_lines
+from symprop.results.figures import require_level
+
+if TYPE_CHECKING:
+    from symprop.results.estimate import Estimate
+
+_MOST_LINES = 200
+_UNFOLDED = 1000  # characters
+_INPUT_COLUMNS = [
+    Column("source", numeric=False),
+    Column("description", numeric=False),
+    Column("value"),
+    Column("unit", numeric=False),
+    Column("distribution", numeric=False),
+    Column("divisor"),
+    Column("type", numeric=False),
+    Column("dof"),
+    Column("std. unc."),
+    Column("sensitivity"),
+    Column("contribution"),
+]
+_POINT_COLUMNS = [
+    Column("point", numeric=False),
+    *map(Column, ("value", "std. unc.", "dof", "k", "U")),
+]
+# The name that certificates use, and the ratio of the half-width to the standard uncertainty.
+_SHAPES = {
+    laws.UniformLaw(): ("rectangular", math.sqrt(3)),
+    laws.TriangularLaw(0.5): ("triangular", math.sqrt(6)),
+    laws.ArcsineLaw(): ("U-shaped", math.sqrt(2)),
+}
+
+
+class _Entry(NamedTuple):
+    """A line of the budget, with how its input was evaluated."""
+
+    line: Line
+    description: str = ""
+    distribution: str = ""
+    divisor: float | None = None
+    type: str = ""
+    dof: float | None = None
+
+
+class Certificate(Tabular):
+    """An estimate's budget in the layout of a calibration certificate.
+
+    For one value, it lists each input and then the result. For several rows, such as the points
+    of a calibration, it lists each point with its own u, degrees of freedom, k and U.
+
+    Attributes
+    ----------
+    name : str
+        The estimate's name.
+    U : float or ndarray
+        The expanded uncertainty, k·u, not rounded.
+    k : float or ndarray
+        The coverage factor.
+    """
+
+    def __init__(self, estimate: Estimate, level: float, k: float | None) -> None:
+        require_level(level)
+        if k is not None and not (isinstance(k, numbers.Real) and 0 < float(k) < math.inf):
+            raise SympropError(f"k={k!r:.60} must be a positive number, such as 2.")
+        if not np.any(estimate.valid):
+            raise SympropError(f"{estimate.name!r} has no valid row, so it has no certificate.")
+        self._estimate, self._level, self._is_k_given = estimate, level, k is not None
+        self.name = estimate.name
+        self._interval = estimate.interval(level)
+        self._follows_t, found = self._coverage_factor()
+        factor = found if k is None else np.where(estimate.valid, float(k), np.nan)
+        self.k: Numbers = public(factor)
+        self.U: Numbers = public(factor * estimate.std)
+
+    def _coverage_factor(self) -> tuple[bool, Array]:
+        """From Student's t where the method's interval follows it, and else from the interval."""
+        estimate, (low, high) = self._estimate, self._interval
+        dof, probability = np.asarray(estimate.dof), np.asarray((1 + self._level) / 2)
+        half_width, std = (np.asarray(high) - low) / 2, np.asarray(estimate.std)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            rounding = 4 * np.spacing(abs(np.asarray(estimate.value)))
+            off = abs(half_width - student_quantile(dof, probability) * std)
+            is_t = ~(off > 1e-6 * std + rounding) & (estimate.method != "montecarlo") | (std == 0)
+            factor = np.where(is_t, student_quantile(_whole(dof), probability), half_width / std)
+        return bool(is_t.all()), np.where(estimate.valid, factor, np.nan)
+
+    @cached_property
+    def _entries(self) -> list[_Entry]:
+        estimate = self._estimate
+        propagation = estimate._propagation
+        lines = {line.label: line for line in budgeting.by_source(propagation)}
+        slopes = {}
+        if not isinstance(propagation, FirstOrder):  # which has no sensitivities of its own
+            first_order = FirstOrder(propagation.term, propagation.engine)
+            slopes = {line.label: line.sensitivity for line in budgeting.by_source(first_order)}
+        entries = []
+        for source, label in unique_labels(propagation.sources).items():
+            line = lines.pop(label)
+            line = replace(line, sensitivity=slopes.get(label, line.sensitivity))
+            members = {name: place for place, name in enumerate(source.members)}
+            for own in line.members:
+                is_input = own.label in members
+                cross = _Entry(replace(own, label=f"correlation in {label}"))
+                entries.append(_entry(own, source, members[own.label]) if is_input else cross)
+            # Another row's set of readings has nothing to do with this row.
+            is_foreign = line.std == 0 and source.title and source.statements
+            if not (line.members or is_foreign):
+                entries.append(_entry(line, source, 0))
+        return [*entries, *map(_Entry, lines.values())]
+
+    def to_frame(self) -> Any:
+        """Return the figures, not rounded.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For one value, a row for each input. For several, a row for each point.
+        """
+        import pandas
+
+        estimate = self._estimate
+        if estimate.shape:
+            figures = {name: np.ravel(values) for name, values in self._figures().items()}
+            frame = pandas.DataFrame(figures, index=self._labels())
+            return frame.assign(unit=estimate.unit) if estimate.unit else frame
+        titles = [column.title.replace("std. unc.", "std") for column in _INPUT_COLUMNS]
+        rows = [_fields(entry) for entry in self._entries]
+        frame = pandas.DataFrame(rows, columns=titles, dtype=object).set_index("source")
+        pairs = zip(titles, _INPUT_COLUMNS, strict=True)
+        return frame.astype({title: float for title, column in pairs if column.numeric})
+
+    def to_csv(self, path: str | PathLike[str] | None = None) -> str:
+        """Return `to_frame` as CSV. For one value, a last row has the result with its k and U.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write it to as well.
+        """
+        import pandas
+
+        frame, estimate = self.to_frame(), self._estimate
+        if not estimate.shape:
+            result = {"description": "result", "unit": estimate.unit or "", **self._figures()}
+            index = pandas.Index([storable(estimate.name)], name="source", dtype=object)
+            frame = pandas.concat([frame, pandas.DataFrame([result], index, dtype=object)])
+        return exported(frame_as_csv(frame), path)
+
+    def points(self) -> list[Certificate]:
+        """Return the certificate of each row that has a result, with that row's own budget."""
+        estimate = self._estimate
+        if not estimate.shape:
+            return []
+        found = []
+        for label, place in zip(self._labels(), np.ndindex(estimate.shape), strict=True):
+            if estimate.valid[place]:
+                point = estimate[place].named(f"{estimate.name}[{label}]")
+                k = self.k[place] if self._is_k_given else None
+                with collected_warnings():  # the whole has issued them
+                    found.append(Certificate(point, self._level, k))
+        return found
+
+    def _figures(self) -> dict[str, Any]:
+        own = self._estimate
+        return {"value": own.value, "std": own.std, "dof": own.dof, "k": self.k, "U": self.U}
+
+    def _labels(self) -> Any:
+        import pandas
+
+        index, size = self._estimate._index, math.prod(self._estimate.shape)
+        if index is None or len(index) != size or index.nlevels > 1:
+            return pandas.RangeIndex(size, name="point")
+        return index.rename(index.name or "point")
+
+    def _table(self, most: int | None = _MOST_LINES) -> Table:
+        estimate = self._estimate
+        title = f"Uncertainty budget of {estimate._title}"
+        notes = [*self._statement(), *estimate._caveats()]
+        if estimate.shape:
+            return self._table_of_points(title, most, notes)
+        by_line = {id(entry.line): entry for entry in self._entries}
+        lines = largest_lines([entry.line for entry in self._entries], most)
+        inputs = [_cells(by_line.get(id(line), _Entry(line))) for line in lines]
+        whole = Line(estimate.name, estimate.std, value=estimate.value, std=estimate.std)
+        result = _Entry(replace(whole, unit=estimate.unit or ""), "combined", dof=estimate.dof)
+        notes += dict.fromkeys(own.note for own in estimate._propagation.sources if own.note)
+        return Table(title, _INPUT_COLUMNS, [inputs, [_cells(result)]], notes)
+
+    def _table_of_points(self, title: str, most: int | None, notes: list[str]) -> Table:
+        largest_lines([], most)  # which checks the limit
+        frame = self.to_frame()
+        shown = frame.iloc[:most]
+        rows = [
+            [
+                str(point),
+                figure_beside(value, std),
+                figure(std),
+                _dof(dof),
+                f"{k:.2f}",
+                figure(U, 2),
+            ]
+            for point, value, std, dof, k, U in shown[[*self._figures()]].itertuples()
+        ]
+        more = [f"{len(frame) - len(shown):,} more points are not shown."] * (
+            len(shown) < len(frame)
+        )
+        columns = [Column(str(frame.index.name), numeric=False), *_POINT_COLUMNS[1:]]
+        return Table(title, columns, [rows], [*more, *notes])
+
+    def _statement(self) -> list[str]:
+        """The result in words, as GUM 7.2.3 asks."""
+        estimate, percent = self._estimate, f"{100 * self._level:.10g}%"
+        if self._is_k_given:
+            basis = "k is given."
+        elif self._follows_t:
+            basis = f"k is Student's t for {percent}, at ν rounded down to a whole number."
+        else:
+            method = "Monte Carlo " * (estimate.method == "montecarlo")
+            basis = f"U is half the width of the {method}interval for {percent}."
+        if estimate.shape:
+            return [f"U = k·u, where u is the standard uncertainty. {basis}"]
+        value, std, unit = estimate.value, estimate.std, f" {estimate.unit}" * bool(estimate.unit)
+        stated = measurement(value, self.U, concise=False)
+        stated = f"({stated})" if unit and not stated.startswith("(") else stated
+        low, high = self._interval
+        if self._is_k_given and 0 < std < math.inf:
+            covered = estimate.probability(value - self.U, value + self.U)
+            basis += f" The coverage probability is about {min(covered, 0.999):.1%}."
+        elif abs(low + high - 2 * value) > 0.1 * self.U > 0 and not self._follows_t:
+            ends = " to ".join(figure_beside(end, 10 * std) for end in (low, high))
+            basis += f" That interval is not centred on the value: it runs from {ends}{unit}."
+        return [
+            f"u = {figure(std)}{unit}, ν = {_dof(estimate.dof)}, k = {self.k:.2f}, "
+            f"U = {figure(self.U)}{unit}",
+            f"{estimate.name} = {stated}{unit}",
+            basis,
+        ]
+
+    def to_text(self, width: int | None = None, *, lines: int | None = None) -> str:
+        """Return the printed table. It keeps all its columns, however wide that makes it.
+
+        Parameters
+        ----------
+        width : int, optional
+            The width to fit it into. By default, nothing is folded.
+        lines : int, optional
+            The most inputs or points to show. By default, all.
+        """
+        return self._table(lines).text(width or _UNFOLDED)
+
+    def to_markdown(
+        self, path: str | PathLike[str] | None = None, *, lines: int | None = None
+    ) -> str:
+        """Return the printed table in Markdown.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write it to as well.
+        lines : int, optional
+            The most inputs or points to show. By default, all.
+        """
+        return exported(self._table(lines).markdown(), path)
+
+    def to_latex(self, path: str | PathLike[str] | None = None, *, lines: int | None = None) -> str:
+        """Return the printed table in LaTeX.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write it to as well.
+        lines : int, optional
+            The most inputs or points to show. By default, all.
+        """
+        return exported(self._table(lines).latex(), path)
+
+    def __repr__(self) -> str:
+        return self.to_text(lines=_MOST_LINES)
+
+
+def _whole(dof: Array) -> Array:
+    """GUM G.4.1 rounds effective degrees of freedom down. 3.999999999 is 4, though."""
+    return np.where(dof < 1, dof, np.floor(dof * (1 + 1e-9)))
+
+
+def _entry(line: Line, source: Source, member: int) -> _Entry:
+    stated = source.statements[member] if source.statements else Statement()
+    is_group = len(source.laws) > 1 and line.std is None
+    law = source.laws[member] if member < len(source.laws) else laws.NORMAL
+    name, divisor = law.name, 1.0
+    if isinstance(law, laws.ScipyLaw):
+        name = getattr(getattr(law.distribution, "dist", None), "name", "other")
+    elif getattr(law, "log_sigma", 0):
+        name = "log-normal"
+    elif isinstance(law, laws.TriangularLaw):
+        name, divisor = _SHAPES.get(laws.TriangularLaw(round(law.peak, 6)), (name, divisor))
+    elif law in _SHAPES:
+        name, divisor = _SHAPES[law]
+    return _Entry(
+        line,
+        "" if is_group else stated.description,
+        "" if is_group else name,
+        None if is_group else stated.k or math.sqrt(stated.readings) or divisor,
+        "A" if stated.readings or source.role else "B",
+        source.dof,
+    )
+
+
+def _fields(entry: _Entry) -> list[Any]:
+    line = entry.line
+    return [
+        *(storable(line.label), storable(entry.description), line.value, line.unit),
+        *(entry.distribution, entry.divisor, entry.type, entry.dof),
+        *(line.std, line.sensitivity, line.contribution),
+    ]
+
+
+def _cells(entry: _Entry) -> list[str]:
+    line = entry.line
+    divisor = "" if entry.divisor is None else f"{entry.divisor:.3g}"
+    return [
+        *(line.label, entry.description, figure_beside(line.value, line.std), line.unit),
+        *(entry.distribution, divisor, entry.type, _dof(entry.dof)),
+        *map(figure, (line.std, line.sensitivity, line.contribution)),
+    ]
+
+
+def _dof(dof: float | None) -> str:
+    if dof is None:
+        return ""
+    return "∞" if dof > 1e6 else f"{dof:.1f}".removesuffix(".0") if dof < 100 else f"{dof:.0f}"
