@@ -13,7 +13,7 @@ import numpy as np
 from symprop.arrays import Array, Numbers, public
 from symprop.core import laws
 from symprop.core.source import Source, Statement, unique_labels
-from symprop.errors import SympropError, collected_warnings
+from symprop.errors import SympropError, collected_warnings, reissue
 from symprop.lazy import cached_property
 from symprop.methods.base import student_quantile
 from symprop.methods.linear import FirstOrder
@@ -89,7 +89,10 @@ class Certificate(Tabular):
             raise SympropError(f"{estimate.name!r} has no valid row, so it has no certificate.")
         self._estimate, self._level, self._is_k_given = estimate, level, k is not None
         self.name = estimate.name
-        self._interval = estimate.interval(level)
+        with collected_warnings() as self._doubts:
+            self._interval = estimate.interval(level)
+        if k is None:  # k·u itself rests on no distribution
+            reissue(self._doubts)
         self._follows_t, found = self._coverage_factor()
         factor = found if k is None else np.where(estimate.valid, float(k), np.nan)
         self.k: Numbers = public(factor)
@@ -246,9 +249,13 @@ class Certificate(Tabular):
         stated = measurement(value, self.U, concise=False)
         stated = f"({stated})" if unit and not stated.startswith("(") else stated
         low, high = self._interval
-        if self._is_k_given and 0 < std < math.inf:
-            covered = estimate.probability(value - self.U, value + self.U)
-            basis += f" The coverage probability is about {min(covered, 0.999):.1%}."
+        if self._doubts:
+            basis += " The result is far from normal: Monte Carlo gives the true coverage."
+        elif self._is_k_given and 0 < std < math.inf:
+            with collected_warnings():
+                covered = estimate.probability(value - self.U, value + self.U)
+            share = "over 99.9%" if covered > 0.999 else f"about {covered:.1%}"
+            basis += f" The coverage probability is {share}."
         elif abs(low + high - 2 * value) > 0.1 * self.U > 0 and not self._follows_t:
             ends = " to ".join(figure_beside(end, 10 * std) for end in (low, high))
             basis += f" That interval is not centred on the value: it runs from {ends}{unit}."

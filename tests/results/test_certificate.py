@@ -10,6 +10,7 @@ from symprop import (
     Arcsine,
     Correlated,
     Model,
+    NonlinearityWarning,
     Normal,
     Readings,
     SympropError,
@@ -59,6 +60,13 @@ def test_a_given_coverage_factor_states_what_it_covers():
     certificate = Model(x=Readings([1, 2, 3])).propagate()["x"].certificate(k=2)
     assert (certificate.k, certificate.U) == pytest.approx((2, 2 / math.sqrt(3)))
     assert f"about {2 * stats.t.cdf(2, 2) - 1:.1%}" in str(certificate)
+
+
+def test_a_dominant_rectangle_casts_doubt_on_k_but_not_on_a_given_one():
+    x = Model(x=Uniform(center=0, half_width=1)).propagate()["x"]
+    assert "far from normal" in str(x.certificate(k=2))
+    with pytest.warns(NonlinearityWarning):
+        x.certificate()
 
 
 def test_under_monte_carlo_k_comes_from_the_interval():
