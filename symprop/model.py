@@ -338,6 +338,7 @@ class Model(Declares):
             bound.units,
             self,
             bound.generation,
+            bound.fits(self),
         )
         result._warnings[:0] = cautions
         return result

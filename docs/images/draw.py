@@ -1,5 +1,6 @@
 """Draw the manual's pictures: python docs/images/draw.py"""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -63,3 +64,11 @@ figure, (left, right) = pair((4, 3))
 wide.propagate(method="montecarlo")["k"].plot_histogram(ax=left)
 c.coverage(observed).plot(ax=right)
 save(figure, "histogram-and-coverage.png")
+
+# The ranking is the last line of the second snippet of its page.
+namespace = {}
+for snippet in re.findall(r"```python\n(.*?)```", (HERE.parent / "decisions.md").read_text(), re.S)[
+    :2
+]:
+    exec(snippet, namespace)
+save(plt.gcf(), "ranking.png")

@@ -69,7 +69,8 @@ class LazyEstimate(Defines):
     epistemic_var, aleatoric_var = map(_figure, ("epistemic_var", "aleatoric_var"))
     dof, valid = map(_figure, ("dof", "valid"))
     cov, coverage, what_if, advice = map(_refused, ("cov", "coverage", "what_if", "advice"))
-    certificate = _refused("certificate")
+    certificate, tolerances = _refused("certificate"), _refused("tolerances")
+    next_experiments = _refused("next_experiments")
     validate, sobol, __iter__ = map(_refused, ("validate", "sobol", "a loop"))
     probability_best, sampling = _refused("probability_best"), property(_refused("sampling"))
 

@@ -84,6 +84,12 @@ class Binding:
         """The longest chain of estimates, each made from the last, among its inputs."""
         return max((n.generation for n in self._fitted if isinstance(n, EstimateNode)), default=0)
 
+    def fits(self, model: T) -> dict[Node, T]:
+        """Each fitted node, with `model` if it is its own, or else that of an earlier estimate."""
+        earlier = [node.fits for node in self._fitted if isinstance(node, EstimateNode)]
+        own = {node: model for node in self._fitted if not isinstance(node, EstimateNode)}
+        return own | {node: holder for fits in earlier for node, holder in fits.items()}
+
     def _bind(self, name: str, node: Node) -> None:
         try:
             for argument in node.arguments if self.lacking else ():

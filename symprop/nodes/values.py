@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -171,6 +171,8 @@ class EstimateNode(Node):
     unit: Unit | None = None
     # The longest chain of estimates, each made from the last, that ends in this one.
     generation: int = 0
+    # Each fitted node behind it, and a model that holds it. A file does not keep them.
+    fits: Mapping[Node, Any] = field(default_factory=dict)
     declares_value = may_hold_fit = True
 
     def bind(self, name: str, binding: Binding) -> Term:

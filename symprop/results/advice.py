@@ -23,6 +23,22 @@ MOST_SOURCES = 10
 # Four times the data is pointless if it narrows the result by less than this.
 POINTLESS_BELOW = 0.05
 
+# Propagates a result again, with each of these sources' standard deviations scaled.
+WhatIf = Callable[[dict[Source, float]], Propagation]
+
+
+def is_input(source: Source) -> bool:
+    """Whether it is an input that the user declared, and no part of a fitted model."""
+    return not (source.role or source.linearisation_residual)
+
+
+def adds_in_squares(propagation: Propagation) -> bool:
+    """Whether scaling a source scales its own line of the budget, and leaves the others."""
+    # A forest's trend and steps change with the uncertainty of its features.
+    return isinstance(propagation, FirstOrder) and not any(
+        source.linearisation_residual for source in propagation.sources
+    )
+
 
 def scale_factors(factors: Any, sources: list[Source]) -> dict[Source, float]:
     if not isinstance(factors, Mapping):
@@ -65,7 +81,29 @@ class Action(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Advice(Tabular):
-    """Actions, the most useful first. `floor` is the aleatoric standard deviation."""
+    """What would narrow a result, from `Estimate.advice`. It prints as a table.
+
+    Attributes
+    ----------
+    name : str
+        The result's name, with its unit.
+    std : float
+        Its standard uncertainty today. Over many rows, each figure is a root mean square.
+    floor : float
+        Its aleatoric standard deviation, which no further knowledge removes.
+    actions : list of Action
+        The most useful first. Each has a `source`, the `action` in words, the `factor` by which
+        it scales that source, the result's `std` afterwards, and that `reduction` as a share.
+    notes : list of str
+        The sentences beneath the table.
+
+    Examples
+    --------
+    >>> from symprop import Model, Normal
+    >>> advice = Model("y = a + b", a=Normal(0, 4), b=Normal(0, 1)).propagate()["y"].advice()
+    >>> advice.actions[0].action, round(advice.actions[0].std, 2)
+    ('measure a twice as well', 2.24)
+    """
 
     name: str
     std: float
@@ -74,6 +112,7 @@ class Advice(Tabular):
     notes: list[str]
 
     def to_frame(self) -> Any:
+        """Return the actions as a pandas frame, with one row for each."""
         import pandas
 
         return pandas.DataFrame(self.actions, columns=Action._fields)
@@ -92,20 +131,14 @@ class Advice(Tabular):
         return Table(f"What would narrow {self.name}", columns, sections, self.notes)
 
 
-def advise(
-    name: str, propagation: Propagation, what_if: Callable[[dict[Source, float]], Propagation]
-) -> Advice:
+def advise(name: str, propagation: Propagation, what_if: WhatIf) -> Advice:
     deviations, labels = propagation.source_deviations(), unique_labels(propagation.sources)
     now = spread(propagation)
     if not now < math.inf:
         raise SympropError(
             f"{name!r} has no known uncertainty to narrow. See its .valid and its .budget()."
         )
-
-    # A forest's trend and steps change with the uncertainty of its features.
-    lines_scale_alone = isinstance(propagation, FirstOrder) and not any(
-        source.linearisation_residual for source in deviations
-    )
+    lines_scale_alone = adds_in_squares(propagation)
 
     def std_after(source: Source, factor: float) -> float:
         if math.isnan(factor):
@@ -124,7 +157,7 @@ def advise(
         for std in [std_after(source, factor)]
     ]
     actions.sort(key=lambda action: math.inf if math.isnan(action.std) else action.std)
-    notes = list(_notes(labels, actions))
+    notes = [*_notes(labels, actions), *_next_steps(deviations, now)]
     if propagation.term.shape:
         notes.append("Uncertainties are root mean squares over the rows.")
     return Advice(name, now, spread(propagation, ALEATORIC), actions, notes)
@@ -139,7 +172,7 @@ def _options(source: Source, label: str) -> list[tuple[str, float]]:
             (f"collect {words} the training data for {model}", times ** (-source.learning_rate / 2))
             for words, times in [("twice", 2), ("four times", 4)]
         ]
-    if source.role or source.linearisation_residual:
+    if not is_input(source):
         return []
     if source.kind == EPISTEMIC:
         return [(f"measure {label} twice as well", 0.5)]
@@ -166,3 +199,16 @@ def _notes(labels: Mapping[Source, str], actions: list[Action]) -> Iterator[str]
             )
     if scatters := [label for source, label in labels.items() if source.role == "scatter"]:
         yield f"Only better features or more precise labels reduce the noise in {scatters[0]}."
+
+
+def _next_steps(deviations: Mapping[Source, float], now: float) -> Iterator[str]:
+    """Point to the methods that plan a gain, where there is one worth planning."""
+
+    def matter(sources: list[Source]) -> bool:
+        rest = combined([now, *(-deviations[source] for source in sources)])
+        return rest < (1 - POINTLESS_BELOW) * now
+
+    if matter([source for source in deviations if source.role == "fit"]):
+        yield ".next_experiments(candidates) chooses the measurements that would narrow it most."
+    if matter([source for source in deviations if is_input(source)]):
+        yield ".tolerances(std) gives the loosest uncertainties of the inputs that reach a target."

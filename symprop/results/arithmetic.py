@@ -125,6 +125,7 @@ class Arithmetic(Figures):
             _is_deferred=True,
             _generation=1 + max(estimate._generation for estimate in estimates),
             _binding=binding,
+            _fits={node: model for one in estimates for node, model in one._fits.items()},
         )
 
 

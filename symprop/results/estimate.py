@@ -18,9 +18,7 @@ from symprop.arrays import (
     require_memory,
 )
 from symprop.core.formula.formula import ATOM
-from symprop.core.rewriting import transform
-from symprop.core.source import Source
-from symprop.core.terms import Term, upstream
+from symprop.core.terms import Term
 from symprop.errors import (
     NonlinearityWarning,
     SympropError,
@@ -28,24 +26,22 @@ from symprop.errors import (
     warn,
 )
 from symprop.joint.matching import draws_in, unmatched
-from symprop.joint.meeting import with_shared_errors
 from symprop.methods.monte_carlo import MonteCarlo, Sampling, Simulation
 from symprop.methods.sensitivity import sensitivity
 from symprop.results import budgeting, chances, validation
-from symprop.results.advice import Advice, advise, scale_factors, scaling_rule
-from symprop.results.arithmetic import Arithmetic
 from symprop.results.budget import Budget
 from symprop.results.certificate import Certificate
-from symprop.results.checks import check_specimens, propagate_checked
+from symprop.results.checks import check_specimens
 from symprop.results.coverage import Coverage, coverage
 from symprop.results.figures import require_level
+from symprop.results.planning import Planning
 from symprop.results.rows import RunningSum, Selection, Summation
 from symprop.results.upstream_nodes import UpstreamNodes
 from symprop.units.temperature import converted
 from symprop.units.unit import Conversion, parse_unit
 
 
-class Estimate(Arithmetic):
+class Estimate(Planning):
     """One quantity with its uncertainty, from `Model.propagate` or `uncertain`.
 
     Its figures are floats for a scalar, and otherwise read-only arrays. It remembers its sources,
@@ -246,13 +242,6 @@ class Estimate(Arithmetic):
     def _warn_of_repeated_specimens(self) -> None:
         check_specimens(unmatched({0: self._operand}, draws_in([self._operand]))[0])
 
-    def _checked(self) -> Estimate:
-        """For a new estimate that the checks of its parent do not cover."""
-        if not self._is_deferred:
-            self._method, found = propagate_checked({self.name: self._term}, self._method)
-            self._propagation = found[self.name]
-        return self
-
     def cov(self) -> Numbers:
         """Return the covariance of every row with every other.
 
@@ -372,61 +361,6 @@ class Estimate(Arithmetic):
         """
         return Certificate(self, level, k)
 
-    def _caveats(self) -> list[str]:
-        """For tables of variances, which may be read long after the warning."""
-        is_drawn = isinstance(self._propagation, Simulation)
-        unsettled = is_drawn and self._propagation.doubt()
-        return ["The variance does not settle, so these figures are unreliable."] * bool(unsettled)
-
-    def what_if(self, factors: Mapping[str, float]) -> Estimate:
-        """Return the estimate as it would be if some sources were better or worse known.
-
-        Parameters
-        ----------
-        factors : dict
-            From a source's name in the budget to a factor on its standard deviation. 0 makes it
-            exact.
-
-        Returns
-        -------
-        Estimate
-
-        Examples
-        --------
-        >>> from symprop import Model, Normal
-        >>> y = Model("y = a + b", a=Normal(1, 3), b=Normal(2, 8)).propagate()["y"]
-        >>> y.what_if({"b": 0.5}).std
-        5.0
-        """
-        return self._scaled(scale_factors(factors, self._propagation.sources))._checked()
-
-    def _scaled(self, factors: Mapping[Source, float]) -> Estimate:
-        root, terms = self._root, dict(self._terms)
-        if self._is_deferred:  # the factors belong to the sources as they are once shared
-            used = set(upstream([root]))
-            joint = with_shared_errors({None: root} | {n: t for n, t in terms.items() if t in used})
-            root, terms = joint[None], {name: joint.get(name, t) for name, t in terms.items()}
-        new = transform([root, *terms.values()], scaling_rule(factors))
-        return replace(self, _root=new[root], _terms={name: new[t] for name, t in terms.items()})
-
-    def advice(self) -> Advice:
-        """Return what would narrow the result, by how much, and the floor that scatter sets.
-
-        Returns
-        -------
-        Advice
-            It prints as a table, with the most useful action first.
-        """
-        # With the same draws, sampling error cancels from the comparison.
-        samples = getattr(self._propagation, "samples", None)
-        method = replace(self._method, samples=samples, check=False, fallback=None)
-        advice = advise(
-            self._title,
-            self._propagation,
-            lambda scales: method.propagate(self._scaled(scales)._term),
-        )
-        return replace(advice, notes=[*advice.notes, *self._caveats()])
-
     @property
     def sampling(self) -> Sampling | None:
         """A Monte Carlo run's number of draws and sampling errors. None for other methods."""
@@ -489,10 +423,6 @@ class Estimate(Arithmetic):
         """
         return coverage(self, self._per_row(observed, "observed"))
 
-    @property
-    def _title(self) -> str:
-        return f"{self.name} in {self.unit}" if self.unit else self.name
-
     def _budget_title(self) -> str:
         if self.shape:
             rows = np.count_nonzero(self.valid)
@@ -503,6 +433,8 @@ class Estimate(Arithmetic):
 
     def plot(self, x: Any, observed: Any = None, *, level: float = 0.95, ax: Any = None) -> Any:
         """Draw the estimate as a curve, with its epistemic and total bands.
+
+        The curve is the value, or the median where the distribution is lopsided.
 
         Parameters
         ----------
@@ -540,6 +472,36 @@ class Estimate(Arithmetic):
         from symprop.report.curves import plot_shares
 
         return plot_shares(self, x, ax)
+
+    def plot_ranking(
+        self,
+        above: Any = None,
+        below: Any = None,
+        *,
+        n: int = 20,
+        level: float = 0.95,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the rows that are likeliest to meet a limit, with their intervals and chances.
+
+        Parameters
+        ----------
+        above, below : float or pint.Quantity, optional
+            The limits, as for `probability`. Without any, the largest values rank first.
+        n : int, default 20
+            How many rows to show, at most 60. They carry the labels of the data's index.
+        level : float, default 0.95
+            The coverage probability of the intervals.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        from symprop.report.ranking import plot_ranking
+
+        return plot_ranking(self, above, below, n, level, ax)
 
     def plot_histogram(self, *, ax: Any = None) -> Any:
         """Draw a scalar's distribution by Monte Carlo, beside that of first order.

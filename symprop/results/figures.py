@@ -50,6 +50,8 @@ class Figures(Defines):
     _generation: int = 0
     # How tightly its name binds, where that is an expression such as "a + b".
     _binding: int = ATOM
+    # Each fitted node that it may depend on, and a model that holds it, for `next_experiments`.
+    _fits: Mapping[Node, Model] = field(default_factory=dict)
 
     @cached_property
     def _operand(self) -> Term:
@@ -273,7 +275,12 @@ class Figures(Defines):
     def _as_node(self) -> Node:
         generation = self._generation + 1
         return EstimateNode(
-            self._operand, self._index, alone=True, unit=self._unit, generation=generation
+            self._operand,
+            self._index,
+            alone=True,
+            unit=self._unit,
+            generation=generation,
+            fits=self._fits,
         )
 
     def __getstate__(self) -> tuple[list[Term], dict[str, Any]]:

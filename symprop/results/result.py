@@ -70,8 +70,9 @@ class Result(Declares, Mapping[str, Estimate]):
         units: Mapping[str, Unit] | None = None,
         model: Model | None = None,
         generation: int = 0,
+        fits: Mapping[Node, Model] | None = None,
     ) -> None:
-        self._units, self._model = units or {}, model
+        self._units, self._model, self._fits = units or {}, model, fits or {}
         self.outputs = tuple(outputs)
         self._bound_terms, self._method, self._index = terms, method, index
         self._generation = generation
@@ -100,6 +101,7 @@ class Result(Declares, Mapping[str, Estimate]):
             _model=self._model,
             _is_deferred=is_deferred,
             _generation=self._generation,
+            _fits=self._fits,
         )
 
     def _compute(self, names: Sequence[str]) -> Method:
@@ -332,6 +334,7 @@ class Result(Declares, Mapping[str, Estimate]):
                     name not in self.outputs,
                     unit=unit,
                     generation=self._generation + 1,
+                    fits=self._fits,
                 )
         return nodes
 

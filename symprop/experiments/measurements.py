@@ -1,0 +1,142 @@
+"""What a new experiment would measure: the fitted models' outputs, at each candidate's features."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from symprop.core.evaluation import evaluate
+from symprop.core.source import Source
+from symprop.core.terms import Term
+from symprop.errors import SympropError, listing, suggestion
+from symprop.fitting.node import FittedNode
+from symprop.fitting.scatter import ScatterSetting
+from symprop.model import Model
+from symprop.nodes.base import Node
+from symprop.nodes.binding import Binding
+from symprop.nodes.data import Data
+from symprop.nodes.values import ConstantNode, InputNode
+
+
+def measurements(
+    models: Iterable[Model], sources: Collection[Source], candidates: Data
+) -> list[tuple[str, Term]]:
+    """Return each output of the fits behind `sources`, as it would be observed at the candidates.
+
+    A fit that the models hold under several names is measured once, under the first names that
+    the candidates have.
+    """
+    wanted = {part for source in sources for part in source.parts or (source,)}
+    uses: dict[Source, list[_Use]] = {}
+    for model in models:
+        for use in _uses_in(model):
+            if not wanted.isdisjoint(use.fit_sources()):
+                uses.setdefault(use.fitted.scatter, []).append(use)
+    found = []
+    for alike in uses.values():
+        use = min(alike, key=lambda use: len(use.lacking(candidates.names)))
+        if lacking := use.lacking(candidates.names):
+            raise SympropError(
+                f"The candidates lack {listing(lacking)}, which the fitted model of "
+                f"{listing(use.outputs)} needs. {suggestion(lacking[0], candidates.names)} Give "
+                "a column for each of its features."
+            )
+        found += use.observed(candidates)
+    return found
+
+
+def _uses_in(model: Model) -> list[_Use]:
+    outputs: dict[object, dict[str, FittedNode]] = {}
+    for name, node in model._nodes.items():
+        if isinstance(node, FittedNode):
+            outputs.setdefault((node.model.scatter, node.model.outputs), {})[name] = node
+    return [_Use(model, own) for own in outputs.values()]
+
+
+class _Use:
+    """One fitted model, under the names that a model gives it."""
+
+    def __init__(self, model: Model, outputs: Mapping[str, FittedNode]) -> None:
+        self.model = model
+        self.outputs = {name: _as_measured(node) for name, node in outputs.items()}
+        self.fitted = next(iter(outputs.values())).model
+        self.features = [name for name in self.fitted.features if name in model._graph]
+        # The outputs, with their parameters and whatever else lies between them and the features.
+        self.nodes = _upstream({**model._nodes, **self.outputs}, self.outputs, self.features)
+
+    def fit_sources(self) -> list[Source]:
+        """An estimator holds its error itself, and an equation's is in its parameters."""
+        held = [node.source for node in self.nodes.values() if isinstance(node, InputNode)]
+        return [s for s in (getattr(self.fitted, "fit", None), *held) if s and s.role == "fit"]
+
+    def _feature_nodes(self, columns: Collection[str]) -> dict[str, Node]:
+        """What computes the features from these columns. A column replaces a node of its name.
+
+        The exception is a node that reads that column, such as T=Normal("T", 0.5, unit="degC").
+        """
+        nodes = self.model._nodes
+
+        def reads_its_column(name: str) -> bool:
+            used = nodes[name].arguments
+            return name in used and all(other in columns or other in nodes for other in used)
+
+        replaced = [name for name in columns if name in nodes and not reads_its_column(name)]
+        return _upstream(nodes, self.features, replaced)
+
+    def lacking(self, columns: Collection[str]) -> list[str]:
+        """The names that these columns neither give nor lead to."""
+        computed = self._feature_nodes(columns)
+        absent = []
+        for feature in self.features:
+            inputs = _inputs(_upstream(computed, [feature])) if feature in computed else [feature]
+            # A feature that the model fixes, as by .replace(T=300), needs a column too.
+            absent += [name for name in inputs if name not in columns] if inputs else [feature]
+        absent += [n for n in _inputs(self.nodes) if n not in (*self.features, *columns)]
+        return list(dict.fromkeys(absent))
+
+    def observed(self, candidates: Data) -> list[tuple[str, Term]]:
+        computed = self._feature_nodes(candidates.names)
+        known = self._bound(computed, candidates)
+        # An experiment records its features, so their uncertainty is no part of its outcome.
+        exact: dict[str, Node] = {
+            name: ConstantNode(np.asarray(evaluate([known[name]])[0]), unit=known.units.get(name))
+            for name in self.features
+            if name in computed
+        }
+        terms = self._bound(self.nodes | exact, candidates, undeclared=exact).terms
+        return [(name, terms[name]) for name in self.outputs]
+
+    def _bound(
+        self, nodes: dict[str, Node], candidates: Data, undeclared: Collection[str] = ()
+    ) -> Binding:
+        declared = {n: own for n, own in self.model._declared.items() if n not in undeclared}
+        part = self.model._with_nodes(nodes, declared)
+        columns = {name: candidates.raw[name] for name in part.inputs}
+        return part._bind(Data(columns, copy=False), groups=False)
+
+
+def _as_measured(node: FittedNode) -> FittedNode:
+    """A measurement has scatter of its own, even where the estimate is of the bare curve."""
+    setting = ScatterSetting() if node.setting.is_bare else replace(node.setting, per_row=None)
+    return replace(node, setting=setting)
+
+
+def _upstream(
+    nodes: Mapping[str, Node], names: Iterable[str], stop: Collection[str] = ()
+) -> dict[str, Node]:
+    """The named nodes and all that they use, short of the names in `stop`."""
+    found: dict[str, Node] = {}
+    pending = list(names)
+    while pending:
+        name = pending.pop()
+        if name in nodes and name not in found and name not in stop:
+            found[name] = nodes[name]
+            pending += nodes[name].arguments
+    return found
+
+
+def _inputs(nodes: Mapping[str, Node]) -> list[str]:
+    pairs = ((name, used) for name, node in nodes.items() for used in node.arguments)
+    return list(dict.fromkeys(used for name, used in pairs if used == name or used not in nodes))
