@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.compiler.loops import DOUBTFUL, MISSING, Loop
+from symprop.compiler.loops import MISSING, SUSPECT, Loop
 from symprop.core.formula.operation import SMALLEST_NORMAL
 from symprop.core.tape import ORDINARY_SIZE
 
@@ -32,18 +32,18 @@ class Callout:
     def _check(self, value: Array, operands: list[Array], suspect: int) -> int:
         """Mark the rows that need the careful path, by the tests of `Tape.run_checked`."""
         size, missing = abs(value), np.isnan(value)
-        doubtful = size > ORDINARY_SIZE
+        is_suspect = size > ORDINARY_SIZE
         for operand in operands:
-            doubtful |= abs(operand) > ORDINARY_SIZE
+            is_suspect |= abs(operand) > ORDINARY_SIZE
         if self.step.is_slope:
-            doubtful |= missing & ~np.isnan(sum(operands))
+            is_suspect |= missing & ~np.isnan(sum(operands))
         if self.step.is_fragile:
             lost = size < SMALLEST_NORMAL
             for operand in operands:
                 lost &= operand != 0
-            doubtful |= lost
-        _view(suspect, ctypes.c_bool, len(value))[doubtful] = True
-        return DOUBTFUL * bool(doubtful.any()) | MISSING * bool(missing.any())
+            is_suspect |= lost
+        _view(suspect, ctypes.c_bool, len(value))[is_suspect] = True
+        return SUSPECT * bool(is_suspect.any()) | MISSING * bool(missing.any())
 
 
 def _view(address: int, element: Any, length: int) -> Array:

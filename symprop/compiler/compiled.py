@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array, Shape, take_rows
-from symprop.compiler.loops import DOUBTFUL, TROUBLE, WIDTH
+from symprop.compiler.loops import SUSPECT, TROUBLE, WIDTH
 from symprop.compiler.plan import Plan
+from symprop.core.maxima import Maximum, highest, merged
 from symprop.core.numpy_engine import flat_block, run_numpy
-from symprop.core.peaks import Peak, highest, merged
 from symprop.core.tape import Evaluated, Tape, recording
 from symprop.core.terms import Term
 from symprop.core.threads import map_threaded
@@ -29,6 +29,7 @@ _HUGE_PAGE, _CACHE_LINE = 2**21, 64  # bytes
 def run_compiled(
     tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool
 ) -> Evaluated:
+    """Return the tape's outputs by the compiled engine. The arguments are those of `run_numpy`."""
     size = math.prod(shape)
     varying = tuple(leaf for leaf in tape.leaves if leaves[leaf].size > 1 or size == 1)
     if size < WIDTH:
@@ -42,7 +43,7 @@ def run_compiled(
 
     job = _Job(tape, plan, leaves, varying, scalars, shape)
     cost = plan.step_count + _STEPS_PER_RESULT * len(plan.results)
-    peaks = map_threaded(job.run, _tasks(size, cost) if plan.quick_loops else [])
+    maxima = map_threaded(job.run, _tasks(size, cost) if plan.quick_loops else [])
     known = {
         **leaves,
         **dict(zip(plan.scalars.outputs, scalars, strict=True)),
@@ -55,17 +56,17 @@ def run_compiled(
         and all(np.isfinite(known[term]).all() for term in tape.kept if term not in job.results)
     )
 
-    def peaks_of(term: Term) -> list[Peak]:
+    def maxima_of(term: Term) -> list[Maximum]:
         if term not in known:
-            return [peak for found in peaks for peak in found[term]]
+            return [maximum for found in maxima for maximum in found[term]]
         return highest(np.broadcast_to(known[term], shape).ravel()) if known[term].size > 1 else []
 
-    outputs.peaks = [merged(peaks_of(term)) for term in tape.outputs[len(tape.kept) :]]
+    outputs.maxima = [merged(maxima_of(term)) for term in tape.outputs[len(tape.kept) :]]
     return outputs
 
 
 def _scalars(plan: Plan, leaves: Mapping[Term, Array], careful: bool) -> Array | None:
-    """What all rows share. None if some of it left the range of float64: all rows are suspect."""
+    """Return the values that all rows share, or None if one of them left the range of float64."""
     fixed = {leaf: leaves[leaf].reshape(-1)[0] for leaf in plan.scalars.leaves}
     troubles: set[str] = set()
     with recording(troubles):
@@ -105,24 +106,24 @@ class _Job:
             [_address(scalars) + 8 * np.arange(len(scalars), dtype=np.int64), starts]
         )
 
-    def run(self, rows: slice) -> dict[Term, list[Peak]]:
+    def run(self, rows: slice) -> dict[Term, list[Maximum]]:
         suspect = np.zeros(rows.stop - rows.start, dtype=bool)
-        peaks: dict[Term, list[Peak]] = {term: [] for term in self.plan.searched}
-        doubtful = False
+        maxima: dict[Term, list[Maximum]] = {term: [] for term in self.plan.searched}
+        is_suspect = False
         for block, found, scratch in self._blocks(rows, suspect):
             if found:
                 self.irregular = True
-            doubtful |= bool(found & DOUBTFUL)
-            for term, scores in zip(peaks, scratch, strict=False):
-                if found & DOUBTFUL:
+            is_suspect |= bool(found & SUSPECT)
+            for term, scores in zip(maxima, scratch, strict=False):
+                if found & SUSPECT:
                     scores[suspect[block.start - rows.start : block.stop - rows.start]] = np.nan
-                peaks[term] += highest(scores, block.start)
-        if doubtful:
-            self._repair(rows.start + np.flatnonzero(suspect), peaks)
-        return peaks
+                maxima[term] += highest(scores, block.start)
+        if is_suspect:
+            self._repair(rows.start + np.flatnonzero(suspect), maxima)
+        return maxima
 
     def _blocks(self, rows: slice, suspect: Array) -> Iterator[tuple[slice, int, Array]]:
-        """Run the loops on each block. Yields it, what they found, and the scratch columns."""
+        """Run the loops on each block of rows. Yield the block, their outcome and the scratch."""
         plan, count = self.plan, len(suspect)
         held = max(plan.scratch_count + len(self.copied), 1)
         most = min(max(_SCRATCH_ELEMENTS // held, _FEWEST_BLOCK_ROWS), count)
@@ -148,16 +149,17 @@ class _Job:
                 found = _run_loops(loops, *call)
             yield block, found, scratch[:, : block.stop - block.start]
 
-    def _repair(self, rows: Array, peaks: dict[Term, list[Peak]]) -> None:
+    def _repair(self, rows: Array, maxima: dict[Term, list[Maximum]]) -> None:
+        """Compute the suspect rows again with NumPy, in a way that cannot overflow."""
         taken = {leaf: take_rows(self.leaves[leaf], self.shape, rows) for leaf in self.tape.leaves}
         repaired = run_numpy(self.tape, taken, rows.shape, careful=True)
         for term, value in zip(self.tape.kept, repaired, strict=True):
             if term in self.results:
                 self.results[term][rows] = value
         searched = self.tape.outputs[len(repaired) :]
-        for term, (places, scores) in dict(zip(searched, repaired.peaks, strict=True)).items():
-            if term in peaks:
-                peaks[term] += map(Peak, rows[places], scores)
+        for term, (places, scores) in dict(zip(searched, repaired.maxima, strict=True)).items():
+            if term in maxima:
+                maxima[term] += map(Maximum, rows[places], scores)
 
 
 def _run_loops(loops: Sequence[tuple[Any, int]], count: int, table: int, marks: int) -> int:
@@ -170,26 +172,27 @@ def _run_loops(loops: Sequence[tuple[Any, int]], count: int, table: int, marks: 
 def _run_padded(
     tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool, varying: Sequence[Term]
 ) -> Evaluated:
-    """Fewer rows than a vector holds, repeated to fill one."""
+    """Run a job with fewer rows than one vector holds, by repeating its rows."""
     padded = {leaf: leaves[leaf].reshape(-1)[0] for leaf in tape.leaves}
     for leaf in varying:
         padded[leaf] = np.resize(np.broadcast_to(leaves[leaf], shape), WIDTH)
     outputs = run_compiled(tape, padded, (WIDTH,), careful)
     size = math.prod(shape)
     outputs[:] = [value[:size].reshape(shape) if value.ndim else value for value in outputs]
-    outputs.peaks = [
-        (rows % size, scores) if size > 1 else merged([]) for rows, scores in outputs.peaks
+    outputs.maxima = [
+        (rows % size, scores) if size > 1 else merged([]) for rows, scores in outputs.maxima
     ]
     return outputs
 
 
 def _tasks(size: int, steps: int) -> list[slice]:
+    """Cut the rows into the parts that threads take. The number of threads plays no part."""
     work = min(max(size * steps // _TASKS + steps, _SMALLEST_TASK), _LARGEST_TASK)
     return _spans(0, size, min(work // steps + 1, _MOST_TASK_ROWS))
 
 
 def _spans(start: int, stop: int, most: int) -> list[slice]:
-    """Nearly equal parts, none shorter than a vector."""
+    """Cut a range of rows into nearly equal parts, none shorter than a vector."""
     count = min(math.ceil((stop - start) / most), (stop - start) // WIDTH)
     # Each starts on a whole vector, so that no store straddles two lines of the cache.
     vectors = (stop - start) // WIDTH
@@ -198,7 +201,7 @@ def _spans(start: int, stop: int, most: int) -> list[slice]:
 
 
 def _aligned_empty(size: int) -> Array:
-    """A large array starts and ends on a huge page, as small pages take far longer to fetch."""
+    """Return an empty array. A large one lies on huge pages, which are far quicker to fetch."""
     step = _HUGE_PAGE if size * 8 >= 2 * _HUGE_PAGE else _CACHE_LINE
     whole = np.empty(size + 2 * step // 8)
     start = -_address(whole) % step // 8

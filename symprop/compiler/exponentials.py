@@ -39,24 +39,24 @@ _BITS_OF_ROOT_HALF, _BITS_OF_ONE = 0x3FE6A09E667F3BCD, 0x3FF0000000000000
 
 
 def _clipped(x: Lanes, low: float, high: float) -> Lanes:
-    """NaN stays NaN."""
+    """Limit x to a range, but leave NaN as it is."""
     below = select(x > high, high, x)
     return select(below < low, low, below)
 
 
 def _doublings(x: Lanes) -> tuple[Lanes, Lanes]:
-    """k and the rest r, with x = k·ln 2 + r but for the low part of ln 2."""
+    """Return k and r with x = k·ln 2 + r. The low part of ln 2 is left to the caller."""
     count = fma(x, _LOG2_E[0], ROUNDER) - ROUNDER
     return count, fma(count, -_LN2[0], x)
 
 
 def _two_to(whole: Lanes) -> Lanes:
-    """For a number that rounds to an exponent from -1022 to 1023."""
+    """Return 2^k, for a k that rounds to a whole number from -1022 to 1023."""
     return from_bits(bits(whole + (ROUNDER + 1023)) << 52)
 
 
 def _doubled(x: Lanes, count: Lanes) -> Lanes:
-    """In two steps, since 2^count alone may lie outside the range that the result is in."""
+    """Multiply by 2^count in two steps, since that power alone may overflow."""
     half = fma(count, 0.5, ROUNDER) - ROUNDER
     result: Lanes = x * _two_to(half) * _two_to(count - half)
     return result
@@ -78,14 +78,14 @@ def exp(x: Lanes) -> Lanes:
 
 
 def _exp_parts(high: Lanes, low: Operand) -> tuple[Lanes, Lanes, Lanes]:
-    """k, r and t with exp(high + low) = 2^k·(1 + r + t)."""
+    """Return k, r and t with exp(high + low) = 2^k·(1 + r + t)."""
     count, rest = _doublings(high)
     tail = rest * rest * polynomial(rest, _EXP_SERIES[2:])
     return count, rest, fma(fma(count, -_LN2[1], low), 1.0 + rest + tail, tail)
 
 
 def _exp_of_pair(high: Lanes, low: Lanes) -> Lanes:
-    """So close that a power which is a float, such as 10², comes out exactly."""
+    """Return exp(high + low), so accurately that a power such as 10² comes out exactly."""
     low = select(abs(high) < 746.0, low, 0.0)
     count, rest, tail = _exp_parts(_clipped(high, -746.0, 710.0), low)
     head, lost = ordered_sum(1.0, rest)
@@ -97,7 +97,7 @@ def exp2(x: Lanes) -> Lanes:
 
 
 def _expm1_pair(x: Lanes) -> Pair:
-    """For x from -40 to 700."""
+    """Return exp(x) - 1 as a pair (high, low), for x from -40 to 700."""
     count, rest, tail = _exp_parts(x, 0.0)
     scale = _two_to(count)
     head, lost = ordered_sum(scale - 1.0, scale * rest)
@@ -117,7 +117,7 @@ def tanh(x: Lanes) -> Lanes:
 
 
 def _half_exp(x: Lanes) -> Lanes:
-    """Finite a little further than exp itself."""
+    """Return exp(x)/2, which stays finite a little further than exp(x) does."""
     count, rest, tail = _exp_parts(_clipped(x, 0.0, 711.0), 0.0)
     return _doubled(1.0 + (rest + tail), count - 1.0)
 
@@ -136,7 +136,7 @@ def cosh(x: Lanes) -> Lanes:
 
 
 def _binary_parts(x: Lanes) -> tuple[Lanes, Lanes]:
-    """k and f with x = 2^k·(1 + f), where 1 + f lies between √½ and √2."""
+    """Return k and f with x = 2^k·(1 + f), where 1 + f lies between √½ and √2."""
     subnormal = x < 2.0**-1022
     pattern = bits(select(subnormal, x * 2.0**54, x))
     biased = (pattern + (_BITS_OF_ONE - _BITS_OF_ROOT_HALF)) >> 52
@@ -153,7 +153,7 @@ def _where_log_is_finite(x: Lanes, value: Lanes) -> Lanes:
 
 @shared
 def _log_pair(x: Lanes) -> Pair:
-    """log|x| to about 1e-18, as a power needs: its exponent multiplies the error."""
+    """Return log|x| as a pair good to 1e-18, since a power's exponent multiplies its error."""
     count, f = _binary_parts(abs(x))
     s = f / (2.0 + f)
     square = s * s
@@ -207,7 +207,7 @@ def _is_extreme(x: Lanes) -> Lanes:
 
 @shared
 def _power(x: Lanes, y: Lanes) -> Lanes:
-    """The C library takes large exponents, the ends of the range, and IEEE 754's special cases."""
+    """Return a power. The C library takes large exponents, extremes and the special cases."""
     logarithm = _log_pair(x)
     high = logarithm[0] * y
     count, rest, tail = _exp_parts(high, fma(logarithm[1], y, fma(logarithm[0], y, -high)))

@@ -52,6 +52,7 @@ class Lanes:
         self.width, self.element = value.type.count, value.type.element
 
     def like(self, other: Operand, element: Any = None) -> Lanes:
+        """Return `other` as lanes of this width. A plain number is repeated in each."""
         if isinstance(other, Lanes):
             return other
         element = element or self.element
@@ -63,7 +64,7 @@ class Lanes:
         return Lanes(self.builder, self.builder.bitcast(self.value, kind))
 
     def any(self) -> Any:
-        """One LLVM truth value, to branch on."""
+        """Return whether any lane is true, as one LLVM truth value to branch on."""
         packed = self.builder.bitcast(self.value, ir.IntType(self.width))
         return self.builder.icmp_unsigned("!=", packed, packed.type(0))
 
@@ -101,13 +102,13 @@ class Lanes:
 
 @lru_cache(maxsize=4096)
 def _constant(text: str, element: Any, width: int) -> Any:
-    """Keyed by text, which tells -0 from 0."""
+    """Return a number repeated in every lane. It comes as text, since -0 equals 0 as a key."""
     one = element(float.fromhex(text) if element == DOUBLE else int(text))
     return ir.Constant(ir.VectorType(element, width), [one] * width)
 
 
 def repeated(builder: Any, number: Any, width: int) -> Lanes:
-    """One LLVM number in every lane."""
+    """Return one LLVM number, repeated in every lane."""
     blank = ir.Constant(ir.VectorType(number.type, width), None)
     first = builder.insert_element(blank, number, INTEGER(0))
     lanes = ir.Constant(ir.VectorType(ir.IntType(32), width), [0] * width)
@@ -115,7 +116,7 @@ def repeated(builder: Any, number: Any, width: int) -> Lanes:
 
 
 def floats(*operands: Operand) -> list[Lanes]:
-    """The operands, of which one at least is `Lanes`, with plain numbers repeated in each lane."""
+    """Return all operands as `Lanes`, repeating plain numbers. At least one must be `Lanes`."""
     model = next(operand for operand in operands if isinstance(operand, Lanes))
     return [model.like(operand, DOUBLE) for operand in operands]
 
@@ -132,7 +133,10 @@ def _written_before(builder: Any) -> dict[object, Any]:
 
 
 def shared(write: Writer) -> Writer:
-    """Write it once for the same operands: a value and its slopes have much in common."""
+    """Make a function write its instructions only once for the same operands.
+
+    A value and its slopes often need the same exponential or logarithm.
+    """
 
     @wraps(write)
     def once(*operands: Lanes) -> Any:
@@ -146,7 +150,7 @@ def shared(write: Writer) -> Writer:
 
 
 def instruction(name: str, *operands: Operand) -> Lanes:
-    """One of LLVM's exactly rounded functions, such as sqrt."""
+    """Call one of LLVM's exactly rounded functions, such as sqrt."""
     first, *_ = lanes = floats(*operands)
     full_name = f"llvm.{name}.v{first.width}f64"
     function = _declared(first.builder.module, full_name, first.value.type, len(operands))
@@ -154,7 +158,7 @@ def instruction(name: str, *operands: Operand) -> Lanes:
 
 
 def library_call(name: str, *operands: Operand) -> Lanes:
-    """A function of the C library, one lane after another."""
+    """Call a function of the C library, for one lane after another."""
     first, *_ = lanes = floats(*operands)
     module = first.builder.module
     function = _declared(module, f"{name}.lanes", first.value.type, len(lanes))
@@ -174,6 +178,7 @@ def _write_lane_by_lane(function: Any, scalar: Any, width: int) -> None:
 
 
 def select(test: Lanes, then: Operand, otherwise: Operand) -> Lanes:
+    """Return `then` in the lanes where the test holds and `otherwise` elsewhere, as np.where."""
     _, first, second = floats(test, then, otherwise)
     return Lanes(test.builder, test.builder.select(test.value, first.value, second.value))
 
@@ -202,8 +207,10 @@ def copysign(size: Operand, sign: Operand) -> Lanes:
 
 
 def bits(x: Lanes) -> Lanes:
+    """Return the floats' bits as 64-bit integers."""
     return x.viewed_as(INTEGER)
 
 
 def from_bits(x: Lanes) -> Lanes:
+    """Return the floats that have these bits."""
     return x.viewed_as(DOUBLE)

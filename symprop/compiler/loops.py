@@ -27,7 +27,7 @@ from symprop.core.tape import ORDINARY_SIZE
 WIDTH = 32
 # What a loop returns, as bits: some row needs the careful path; some result is NaN; and from
 # a loop that does not search, something went wrong somewhere.
-DOUBTFUL, MISSING, TROUBLE = 1, 2, 4
+SUSPECT, MISSING, TROUBLE = 1, 2, 4
 
 _EXACT: dict[str, Any] = {
     "nan": math.nan,
@@ -54,7 +54,7 @@ _LIBRARY: dict[str, Any] = {
 
 
 class Abilities(NamedTuple):
-    """Of a processor."""
+    """What a processor offers: rows at a time, fused multiply-add, and flags for faults."""
 
     width: int
     has_fma: bool
@@ -62,6 +62,8 @@ class Abilities(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One operation in a loop, on earlier values by their numbers. See `Tape.fragile`."""
+
     operation: Operation
     args: tuple[int, ...]
     is_slope: bool = False
@@ -69,18 +71,18 @@ class Step(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Values are numbered: scalars, then the columns read, then steps.
+    """The structure of one compiled loop. It holds no data, so that one structure compiles once.
 
-    It holds no numbers, so that one structure compiles once.
+    Its values are numbered in order: the scalars, the columns that it reads, and then its steps.
     """
 
     scalars: int
     reads: int
     steps: tuple[Step, ...]
     writes: tuple[int, ...]
-    # The writes whose rows are tested for doubt and for NaN.
+    # The writes whose rows are tested for suspect values and for NaN.
     checked: tuple[int, ...]
-    # Whether to find the doubtful rows, which costs more than the arithmetic itself.
+    # Whether to find the suspect rows, which costs more than the arithmetic itself.
     searches: bool = True
 
     def description(self) -> str:
@@ -133,8 +135,8 @@ def write_loop(module: Any, loop: Loop, abilities: Abilities) -> Any:
 
     vector, flags = ir.VectorType(DOUBLE, width), ir.VectorType(ir.IntType(8), width)
     addresses = [
-        load(table, INTEGER(8 * place), INTEGER)
-        for place in range(loop.scalars + loop.reads + len(loop.writes))
+        load(table, INTEGER(8 * position), INTEGER)
+        for position in range(loop.scalars + loop.reads + len(loop.writes))
     ]
     values = [
         repeated(builder, load(at, INTEGER(0), DOUBLE), width) for at in addresses[: loop.scalars]
@@ -153,20 +155,20 @@ def write_loop(module: Any, loop: Loop, abilities: Abilities) -> Any:
         operands = [values[arg] for arg in step.args]
         # Emulating fused multiply-add would be far slower than the C library.
         values.append(write_operation(step.operation, operands, vectorised=has_fma))
-    for place, at in zip(loop.writes, columns[loop.reads :], strict=True):
-        builder.store(values[place].value, pointer(at, offset, vector), align=1)
+    for position, at in zip(loop.writes, columns[loop.reads :], strict=True):
+        builder.store(values[position].value, pointer(at, offset, vector), align=1)
 
     outcome = found
     if watches:
         troubled = _not_finite(loop, values).any()
         outcome = builder.or_(outcome, builder.select(troubled, INTEGER(TROUBLE), INTEGER(0)))
     elif loop.checked:
-        doubtful = _doubtful_rows(loop, values)
-        missing = reduce(or_, (values[place] != values[place] for place in loop.checked))
-        for flag, rows in ((DOUBTFUL, doubtful), (MISSING, missing)):
+        is_suspect = _suspect_rows(loop, values)
+        missing = reduce(or_, (values[position] != values[position] for position in loop.checked))
+        for flag, rows in ((SUSPECT, is_suspect), (MISSING, missing)):
             outcome = builder.or_(outcome, builder.select(rows.any(), INTEGER(flag), INTEGER(0)))
-        with builder.if_then(doubtful.any(), likely=False):
-            marks = builder.or_(load(suspect, row, flags), builder.zext(doubtful.value, flags))
+        with builder.if_then(is_suspect.any(), likely=False):
+            marks = builder.or_(load(suspect, row, flags), builder.zext(is_suspect.value, flags))
             builder.store(marks, pointer(suspect, row, flags), align=1)
 
     # The last vector steps back to end on the last row, so no loop for a remainder is needed.
@@ -193,30 +195,30 @@ def _flags_call(builder: Any, name: str, flags: int) -> Any:
 
 
 def _not_finite(loop: Loop, values: list[Lanes]) -> Lanes:
-    """What raises no flag: a NaN that came in, and the poles of the vectorised functions."""
+    """Find the faults that raise no flag: a NaN in the data, or a vectorised function's pole."""
     steps = enumerate(loop.steps, loop.scalars + loop.reads)
     poles = [at for at, step in steps if _VECTORISED.keys() & _code(step.operation).co_names]
-    total = reduce(add, (values[place] for place in dict.fromkeys([*poles, *loop.checked])))
+    total = reduce(add, (values[position] for position in dict.fromkeys([*poles, *loop.checked])))
     troubled: Lanes = ~(abs(total) < math.inf)
     return troubled
 
 
-def _doubtful_rows(loop: Loop, values: list[Lanes]) -> Lanes:
-    """The tests of `Tape.run_checked`, except in branches that the row does not take."""
+def _suspect_rows(loop: Loop, values: list[Lanes]) -> Lanes:
+    """Find the rows that `Tape.run_checked` would compute again. Untaken branches do not count."""
     given = loop.scalars + loop.reads
-    doubts = [abs(value) > ORDINARY_SIZE for value in values[:given]]
+    suspicions = [abs(value) > ORDINARY_SIZE for value in values[:given]]
     for step, value in zip(loop.steps, values[given:], strict=True):
         operands = [values[arg] for arg in step.args]
-        inherited = [doubts[arg] for arg in step.args]
+        inherited = [suspicions[arg] for arg in step.args]
         if step.operation is functions.CHOOSE:
             inherited[1:] = inherited[1] & (operands[0] == 1), inherited[2] & (operands[0] == 0)
         elif step.operation is functions.GATED:
             inherited[1:] = [(inherited[1] | inherited[2]) & (operands[0] != 0)]
-        doubt = reduce(or_, inherited) | (abs(value) > ORDINARY_SIZE)
+        suspicion = reduce(or_, inherited) | (abs(value) > ORDINARY_SIZE)
         if step.is_slope:  # undefined, though its operands are not
-            doubt |= reduce(and_, (one == one for one in operands), value != value)
+            suspicion |= reduce(and_, (one == one for one in operands), value != value)
         if step.is_fragile:
-            doubt |= reduce(and_, (one != 0 for one in operands), abs(value) < SMALLEST_NORMAL)
-        doubts.append(doubt)
-    doubtful: Lanes = reduce(or_, (doubts[place] for place in loop.checked))
-    return doubtful
+            suspicion |= reduce(and_, (one != 0 for one in operands), abs(value) < SMALLEST_NORMAL)
+        suspicions.append(suspicion)
+    is_suspect: Lanes = reduce(or_, (suspicions[position] for position in loop.checked))
+    return is_suspect

@@ -18,7 +18,7 @@ _FAULT_FLAGS = {"x86_64": 0x1D, "aarch64": 0x0F, "arm64": 0x0F}
 
 @cache
 def abilities() -> Abilities:
-    """Of the processor that numba compiles for."""
+    """Return the abilities of the processor that numba compiles for."""
     triple, _, listed = PROCESSOR
     architecture, features = triple.partition("-")[0], listed.split(",")
     return Abilities(
@@ -31,6 +31,8 @@ def abilities() -> Abilities:
 
 @lru_cache(maxsize=1024)
 def compiled(loop: Loop, processor: Abilities) -> Any:
+    """Return the loop as a callable kernel, with the arguments that `write_loop` describes."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.call(write_loop(builder.module, loop, processor), args)
 

@@ -12,14 +12,17 @@ ROUNDER = 1.5 * 2.0**52
 
 
 def exact_sum(a: Operand, b: Lanes) -> Pair:
-    """Knuth's two-sum."""
+    """Return a + b and its rounding error, by Knuth's two-sum."""
     high = a + b
     from_b = high - a
     return high, (a - (high - from_b)) + (b - from_b)
 
 
 def ordered_sum(larger: Operand, smaller: Lanes) -> Pair:
-    """Dekker's cheaper one, for a first term that is zero or the larger in size."""
+    """Return a sum and its rounding error by Dekker's cheaper rule, which needs them ordered.
+
+    `larger` must be zero, or at least as large in size as `smaller`.
+    """
     high = larger + smaller
     return high, (larger - high) + smaller
 
@@ -41,7 +44,10 @@ def rounded(pair: Pair) -> Lanes:
 
 
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
-    """From the constant term up. Odd and even terms go apart, so that they overlap in time."""
+    """Evaluate a polynomial, given its coefficients from the constant term up.
+
+    Odd and even terms are summed apart, so that the processor can work on both at once.
+    """
     square = x * x
 
     def horner(some: Sequence[float]) -> Lanes:

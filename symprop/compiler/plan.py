@@ -19,10 +19,11 @@ SEGMENT_STEPS = 200
 
 
 class Plan:
-    """For a tape of which the leaves in `columns` differ from row to row.
+    """How to run a tape as compiled loops, when the leaves in `columns` differ from row to row.
 
-    Each value that a loop reads or writes has a slot: first the outputs of `scalars`, then
-    `columns`, `results`, and the scratch columns. The first of those hold the `searched` terms.
+    Each value that a loop reads or writes has a numbered slot. The slots hold the outputs of
+    `scalars`, then the `columns`, the `results`, and the scratch columns that pass between loops.
+    The first scratch columns hold the `searched` terms, of which only the maxima are wanted.
     """
 
     def __init__(self, tape: Tape, columns: Sequence[Term], careful: bool) -> None:
@@ -50,12 +51,12 @@ class Plan:
 
     @cached_property
     def quick_loops(self) -> list[tuple[Any, int]]:
-        """Each function, and the offset in bytes of its part of `slots`."""
+        """The loops that only notice a fault, each with the offset in bytes of its `slots`."""
         return self._compiled(searches=not machine.abilities().fault_flags)
 
     @cached_property
     def searching_loops(self) -> list[tuple[Any, int]]:
-        """For the blocks in which the quick ones meet trouble."""
+        """The slower loops that also mark its rows. They redo any block that met a fault."""
         return self._compiled(searches=True)
 
     def _compiled(self, searches: bool) -> list[tuple[Any, int]]:
@@ -64,7 +65,10 @@ class Plan:
         ]
 
     def _segments(self, steps: Sequence[Apply]) -> Iterator[tuple[Loop, list[Term]]]:
-        """From the last back, so a scratch column is free for use before its writer runs."""
+        """Yield each loop with the terms that it reads and writes, the last loop first.
+
+        In that order, a scratch column is free for reuse as soon as its writer has been seen.
+        """
         first_reusable = next_slot = len(self._slot)
         free: list[int] = []
         for inside in reversed(_runs(steps)):
@@ -88,7 +92,7 @@ class Plan:
     def _loop(
         self, scalars: list[Term], reads: list[Term], steps: Sequence[Apply], writes: list[Apply]
     ) -> Loop:
-        number = {term: place for place, term in enumerate([*scalars, *reads, *steps])}
+        number = {term: position for position, term in enumerate([*scalars, *reads, *steps])}
         numbered = [
             Step(
                 step.operation,

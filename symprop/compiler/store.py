@@ -21,7 +21,7 @@ def folder() -> Path:
 
 
 def _build() -> str:
-    """The interpreter, and all of symprop's source: a kernel may inline any part of it."""
+    """Return a hash of the interpreter and of symprop's source, any of which a kernel may hold."""
     package = Path(__file__).parent.parent
     sources = hashlib.sha256(sys.version.encode())
     # rglob would not follow the link to the adapters.
@@ -35,10 +35,12 @@ _BUILD = _build()
 
 
 def key(*parts: object) -> str:
+    """Return the name of the entry for these parts, in this build of symprop."""
     return hashlib.sha256(repr((_BUILD, parts)).encode()).hexdigest()
 
 
 def read(key: str) -> bytes | None:
+    """Return an entry's content, or None if it is absent, damaged or not private."""
     path = folder() / (key + _SUFFIX)
     try:
         if not (_is_private(path.parent.stat()) and stat.S_ISREG(path.lstat().st_mode)):
@@ -59,36 +61,37 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, content: bytes) -> None:
-    place = folder()
+    """Store an entry, unless the folder cannot take it safely."""
+    directory = folder()
     with suppress(OSError):
-        place.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not _is_private(place.stat()):
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not _is_private(directory.stat()):
             return
-        handle, draft = tempfile.mkstemp(_SUFFIX, "draft-", place)
+        handle, draft = tempfile.mkstemp(_SUFFIX, "draft-", directory)
         try:
             with os.fdopen(handle, "wb") as file:
                 file.write(_checksum(key, content) + content)
-            os.replace(draft, place / (key + _SUFFIX))  # readers see all of an entry, or none
+            os.replace(draft, directory / (key + _SUFFIX))  # readers see all of an entry, or none
         finally:
             Path(draft).unlink(missing_ok=True)
-        _trim(place)
+        _trim(directory)
 
 
 def _checksum(key: str, content: bytes) -> bytes:
-    """It covers the key, so that one entry cannot pass for another."""
+    """Hash the key with the content, so that one entry cannot pass for another."""
     return hashlib.sha256(key.encode() + content).digest()
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Entries are machine code, so whoever can write them can run code as this user."""
+    """Whether only this user can write a file. An entry is machine code, so that matters."""
     if not hasattr(os, "geteuid"):  # Windows guards the user's folders by access lists
         return True
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def _trim(place: Path) -> None:
+def _trim(directory: Path) -> None:
     entries = []
-    for path in place.glob("*" + _SUFFIX):
+    for path in directory.glob("*" + _SUFFIX):
         with suppress(OSError):  # another process may be trimming too
             status = path.lstat()
             entries.append((status.st_mtime_ns, status.st_size, path))

@@ -38,7 +38,10 @@ _ATAN_SERIES = [(-1) ** (order // 2) / order for order in range(3, 45, 2)]
 
 @shared
 def _within_quadrant(x: Lanes) -> tuple[Lanes, Pair, Pair]:
-    """The count of quarter turns in its lowest bits, and the sine and cosine of the rest."""
+    """Split an angle into quarter turns and a rest. Return their count, and its sine and cosine.
+
+    The count is in the lowest bits of the first result.
+    """
     shifted = fma(x, 1 / _QUARTER_TURN[0], ROUNDER)
     back = ROUNDER - shifted
     second = back * _QUARTER_TURN[1]
@@ -83,7 +86,7 @@ def tan(x: Lanes) -> Lanes:
 
 
 def atan2(rise: Operand, run: Operand) -> Lanes:
-    """A whole number of eighth turns, plus or minus an angle below a sixteenth."""
+    """Return the angle as whole eighths of a turn, plus or minus less than a sixteenth."""
     y, x = floats(rise, run)
     steep, backward = abs(y) > abs(x), x < 0
     small, large = select(steep, abs(x), abs(y)), select(steep, abs(y), abs(x))

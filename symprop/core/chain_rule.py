@@ -18,7 +18,10 @@ def derivatives(target: Term) -> dict[Entry, Term]:
 
 
 def adjoints(target: Term) -> dict[Term, Term]:
-    """The derivative of `target` by every uncertain term on the way, arguments first."""
+    """Return the derivative of `target` by each uncertain term that it is computed from.
+
+    A term's arguments come before it in the result.
+    """
     if not target.uncertain:
         return {}
     found: dict[Term, Term] = {target: ONE}
@@ -38,7 +41,7 @@ def adjoints(target: Term) -> dict[Term, Term]:
 
 
 def slopes(term: Term) -> list[tuple[Term, Term]]:
-    """Each uncertain argument, with the derivative of the term by it."""
+    """Return each uncertain argument of a term, paired with the term's derivative by it."""
     return [(arg, slope) for arg, slope, _ in _ways_in(term)]
 
 
@@ -47,7 +50,7 @@ def _differentiable_inputs(term: Term) -> tuple[Term, ...]:
 
 
 def _ways_in(term: Term) -> list[tuple[Term, Term, Term]]:
-    """Each uncertain argument, its slope, and a term that is zero where it is skipped."""
+    """Return each uncertain argument, its slope, and a term that is 0 where a branch skips it."""
     if isinstance(term, Output):
         found = [
             (arg, term.call.slope(index)[term.index])

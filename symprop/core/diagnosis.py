@@ -19,7 +19,7 @@ NO_SLOPE = "no slope"
 
 
 class Fault(NamedTuple):
-    """`reason` is for people. Rows that fail alike share a `kind`, whatever their numbers."""
+    """Why a row has no result. `reason` is for people. Rows that fail alike share a `kind`."""
 
     node: str
     kind: str
@@ -65,7 +65,7 @@ def _origin(term: Term, values: Values) -> Term:
 
 
 def _operation_fault(term: Apply, arguments: list[Wide]) -> tuple[str, str]:
-    """Its kind, and the reason."""
+    """Return the kind of fault that an operation has at these arguments, and the reason."""
     operation = term.operation
     if isinstance(term, SlopeOf) and operation.slope_of:
         function, by = operation.slope_of

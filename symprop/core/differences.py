@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 32_768
 
 
 def differentiate(sample: Sampler, centres: Array, output_count: int) -> Array:
-    """Outputs × rows of slopes. NaN where the slope is infinite, as at a jump."""
+    """Return the slopes at `centres`, as outputs × rows. An infinite one, as at a jump, is NaN."""
     slopes = np.empty((output_count, len(centres)))
     with np.errstate(all="ignore"):
         for block in blocks(len(centres), _ROWS_AT_ONCE // output_count):
@@ -52,7 +52,7 @@ def _on_best_ladder(sample: Sampler, rows: Array, centres: Array) -> Array:
 def _on_ladder(
     sample: Sampler, rows: Array, centres: Array, scale: Array
 ) -> tuple[Array, Array, Array]:
-    """The best slope, its error, and whether slopes only grow as the step shrinks."""
+    """Return the best slope, its error, and whether the slopes only grow as the step shrinks."""
     middle = sample(rows, centres)
 
     def one_sided(sign: int) -> tuple[Array, Array]:
@@ -79,12 +79,15 @@ def _on_ladder(
 
 
 def _extrapolated(differences: Array, order: int) -> Array:
-    """Less their leading error, which goes as the step to this power."""
+    """Remove the differences' leading error, which goes as the step to the power `order`."""
     return np.asarray(differences[:-1] - np.diff(differences, axis=0) / (_RATIO**order - 1))
 
 
 def _best(slopes: Array, errors: Array) -> tuple[Array, Array]:
-    """Along the first axis. Where none has two digits, the slope is as good as zero."""
+    """Pick the most accurate slope along the first axis, and return it with its error.
+
+    Where none has two sure digits, the slope is near zero, and the least absolute error decides.
+    """
     errors = np.where(np.isfinite(slopes + errors), errors, np.inf)
     relative = np.nan_to_num(errors / abs(slopes), nan=np.inf, posinf=np.inf)
     # Long steps see only the trend under a ripple, so the first that is sure overrules them.

@@ -26,22 +26,23 @@ def evaluate(
     terms: Sequence[Term],
     engine: str = "auto",
     shape: Shape | None = None,
-    peaks: Sequence[Term] = (),
+    maxima: Sequence[Term] = (),
 ) -> Evaluated:
-    """The terms at the inputs' values, with NaN wherever a formula has none.
+    """Return the terms' values at the inputs' values, with NaN wherever a formula has none.
 
     Each array has `shape`, or by default its own term's shape, and may be a broadcast view.
-    The terms in `peaks` are computed alongside but not kept: `.peaks` has their highest rows.
+    The terms in `maxima` are computed in the same pass, but only their highest rows are kept,
+    in the result's `.maxima`.
     """
-    tape = Tape([*terms, *peaks], peak_count=len(peaks))
+    tape = Tape([*terms, *maxima], score_count=len(maxima))
     leaves = leaf_values(tape, engine)
     values = run(tape, leaves, engine)
-    for place, term in enumerate(terms):
-        values[place] = _fitted(values[place], term.shape if shape is None else shape)
-    if any(len(rows) for rows, _ in values.peaks):
-        values.peaks = [
+    for position, term in enumerate(terms):
+        values[position] = _fitted(values[position], term.shape if shape is None else shape)
+    if any(len(rows) for rows, _ in values.maxima):
+        values.maxima = [
             (_moved(rows, _common_shape(leaves), term.shape if shape is None else shape), scores)
-            for term, (rows, scores) in zip(peaks, values.peaks, strict=True)
+            for term, (rows, scores) in zip(maxima, values.maxima, strict=True)
         ]
     return values
 
@@ -59,7 +60,10 @@ def evaluate_blocks(
 
 
 def choose_engine(engine: str, size: int, steps: int | None = None) -> str:
-    """The job alone decides, not what is compiled already, so that runs repeat exactly."""
+    """Return "numpy" or "numba" for a job of `size` rows and so many steps.
+
+    The job alone decides, and not what is compiled already, so that runs repeat exactly.
+    """
     if engine == "auto":
         is_large = size >= _FEWEST_ROWS and size * (steps or 0) >= _LEAST_WORK
         engine = "numba" if (size >= COMPILE_FROM if steps is None else is_large) else "numpy"
@@ -77,7 +81,7 @@ def run(tape: Tape, leaves: Mapping[Term, Array], engine: str, careful: bool = T
     """
     shape = _common_shape(leaves)
     size = math.prod(shape)
-    if not tape.steps and not tape.peak_count:
+    if not tape.steps and not tape.score_count:
         return Evaluated(leaves[output] for output in tape.outputs)
     if size and tape.steps and choose_engine(engine, size, len(tape.steps)) == "numba":
         from symprop.compiler.compiled import run_compiled
@@ -92,7 +96,7 @@ def _common_shape(leaves: Mapping[Term, Array]) -> Shape:
 
 
 def _moved(rows: Array, shape: Shape, other: Shape) -> Array:
-    """The same flat rows in another shape, which broadcasts with this one."""
+    """Convert flat positions in `shape` to those in `other`, a shape that broadcasts with it."""
     if shape == other or not other:
         return rows if other else rows * 0
     index = (*[rows * 0] * len(other), *np.unravel_index(rows, shape))[-len(other) :]
@@ -137,7 +141,7 @@ def _nominal(leaf: Term) -> Array:
 
 
 def _fitted(value: Array, shape: Shape) -> Array:
-    """A value in its term's shape. Evaluated beside larger terms, it may have been repeated."""
+    """Return a value in its term's own shape. Beside larger terms, it may have been repeated."""
     if value.shape == shape:
         return value
     extra = value.ndim - len(shape)

@@ -19,6 +19,8 @@ from symprop.errors import SympropError
 
 
 class Law(ABC):
+    """The shape of a distribution, with a mean of 0 and a standard uncertainty of 1."""
+
     name: str
 
     @abstractmethod
@@ -54,7 +56,10 @@ class ArcsineLaw(Law):
 
 @dataclass(frozen=True)
 class TriangularLaw(Law):
-    """`peak` is the mode's place between the ends, from 0 to 1. A shape parameter overrides it."""
+    """A triangle whose mode lies at `peak`, from 0 at its low end to 1 at its high end.
+
+    A shape parameter overrides `peak`, for a mode that differs from row to row.
+    """
 
     name = "triangular"
     peak: float = 0.5
@@ -62,13 +67,13 @@ class TriangularLaw(Law):
     def from_score(self, score: Array, *shape_parameters: Array) -> Array:
         peak = np.nan_to_num(shape_parameters[0] if shape_parameters else self.peak).clip(0, 1)
         below, above = special.ndtr(score), special.ndtr(-score)
-        place = np.where(below < peak, np.sqrt(below * peak), 1 - np.sqrt(above * (1 - peak)))
-        return np.asarray((place - (1 + peak) / 3) / np.sqrt((1 - peak + peak**2) / 18))
+        position = np.where(below < peak, np.sqrt(below * peak), 1 - np.sqrt(above * (1 - peak)))
+        return np.asarray((position - (1 + peak) / 3) / np.sqrt((1 - peak + peak**2) / 18))
 
 
 @dataclass(frozen=True)
 class StudentLaw(Law):
-    """Standardised by its scale, which JCGM 101 takes as the standard uncertainty."""
+    """Student's t with a scale of 1. JCGM 101 takes that scale as the standard uncertainty."""
 
     name = "t"
     dof: float
@@ -79,6 +84,8 @@ class StudentLaw(Law):
 
 @dataclass(frozen=True)
 class ScipyLaw(Law):
+    """The shape of any continuous distribution of SciPy's."""
+
     name = "scipy"
     distribution: Any
 
@@ -113,7 +120,10 @@ class ScipyLaw(Law):
 
 @dataclass(frozen=True, eq=False)
 class EmpiricalLaw(Law):
-    """Sorted residuals with a root mean square of 1. Even first-order intervals keep their skew."""
+    """The shape of some residuals, sorted and scaled to a root mean square of 1.
+
+    Even first-order intervals keep their skew.
+    """
 
     name = "empirical"
     residuals: Array
@@ -121,8 +131,8 @@ class EmpiricalLaw(Law):
     def from_score(self, score: Array, *shape_parameters: Array) -> Array:
         # A new residual falls below the k-th of n with probability k/(n + 1).
         count = len(self.residuals)
-        place = special.ndtr(score) * (count + 1) - 1
-        return np.asarray(np.interp(place, np.arange(count), self.residuals))
+        position = special.ndtr(score) * (count + 1) - 1
+        return np.asarray(np.interp(position, np.arange(count), self.residuals))
 
 
 def _quartile(frozen: Any) -> Any:
@@ -144,7 +154,10 @@ def scipy_moments(frozen: Any) -> tuple[Any, Any]:
 
 
 def deviation_ratio(score: Array, dof: float) -> Array:
-    """True over estimated standard deviation, √(ν/χ²). Times a normal variable, it gives t."""
+    """Turn normal scores into draws of √(ν/χ²), the true over the estimated standard deviation.
+
+    Times an independent normal variable, that gives Student's t.
+    """
     return np.asarray(np.exp(_interpolated(_log_ratio_table(dof), score)))
 
 
@@ -168,9 +181,9 @@ def _log_ratio_table(dof: float) -> Array:
 def _interpolated(table: Array, score: Array) -> Array:
     """Lagrange's cubic through the four nearest entries."""
     step = _TABLE_SCORES[1] - _TABLE_SCORES[0]
-    place = np.clip((score - _TABLE_SCORES[0]) / step, 1, len(table) - 3)
-    index = place.astype(np.intp)
-    t = place - index
+    position = np.clip((score - _TABLE_SCORES[0]) / step, 1, len(table) - 3)
+    index = position.astype(np.intp)
+    t = position - index
     outer = t * (t - 1) / 6 * ((t + 1) * table[index + 2] - (t - 2) * table[index - 1])
     inner = (t + 1) * (t - 2) / 2 * ((t - 1) * table[index] - t * table[index + 1])
     return np.asarray(outer + inner)

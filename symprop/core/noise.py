@@ -148,14 +148,23 @@ class Field(ABC):
 
     @abstractmethod
     def loadings(self, columns: Sequence[Array]) -> Array:
-        """An array of rows × outputs × rank. Without features there is one row."""
+        """Return the errors' coefficients on z at these features, as rows × outputs × rank.
+
+        A field without features has one row.
+        """
 
     def basis_for(self, columns: Sequence[Array]) -> Field:
-        """The field to use for these points together, if no one finite basis serves all points."""
+        """Return a field of finite rank that is valid for all these points together.
+
+        Only a field such as a Gaussian process's, which no one finite z describes, overrides this.
+        """
         return self
 
     def project(self, columns: Sequence[Array], weights: Any) -> Array:
-        """weights·loadings, for sparse weights with a column for each row and output."""
+        """Return weighted sums of the loadings, as sums × rank.
+
+        `weights` is sparse, with a row for each sum and a column for each point and output.
+        """
         weights, count = weights.tocsc(), self.output_count
         projected = np.zeros((weights.shape[0], self.rank))
         for rows in blocks(weights.shape[1] // count, 2_000_000 // (count * self.rank + 1)):
@@ -174,7 +183,7 @@ class Field(ABC):
         return np.asarray(self.project(columns, matrix)[0])
 
     def row_factor(self, columns: Sequence[Array]) -> Array:
-        """F of rows × outputs × outputs, where F·Fᵀ is the covariance within a row."""
+        """Return F, of rows × outputs × outputs, where F·Fᵀ is the covariance within a row."""
         count = self.output_count
         size = len(columns[0]) if columns else 1
         factor = np.zeros((size, count, count))
@@ -251,10 +260,11 @@ class FieldError(Term):
 
 
 def error_terms(roots: Iterable[Term]) -> list[Noise | FieldError]:
-    """Every place where uncertainty enters these terms."""
+    """Return every term through which uncertainty enters these terms."""
     order = upstream(roots, lambda term: term.args if term.uncertain else ())
     return [term for term in order if isinstance(term, Noise | FieldError)]
 
 
 def sources_of(roots: Iterable[Term]) -> list[Source]:
+    """Return the sources that these terms depend on, in order of first appearance."""
     return list(dict.fromkeys(term.source for term in error_terms(roots)))

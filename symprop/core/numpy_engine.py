@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from symprop.arrays import Array, Shape, blocks
-from symprop.core.peaks import Peak, highest, merged
+from symprop.core.maxima import Maximum, highest, merged
 from symprop.core.tape import Evaluated, Tape
 from symprop.core.terms import Term
 
@@ -16,13 +16,17 @@ _NUMPY_BLOCK = 16_384
 
 
 def run_numpy(tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool) -> Evaluated:
+    """Return the tape's outputs, for leaves that broadcast to `shape`.
+
+    With `careful`, rows that overflow or meet a pole are computed again: see `Tape.run_checked`.
+    """
     size, kept = math.prod(shape), len(tape.kept)
-    found: list[list[Peak]] = [[] for _ in range(tape.peak_count)]
+    found: list[list[Maximum]] = [[] for _ in range(tape.score_count)]
 
     def without_scores(block: list[Array], start: int, block_shape: Shape) -> list[Array]:
-        for peaks, scores in zip(found, block[kept:], strict=True):
+        for maxima, scores in zip(found, block[kept:], strict=True):
             if np.size(scores) > 1:
-                peaks += highest(np.broadcast_to(scores, block_shape).reshape(-1), start)
+                maxima += highest(np.broadcast_to(scores, block_shape).reshape(-1), start)
         return block[:kept]
 
     if size <= _block_size(len(tape.steps)):
@@ -35,14 +39,18 @@ def run_numpy(tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: b
             for output, values in zip(flat, computed, strict=True):
                 output[rows] = values
         outputs = Evaluated(output.reshape(shape) for output in flat)
-    outputs.peaks = [merged(peaks) for peaks in found]
+    outputs.maxima = [merged(maxima) for maxima in found]
     return outputs
 
 
 def _numpy_blocks(
     tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool
 ) -> Iterator[tuple[slice, list[Array]]]:
-    """Long blocks that drop spent values, or short ones where the careful path needs them all."""
+    """Yield each block of rows with its outputs.
+
+    Blocks are long while values can be dropped after their last use. One that meets a fault is
+    redone in short blocks, because checking needs every value.
+    """
     copied = sum(value.size > 1 and value.shape != shape for value in leaves.values())
     short = _block_size(len(tape.steps))
     long = max(_block_size(tape.most_arrays_held(leaves) + copied), short)
@@ -57,6 +65,7 @@ def _numpy_blocks(
 
 
 def leaves_in(rows: slice, leaves: Mapping[Term, Array], shape: Shape) -> dict[Term, Array]:
+    """Return the leaves' values in one block of flat rows."""
     return {leaf: flat_block(value, shape, rows) for leaf, value in leaves.items()}
 
 
@@ -74,7 +83,7 @@ def flat_block(array: Array, shape: Shape, rows: slice) -> Array:
 
 
 def _flat_run(array: Array, start: int, stop: int) -> Array:
-    """Copies whole slabs, which is many times as fast as `array.flat[start:stop]`."""
+    """Return `array.flat[start:stop]`, many times as fast, by copying whole slabs."""
     slab = math.prod(array.shape[1:])
     first, last = start // slab, (stop - 1) // slab
     if slab <= stop - start:

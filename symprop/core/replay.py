@@ -13,9 +13,10 @@ from symprop.errors import SympropError
 
 
 class Replay:
-    """Any term may be `given`. Routines downstream of one run again; all else stays nominal.
+    """Evaluates `terms` many times, with other values for the terms in `given`.
 
-    With `forgiving`, a routine that raises on some rows gives NaN in those rows.
+    Any term may be given. Routines downstream of one run again, and all else keeps its nominal
+    value. With `forgiving`, a routine that raises on some rows gives NaN in those rows.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Replay:
         self._nominal = leaf_values(Tape(fixed), engine)
 
     def run(self, values: Mapping[Term, Array], careful: bool = True) -> list[Array]:
-        """`values` are float64 arrays that broadcast with the other leaves."""
+        """Return the terms' values, for `values` of the given terms that broadcast together."""
         known = {**self._nominal, **values}
         computed: dict[Call, list[Array]] = {}
 

@@ -32,7 +32,10 @@ class Statement:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Sources are equal when their identities are, which copying, renaming and saving keep."""
+    """An origin of uncertainty, such as one input, or a fitted model's error or scatter.
+
+    Two sources are equal when their `identity` is, which copying, renaming and saving keep.
+    """
 
     identity: str
     # The label is `title`, or else these node names joined, followed by `role`.
@@ -84,7 +87,7 @@ class Source:
 
 
 def unique_labels(sources: list[Source]) -> dict[Source, str]:
-    """Labels, numbered where different sources share one."""
+    """Return each source's label in a budget, with a number where different sources share one."""
     labels: dict[Source, str] = {}
     taken: set[str] = set()
     copies: dict[str, int] = {}

@@ -18,24 +18,25 @@ Values = dict[Term, Any]
 
 
 class Evaluated(list[Array]):
-    """The outputs of a tape. A kernel that saw them all finite says so, and saves a pass."""
+    """The values of a tape's outputs. `known_finite` spares the caller a search for bad rows."""
 
     known_finite = False
-    # For each of the tape's peak terms: some flat rows where it is highest, and its values there.
-    peaks: Sequence[tuple[Array, Array]] = ()
+    # For each of the tape's scores: some flat rows where it is highest, and its values there.
+    maxima: Sequence[tuple[Array, Array]] = ()
 
 
 class Tape:
-    """`steps` compute `outputs` from `leaves`. A term in `given` counts as a leaf.
+    """The `steps` that compute some `outputs` from their `leaves`, in order.
 
-    The last `peak_count` outputs are not kept, but searched for their highest rows.
+    A term in `given` counts as a leaf. The last `score_count` outputs are scores: their values
+    are not kept, but searched for their maxima.
     """
 
     def __init__(
-        self, outputs: Sequence[Term], given: Container[Term] = (), peak_count: int = 0
+        self, outputs: Sequence[Term], given: Container[Term] = (), score_count: int = 0
     ) -> None:
-        self.outputs, self.peak_count = outputs, peak_count
-        self.kept = outputs[: len(outputs) - peak_count]
+        self.outputs, self.score_count = outputs, score_count
+        self.kept = outputs[: len(outputs) - score_count]
         self.plans: dict[object, Any] = {}  # the compiled engine's, since draws rerun one tape
         self.steps: list[Apply] = []
         self.leaves: list[Term] = []
@@ -85,7 +86,7 @@ class Tape:
         return spent[::-1]
 
     def most_arrays_held(self, leaves: Mapping[Term, Array]) -> int:
-        """By `run_sparingly`, besides the leaves. Scalars do not count."""
+        """Return the most arrays that `run_sparingly` holds at once, besides the leaves."""
         varying = set(self.varying_steps(leaf for leaf in leaves if leaves[leaf].size > 1))
         held = most = 0
         for step, spent in zip(self.steps, self.spent, strict=True):
@@ -106,12 +107,16 @@ class Tape:
         return values
 
     def run_plainly(self, leaves: Mapping[Term, Array]) -> list[Array]:
+        """Return the outputs in plain floating point, whatever overflows."""
         with np.errstate(all="ignore"):
             values = self.run(leaves)
         return [values[output] for output in self.outputs]
 
     def run_sparingly(self, leaves: Mapping[Term, Array]) -> tuple[list[Array], bool]:
-        """Like `run_plainly`, but drops spent values. Also, whether floating point met trouble."""
+        """Return the outputs as `run_plainly` does, and whether floating point met a fault.
+
+        Each value is dropped after its last use, to save memory.
+        """
         values = dict(leaves)
         troubles: set[str] = set()
         with recording(troubles):
@@ -122,7 +127,11 @@ class Tape:
         return [values[output] for output in self.outputs], bool(troubles)
 
     def run_checked(self, leaves: Mapping[Term, Array]) -> list[Array]:
-        """The outputs, by the careful path if plain floating point met any trouble."""
+        """Return the outputs, right even where a step overflows, underflows or meets a pole.
+
+        Plain floating point goes first. If it reports a fault, the suspect rows take the careful
+        path: `run_carefully` computes them again.
+        """
         troubles: set[str] = set()
         with recording(troubles):
             values = self.run(leaves)
@@ -171,9 +180,9 @@ class Tape:
     def _nudged(self, leaves: Mapping[Term, Array], by: float) -> Values:
         """The leaves, with every uncertain one moved by its own irrational multiple of `by`."""
         nudged = dict(leaves)
-        for place, leaf in enumerate(self.leaves):
+        for position, leaf in enumerate(self.leaves):
             if leaf.uncertain:
-                step = by * (1 + (place * 0.6180339887498949) % 1)
+                step = by * (1 + (position * 0.6180339887498949) % 1)
                 nudged[leaf] = leaves[leaf] + step * (1 + abs(leaves[leaf]))
         return nudged
 

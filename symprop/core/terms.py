@@ -39,6 +39,11 @@ class RowPicker:
 
 
 class Term:
+    """An array of numbers, described by how it is computed from its `args`.
+
+    `uncertain` says whether any source of uncertainty lies upstream.
+    """
+
     __slots__ = ("args", "node", "shape", "uncertain")
     __array_ufunc__ = None  # NumPy then leaves mixed arithmetic to the operators below
 
@@ -66,6 +71,7 @@ class Term:
         return self.rebuilt(args)
 
     def through(self, operation: Operation, *others: Term | float) -> Term:
+        """Return the operation applied to this term, and to any further arguments."""
         return Apply(operation, (self, *map(as_term, others)), self.node)
 
     def __add__(self, other: Term | float) -> Term:
@@ -90,7 +96,7 @@ class Term:
 
 
 class ShapeMismatch(SympropError):
-    """Binding catches this, and names the node and its shapes."""
+    """Shapes that do not broadcast. `Binding` catches this, and names the node and the shapes."""
 
 
 def broadcast_rows(*shapes: Shape) -> Shape:
@@ -179,6 +185,7 @@ def zeros(shape: Shape) -> Term:
 
 
 def total(terms: Iterable[Term]) -> Term:
+    """Return the sum of some terms, element by element."""
     result: Term = ZERO
     for term in terms:
         result = term if result is ZERO else result + term
@@ -186,6 +193,7 @@ def total(terms: Iterable[Term]) -> Term:
 
 
 def flat_positions(shape: Shape) -> Array:
+    """Return an array of this shape in which each element holds its own flat position."""
     return np.arange(math.prod(shape)).reshape(shape)
 
 
@@ -212,5 +220,8 @@ def upstream(
 
 
 def pickling_order(roots: Iterable[Term]) -> list[Term]:
-    """Pickle this list before the roots, and a graph of any depth pickles without recursion."""
+    """Return all terms behind the roots, in an order that pickles without recursion.
+
+    Pickle this list before the roots.
+    """
     return upstream(roots, lambda term: term.references)

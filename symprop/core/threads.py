@@ -43,6 +43,7 @@ def set_threads(count: int | None) -> None:
 
 
 def thread_count() -> int:
+    """Return the most threads to use, as `set_threads` describes."""
     if _limit:
         return _limit
     # joblib and Dask set the second one in their workers, to share out the cores.
@@ -54,6 +55,7 @@ def thread_count() -> int:
 
 
 def map_threaded(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Return `work` of each item, in order, computed on several threads."""
     workers = min(thread_count(), len(items))
     if workers <= 1 or hasattr(_this_thread, "is_worker"):  # nested pools would pass the limit
         return [work(item) for item in items]
@@ -66,7 +68,7 @@ def map_threaded(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 
 def copy_threaded(array: Array) -> Array:
-    """Most of a large copy's time goes to fresh pages, which threads can fetch side by side."""
+    """Copy an array on several threads. Most of the time goes to fetching fresh pages."""
     if array.size < 2 * _COPIED_AT_ONCE or not array.flags.c_contiguous:
         return array.copy()
     copy = np.empty_like(array)

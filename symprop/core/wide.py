@@ -20,7 +20,10 @@ _TINY = 1e-300
 
 
 class Wide(NDArrayOperatorsMixin):
-    """mantissa·2^exponent. It stands in for an array in the code of any operation."""
+    """Numbers as mantissa·2^exponent, with no bound on the exponent.
+
+    It stands in for an array in the code of any operation.
+    """
 
     def __init__(self, mantissa: Any, exponent: Any = 0.0) -> None:
         self.mantissa, shift = np.frexp(np.asarray(mantissa, dtype=np.float64))
@@ -52,6 +55,7 @@ def widened(value: Any) -> Wide:
 
 
 def narrowed(value: Any) -> Array:
+    """Return plain float64, which may overflow or underflow."""
     return value.narrowed() if isinstance(value, Wide) else np.asarray(value)
 
 

@@ -49,8 +49,8 @@ class _Moments(NamedTuple):
     value: Array
     variances: dict[str, Array]
     invalid: Array | None
-    # For each screening score, the rows where it peaks and its values there.
-    peaks: Sequence[tuple[Array, Array]]
+    # For each screening score, the rows where it is highest and its values there.
+    maxima: Sequence[tuple[Array, Array]]
 
 
 class FirstOrder(Propagation):
@@ -77,7 +77,7 @@ class FirstOrder(Propagation):
     def _moments(self) -> _Moments:
         term, *variances = self.required_terms
         scores = row_scores(term, total(variances)) if self._screen else []
-        evaluated = evaluate(self.required_terms, self.engine, term.shape, peaks=scores)
+        evaluated = evaluate(self.required_terms, self.engine, term.shape, maxima=scores)
         nominal, epistemic, aleatoric = evaluated
         value, invalid = nominal, None
         if not evaluated.known_finite:
@@ -87,7 +87,7 @@ class FirstOrder(Propagation):
                 invalid = bad
                 value, epistemic, aleatoric = (np.where(bad, np.nan, part) for part in evaluated)
         by_kind = {EPISTEMIC: epistemic, ALEATORIC: aleatoric}
-        return _Moments(nominal, value, by_kind, invalid, evaluated.peaks)
+        return _Moments(nominal, value, by_kind, invalid, evaluated.maxima)
 
     @property
     def nominal(self) -> Array:
@@ -168,14 +168,14 @@ class FirstOrder(Propagation):
             rows = [np.arange(size)]
         else:
             rows = [np.linspace(0, size - 1, 16).astype(int)]
-            rows += [highest[:24] for highest, _ in self._moments.peaks]
+            rows += [highest[:24] for highest, _ in self._moments.maxima]
             slopes = self.contributions.slopes
             if parts := [slopes[noise] ** 2 for noise in shaped if noise in slopes]:
                 variance = Constant(self.variance(EPISTEMIC)) + Constant(self.variance(ALEATORIC))
                 scores = [total(part / (variance + 1e-300) for part in parts)]
                 scores += [part / (variance + 1e-300) for part in parts[:16] if len(parts) > 1]
-                found = evaluate([], self.engine, self.term.shape, peaks=scores)
-                rows += [highest[:2] for highest, _ in found.peaks]
+                found = evaluate([], self.engine, self.term.shape, maxima=scores)
+                rows += [highest[:2] for highest, _ in found.maxima]
         chosen = np.unique(np.concatenate(rows).astype(int))
         variances = [take_rows(self.variance(kind), self.term.shape, chosen) for kind in KINDS]
         return np.asarray(chosen[np.broadcast_to(sum(variances) < np.inf, chosen.shape)])
@@ -188,7 +188,7 @@ class FirstOrder(Propagation):
         if not self.term.uncertain:
             return None
         slopes, shaped = self.contributions.slopes, self._shaped if limits.shapes else []
-        if self._screen and not (self._moments.peaks or sums_in(slopes) or shaped):
+        if self._screen and not (self._moments.maxima or sums_in(slopes) or shaped):
             return None  # nothing in it bends
         rows = self.rows_to_probe(shaped)
         std = self.std(TOTAL) if rows is None else None
@@ -273,8 +273,8 @@ class FirstOrder(Propagation):
         value = Constant(self.value)
         half_width = variance**0.5 * Constant(self._score(np.asarray((1 - level) / 2), kind))
         ends = [value + half_width, value - half_width]
-        found = evaluate(ends, self.engine, self.term.shape, peaks=[variance, ZERO - variance])
-        (_, largest), (_, negated) = found.peaks
+        found = evaluate(ends, self.engine, self.term.shape, maxima=[variance, ZERO - variance])
+        (_, largest), (_, negated) = found.maxima
         in_range = largest.size and largest[0] < np.inf and -negated[0] > _SMALLEST_VARIANCE
         return (found[0], found[1]) if in_range else None
 

@@ -95,13 +95,13 @@ def test_slopes_of_a_power_hold_at_zero_and_below():
 
 @both_engines
 @pytest.mark.parametrize("size", [5, loops.WIDTH + 1, 400_000])
-def test_peaks_find_the_highest_row_and_ignore_missing_ones(engine, size):
+def test_maxima_find_the_highest_row_and_ignore_missing_ones(engine, size):
     x = np.linspace(1, 2, size)
     x[[0, size - 2]] = np.nan, 3.0
     square = Constant(x) * Constant(x)
-    found = evaluate([square], engine, (2, size), peaks=[square + 1, Constant(1.0) + 1, square])
+    found = evaluate([square], engine, (2, size), maxima=[square + 1, Constant(1.0) + 1, square])
     assert len(found) == 1
-    assert [(rows[:1].tolist(), scores[:1].tolist()) for rows, scores in found.peaks] == [
+    assert [(rows[:1].tolist(), scores[:1].tolist()) for rows, scores in found.maxima] == [
         ([size - 2], [10.0]),
         ([], []),
         ([size - 2], [9.0]),

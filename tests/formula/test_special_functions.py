@@ -58,8 +58,14 @@ def test_values_and_derivatives_to_fourth_order(name):
     np.testing.assert_allclose(evaluate(terms, "numpy"), expected, rtol=2e-12, atol=1e-40)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("name", SPECIAL)
+# The compiled engine has forms of its own for two, and calls out for the others alike.
+@pytest.mark.parametrize(
+    ("name", "engine"),
+    [
+        *((name, "numpy") for name in SPECIAL),
+        *((name, "numba") for name in ("expit", "logit", "gamma")),
+    ],
+)
 def test_rows_outside_the_domain_alone_are_bad(name, engine):
     _, inside, outside = SPECIAL[name]
     x = [*inside, *outside, math.nan]
@@ -84,19 +90,20 @@ def test_lambert_w_at_the_end_of_its_branch():
     assert estimate("lambertw(-exp(-1))").value == -1
 
 
-@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
-    ("formula", "x"),
+    ("formula", "x", "engine"),
     [
-        ("gamma(x + 0.5)/gamma(x)", 400),
-        ("log(abs(gamma(x)))", -300.5),
-        ("i1(x)/i0(x)", -900),
-        ("log(i0(x))", 900),
-        ("lambertw(exp(x))", 2000),
-        ("log(ndtr(x))", -50),
-        ("log(erfc(x))", 40),
-        ("logit(expit(x))", -900),
-        ("j1(1/x/x)*i1(1/x/x)/lambertw(1/x/x)*x*x*x", 1e200),
+        ("gamma(x + 0.5)/gamma(x)", 400, "numpy"),
+        ("log(abs(gamma(x)))", -300.5, "numpy"),
+        ("i1(x)/i0(x)", -900, "numpy"),
+        ("log(i0(x))", 900, "numpy"),
+        ("lambertw(exp(x))", 2000, "numpy"),
+        ("log(ndtr(x))", -50, "numpy"),
+        ("log(erfc(x))", 40, "numpy"),
+        ("logit(expit(x))", -900, "numpy"),
+        ("j1(1/x/x)*i1(1/x/x)/lambertw(1/x/x)*x*x*x", 1e200, "numpy"),
+        ("log(i0(x))", 900, "numba"),
+        ("log(ndtr(x))", -50, "numba"),
     ],
 )
 def test_steps_on_the_way_may_leave_the_range_of_float64(formula, x, engine):

@@ -68,15 +68,19 @@ class Formula:
 
 
 def quoted(name: str) -> str:
+    """Return a name as a formula must write it: in backticks, unless it is a plain name."""
     plain = re.fullmatch(NAME_PATTERN, name) and name not in KEYWORDS and name != "pi"
     return name if plain else "`" + name.replace("`", "``") + "`"
 
 
 def number_text(number: float) -> tuple[str, int]:
+    """Return a number's text, and how tightly that text binds."""
     return repr(number).removesuffix(".0"), SIGN if repr(number).startswith("-") else ATOM
 
 
 def operation_text(operation: Operation, *arguments: tuple[str, int]) -> tuple[str, int]:
+    """Return an operation's text and how tightly it binds, given the same for its arguments."""
+
     def text(index: int, at_least: int) -> str:
         source, binding = arguments[index]
         return source if binding >= at_least else f"({source})"

@@ -36,6 +36,7 @@ _RECIPROCALS = {
 
 
 def to_sympy(formula: Formula, symbol: Callable[[str], Any] = sympy.Symbol) -> Any:
+    """Return a formula as a sympy expression. `symbol` gives the expression for each name."""
     return formula.fold(sympy_number, symbol, lambda operation, *args: operation.symbolic(*args))
 
 
@@ -45,6 +46,7 @@ def sympy_number(number: float) -> Any:
 
 
 def from_sympy(expression: Any) -> Formula:
+    """Return a sympy expression as a formula, or raise if formulas cannot say it."""
     steps: list[Step] = []
     _require_number(expression)
     _append(expression, steps, depth=0)

@@ -1,0 +1,33 @@
+"""The rows in which a score is highest, found block by block, for the linearity check to probe."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from symprop.arrays import Array
+
+MOST_MAXIMA = 64
+
+
+class Maximum(NamedTuple):
+    """The flat row in which a score is highest within one block, and the score there."""
+
+    row: int
+    score: float
+
+
+def highest(scores: Array, start: int = 0) -> list[Maximum]:
+    """Return the maximum of a block that starts at row `start`, or nothing if all is NaN."""
+    position = int(scores.argmax())
+    if np.isnan(scores[position]):  # argmax stops at the first NaN
+        position = int((scores == np.fmax.reduce(scores)).argmax())
+    return (
+        [] if np.isnan(scores[position]) else [Maximum(start + position, float(scores[position]))]
+    )
+
+
+def merged(maxima: Iterable[Maximum]) -> tuple[Array, Array]:
+    """Return the rows and the scores of the largest maxima, highest first."""
+    best = sorted(maxima, key=lambda maximum: (-maximum.score, maximum.row))[:MOST_MAXIMA]
+    return np.array([row for row, _ in best], dtype=np.intp), np.array([score for _, score in best])
