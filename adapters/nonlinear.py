@@ -112,6 +112,7 @@ class NonlinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             f_scale=self.f_scale,
             l1=self.l1,
             l2=self.l2,
+            check=False,  # a search tries wrong laws on purpose, and its scores judge them
         )
         self.parameters_ = {row.name: row.value for row in self.fit_.summary().rows}
         return self

@@ -12,7 +12,6 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.fitting.curve import Curve
-from symprop.fitting.options import Parameters
 from symprop.fitting.solver import EPS, column_lengths
 
 _MOST_STEPS = 60
@@ -28,28 +27,52 @@ class Batch(NamedTuple):
 
     solved: Array
     x: Array
-    # F with F·Fᵀ = (JᵀJ)⁻¹.
+    # F with F·Fᵀ = (JᵀJ)⁻¹, for the parameters that were free.
     factor: Array
     residuals: Array
+    jacobian: Array  # by all parameters
 
 
-def solve_together(curve: Curve, rows: Array, root: Array, parameters: Parameters) -> Batch:
-    """`rows` and `root` are groups × rows. A shorter group repeats a row, with a root of zero."""
-    columns, observed = curve.columns(rows), curve.observed[rows]
-    count, size = len(rows), len(parameters.names)
+def solve_together(
+    curve: Curve,
+    rows: Array,
+    root: Array,
+    starts: Array,
+    free: Array | slice = slice(None),
+    most_steps: int = _MOST_STEPS,
+) -> Batch:
+    """Minimise over the `free` parameters, from `starts` of groups × parameters.
+
+    `rows` is groups × rows, and `root` has those rows once for each response. A shorter group
+    repeats a row, with a root of zero.
+    """
+    columns, low, high = curve.columns(rows), curve.parameters.low, curve.parameters.high
+    observed = np.hstack([own[rows] for own in curve.observed.reshape(len(curve.rights), -1)])
+    observed = np.where(root == 0, 0, observed)
+    count, size = starts[:, free].shape
     length, row_count = np.linalg.norm(observed * root, axis=1), (root > 0).sum(axis=1)
 
     def linearised(x: Array, groups: Array) -> tuple[Array, Array]:
-        own, each = {term: values[groups] for term, values in columns.items()}, x.T[..., None]
-        weights = root[groups]
-        jacobian = np.stack([slope * weights for slope in curve.slopes(each, own)], axis=-1)
-        return (curve.values(each, own) - observed[groups]) * weights, jacobian
+        own = {term: values[groups] if term.shape else values for term, values in columns.items()}
+        each, weights = x.T[..., None], root[groups]
 
-    x, damping = np.tile(parameters.start, (count, 1)), np.full(count, 1e-3)
+        def side_by_side(responses: list[Array]) -> Array:
+            if len(responses) == 1:
+                return responses[0]
+            shape = len(groups), rows.shape[1]
+            return np.where(
+                weights == 0, 0, np.hstack([np.broadcast_to(r, shape) for r in responses])
+            )
+
+        slopes = [side_by_side(slope) * weights for slope in curve.slopes(each, own)]
+        misses = side_by_side(curve.values(each, own)) - observed[groups]
+        return misses * weights, np.stack(slopes, axis=-1)
+
+    x, damping = starts.copy(), np.full(count, 1e-3)
     solved, moving = np.zeros(count, dtype=bool), np.arange(count)
     residuals, jacobian = linearised(x, moving)
-    for _ in range(_MOST_STEPS):
-        r, slopes = residuals[moving], jacobian[moving]
+    for _ in range(most_steps):
+        r, slopes = residuals[moving], jacobian[moving][..., free]
         normal = slopes.mT @ slopes
         scale = np.sqrt(normal.diagonal(axis1=1, axis2=2))
         normal = normal / scale[:, :, None] / scale[:, None, :]
@@ -60,7 +83,7 @@ def solve_together(curve: Curve, rows: Array, root: Array, parameters: Parameter
 
         newton = np.linalg.solve(normal + _LEAST_DAMPING * np.eye(size), descent)
         reach = np.sqrt(abs(newton * descent).sum(axis=(1, 2)))
-        rounding = 8 * EPS * (length[moving] + (abs(x[moving]) * scale).sum(axis=1))
+        rounding = 8 * EPS * (length[moving] + (abs(x[moving][:, free]) * scale).sum(axis=1))
         done = sound & (reach <= _CONVERGED * misfit / np.sqrt(row_count[moving]) + rounding)
         solved[moving[done]] = True
         going = sound & ~done
@@ -69,19 +92,21 @@ def solve_together(curve: Curve, rows: Array, root: Array, parameters: Parameter
 
         moving = moving[going]
         damped = normal[going] + damping[moving, None, None] * np.eye(size)
-        trial = x[moving] + np.linalg.solve(damped, descent[going])[..., 0] / scale[going]
-        inside = ((trial > parameters.low) & (trial < parameters.high)).all(axis=1)
+        trial = x[moving]
+        trial[:, free] += np.linalg.solve(damped, descent[going])[..., 0] / scale[going]
+        inside = ((trial > low) & (trial < high))[:, free].all(axis=1)
         r, slopes = linearised(np.where(inside[:, None], trial, x[moving]), moving)
         better = inside & (np.linalg.norm(r, axis=1) <= (misfit + rounding)[going])
         moved = moving[better]
         x[moved], residuals[moved], jacobian[moved] = trial[better], r[better], slopes[better]
         damping[moving] = np.maximum(damping[moving] * np.where(better, 0.1, 10), _LEAST_DAMPING)
 
-    scale = column_lengths(jacobian[solved])
-    triangle = np.linalg.qr(jacobian[solved] / scale[:, None, :], mode="r")
+    slopes = jacobian[solved][..., free]
+    scale = column_lengths(slopes)
+    triangle = np.linalg.qr(slopes / scale[:, None, :], mode="r")
     _, singular, directions = np.linalg.svd(triangle)
     factor = np.zeros((count, size, size))
     factor[solved] = directions.mT / singular[:, None, :] / scale[..., None]
     solved[solved] = singular[:, 0] < _MOST_CONDITION * singular[:, -1]
-    solved &= ((x > parameters.low) & (x < parameters.high)).all(axis=1)
-    return Batch(solved, x, factor, residuals)
+    solved &= ((x > low) & (x < high))[:, free].all(axis=1)
+    return Batch(solved, x, factor, residuals, jacobian)

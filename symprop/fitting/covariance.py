@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.core.laws import NORMAL
+from symprop.core.source import Source
 from symprop.errors import SympropError
 from symprop.fitting.losses import ordinary_rows
 from symprop.fitting.problem import Minimum, Problem
 from symprop.fitting.solver import column_lengths, length
+from symprop.inputs.distributions import Normal
+from symprop.nodes.values import InputNode
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +69,14 @@ class Covariance:
             scale = 1.0
         # L1 counts as the normal prior that has the variance of its Laplace prior.
         prior = np.hypot(np.sqrt(ridge), parameters.l1 / stiffness / (math.sqrt(2) * scale or 1))
-        factor, undetermined, steps = _inverse_factor(_stacked(jacobian, prior), tolerance)
+        factor, undetermined, steps = inverse_factor(_stacked(jacobian, prior), tolerance)
         return cls(factor, undetermined, steps, scale, deviation, max(dof, 0), outliers)
+
+    @classmethod
+    def whitened(cls, problem: Problem, minimum: Minimum) -> Covariance:
+        """Where the whitening holds all that is known or estimated of the errors."""
+        factor, undetermined, steps = inverse_factor(minimum.jacobian, problem.rank_tolerance)
+        return cls(factor, undetermined, steps, 1, 1, len(minimum.residuals) - factor.shape[1], 0)
 
     @property
     def inseparable(self) -> Array:
@@ -85,11 +95,49 @@ class Covariance:
         return np.asarray(rows @ rows.T)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class UndeterminedNode(InputNode):
+    """A parameter whose distribution holds only the part of its error that the data determine."""
+
+    def __repr__(self) -> str:
+        return f"{float(self.distribution.parameters['mean']):.10g}, with an unknown error"  # type: ignore[arg-type]
+
+
+def parameter_nodes(
+    names: tuple[str, ...], values: Array, covariance: Covariance, source: Source
+) -> dict[str, InputNode]:
+    """The parameters as the correlated members of one source, made after the pattern `source`."""
+    std, unknown = covariance.std, np.isinf(covariance.std)
+    scale = covariance.scale if math.isfinite(covariance.scale) else 0.0
+    # An unknown error needs some width, for the engine to see what depends on it.
+    widths = np.where(unknown, (scale or 1.0) * covariance.steps, std)
+    factor = covariance.factor / column_lengths(covariance.factor.T)[:, None]
+    factor[unknown] = scale * covariance.factor[unknown] / widths[unknown, None]
+    undetermined = None
+    if math.isinf(covariance.scale):
+        undetermined = np.eye(len(names))
+    elif unknown.any():
+        undetermined = covariance.undetermined / covariance.steps[:, None]
+    source = replace(
+        source,
+        laws=(NORMAL,) * len(names),
+        members=names,
+        factor=factor if factor.size else np.zeros((len(names), 1)),
+        undetermined=undetermined,
+    )
+    return {
+        name: (UndeterminedNode if unknown[place] else InputNode)(
+            Normal(values[place], widths[place], dof=source.dof), source, place, carried=True
+        )
+        for place, name in enumerate(names)
+    }
+
+
 def _stacked(jacobian: Array, diagonal: Array) -> Array:
     return np.vstack([jacobian, np.diag(diagonal)]) if diagonal.any() else jacobian
 
 
-def _inverse_factor(jacobian: Array, tolerance: float) -> tuple[Array, Array, Array]:
+def inverse_factor(jacobian: Array, tolerance: float) -> tuple[Array, Array, Array]:
     """F with F·Fᵀ = (JᵀJ)⁻¹, from the SVD of the column-scaled J; J's null space; the scales."""
     steps = 1 / column_lengths(jacobian)
     _, singular, directions = np.linalg.svd(np.linalg.qr(jacobian * steps, mode="r"))
@@ -104,5 +152,5 @@ def _effective_count(jacobian: Array, ridge: Array, active: Array, tolerance: fl
     if not active.any():
         return 0
     jacobian, ridge = jacobian[:, active], ridge[active]
-    factor = _inverse_factor(_stacked(jacobian, np.sqrt(ridge)), tolerance)[0]
+    factor = inverse_factor(_stacked(jacobian, np.sqrt(ridge)), tolerance)[0]
     return float(np.square(jacobian @ factor).sum()) if ridge.any() else int(factor.shape[1])

@@ -4,27 +4,33 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, Numbers, public
 from symprop.core.formula.formula import Formula
 from symprop.errors import collected_warnings
+from symprop.fitting.adjustment import Adjustment, Profiling
 from symprop.fitting.covariance import Covariance
 from symprop.fitting.curve import Curve
+from symprop.fitting.dependence import Dependence
 from symprop.fitting.equation import FitEquation
 from symprop.fitting.fitted import Fit, FitDetails, NotApplicable
+from symprop.fitting.observations import Observations
 from symprop.fitting.options import Parameters
 from symprop.fitting.problem import Problem
 from symprop.fitting.profile import profile_limit
 from symprop.fitting.reporting import DEVIATION, DOF
 from symprop.fitting.summary import Summary, SummaryRow, coverage_factor
 from symprop.fitting.weighting import Weighting
+from symprop.inputs.base import Input
 from symprop.model import Model
-from symprop.nodes.base import Node
+from symprop.nodes.base import Defines, Node
+from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
+from symprop.nodes.values import ConstantNode
 from symprop.results.result import Result
 
 # A name in an equation, but not a function's or a number's exponent; and a name in a note.
@@ -42,16 +48,60 @@ class Training:
     parameters: Parameters
 
     @classmethod
-    def of(cls, curve: Curve, data: Data, weighting: Weighting, parameters: Parameters) -> Training:
-        names = [curve.equation.response, *curve.equation.inputs]
-        used = [name for name in names if name in data.names and not data.is_text(name)]
-        columns = {name: np.array(data.numbers(name)) for name in used}
-        return cls(curve.equation, columns, weighting, parameters)
+    def of(cls, curve: Curve, weighting: Weighting) -> Training:
+        columns = {name: np.array(curve.data.numbers(name)) for name in _columns_in_use(curve)}
+        return cls(curve.equation, columns, weighting, curve.parameters)
 
-    def problem(self) -> Problem:
-        curve = Curve(self.equation, Data(self.columns, copy=False), self.parameters.start)
-        rows = np.flatnonzero(self.weighting.usable)
-        return Problem(curve, rows, self.weighting, self.parameters)
+    def problem(self, best: Array) -> Problem:
+        curve = Curve(self.equation, Data(self.columns, copy=False), self.parameters)
+        return Problem(curve, np.flatnonzero(self.weighting.usable), self.weighting)
+
+
+@dataclass(frozen=True, eq=False)
+class AdjustedTraining:
+    """The same for a fit to uncertain or correlated data, whose columns keep their sources."""
+
+    equation: FitEquation
+    columns: dict[str, Node]
+    weightings: tuple[Weighting, ...]
+    parameters: Parameters
+    dependence: Dependence
+
+    @classmethod
+    def of(
+        cls, curve: Curve, each: Sequence[Weighting], dependence: Dependence
+    ) -> AdjustedTraining:
+        columns = {
+            name: as_node(name, curve.data[name])
+            if isinstance(curve.data[name], Input | Defines)
+            else ConstantNode(np.array(curve.data.numbers(name)))
+            for name in _columns_in_use(curve)
+        }
+        return cls(curve.equation, columns, tuple(each), curve.parameters, dependence)
+
+    def problem(self, best: Array) -> Profiling:
+        data = Data({name: _Column(node) for name, node in self.columns.items()}, copy=False)
+        curve = Curve(self.equation, data, replace(self.parameters, start=best))
+        adjustment = Adjustment(curve, self.weightings, self.dependence)
+        return Profiling(adjustment, adjustment.solve()[0], curve)
+
+
+@dataclass(frozen=True)
+class _Column(Defines):
+    node: Node
+
+    def _as_node(self) -> Node:
+        return self.node
+
+
+def _columns_in_use(curve: Curve) -> list[str]:
+    data, names = curve.data, [*curve.equation.responses, *curve.equation.inputs]
+    return [
+        name
+        for name in names
+        if name in data.names
+        and (isinstance(data[name], Input | Defines) or not data.is_text(name))
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +118,8 @@ class LeastSquares(FitDetails):
     training: Training | None
 
     def summary(self, level: float) -> Summary:
-        stds, dof = self.covariance.std, self.dof_of_errors
-        rows = SummaryRow.with_intervals(self.nodes, self.values, stds, dof, level)
+        stds, dofs = self.covariance.std, self.parameter_dofs()
+        rows = SummaryRow.with_intervals(self.nodes, self.values, stds, dofs, level)
         title = f"Least squares: {self.equation:.200}"
         correlation = self.covariance.correlation
         return Summary(title, rows, dict(self.figures), list(self.notes), correlation, level)
@@ -82,7 +132,23 @@ class LeastSquares(FitDetails):
         notes = [_QUOTED.sub(lambda name: quoted.get(name[0], name[0]), n) for n in self.notes]
         return replace(self, nodes=nodes, equation=equation, notes=tuple(notes))
 
-    def sigma(self) -> float:
+    def parameter_dofs(self) -> Array:
+        return np.full(len(self.values), self.dof_of_errors)
+
+    def refit(self) -> Training | AdjustedTraining | None:
+        return self.training
+
+    def observations(self) -> Observations:
+        """A file from before fits kept their residuals still has the rows that give them."""
+        if self.training is None:
+            return super().observations()
+        problem = self.training.problem(self.values)
+        standardised = -problem.residuals(self.values) / (self.covariance.scale or 1)
+        return Observations.of(
+            problem.curve, problem.observations, problem.fitted(self.values), standardised
+        )
+
+    def sigma(self) -> Numbers:
         return self.figures[DEVIATION]
 
     def dof(self) -> float:
@@ -93,18 +159,19 @@ class LeastSquares(FitDetails):
             return Model(self.nodes).propagate(outputs=list(self.nodes), check=False)
 
     def profile_intervals(self, fit: Fit, level: float) -> dict[str, tuple[float, float]]:
-        if self.training is None:
+        training, dofs = self.refit(), self.parameter_dofs()
+        if training is None:
             raise NotApplicable(
                 "A robust or penalised fit has no likelihood to profile. Use the intervals of "
                 ".summary(), or fit with the linear loss and no penalty."
             )
-        problem, factor = self.training.problem(), coverage_factor(self.dof_of_errors, level)
-        rise, intervals = factor * self.covariance.scale, {}
+        problem, intervals = training.problem(self.values), {}
         for place, (name, std) in enumerate(zip(self.nodes, self.covariance.std, strict=True)):
-            value = float(self.values[place])
+            value, factor = float(self.values[place]), coverage_factor(dofs[place], level)
+            rise = factor * self.covariance.scale
             ends: tuple[float, ...]
             if math.isinf(std):
-                ends = problem.parameters.low[place], problem.parameters.high[place]
+                ends = training.parameters.low[place], training.parameters.high[place]
             elif value + std / 8 == value:  # an exact fit
                 ends = value - factor * std, value + factor * std
             else:
@@ -115,3 +182,33 @@ class LeastSquares(FitDetails):
                     )
             intervals[name] = float(ends[0]), float(ends[1])
         return intervals
+
+
+@dataclass(frozen=True, eq=False)
+class ObservedFit(LeastSquares):
+    """The details of a fit that keeps its residuals, and may have several responses."""
+
+    rows: Observations
+    deviations: Array  # of each response
+    # In place of `training`, where the data was uncertain or correlated.
+    adjusted: AdjustedTraining | None
+
+    def renamed(self, mapping: Mapping[str, str]) -> FitDetails:
+        renamed = super().renamed(mapping)
+        assert isinstance(renamed, ObservedFit)
+        return replace(renamed, rows=self.rows.renamed(mapping))
+
+    def parameter_dofs(self) -> Array:
+        if self.adjusted is None:
+            return super().parameter_dofs()
+        parameters = self.parameters()
+        return np.array([parameters[name].dof for name in self.nodes])
+
+    def refit(self) -> Training | AdjustedTraining | None:
+        return self.adjusted or self.training
+
+    def observations(self) -> Observations:
+        return self.rows
+
+    def sigma(self) -> Numbers:
+        return public(self.deviations) if len(self.deviations) > 1 else self.figures[DEVIATION]

@@ -1,4 +1,4 @@
-"""What is to be fitted: a model, its parameters, and the node that the data observes."""
+"""What is to be fitted: a model, its parameters, and the nodes that the data observes."""
 
 from __future__ import annotations
 
@@ -6,17 +6,20 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import sympy
 
 from symprop.core.formula.formula import Formula
-from symprop.core.formula.parser import Equation, parse_equations
+from symprop.core.formula.parser import parse_equations
+from symprop.core.formula.statements import Equation, with_rates
 from symprop.core.formula.symbolic import from_sympy
 from symprop.errors import SympropError, listing, suggestion
 from symprop.fitting.left_side import LeftSide
+from symprop.inputs.base import Input
 from symprop.model import Model
-from symprop.nodes.base import Node
-from symprop.nodes.composition import as_node
+from symprop.nodes.base import Defines, Node
+from symprop.nodes.composition import as_node, dependency_graph
 from symprop.nodes.data import Data
 from symprop.nodes.formula import FormulaNode
 from symprop.nodes.values import ConstantNode
@@ -35,7 +38,7 @@ class FitEquation:
         cls, model: Any, parameters: Sequence[str], data: Data | None, inputs: Sequence[str] = ()
     ) -> FitEquation:
         """Without data, the response is the model's one output, and none of the `inputs`."""
-        nodes, left = _nodes_and_left_side(model, [*parameters, *inputs], data)
+        nodes, transformed = _nodes_and_left_sides(model, [*parameters, *inputs], data)
         for name in parameters:
             if data and name in data.names:
                 raise SympropError(
@@ -47,8 +50,12 @@ class FitEquation:
                     f"{name!r} is a parameter in start, but the model defines it. Remove its "
                     "definition, or take it out of start."
                 )
-        left = left or _plain_left_side(nodes, data)
-        equation = cls(nodes, left, tuple(parameters))
+        left, *others = _left_sides(nodes, transformed, parameters, data)
+        equation = (
+            FitSystem(nodes, left, tuple(parameters), tuple(others))
+            if others
+            else FitEquation(nodes, left, tuple(parameters))
+        )
         for name in equation.inputs if data else ():
             # A single number among the data is a constant, which the fit keeps.
             if data and name in data.names and name not in nodes and _is_scalar(data[name]):
@@ -56,23 +63,53 @@ class FitEquation:
         return equation
 
     @property
+    def lefts(self) -> tuple[LeftSide, ...]:
+        return (self.left,)
+
+    @property
+    def responses(self) -> tuple[str, ...]:
+        return tuple(left.response for left in self.lefts)
+
+    @property
     def response(self) -> str:
+        """The first, if there are several."""
         return self.left.response
+
+    def upstream_of(self, left: LeftSide) -> set[str]:
+        """All names that one equation uses, directly or not, and its response."""
+        graph = dependency_graph(self.nodes)
+        names = {*left.formula.names}
+        return names.union(*(nx.ancestors(graph, name) for name in names if name in graph))
 
     @property
     def inputs(self) -> tuple[str, ...]:
         """The columns that the equation uses, besides the response."""
         used = [
             *Model(self.nodes).inputs,
-            *(n for n in self.left.other_names if n not in self.nodes),
+            *(n for left in self.lefts for n in left.other_names if n not in self.nodes),
         ]
         return tuple(name for name in dict.fromkeys(used) if name not in self.parameters)
 
     def __str__(self) -> str:
-        return f"{self.left.formula} = {self.nodes[self.response]!r}"
+        return "; ".join(f"{left.formula} = {self.nodes[left.response]!r}" for left in self.lefts)
+
+
+@dataclass(frozen=True, eq=False)
+class FitSystem(FitEquation):
+    """Equations for several responses, which have their parameters in common."""
+
+    others: tuple[LeftSide, ...]
+
+    @property
+    def lefts(self) -> tuple[LeftSide, ...]:
+        return (self.left, *self.others)
 
 
 def _is_scalar(value: Any) -> bool:
+    if isinstance(value, Input):
+        return not value.names and not any(getattr(p, "ndim", 0) for p in value.parameters.values())
+    if isinstance(value, Defines):
+        return not any(value._as_node().shapes())
     return isinstance(value, int | float | np.number | np.ndarray) and np.ndim(value) == 0
 
 
@@ -90,11 +127,12 @@ def _pieces(model: Any) -> Iterator[Any]:
             yield part
 
 
-def _nodes_and_left_side(
+def _nodes_and_left_sides(
     model: Any, taken: Sequence[str], data: Data | None
-) -> tuple[dict[str, Node], LeftSide | None]:
+) -> tuple[dict[str, Node], list[LeftSide]]:
+    """The nodes, and the left sides that are more than a name."""
     parts, transformed = [], []
-    for piece in _pieces(model):
+    for piece in with_rates(_pieces(model)):
         if not isinstance(piece, Equation):
             parts.append(piece)
         elif isinstance(name := piece.left.steps[-1], str):
@@ -107,17 +145,12 @@ def _nodes_and_left_side(
             "The model has units, and a fit works on plain magnitudes, so its conversions would "
             "be lost. Fit plain numbers in consistent units, then call .with_units() on the fit."
         )
-    if not transformed:
-        return dict(plain._as_nodes()), None
-    if len(transformed) > 1:
-        raise SympropError(
-            f"Only the fitted equation may have a formula on its left, but there are "
-            f"{listing(str(piece.left) for piece in transformed)}. Solve the others for a name."
-        )
-    formula, right = transformed[0]
-    response = _response_in(formula, {*taken, *right.names, *plain._as_nodes()}, data)
-    whole = Model(plain, {response: FormulaNode(right)})
-    return dict(whole._as_nodes()), LeftSide.solved_for(response, formula)
+    lefts, rights = [], []
+    for formula, right in transformed:
+        response = _response_in(formula, {*taken, *right.names, *plain._as_nodes()}, data)
+        lefts.append(LeftSide.solved_for(response, formula))
+        rights.append({response: FormulaNode(right)})
+    return dict((Model(plain, *rights) if rights else plain)._as_nodes()), lefts
 
 
 def _response_in(left: Formula, taken: Collection[str], data: Data | None) -> str:
@@ -126,7 +159,7 @@ def _response_in(left: Formula, taken: Collection[str], data: Data | None) -> st
     if data:
         columns = [name for name in free if name in data.names and not _is_scalar(data[name])]
         if free and not columns:
-            raise _no_response(free, data)
+            raise _no_response(free, data.names)
         free = columns
     if not free:
         raise SympropError(
@@ -136,27 +169,43 @@ def _response_in(left: Formula, taken: Collection[str], data: Data | None) -> st
     return free[0]
 
 
-def _plain_left_side(nodes: dict[str, Node], data: Data | None) -> LeftSide:
+def _left_sides(
+    nodes: dict[str, Node],
+    transformed: list[LeftSide],
+    parameters: Sequence[str],
+    data: Data | None,
+) -> list[LeftSide]:
+    """Of each computed name that is a column and depends on a parameter."""
+    graph, lefts = dependency_graph(nodes), {left.response: left for left in transformed}
     computed = [n for n, node in nodes.items() if node.arguments and n not in node.arguments]
     outputs = [name for name in Model(nodes).outputs if name in computed]
-    observed = [name for name in computed if name in data.names] if data else outputs
-    if not computed:
+    if not (computed or lefts):
         raise SympropError(
             "The model has no equation to fit. Write one such as 'y = a + b*x', with the "
             "response on its left side only."
         )
-    if data and not observed:
-        raise _no_response(outputs or computed, data)
-    if len(observed) != 1:
+    observed = [name for name in computed if name in data.names] if data else [*lefts] or outputs
+    if not (observed or lefts):
+        raise _no_response(outputs or computed, data.names if data else ())
+    moved = {n for name in parameters if name in graph for n in nx.descendants(graph, name)}
+    fitted = [*dict.fromkeys([*lefts, *(name for name in observed if name in moved)])]
+    fitted = fitted or observed[:1]
+    if len(fitted) > 1 and not data:
         raise SympropError(
-            f"A fit has one response, but {listing(observed)} could each be it. Drop the other "
-            "columns or equations, or stack the responses in one column."
+            f"A regressor has one response, but {listing(fitted)} could each be it. Drop the "
+            "other equations, or use fit, which takes several."
         )
-    return LeftSide(observed[0], Formula((observed[0],)))
+    for name in lefts:
+        if users := [other for other in fitted if other in nx.descendants(graph, name)]:
+            raise SympropError(
+                f"{users[0]!r} uses {name!r}, whose equation has a formula on its left. Define "
+                f"the curve under another name, and use that name in both equations."
+            )
+    return [lefts.get(name) or LeftSide(name, Formula((name,))) for name in fitted]
 
 
-def _no_response(names: Sequence[str], data: Data) -> SympropError:
+def _no_response(names: Sequence[str], columns: Sequence[str]) -> SympropError:
     return SympropError(
         f"The data has no column for the response {listing(names)}. "
-        f"{suggestion(names[0], data.names)} Name the left side of the equation after its column."
+        f"{suggestion(names[0], columns)} Name the left side of the equation after its column."
     )

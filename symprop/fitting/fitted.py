@@ -8,11 +8,14 @@ from typing import Any, Self
 
 from symprop.arrays import Numbers
 from symprop.errors import SympropError
+from symprop.fitting.inverse import inverse
 from symprop.fitting.node import FittedNode
+from symprop.fitting.observations import Observations
 from symprop.fitting.scatter import ScatterSetting
 from symprop.fitting.summary import Summary
 from symprop.model import Model
 from symprop.nodes.base import Node
+from symprop.results.estimate import Estimate
 from symprop.results.figures import require_level
 from symprop.results.result import Result
 
@@ -39,6 +42,11 @@ class FitDetails(ABC):
     def parameters(self) -> Result:
         raise NotApplicable("This kind of model has no parameters. See .summary() instead.")
 
+    def observations(self) -> Observations:
+        raise NotApplicable(
+            "Only a formula that symprop.fit has fitted has residuals and an inverse."
+        )
+
     def out_of_bag(self) -> Result:
         raise NotApplicable("Only forests and bagged trees have out-of-bag predictions.")
 
@@ -47,7 +55,21 @@ class FitDetails(ABC):
 
 
 class Fit(Model):
-    """A fitted model, from `fit` or `from_sklearn`. It composes like any other."""
+    """A fitted model, from `fit` or `from_sklearn`. It composes like any other `Model`.
+
+    Its outputs are new observations. Their epistemic uncertainty is that of the fitted curve,
+    and their aleatoric uncertainty is the scatter about it.
+
+    Examples
+    --------
+    >>> from symprop import fit
+    >>> data = {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.9, 6.2, 7.8, 10.1]}
+    >>> line = fit("y = a + b*x", data, {"a": 0, "b": 1})
+    >>> print(line.propagate({"x": 3})["y"])
+    6.02(21)
+    >>> round(line.sigma, 3), line.dof
+    (0.189, 3)
+    """
 
     _details: FitDetails
     _is_fitted = True
@@ -59,13 +81,28 @@ class Fit(Model):
         return fitted
 
     def summary(self, level: float = 0.95) -> Summary:
-        """The parameters with errors and intervals, and the method with its assumptions."""
+        """Return the parameters with errors and intervals, the method, and any doubts.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The coverage probability of the intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as a table. Its ``.figures`` has numbers such as "AIC" by name.
+        """
         require_level(level)
         return self._details.summary(level)
 
     @property
     def parameters(self) -> Result:
-        """The fitted parameters. In another model they stay correlated with the predictions."""
+        """The fitted parameters, as estimates by name.
+
+        In another model they stay correlated with each other, with the fit's predictions, and
+        with any uncertain data. They also serve as the `prior` of a later fit.
+        """
         result = self._details.parameters()
         declared = self._declared.items()
         if units := {name: own.unit for name, own in declared if own.unit and name in result}:
@@ -74,7 +111,10 @@ class Fit(Model):
 
     @property
     def sigma(self) -> Numbers:
-        """The residual standard deviation: a float for one output, otherwise an array."""
+        """The residual standard deviation: a float for one output, otherwise an array.
+
+        With weights it is that of weight 1, and with groups that within a group.
+        """
         return self._details.sigma()
 
     @property
@@ -82,19 +122,131 @@ class Fit(Model):
         """The residual degrees of freedom."""
         return self._details.dof()
 
+    @property
+    def residuals(self) -> Any:
+        """A pandas frame with a row for each observation that `fit` used, on the data's index.
+
+        It has the inputs, then `observed`, `fitted` and their difference `residual`, on the scale
+        of the left side. `standardised` is the residual with the weights and any correlation
+        taken out, so that it should look like independent noise of variance 1. With several
+        responses, `response` names each row's.
+        """
+        return self._details.observations().to_frame()
+
     def out_of_bag(self) -> Result:
-        """The training rows, each predicted by the trees that never saw it."""
+        """Return a forest's training rows, each predicted by the trees that never saw it."""
         return self._details.out_of_bag()
 
     def profile_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
-        """Profile-likelihood intervals, for parameters whose errors are lopsided."""
+        """Return profile-likelihood intervals, for parameters whose errors are lopsided.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The coverage probability.
+
+        Returns
+        -------
+        dict
+            ``(low, high)`` by name. An end stops at a bound, and is infinite where the data
+            sets no limit.
+        """
         require_level(level)
         return self._details.profile_intervals(self, level)
+
+    def inverse(
+        self,
+        name: str,
+        observed: Any,
+        *,
+        readings: int = 1,
+        data: Any = None,
+        response: str | None = None,
+    ) -> Estimate:
+        """Read the curve backwards: return the input at which it gives an observed response.
+
+        Parameters
+        ----------
+        name : str
+            The input that is sought. The curve must be monotonic in it.
+        observed : float, array, distribution or Estimate
+            The new reading of the response, or one for each sample. An uncertain one replaces
+            the fit's scatter.
+        readings : int, default 1
+            How many new readings each value is the mean of.
+        data : dict or DataFrame, optional
+            The curve's other inputs.
+        response : str, optional
+            Which response was observed, if the fit has several.
+
+        Returns
+        -------
+        Estimate
+            With the errors of the curve and of the reading, and the fit's degrees of freedom.
+
+        Raises
+        ------
+        SympropError
+            If the curve never reaches the reading, or reaches it twice. Among good readings,
+            such a one is a row without a result, with a `DomainWarning`.
+
+        Examples
+        --------
+        >>> from symprop import fit
+        >>> data = {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.9, 6.2, 7.8, 10.1]}
+        >>> x = fit("y = a + b*x", data, {"a": 0, "b": 1}).inverse("x", 7)
+        >>> [round(end, 3) for end in x.interval()]
+        [3.158, 3.827]
+        """
+        return inverse(self, self._details.observations(), name, observed, readings, data, response)
+
+    def plot_fit(self, x: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
+        """Draw the data with the curve and its bands, above the standardised residuals.
+
+        Parameters
+        ----------
+        x : str, optional
+            The input to draw against. By default it is the only one that varies. If several do,
+            the fitted values take its place.
+        level : float, default 0.95
+            The coverage probability of the bands.
+        ax : matplotlib Axes, optional
+            Where to draw. It gives up its lowest quarter to the residuals.
+
+        Returns
+        -------
+        matplotlib Axes
+            Those of the data. The residuals' are the last of ``ax.figure.axes``.
+        """
+        from symprop.report.fit_plot import plot_fit
+
+        require_level(level)
+        return plot_fit(self, self._details.observations(), x, level, ax)
 
     def with_scatter(
         self, std: Any = None, weight: Any = None, per_row: bool | None = None
     ) -> Self:
-        """A copy with new rows' scatter set by a number or formula. `std=0` is the bare curve."""
+        """Return a copy in which new rows have another scatter.
+
+        Parameters
+        ----------
+        std : float or str, optional
+            Their standard deviation, in place of all the fitted scatter. In a formula, the
+            output's name means the curve. 0 gives the bare curve.
+        weight : float or str, optional
+            Their weight, which divides the fitted variance.
+        per_row : bool, optional
+            True gives each row its own scatter, and False gives all rows the same one. By
+            default each specimen has its own.
+
+        Examples
+        --------
+        >>> from symprop import fit
+        >>> data = {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.9, 6.2, 7.8, 10.1]}
+        >>> line = fit("y = a + b*x", data, {"a": 0, "b": 1})
+        >>> print(line.with_scatter(std=0).propagate({"x": 3})["y"])
+        6.020(84)
+        """
         setting = ScatterSetting.of(std, weight, per_row)
         return self._with_nodes(
             {
@@ -104,6 +256,7 @@ class Fit(Model):
         )
 
     def rename(self, mapping: Mapping[str, str]) -> Self:
+        """Return a copy with other names, as `Model.rename` does, in its summary too."""
         renamed = super().rename(mapping)
         renamed._details = self._details.renamed(mapping)
         return renamed

@@ -3,62 +3,37 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from symprop.arrays import Array, blocks, index_of, public
-from symprop.errors import FitWarning, SympropError, listing, printable, suggestion, warn
-from symprop.fitting.batch import solve_together
+from symprop.arrays import Array, public
+from symprop.core.laws import NORMAL
+from symprop.core.source import Source, new_identity
+from symprop.errors import FitWarning, SympropError, listing, suggestion, warn
 from symprop.fitting.covariance import Covariance
 from symprop.fitting.curve import Curve
+from symprop.fitting.dependence import labelled
 from symprop.fitting.equation import FitEquation
+from symprop.fitting.faults import require_sound_start
+from symprop.fitting.group_fits import GroupErrors, GroupFits
+from symprop.fitting.group_rows import GroupRows
 from symprop.fitting.losses import Loss
 from symprop.fitting.options import Parameters
-from symprop.fitting.problem import Problem
-from symprop.fitting.reporting import doubts_about
-from symprop.fitting.weighting import Weighting
+from symprop.fitting.reporting import AT_BOUND, doubts_about
+from symprop.fitting.shared import common_start, fit_shared
+from symprop.fitting.solver import length
+from symprop.fitting.weighting import Weighting, scatters_apart
 from symprop.nodes.data import Data
 from symprop.progress import track
 
+__all__ = ["GroupFits", "fit_groups"]
+
 # With fewer degrees of freedom, a group's own standard deviation is uncertain by over 22%.
 _OWN_SCALE_FROM = 10
-_ELEMENTS_AT_ONCE = 200_000
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class GroupFits:
-    """What `fit_groups` found. Groups are sorted by label, and those that failed are left out."""
-
-    # A pandas frame with a row for each group and a column for each parameter.
-    values: Any
-    # Groups × parameters × parameters, in the order of `values`.
-    cov: Array
-    # The residual standard deviation of all groups together, and its degrees of freedom.
-    sigma: float
-    dof: float
-    # By label: why a group has no fit, and what is doubtful about one that has.
-    failed: dict[Hashable, str]
-    doubtful: dict[Hashable, str]
-
-    @property
-    def std(self) -> Any:
-        """The standard errors, laid out like `values`."""
-        import pandas
-
-        errors = np.sqrt(self.cov.diagonal(axis1=1, axis2=2))
-        return pandas.DataFrame(errors, self.values.index, self.values.columns)
-
-    def __repr__(self) -> str:
-        lines = [
-            f"{len(self.values):,} groups fitted, {len(self.failed):,} failed; pooled residual "
-            f"standard deviation {self.sigma:.4g}",
-            *repr(self.values).splitlines(),
-            *(f"{label!r} failed: {why}" for label, why in list(self.failed.items())[:5]),
-        ]
-        return "\n".join(map(printable, lines))
+_MOST_REWEIGHTINGS = 30
 
 
 def fit_groups(
@@ -67,6 +42,7 @@ def fit_groups(
     start: Mapping[str, float],
     by: Any,
     *,
+    shared: Sequence[str] | str = (),
     sigma: Any = None,
     weights: Any = None,
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
@@ -76,29 +52,59 @@ def fit_groups(
     l2: float | Mapping[str, float] = 0,
     pooled: bool | None = None,
 ) -> GroupFits:
-    """One `fit` for each label in `by`: a column's name, a list of names, or the labels.
+    """Fit one law to each group of rows, such as each specimen or run.
 
-    Without `sigma`, a group's covariance rests on its own residuals if they have 10 degrees of
-    freedom, and otherwise on those of all groups. `pooled` makes that choice for every group.
+    Parameters
+    ----------
+    model, data, start
+        As in `fit`, with exact data. Every group starts from `start`.
+    by : str, list of str or array
+        A column's name, a list of names, or a label for each row.
+    shared : list of str, optional
+        The parameters that are common to all groups. All groups then have one scatter.
+    sigma, weights, bounds, loss, f_scale, l1, l2
+        As in `fit`.
+    pooled : bool, optional
+        Whether a group's errors rest on the residuals of all groups, or on its own. By default
+        it uses its own if they have 10 degrees of freedom. It has no effect with `sigma`.
+
+    Returns
+    -------
+    GroupFits
+        A group that cannot be fitted is listed in its ``.failed``, with a `FitWarning`.
+
+    Examples
+    --------
+    >>> from symprop import fit_groups
+    >>> data = {"run": list("aaabbb"), "x": [1, 2, 3] * 2, "y": [3.1, 4.9, 7.1, 3.9, 7.1, 10.0]}
+    >>> runs = fit_groups("y = blank + k*x", data, {"blank": 0, "k": 1}, "run", shared=["blank"])
+    >>> print(runs.parameters["blank"])
+    0.97(14)
     """
     if pooled not in (None, True, False):
         raise SympropError(f"pooled={pooled!r:.60} must be True, False or None.")
     parameters, table = Parameters.of(start, bounds, l1, l2), Data(data, copy=False)
     robust = Loss.of(loss, f_scale, sigma is not None)
-    curve = Curve(FitEquation.read(model, parameters.names, table), table, parameters.start)
-    curve.require_invertible()
-    if curve.unused.any():
-        raise SympropError(
-            f"The model does not use {listing(parameters.chosen(curve.unused))}, so no group "
-            "can estimate it. Take it out of start, or check its spelling."
-        )
-    codes, labels = _labelled(by, table, curve)
+    curve = Curve(FitEquation.read(model, parameters.names, table), table, parameters)
+    _require_fittable(curve)
+    codes, labels = labelled(by, "by", curve)
     if not len(labels):
         raise SympropError("There is no group to fit. Give rows, each with a label in by.")
-    weighting = Weighting.of(curve, sigma, weights, unlabelled=codes < 0)
-    fits = _Fits(curve, weighting, parameters, robust, codes, len(labels))
-    for _ in track(fits.progress(), "Fitting groups", len(labels)):
-        pass
+    each = Weighting.for_each_response(curve, sigma, weights, {"by": codes < 0})
+    is_shared = _shared_among(shared, parameters)
+    if is_shared.any() or scatters_apart(each):
+        if robust or parameters.penalised or pooled is False:
+            raise SympropError(
+                "With shared parameters, or a scatter for each response, the groups are fitted "
+                "together. Leave out loss, l1, l2 and pooled."
+            )
+        pooled = True
+    weighting = Weighting.joined(each)
+    fits = _Fits(GroupRows(curve, weighting, codes, len(labels)), robust, is_shared)
+    if scatters_apart(each):
+        fits = _with_scatter_by_response(fits, each)
+    else:
+        fits.solve()
     found = fits.collected(labels, pooled)
 
     for report in weighting.missing_report():
@@ -114,113 +120,127 @@ def fit_groups(
     return found
 
 
-def _labelled(by: Any, data: Data, curve: Curve) -> tuple[Array, Any]:
-    """Each row's group, or -1 for a missing label, and the sorted pandas index of the labels."""
-    import pandas
+def _require_fittable(curve: Curve) -> None:
+    curve.require_invertible()
+    if curve.unused.any():
+        raise SympropError(
+            f"The model does not use {listing(curve.parameters.chosen(curve.unused))}, so no "
+            "group can estimate it. Take it out of start, or check its spelling."
+        )
+    uncertain = [term for term in (*curve.uncertain_inputs, *curve.measured) if term.uncertain]
+    if uncertain:
+        raise SympropError(
+            f"The model is uncertain in {listing(term.node for term in uncertain)}, and fit_groups "
+            "takes its data as exact. Give plain numbers with sigma, or use fit on each group."
+        )
 
-    is_short = isinstance(by, list | tuple) and 0 < len(by) != curve.size
-    names = [by] if isinstance(by, str) else by if is_short and isinstance(by[0], str) else []
+
+def _shared_among(shared: Any, parameters: Parameters) -> Array:
+    names = [] if shared is None else shared if np.iterable(shared) else [shared]
+    names = [shared] if isinstance(shared, str) else list(names)
     for name in names:
-        if name not in data.names:
+        if name not in parameters.names:
             raise SympropError(
-                f"by={name!r} is no column of the data. {suggestion(name, data.names)}"
+                f"shared names {name!r}, which is not in start. "
+                f"{suggestion(name, parameters.names)}"
             )
-    data.align(index_of(by), "by")
-    columns = {}
-    for name, column in ({n: data[n] for n in names} or {getattr(by, "name", None): by}).items():
-        if np.shape(column) == curve.shape and index_of(column) is not None:
-            columns[name] = column.array  # keeps the order of categories, and time zones
-            continue
-        try:
-            # Labels with fewer elements, such as one for each row of a grid, repeat.
-            columns[name] = np.broadcast_to(column if np.ndim(column) else [], curve.shape).ravel()
-        except ValueError:
-            raise SympropError(
-                f"by has the shape {np.shape(column)}, and the data has {curve.shape}. Give a "
-                "column's name, or one label for each row."
-            ) from None
-    index = pandas.MultiIndex.from_arrays(list(columns.values()), names=list(columns))
-    present = np.all([level >= 0 for level in index.codes], axis=0)
-    keys = np.transpose(index.codes)[present]
-    codes = np.full(curve.size, -1)
-    _, first, codes[present] = np.unique(
-        keys if len(columns) > 1 else keys[:, 0], True, True, axis=0
-    )
-    labels = index[present][first]
-    return codes, labels if len(columns) > 1 else labels.get_level_values(0)
+    if {*names} == {*parameters.names}:
+        raise SympropError("shared names every parameter, so all groups have one curve. Use fit.")
+    return np.array([name in names for name in parameters.names])
+
+
+def _with_scatter_by_response(fits: _Fits, each: Sequence[Weighting]) -> _Fits:
+    """Reweight until each response's sum of squares equals its share of the degrees of freedom.
+
+    That is the REML estimate of a scatter that the response has in all groups.
+    """
+    rows, curve = fits.rows, fits.rows.curve
+    given, is_stated = rows.weighting, np.array([own.is_absolute for own in each])
+    scales = np.ones(len(each))
+    for _ in range(_MOST_REWEIGHTINGS):
+        fits.solve()
+        if not fits.solved.any():
+            break
+        squares, dofs = fits.by_response()
+        change = np.where(is_stated | (dofs < 1e-6), 1, np.sqrt(squares / np.maximum(dofs, 1e-6)))
+        fits.response_scales = np.where(is_stated, np.nan, scales)
+        if abs(change - 1).max() < 1e-5 or not change.all():
+            break
+        scales = scales * change
+        weighting = replace(given, root=given.root / scales.repeat(curve.size), kind="sigma")
+        starts = np.where(fits.solved[:, None], fits.x, curve.parameters.start)
+        fits = _Fits(
+            GroupRows(curve, weighting, rows.codes, len(starts)), None, fits.is_shared, starts
+        )
+        fits.response_scales = np.where(is_stated, np.nan, scales)
+    else:
+        fits.solve()
+    return fits
 
 
 class _Fits:
     """The fits in progress. Each array has an entry for each group."""
 
     def __init__(
-        self,
-        curve: Curve,
-        weighting: Weighting,
-        parameters: Parameters,
-        loss: Loss | None,
-        codes: Array,
-        count: int,
+        self, rows: GroupRows, loss: Loss | None, is_shared: Array, starts: Array | None = None
     ) -> None:
-        self.curve, self.weighting, self.parameters, self.loss = curve, weighting, parameters, loss
-        usable = np.flatnonzero(weighting.usable)
-        self.rows = usable[np.argsort(codes[usable], kind="stable")]
-        self.sizes = np.bincount(codes[usable], minlength=count)
-        self.firsts = np.cumsum(self.sizes) - self.sizes
-        size = len(parameters.names)
-        self.x, self.factor = np.zeros((count, size)), np.zeros((count, size, size))
+        self.rows, self.loss, self.is_shared, self._starts = rows, loss, is_shared, starts
+        self.parameters, count = rows.curve.parameters, len(rows.sizes)
+        self.x = np.tile(self.parameters.start, (count, 1)) if starts is None else starts.copy()
+        self.factor = np.zeros((*self.x.shape, (~is_shared).sum()))
+        self.common = np.zeros((*self.x.shape, is_shared.sum()))
         self.scale, self.deviation, self.dof = np.zeros((3, count))
         self.solved = np.zeros(count, dtype=bool)
         self.failed: dict[int, str] = {}
         self.doubtful: dict[int, str] = {}
+        # Where each response has a scatter of its own, those that were estimated.
+        self.response_scales: Array | None = None
 
-    def progress(self) -> Iterator[int]:
+    def solve(self) -> None:
+        with np.errstate(all="ignore"):
+            if self.is_shared.any():
+                self._solve_with_shared()
+            else:
+                for _ in track(self._progress(), "Fitting groups", len(self.x)):
+                    pass
+
+    def _progress(self) -> Iterator[int]:
         """Fit all groups, and yield each when it is done."""
-        size = len(self.parameters.names)
         can_batch = not (self.loss or self.parameters.penalised)
-        # Groups of like size go together, so that padding at most doubles the work.
-        classes = np.where(can_batch & (self.sizes >= size), np.frexp(self.sizes)[1], 0)
-        for exponent in np.unique(classes):
-            alike = np.flatnonzero(classes == exponent)
-            for some in blocks(len(alike), _ELEMENTS_AT_ONCE // (size << int(exponent))):
-                if exponent:
-                    self._solve_together(alike[some])
-                for group in alike[some].tolist():
-                    if not self.solved[group]:
-                        self._solve_alone(group)
-                    yield group
+        together = can_batch & (self.rows.sizes >= len(self.parameters.names))
+        for block in (*self.rows.blocks(np.flatnonzero(together)), np.flatnonzero(~together)):
+            if together[block].any():
+                self._solve_together(block)
+            for group in block.tolist():
+                if not self.solved[group]:
+                    self._solve_alone(group)
+                yield group
 
     def _solve_together(self, groups: Array) -> None:
-        sizes = self.sizes[groups, None]
-        places = np.arange(sizes.max())
-        rows = self.rows[self.firsts[groups, None] + np.minimum(places, sizes - 1)]
-        root = self.weighting.root[rows] * (places < sizes)
-        with np.errstate(all="ignore"):
-            try:
-                batch = solve_together(self.curve, rows, root, self.parameters)
-            except (SympropError, np.linalg.LinAlgError):  # one group must not stop the rest
-                return
-            dof = sizes[:, 0] - len(self.parameters.names)
-            scale = np.linalg.norm(batch.residuals, axis=1) / np.sqrt(dof)
-            plain = np.where(root > 0, batch.residuals / root, 0)
-            unweighted = np.linalg.norm(plain, axis=1) / np.sqrt(dof)
+        try:
+            batch = self.rows.solve(groups, self.x[groups])
+        except (SympropError, np.linalg.LinAlgError):  # one group must not stop the rest
+            return
+        root, dof = self.rows.padded(groups)[1], self.rows.sizes[groups] - self.x.shape[1]
+        scale = np.linalg.norm(batch.residuals, axis=1) / np.sqrt(dof)
+        plain = np.where(root > 0, batch.residuals / root, 0)
+        unweighted = np.linalg.norm(plain, axis=1) / np.sqrt(dof)
         self.solved[groups], self.x[groups], self.dof[groups] = batch.solved, batch.x, dof
         self.factor[groups], self.scale[groups] = batch.factor, scale
-        self.deviation[groups] = unweighted if self.weighting.is_absolute else scale
+        self.deviation[groups] = unweighted if self.rows.weighting.is_absolute else scale
 
     def _solve_alone(self, group: int) -> None:
-        rows = self.rows[self.firsts[group] :][: self.sizes[group]]
         try:
-            problem = Problem(self.curve, rows, self.weighting, self.parameters)
+            problem = self.rows.problem(group)
             minimum = problem.solve(self.loss)
-            covariance = Covariance.at(problem, minimum, self.weighting.is_absolute)
+            covariance = Covariance.at(problem, minimum, self.rows.weighting.is_absolute)
         except SympropError as error:
             self.failed[group] = str(error)
             return
-        doubts = " ".join(doubts_about(problem, minimum, covariance))
+        doubts, size = " ".join(doubts_about(problem, minimum, covariance)), self.rows.sizes[group]
         if covariance.inseparable.any():
-            few = len(rows) < len(self.parameters.names)
-            self.failed[group] = f"Its {len(rows)} rows are too few. {doubts}" if few else doubts
+            few = size < len(self.parameters.names)
+            self.failed[group] = f"Its {size} rows are too few. {doubts}" if few else doubts
             return
         if doubts:
             self.doubtful[group] = doubts
@@ -228,31 +248,114 @@ class _Fits:
         self.scale[group], self.deviation[group] = covariance.scale, covariance.deviation
         self.dof[group] = covariance.dof
 
+    def _solve_with_shared(self) -> None:
+        rows, parameters, groups = self.rows, self.parameters, self._sound_groups()
+        if not groups.size:
+            return
+        if self._starts is None:
+            self.x[:] = common_start(rows, groups)
+        self.x, self.factor, self.common, determined, dof = fit_shared(
+            rows, groups, self.is_shared, self.x
+        )
+        self.solved[groups] = determined[groups]
+        own = listing(parameters.chosen(~self.is_shared))
+        for group in groups[~determined[groups]].tolist():
+            self.failed[group] = f"Its rows do not determine {own}, which cannot be separated."
+        at_bound = (self.x == parameters.low) | (self.x == parameters.high)
+        for group in np.flatnonzero(self.solved & at_bound.any(axis=1)).tolist():
+            self.doubtful[group] = AT_BOUND.format(listing(parameters.chosen(at_bound[group])))
+        observations, residuals, _ = rows.at(groups, self.x)
+        weighted, root = residuals * rows.weighting.root[observations], math.sqrt(max(dof, 0))
+        self.scale[:] = np.divide(length(weighted), root)
+        self.deviation[:] = (
+            np.divide(length(residuals), root) if rows.weighting.is_absolute else self.scale
+        )
+        self.dof[self.solved] = max(dof, 0) / max(self.solved.sum(), 1)
+
+    def _sound_groups(self) -> Array:
+        """Those that can take part in a joint fit. The others fail, each for its own reason."""
+        rows, every = self.rows, np.arange(len(self.x))
+        suspect = rows.sizes < (~self.is_shared).sum()
+        try:
+            observations, residuals, slopes = rows.at(every, self.x)
+            bad = ~np.isfinite((residuals + slopes.sum(axis=1)) * rows.weighting.root[observations])
+            suspect[rows.codes[observations[bad] % rows.curve.size]] = True
+        except SympropError:
+            suspect[:] = True
+        for group in every[suspect].tolist():
+            try:
+                require_sound_start(rows.curve, rows.problem(group).observations)
+                if rows.sizes[group] < (~self.is_shared).sum():
+                    self.failed[group] = f"Its {rows.sizes[group]} rows are too few."
+            except SympropError as error:
+                self.failed[group] = str(error)
+        return np.setdiff1d(every, list(self.failed))
+
+    def by_response(self, weighted: bool = True) -> tuple[Array, Array]:
+        """Each response's sum of squares, and its share of the degrees of freedom."""
+        rows = self.rows
+        observations, residuals, slopes = rows.at(np.flatnonzero(self.solved), self.x)
+        response, row = np.divmod(observations, rows.curve.size)
+        root, factor = rows.weighting.root[observations], np.dstack([self.factor, self.common])
+        loadings = np.einsum("ij,ijk->ik", slopes * root[:, None], factor[rows.codes[row]])
+        parts = (residuals * root if weighted else residuals) ** 2, 1 - np.square(loadings).sum(1)
+        squares, dofs = (np.bincount(response, own, len(rows.curve.rights)) for own in parts)
+        return squares, dofs
+
     def _pooled(self, deviations: Array) -> float:
         telling = self.solved & (self.dof > 0) & np.isfinite(deviations)
         shares = self.dof[telling] / self.dof[telling].sum()
-        return math.hypot(*(deviations[telling] * np.sqrt(shares))) if telling.any() else math.inf
+        return length(deviations[telling] * np.sqrt(shares)) if telling.any() else math.inf
+
+    def _deviations(self) -> Array:
+        """The pooled residual standard deviation of each response."""
+        found = np.full(len(self.rows.curve.rights), self._pooled(self.deviation))
+        if len(found) > 1 and self.rows.weighting.is_absolute and self.solved.any():
+            squares, dofs = self.by_response(weighted=False)
+            found = np.sqrt(squares / np.maximum(dofs, 1e-300))
+        scales = self.response_scales
+        return found if scales is None else np.where(np.isnan(scales), found, scales)
 
     def collected(self, labels: Any, pooled: bool | None) -> GroupFits:
         import pandas
 
-        if self.weighting.is_absolute and not self.loss:
+        equation, total_dof = self.rows.curve.equation, round(self.dof[self.solved].sum(), 9)
+        borrows = np.broadcast_to(
+            self.dof < _OWN_SCALE_FROM if pooled is None else pooled, len(labels)
+        )
+        scale = np.where(borrows, self._pooled(self.scale), self.scale)
+        dofs = np.where(borrows, total_dof, self.dof)
+        if self.rows.weighting.is_absolute and not self.loss:
             scale = np.ones(len(labels))
-        else:
-            borrows = self.dof < _OWN_SCALE_FROM if pooled is None else pooled
-            scale = np.where(borrows, self._pooled(self.scale), self.scale)
-        kept = self.solved & np.isfinite(scale)
+            if self.response_scales is None:
+                dofs = np.full(len(labels), np.inf)
+            elif self.solved.any():
+                dofs[:] = self.by_response()[1][~np.isnan(self.response_scales)].min()
+        kept = self.solved & np.isfinite(scale) & (dofs > 1e-6)
         for group in np.flatnonzero(self.solved & ~kept).tolist():
             self.failed[group] = (
-                f"Its {self.sizes[group]} rows leave no degrees of freedom, so its errors cannot "
-                "be estimated. Add rows, state sigma, or pool it with larger groups."
+                f"Its {self.rows.sizes[group]} rows leave no degrees of freedom, so its errors "
+                "cannot be estimated. Add rows, state sigma, or pool it with larger groups."
             )
-        factor, names = scale[kept, None, None] * self.factor[kept], labels.tolist()
+        own, common = (scale[kept, None, None] * f[kept] for f in (self.factor, self.common))
+        source = Source(
+            identity := new_identity(),
+            equation.responses,
+            dof=float(dofs[kept].min(initial=np.inf)),
+            role="fit",
+            variance_estimate=identity,
+            laws=(NORMAL,) * len(self.parameters.names),
+            learning_rate=1,
+        )
+        names, deviations = labels.tolist(), self._deviations()
         return GroupFits(
             pandas.DataFrame(self.x[kept], labels[kept], list(self.parameters.names)),
-            public(factor @ factor.mT),
-            self._pooled(self.deviation),
-            float(self.dof[kept].sum()),
+            public(own @ own.mT + common @ common.mT),
+            public(deviations if len(deviations) > 1 else deviations[0]),
+            float(round(self.dof[kept].sum(), 9)),
             {names[group]: why for group, why in sorted(self.failed.items())},
             {names[group]: why for group, why in sorted(self.doubtful.items()) if kept[group]},
+            tuple(self.parameters.chosen(self.is_shared)),
+            _errors=GroupErrors(own, common, dofs[kept], source),
+            _equation=str(equation),
         )

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,8 +13,8 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.errors import SympropError, listing
 from symprop.fitting.curve import Curve
+from symprop.fitting.faults import require_sound_start
 from symprop.fitting.losses import NAMED, Loss, median_deviation
-from symprop.fitting.options import Parameters
 from symprop.fitting.solver import (
     Newton,
     Objective,
@@ -20,7 +24,9 @@ from symprop.fitting.solver import (
     minimise_with_l1,
     newton,
 )
+from symprop.fitting.starts import other_starts
 from symprop.fitting.weighting import Weighting
+from symprop.fitting.whitening import Whitening
 
 # A fit has converged when the minimum is at most this many standard errors away.
 _CONVERGED = 1e-3
@@ -37,32 +43,81 @@ class Minimum:
     at_bound: Array
     loss: Loss | None
     doubts: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def misfit(self) -> float:
+        return length(self.residuals)
+
+
+class NoConvergence(SympropError):
+    """The search ended where there is no minimum."""
+
+    misfit = math.inf  # the length of the residuals there
 
 
 class Problem:
-    def __init__(
-        self, curve: Curve, rows: Array, weighting: Weighting, parameters: Parameters
-    ) -> None:
-        weighting.require_valid(rows)
-        self.curve, self.rows, self.parameters = curve, rows, parameters
-        self.root, self._observed = weighting.root[rows], curve.observed[rows]
-        self._columns = curve.columns(rows)
+    """The residuals of some observations, and their least sum of squares.
+
+    A fit to uncertain or correlated data solves a sequence of `adjusted` copies.
+    """
+
+    def __init__(self, curve: Curve, observations: Array, weighting: Weighting) -> None:
+        weighting.require_valid(observations, curve.size)
+        self.curve, self.observations, self.parameters = curve, observations, curve.parameters
+        self.root, self.observed = weighting.root[observations], curve.observed[observations]
+        self.whitening = Whitening.of_weights(self.root)
         self.rank_tolerance = rank_tolerance(curve)
+        # The rows to compute, and where each observation lies among all responses in those rows.
+        self._rows, self._places = observations, None
+        if len(curve.rights) > 1:
+            responses, rows = np.divmod(observations, curve.size)
+            self._rows, places = np.unique(rows, return_inverse=True)
+            self._places = responses * len(self._rows) + places
+        self._columns = curve.columns(self._rows)
+        # A prior is one more observation, of a parameter itself.
+        self._with_prior, self._targets = np.zeros(0, dtype=int), self.observed
+
+    def adjusted(
+        self, whitening: Whitening, shifts: Sequence[Array], targets: Array, with_prior: Array
+    ) -> Problem:
+        """A copy with the uncertain inputs shifted, and other values for the curve to meet."""
+        other = copy.copy(self)
+        other.whitening, other._targets, other._with_prior = whitening, targets, with_prior
+        other._columns = self.curve.columns(self._rows, shifts)
+        return other
+
+    def _picked(self, responses: list[Array]) -> Array:
+        each = [np.broadcast_to(values, self._rows.shape) for values in responses]
+        return each[0] if self._places is None else np.concatenate(each)[self._places]
+
+    def fitted(self, x: Array) -> Array:
+        """The right side of each observation."""
+        try:
+            return self._picked(self.curve.values(x, self._columns))
+        except SympropError:  # a step left the domain of a Function
+            return np.full(len(self.observations), np.nan)
+
+    def raw_residuals(self, x: Array) -> Array:
+        return np.asarray(np.concatenate([self.fitted(x), x[self._with_prior]]) - self._targets)
+
+    def raw_jacobian(self, x: Array) -> Array:
+        jacobian, count = np.full((len(x), len(self._targets)), np.nan), len(self.observations)
+        jacobian[:, count:] = np.eye(len(x))[:, self._with_prior]
+        with contextlib.suppress(SympropError):
+            for row, slopes in zip(jacobian, self.curve.slopes(x, self._columns), strict=True):
+                row[:count] = self._picked(slopes)
+        return jacobian.T
+
+    def input_slopes(self, x: Array) -> list[Array]:
+        """Each observation's derivative by each uncertain input."""
+        return [self._picked(slopes) for slopes in self.curve.input_slopes(x, self._columns)]
 
     def residuals(self, x: Array) -> Array:
-        try:
-            return np.asarray((self.curve.values(x, self._columns) - self._observed) * self.root)
-        except SympropError:  # a step left the domain of a Function
-            return np.full(len(self.rows), np.nan)
+        return self.whitening(self.raw_residuals(x))
 
     def jacobian(self, x: Array) -> Array:
-        jacobian = np.full((len(x), len(self.rows)), np.nan)
-        try:
-            for row, slope in zip(jacobian, self.curve.slopes(x, self._columns), strict=True):
-                np.multiply(slope, self.root, out=row)
-        except SympropError:
-            pass
-        return jacobian.T
+        return self.whitening(self.raw_jacobian(x))
 
     def objective(self, loss: Loss | None = None) -> Objective:
         """A loss and an L2 penalty both become plain squares."""
@@ -79,21 +134,80 @@ class Problem:
                 found *= loss.softened(self.residuals(x))[1][:, None]
             return np.vstack([found, ridge]) if len(ridge) else found
 
-        sizes = abs(self._observed * self.root)
+        sizes = abs(self.whitening(self._targets))
         size = float(np.median(sizes)) * len(sizes) ** 0.5 if loss else length(sizes)
         return Objective(
             residuals, jacobian, parameters.low, parameters.high, size, self.rank_tolerance
         )
 
     def solve(self, loss: Loss | None) -> Minimum:
-        x = self.parameters.start
-        if not len(self.rows):
-            raise SympropError("There is no row to fit. Give rows without missing values.")
-        if fault := self.curve.fault(self.rows, x):
-            raise SympropError(fault)
+        """From the user's start, and if that fails or stalls, from others."""
+        require_sound_start(self.curve, self.observations)
+        try:
+            first = self.minimum_from(self.parameters.start, loss)
+        except NoConvergence as failure:
+            if found := self._from_other_starts(loss, failure.misfit, "failed"):
+                return found
+            raise NoConvergence(f"{failure} Other starts were tried, and did no better.") from None
+        if self._has_stalled(first):
+            found = self._from_other_starts(loss, first.misfit, "stalled")
+            return found or replace(first, notes=("Other starts were tried, and did no better.",))
+        # Noise has minima of its own, so only a far better one overrules the user's start.
+        if self._explains_little(first):
+            return self._from_other_starts(loss, first.misfit / 2, "missed the data") or first
+        return first
+
+    def _from_other_starts(self, loss: Loss | None, to_beat: float, why: str) -> Minimum | None:
+        """A loss may have another scale at another point, so plain squares decide."""
+        best = None
+        with np.errstate(all="ignore"):
+            starts = other_starts(self.curve, self.observations, self.root)
+        for start in starts:
+            with contextlib.suppress(SympropError):
+                found = self.minimum_from(start, loss)
+                stalled = self._has_stalled(found)
+                if found.misfit < to_beat * (1 - 1e-6) and (why == "stalled" or not stalled):
+                    best, to_beat = found, found.misfit
+                    if not stalled:
+                        break
+        note = (
+            f"The search from {self.curve.shown(self.parameters.start)} {why}, so other starts "
+            "were tried. This is the best minimum that they found, and there may be others."
+        )
+        return best and replace(best, notes=(note,))
+
+    def _explains_little(self, minimum: Minimum) -> bool:
+        """Whether a curve that may have other minima does hardly better than a constant."""
+        is_linear = not any(slope.uncertain for slope in self.curve.slope_terms)
+        if is_linear or self.parameters.penalised or len(self.root) < len(minimum.x) + 5:
+            return False
+        weights = (self.root / self.root.max()) ** 2
+        deviations = self.observed - np.average(self.observed, weights=weights)
+        misses = self.fitted(minimum.x) - self.observed
+        return length(misses * self.root) > 0.7 * length(deviations * self.root)
+
+    def _has_stalled(self, minimum: Minimum) -> bool:
+        """Whether some parameter has lost its hold on the curve, as on a plateau."""
+        used = ~self.curve.unused
+        if self.parameters.penalised or not 0 < used.sum() < len(minimum.residuals):
+            return False
+        jacobian = minimum.jacobian[:, used]
+        scale = column_lengths(jacobian)
+        singular = np.linalg.svd(jacobian / scale, compute_uv=False)
+        if minimum.doubts or singular[-1] <= self.rank_tolerance * singular[0]:
+            return True
+        # A rate so high that its term has died out has a slope, but not one that matters.
+        size, start = abs(minimum.x[used]), abs(self.parameters.start[used])
+        return bool(
+            (
+                (size * scale < 1e-6 * minimum.misfit) & (size > np.where(start, start, 1) / 1000)
+            ).any()
+        )
+
+    def minimum_from(self, x: Array, loss: Loss | None = None) -> Minimum:
         with np.errstate(all="ignore"):
             if loss:
-                x, loss = self._robust_start(loss)
+                x, loss = self._robust_start(x, loss)
             objective = self.objective(loss)
             found, ended = self._search(objective, x)
             doubts = () if found.is_within(_CONVERGED) else (self._excuse(objective, found, ended),)
@@ -110,13 +224,13 @@ class Problem:
             return minimise_with_l1(objective, self.parameters.l1, start)
         return minimise(objective, start)
 
-    def _robust_start(self, loss: Loss) -> tuple[Array, Loss]:
+    def _robust_start(self, x: Array, loss: Loss) -> tuple[Array, Loss]:
         """A convex loss finds the scale, and a start from which any loss sees the outliers."""
-        x, convex = self.parameters.start, Loss("soft_l1", *NAMED["soft_l1"])
+        convex = Loss("soft_l1", *NAMED["soft_l1"])
         if loss.f_scale:
             return self._search(self.objective(convex.at(loss.f_scale)), x)[0].x, loss
         # Where most rows fit exactly, the scale would otherwise shrink for ever.
-        floor = 1e-12 * (float(np.median(abs(self._observed * self.root))) or length(self.root))
+        floor = 1e-12 * (float(np.median(abs(self.observed * self.root))) or length(self.root))
         deviation = max(median_deviation(self.residuals(x), len(x)), floor)
         for turn in range(100):
             objective = self.objective(convex.at(convex.tuning * deviation))
@@ -158,28 +272,47 @@ class Problem:
             cause = "no step lowers the residuals, as on a plateau or at the edge of a domain"
         raise self._failure(found, cause)
 
-    def _failure(self, found: Newton, cause: str) -> SympropError:
-        return SympropError(
-            f"The fit of {self.curve.equation.response!r} did not converge. It stopped at "
+    def _failure(self, found: Newton, cause: str) -> NoConvergence:
+        failure = NoConvergence(
+            f"The fit of {listing(self.curve.equation.responses)} did not converge. It stopped at "
             f"{self.curve.shown(found.x)}: {cause}. Start nearer the answer, set bounds, or check "
             "that the model suits the data."
         )
+        failure.misfit = length(self.residuals(found.x)) if found.misfit < math.inf else math.inf
+        return failure
 
-    def holding(self, place: int, value: float) -> Objective:
-        """The objective in the other parameters, with one held at a value."""
-        whole = self.objective()
+    def holding(self, held: Array, x: Array) -> Objective:
+        """The objective in the other parameters, with those that `held` marks staying as in `x`."""
+        whole, x = self.objective(), x.copy()
+
+        def filled(others: Array) -> Array:
+            every = x.copy()
+            every[~held] = others
+            return every
+
         return replace(
             whole,
-            residuals=lambda x: whole.residuals(np.insert(x, place, value)),
-            jacobian=lambda x: np.delete(whole.jacobian(np.insert(x, place, value)), place, axis=1),
-            low=np.delete(whole.low, place),
-            high=np.delete(whole.high, place),
+            residuals=lambda others: whole.residuals(filled(others)),
+            jacobian=lambda others: whole.jacobian(filled(others))[:, ~held],
+            low=whole.low[~held],
+            high=whole.high[~held],
         )
+
+    def refitted(self, place: int, value: float, others: Array) -> tuple[float, Array]:
+        """The least misfit with one parameter held at a value, and the others that give it."""
+        objective = self.holding(
+            np.arange(len(others) + 1) == place, np.insert(others, place, value)
+        )
+        misfit = length(objective.residuals(others))
+        if not (others.size and np.isfinite(misfit)):
+            return misfit, others
+        found = minimise(objective, others)[0]
+        return found.misfit, found.x
 
 
 def rank_tolerance(curve: Curve) -> float:
     """Above the errors of the Jacobian, and far below the 2e-10 of NIST's full-rank Filip."""
-    return 1e-8 if curve.has_numerical_slopes else 1e-13
+    return 1e-8 if curve.has_routines else 1e-13
 
 
 def _is_lowest(objective: Objective, found: Newton) -> bool:

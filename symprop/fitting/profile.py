@@ -1,37 +1,41 @@
 """Profile-likelihood intervals: how far one parameter can go while the others follow it."""
 
 import math
+from typing import Protocol
 
 import numpy as np
 from scipy.optimize import brentq
 
 from symprop.arrays import Array
 from symprop.errors import SympropError
-from symprop.fitting.problem import Problem
-from symprop.fitting.solver import length, minimise
+from symprop.fitting.curve import Curve
 
 _MOST_STEPS = 200
 
 
-def profile_limit(problem: Problem, best: Array, place: int, step: float, rise: float) -> float:
+class Refittable(Protocol):
+    @property
+    def curve(self) -> Curve: ...
+
+    def refitted(self, place: int, value: float, others: Array) -> tuple[float, Array]: ...
+
+
+def profile_limit(problem: Refittable, best: Array, place: int, step: float, rise: float) -> float:
     """Where the least sum of squares has grown by rise², on the side of `step`.
 
     The limit is a bound or the edge of the model's domain if that comes first, and infinite if
     the sum levels off below.
     """
-    name, parameters = problem.parameters.names[place], problem.parameters
+    parameters = problem.curve.parameters
+    name = parameters.names[place]
     bound = float((parameters.high if step > 0 else parameters.low)[place])
-    least = length(problem.residuals(best))
-    allowed = math.hypot(least, rise)
     inside, others = float(best[place]), np.delete(best, place)
 
     def refitted(value: float) -> tuple[float, Array]:
-        objective = problem.holding(place, value)
-        misfit = length(objective.residuals(others))
-        if not (others.size and np.isfinite(misfit)):
-            return misfit, others
-        found = minimise(objective, others)[0]
-        return found.misfit, found.x
+        return problem.refitted(place, value, others)
+
+    least = refitted(inside)[0]
+    allowed = math.hypot(least, rise)
 
     def excess(value: float) -> float:
         return float(np.fmin(refitted(value)[0], 2 * allowed) - allowed)

@@ -9,7 +9,7 @@ from typing import Any
 from symprop.core.formula import functions
 from symprop.core.formula.symbolic import to_sympy
 from symprop.core.noise import Draw, Noise
-from symprop.core.source import Source
+from symprop.core.source import Source, new_identity
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term
 from symprop.errors import FitWarning, SympropError, warn
 from symprop.fitting.left_side import LeftSide
@@ -19,6 +19,7 @@ from symprop.fitting.scatter import ScatterSetting
 from symprop.nodes.base import Node, Typesetter
 from symprop.nodes.binding import Binding
 from symprop.nodes.formula import formula_term
+from symprop.nodes.systems import ImplicitNode
 from symprop.records import NOT_NEGATIVE, TEXT, TEXTS, ListOf, Maybe, Record, Ref, register, require
 
 
@@ -41,6 +42,10 @@ class FittedEquation(FittedModel):
     @property
     def outputs(self) -> tuple[str, ...]:  # type: ignore[override]
         return (self.left.response,)
+
+    @property
+    def implicit(self) -> ImplicitNode | None:
+        return self.right.implicit
 
     def arguments(self, output: int) -> tuple[str, ...]:
         names = (*self.right.arguments, *self.left.other_names)
@@ -73,9 +78,31 @@ class FittedEquation(FittedModel):
                 ".with_scatter(std=0) for the bare curve.",
             )
             return [response(right)]
-        fitted = Constant(self.deviation or 0.0, name)
-        deviation = setting.deviation(fitted, name, binding, response(right))
-        return [response(right + deviation * Noise(draw, 0, ZERO, ONE))]
+        deviation = self.row_deviation(response(right), setting, binding)
+        return [response(right + self.scatter_term(deviation, features, draw, setting, binding))]
+
+    def row_deviation(self, curve: Term, setting: ScatterSetting, binding: Binding) -> Term:
+        """Return the standard deviation of each new row's own scatter."""
+        name = self.left.response
+        return setting.deviation(Constant(self.deviation or 0.0, name), name, binding, curve)
+
+    def scatter_term(
+        self,
+        deviation: Term,
+        features: Sequence[Term],
+        draw: Draw,
+        setting: ScatterSetting,
+        binding: Binding,
+    ) -> Term:
+        """Return what the scatter adds to the right side."""
+        return deviation * Noise(draw, 0, ZERO, ONE)
+
+    def mean_of(self, readings: int) -> FittedEquation:
+        """Return the model of the mean of new readings, whose scatter no other prediction has."""
+        scatter = replace(self.scatter, identity=new_identity())
+        return replace(
+            self, scatter=scatter, deviation=self.deviation and self.deviation / readings**0.5
+        )
 
     def check_setting(self, setting: ScatterSetting) -> None:
         if self.deviation is None and setting.weight is not None:
@@ -101,10 +128,14 @@ class FittedEquation(FittedModel):
 
     def typeset(self, output: int, is_bare: bool, notation: Typesetter) -> tuple[str, str]:
         scatter = "" if is_bare else notation.signs["+"] + notation.text("scatter")
-        right = self.right.typeset(self.left.response, notation)[1]
+        left, right = self.right.typeset(self.left.response, notation)
+        if self.implicit:  # the scatter adds to its solution, and is no part of its equation
+            return left, right
         return notation.formula(self.left.formula), right + scatter
 
     def describe(self, output: int) -> str:
+        if self.implicit:
+            return f"<solution of> ({self.right!r}) + <scatter>"
         solved = f"<solution of> {self.left.formula} = " if self.left.inverses else ""
         return f"{solved}{self.right!r} + <scatter>"
 
@@ -114,21 +145,16 @@ def check_equation(equation: FittedEquation) -> None:
     require(equation.scatter.role == "scatter", "its scatter is another kind of source")
 
 
+EQUATION_FIELDS = {
+    "right": Ref("node"),
+    "left": Ref("left side"),
+    "scatter": Ref("source"),
+    "deviation": Maybe(NOT_NEGATIVE),
+    "features": TEXTS,
+    "ranges": Maybe(Ref("ranges", "features")),
+    "ranged": ListOf(TEXT, "features"),
+    "naming": Ref("naming"),
+}
 register(
-    Record(
-        "fitted equation",
-        "estimator",
-        FittedEquation,
-        {
-            "right": Ref("node"),
-            "left": Ref("left side"),
-            "scatter": Ref("source"),
-            "deviation": Maybe(NOT_NEGATIVE),
-            "features": TEXTS,
-            "ranges": Maybe(Ref("ranges", "features")),
-            "ranged": ListOf(TEXT, "features"),
-            "naming": Ref("naming"),
-        },
-        check=check_equation,
-    )
+    Record("fitted equation", "estimator", FittedEquation, EQUATION_FIELDS, check=check_equation)
 )

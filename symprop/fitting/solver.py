@@ -70,7 +70,7 @@ def minimise(objective: Objective, start: Array) -> tuple[Newton, bool]:
         if best.reach == 0 or math.isinf(best.misfit):
             break
         x, ended = _trust_region(objective, best.x)
-        earlier, best = best, _polished(objective, x)
+        earlier, best = best, polished(objective, x)
         if best.is_within(1e-6) or not best.misfit < earlier.misfit * (1 - 1e-12):
             break
     return best, ended
@@ -127,7 +127,7 @@ def _power_of_two(values: Array) -> Array:
     return np.asarray(np.ldexp(1.0, np.frexp(values)[1]))
 
 
-def _polished(objective: Objective, x: Array) -> Newton:
+def polished(objective: Objective, x: Array) -> Newton:
     """The sum of squares is flat to rounding after half the digits. Its gradient is not."""
     best = newton(objective, x)
     for _ in range(_POLISHING_STEPS):

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from symprop.arrays import Array
+import numpy as np
+
+from symprop.arrays import Array, Numbers
 from symprop.printing.rounding import figure, figure_beside
 from symprop.printing.table import Column, Table, Tabular
 
@@ -26,12 +28,15 @@ class SummaryRow:
 
     @classmethod
     def with_intervals(
-        cls, names: Iterable[str], values: Array, stds: Array, dof: float, level: float
+        cls, names: Iterable[str], values: Array, stds: Array, dof: Numbers, level: float
     ) -> list[SummaryRow]:
-        factor = coverage_factor(dof, level)
+        """`dof` is one number, or one for each name."""
+        factors = [coverage_factor(own, level) for own in np.broadcast_to(dof, len(values))]
         return [
-            cls(name, value, std, value - factor * std, value + factor * std)
-            for name, value, std in zip(names, values.tolist(), stds.tolist(), strict=True)
+            cls(name, value, std, value - k * std, value + k * std)
+            for name, value, std, k in zip(
+                names, values.tolist(), stds.tolist(), factors, strict=True
+            )
         ]
 
 
@@ -52,19 +57,44 @@ def by_output(outputs: Sequence[str], figures: Mapping[str, Array]) -> dict[str,
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary(Tabular):
-    """Prints as a table. `figures` holds the fit's own numbers by name, such as "chi-square"."""
+    """What a fit found, from `Fit.summary` or `GroupFits.summary`. It prints as a table.
+
+    Attributes
+    ----------
+    title : str
+        The method and the equation.
+    rows : list
+        One for each parameter, with its ``name``, ``value``, ``std``, ``low`` and ``high``.
+    figures : dict
+        The fit's own numbers by name, such as "degrees of freedom", "chi-square" and "AIC".
+    notes : list of str
+        The method, its assumptions and any doubts.
+    correlation : ndarray or None
+        The parameters' correlation matrix, in the order of `rows`.
+    level : float
+        The coverage probability of the intervals.
+
+    Examples
+    --------
+    >>> from symprop import fit
+    >>> data = {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.9, 6.2, 7.8, 10.1]}
+    >>> summary = fit("y = a + b*x", data, {"a": 0, "b": 1}).summary()
+    >>> summary.to_frame().loc["b"].round(2).to_dict()
+    {'value': 1.99, 'std': 0.06, 'low': 1.8, 'high': 2.18}
+    >>> summary.figures["degrees of freedom"]
+    3
+    """
 
     title: str
     rows: list[SummaryRow]
     figures: dict[str, float] = field(default_factory=dict)
-    # The method, its assumptions and any doubts, a sentence or two each.
     notes: list[str] = field(default_factory=list)
     correlation: Array | None = None
     level: float = 0.95
     headings: tuple[str, str, str] = ("parameter", "estimate", "std. error")
 
     def to_frame(self) -> Any:
-        """A pandas frame of value, std, low and high, by name."""
+        """Return a pandas frame of value, std, low and high, with a row for each name."""
         import pandas
 
         columns = ["name", "value", "std", "low", "high"]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from symprop.core.terms import Term
+from symprop.joint.borrowed import warn_of_borrowed_scatter
 from symprop.joint.cohorts import with_joint_errors
 from symprop.joint.matching import draws_in, matched, unmatched
 from symprop.joint.pooled import warn_of_lost_joint_errors
@@ -17,4 +18,5 @@ def with_shared_errors(terms: Mapping[K, Term]) -> dict[K, Term]:
     apart = unmatched(terms, draws)
     joint = with_joint_errors(apart)
     warn_of_lost_joint_errors(joint.values())
+    warn_of_borrowed_scatter(joint.values())
     return matched(joint, draws if joint == terms else draws_in(joint.values()))

@@ -10,6 +10,7 @@ from symprop.records import REGISTRY, Record
 # Cheapest first, so that a file of formulas never waits for the adapters to be imported.
 _SEARCHED = (
     "symprop.storage.model_records",
+    "symprop.storage.fit_records",
     "symprop.inputs",
     "symprop.nodes",
     "symprop.fitting",

@@ -1,21 +1,15 @@
-"""The records of models, of their nodes, and of what `fit` finds."""
+"""The records of models and of their nodes."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from symprop.fitting.covariance import Covariance
-from symprop.fitting.details import LeastSquares, Training
-from symprop.fitting.equation import FitEquation
+from symprop.fitting.covariance import UndeterminedNode
 from symprop.fitting.fitted import Fit
-from symprop.fitting.least_squares import UndeterminedNode
 from symprop.fitting.left_side import LeftSide
 from symprop.fitting.node import FittedNode
-from symprop.fitting.options import Parameters
-from symprop.fitting.reporting import DEVIATION, DOF
 from symprop.fitting.scatter import ScatterSetting
-from symprop.fitting.weighting import Weighting
 from symprop.model import Model
 from symprop.nodes.composition import MAX_NODES
 from symprop.nodes.declared_units import Declared
@@ -25,19 +19,12 @@ from symprop.records import (
     COUNT,
     FLAG,
     FORMULA,
-    NOT_NEGATIVE,
-    NUMBER,
-    POSITIVE,
     TEXT,
-    TEXTS,
-    ArrayOf,
     ListOf,
     MapOf,
     Maybe,
     Record,
     Ref,
-    Text,
-    floats,
     register,
     require,
     require_below,
@@ -78,32 +65,6 @@ def _check_input(node: InputNode) -> None:
         require(shape == node.group_shape, "it has another shape than its group")
 
 
-def _check_training(training: Training) -> None:
-    require(training.equation.parameters == training.parameters.names, "its parameters differ")
-    response = training.columns.get(training.equation.left.response)
-    require(
-        response is not None and response.size == len(training.weighting.root),
-        "its response and its weights differ in length",
-    )
-    assert response is not None
-    shapes = [column.shape for column in training.columns.values()]
-    require(np.broadcast_shapes(*shapes) == response.shape, "its columns differ in length")
-
-
-def _check_least_squares(details: LeastSquares) -> None:
-    require({DEVIATION, DOF} <= details.figures.keys(), "it lacks a figure")
-    training = details.training
-    require(
-        training is None or len(training.parameters.names) == len(details.values),
-        "its training has other parameters",
-    )
-    for node, value in zip(details.nodes.values(), details.values, strict=True):
-        require(
-            isinstance(node, InputNode) and node.distribution.parameters.get("mean") == value,
-            "its values differ from those of its nodes",
-        )
-
-
 _MODEL = {"nodes": MapOf(TEXT, NODE), "units": MapOf(TEXT, Ref("declared units"))}
 _MODEL_ATTRIBUTES = {"nodes": "_nodes", "units": "_declared", "details": "_details"}
 _MODEL_DERIVED = ("_graph", "_order", "_has_units", "_warned_relative", "inputs", "outputs")
@@ -114,7 +75,6 @@ _INPUT = {
     "group_shape": ListOf(COUNT),
     "carried": FLAG,
 }
-_EACH = floats("parameters")
 
 register(
     Record(
@@ -170,81 +130,5 @@ register(
         ScatterSetting,
         {"std": Maybe(FORMULA), "weight": Maybe(FORMULA), "per_row": Maybe(FLAG)},
         check=lambda setting: require(not (setting.std and setting.weight), "it has both"),
-    ),
-    Record(
-        "least squares",
-        "details",
-        LeastSquares,
-        {
-            "nodes": MapOf(TEXT, NODE, "parameters"),
-            "values": _EACH,
-            "covariance": Ref("covariance", "parameters"),
-            "dof_of_errors": POSITIVE,
-            "equation": TEXT,
-            "figures": MapOf(TEXT, NUMBER),
-            "notes": TEXTS,
-            "training": Maybe(Ref("training")),
-        },
-        check=_check_least_squares,
-    ),
-    Record(
-        "covariance",
-        "covariance",
-        Covariance,
-        {
-            "factor": floats("parameters", None, gaps=True),
-            "undetermined": floats("parameters", None),
-            "steps": floats("parameters", gaps=True),
-            "scale": NOT_NEGATIVE,
-            "deviation": NOT_NEGATIVE,
-            "dof": NUMBER,
-            "outliers": COUNT,
-        },
-    ),
-    Record(
-        "training",
-        "training",
-        Training,
-        {
-            "equation": Ref("equation"),
-            "columns": MapOf(TEXT, NUMBERS),
-            "weighting": Ref("weighting"),
-            "parameters": Ref("free parameters"),
-        },
-        check=_check_training,
-    ),
-    Record(
-        "equation",
-        "equation",
-        FitEquation,
-        {"nodes": MapOf(TEXT, NODE), "left": Ref("left side"), "parameters": TEXTS},
-        check=lambda own: require(own.left.response in own.nodes, "it has no right side"),
-    ),
-    Record(
-        "weighting",
-        "weighting",
-        Weighting,
-        {
-            "given": floats("rows", gaps=True),
-            "root": floats("rows", gaps=True),
-            "usable": ArrayOf("bool", "rows"),
-            "kind": Text("", "sigma", "weights"),
-            "common_sigma": Maybe(POSITIVE),
-            "missing_count": COUNT,
-            "missing_columns": TEXTS,
-        },
-    ),
-    Record(
-        "free parameters",
-        "free parameters",
-        Parameters,
-        {
-            "names": ListOf(TEXT, "parameters"),
-            "start": _EACH,
-            "low": floats("parameters", gaps=True),
-            "high": floats("parameters", gaps=True),
-            "l1": _EACH,
-            "l2": _EACH,
-        },
     ),
 )

@@ -40,7 +40,9 @@ def trial(setting, rng):
 
     x, new = np.linspace(0, 5, rows), rng.uniform(0, 5, 40)
     y = curve(x) + errors(x) * np.where(rng.random(rows) < outliers, 20, 1)
-    fitted = fit("y = a*exp(-b*x) + c", {"x": x, "y": y}, {"a": 3, "b": 1, "c": 0}, **options)
+    fitted = fit(
+        "y = a*exp(-b*x) + c", {"x": x, "y": y}, {"a": 3, "b": 1, "c": 0}, check=False, **options
+    )
     if varies:
         fitted = fitted.with_scatter(options.get("sigma"), options.get("weights"))
     predicted = fitted.propagate({"x": new}, check=False)["y"]

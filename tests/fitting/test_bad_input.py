@@ -61,11 +61,12 @@ def test_an_unused_parameter_spoils_nothing_else():
     assert line.propagate({"x": 3})["y"].std == approx(0.206882, abs=1e-6)
 
 
-def test_a_start_on_a_plateau_is_no_fit():
-    with pytest.raises(SympropError, match=r"did not converge.*no row responds"):
-        fit("y = a*exp(-(x - b)**2)", DATA, {"a": 1, "b": 1000})
+def test_a_plateau_that_no_start_leaves_is_no_fit():
+    far = {"bounds": {"b": (900, None)}}
+    with pytest.raises(SympropError, match=r"did not converge.*no row responds.*Other starts"):
+        fit("y = a*exp(-(x - b)**2)", DATA, {"a": 1, "b": 1000}, **far)
     with pytest.warns(FitWarning, match="No row responds to 'a', 'b'"):
-        peak = fit("y = c + a*exp(-(x - b)**2)", DATA, {"a": 1, "b": 1000, "c": 0})
+        peak = fit("y = c + a*exp(-(x - b)**2)", DATA, {"a": 1, "b": 1000, "c": 0}, **far)
     assert peak.parameters["a"].std == math.inf
 
 
@@ -81,7 +82,9 @@ def test_a_bound_with_an_infinite_slope_is_named_too():
 
 
 def test_a_scale_that_the_residuals_contradict_is_reported():
-    assert "far larger than sigma" in " ".join(fit(LINE, DATA, START, sigma=0.01).summary().notes)
+    with pytest.warns(FitWarning, match="may be 19 times too small"):
+        line = fit(LINE, DATA, START, sigma=0.01)
+    assert "far larger than sigma" in " ".join(line.summary().notes)
     with pytest.warns(FitWarning, match="errors are unreliable"):
         fit(LINE, DATA, START, sigma=0.001, loss="huber")
 
@@ -127,19 +130,14 @@ def test_a_function_may_refuse_a_trial_step():
         ("y = a - sqrt(b)*x", DATA, {}, "did not converge.*edge of a domain"),
         ("y = a + b*x/R", DATA, {}, "needs 'R'.*Add it to start"),
         ("Y = a + b*x", DATA, {}, "no column for the response 'Y'. Did you mean 'y'"),
-        ("y = a + b*x; x = a", DATA, {}, "'y', 'x' could each be it"),
         ("y = a + b*y", DATA, {}, "no equation to fit"),
         ("sin(y) = a + b*x", DATA, {}, "cannot be solved for 'y'"),
         ("y + log(y) = a + b*x", DATA, {}, "cannot be solved for 'y'"),
         ("y*a = b*x", DATA, {}, "left side.*depends on a parameter"),
         ("log(y) = a + b*x", {"x": X, "y": Y - 3}, {}, "1 of 5 rows.*row 0.*positive"),
         ("y**2 = a + b*x", {"x": X, "y": -Y}, {}, "loses the sign of 'y'"),
-        (Model(LINE, x=Normal("x", 0.1)), DATA, {}, "uncertain in 'x'"),
-        (Model("y = a + b*x*c", c=Normal(1, 0.1)), DATA, {}, "uncertain in 'c'"),
         (Model(LINE, a=Normal(0, 1)), DATA, {}, "'a' is a parameter in start, but the model"),
         (Model("y = a + b*x*c", c=2), {**DATA, "c": X}, {}, "already declares 'c'"),
-        (LINE, {"x": Normal(X, 0.1), "y": Y}, {}, "uncertain in 'x'"),
-        (LINE, {"x": X, "y": Normal(Y, 0.1)}, {}, "uncertainties as sigma"),
         (LINE, {**DATA, "a": X}, {}, "'a' is a parameter in start, and also a column"),
         (LINE, {"x": X[:4], "y": Y}, {}, r"shape \(5,\), but the model gives \(4,\)"),
         (LINE, {"x": X, "y": Y[:, None]}, {}, "one value of the response for each row"),

@@ -119,15 +119,17 @@ def test_l1_on_a_curve_with_bounds_reaches_the_minimum():
 
 @pytest.mark.parametrize("sigma", [None, 0.1])
 def test_profiles_of_a_linear_model_are_its_intervals(sigma):
-    line = fit("y = a + b*x", {"x": X, "y": CLEAN}, START, sigma=sigma)
+    line = fit("y = a + b*x", {"x": X, "y": CLEAN}, START, sigma=sigma, check=False)
     expected = line.summary(0.9).to_frame()[["low", "high"]].to_numpy()
     assert np.array(list(line.profile_intervals(0.9).values())) == approx(expected)
 
 
 def test_profiles_follow_a_change_of_parameter():
     data = {"x": X, "y": CLEAN}
-    low, high = fit("y = a - b*x", data, START).parameters["b"].interval()
-    assert fit("y = a - x/b", data, START).profile_intervals()["b"] == approx((1 / high, 1 / low))
+    low, high = fit("y = a - b*x", data, START, check=False).parameters["b"].interval()
+    assert fit("y = a - x/b", data, START, check=False).profile_intervals()["b"] == approx(
+        (1 / high, 1 / low)
+    )
 
 
 @pytest.mark.parametrize("model", ["log(k) = log(A) - b*x", "log(k) = log(A*exp(-b*x))"])

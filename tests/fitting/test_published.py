@@ -94,7 +94,7 @@ def test_a_row_of_weight_zero_gives_no_degree_of_freedom():
 def test_parameters_near_zero_keep_their_errors():
     x = np.linspace(-1, 1, 20)
     for y in (x**2 + 0.01 * x**3, 1 + 0.01 * x**3):
-        errors = table(fit("y = a + b*x**2", {"x": x, "y": y}, START))[1]
+        errors = table(fit("y = a + b*x**2", {"x": x, "y": y}, START, check=False))[1]
         assert errors == approx([0.00154823, 0.00313749], rel=3e-6)
     exact = fit(LINE, {"x": [0, 1, 2], "y": [0, 1, 2]}, START, sigma=1)
     assert table(exact)[1] == approx([math.sqrt(5 / 6), math.sqrt(1 / 2)])

@@ -88,7 +88,9 @@ def estimates():
 
 def curve():
     X, Y = training()
-    return sp.fit("log(y) = c + d*a + e*b", X.join(Y.y), {"c": 1, "d": 0, "e": 0}, weights="b")
+    return sp.fit(
+        "log(y) = c + d*a + e*b", X.join(Y.y), {"c": 1, "d": 0, "e": 0}, weights="b", check=False
+    )
 
 
 def robust_curve():

@@ -1,0 +1,187 @@
+"""Tests of what least squares assumes: independent rows, the right weights, and the right law.
+
+Each warns only of a fault that is both significant and large enough to matter. Together they
+warn of about 2% of sound fits.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from symprop.arrays import Array
+from symprop.fitting.solver import column_lengths, length
+
+# The chance of a false alarm, for each test.
+_ORDER, _SHAPE, _GROWTH = 0.007, 0.008, 0.005
+_FEWEST_DOF = 6
+# Errors that are off by a smaller factor are not worth a warning.
+_MATTERS = 1.15
+_MOST_INPUTS = 20
+_SHAPE_TERMS = 4
+
+
+class Finding(NamedTuple):
+    """A failed test. `factor` is roughly how far the errors may be off."""
+
+    check: str  # "order", "shape" or "growth"
+    factor: float
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """One response's residuals, in the order of the data's rows."""
+
+    response: str
+    # These two are whitened, so that a sound fit's errors are independent and alike.
+    whitened: Array
+    jacobian: Array
+    fitted: Array
+    observed: Array
+    inputs: Mapping[str, Array]
+    # Whitens further columns in the same way.
+    whiten: Callable[[Array], Array]
+
+
+def examine(residuals: Residuals, checks: tuple[str, ...], share: float = 1.0) -> list[Finding]:
+    """Run these checks. `share` is this response's part of the allowance for false alarms."""
+    left, singular, _ = np.linalg.svd(
+        residuals.jacobian / column_lengths(residuals.jacobian), full_matrices=False
+    )
+    basis = left[:, singular > 1e-13 * singular.max(initial=0)]
+    errors = residuals.whitened / (length(residuals.whitened) or 1)
+    errors = errors - basis @ (basis.T @ errors)
+    if len(errors) - basis.shape[1] < _FEWEST_DOF or not length(errors) > 1e-8:
+        return []
+    tests = {"order": _order, "shape": _shape, "growth": _growth}
+    with np.errstate(all="ignore"):
+        found = [tests[check](residuals, errors / length(errors), basis, share) for check in checks]
+    return [finding for finding in found if finding]
+
+
+def _order(residuals: Residuals, errors: Array, basis: Array, share: float) -> Finding | None:
+    """The correlation of neighbours, against its exact moments (Durbin and Watson, 1950)."""
+    if _is_monotonic(residuals.observed) and not _is_monotonic(residuals.fitted):
+        return None  # sorting a table by its response makes neighbours alike
+    count, dof = len(errors), len(errors) - basis.shape[1]
+    padded = np.pad(basis, ((1, 1), (0, 0)))
+    neighbours = (padded[2:] + padded[:-2]) / 2
+    smoothness = basis.T @ neighbours
+    mean = -np.trace(smoothness) / dof
+    square = (count - 1) / 2 - 2 * np.square(neighbours).sum() + np.square(smoothness).sum()
+    variance = 2 * (square - dof * mean**2) / (dof * (dof + 2))
+    correlation = min(float(errors[1:] @ errors[:-1] - mean), 0.98)
+    if not _chance_of(correlation, 1 / variance - 1) < _ORDER * share:
+        return None
+    # Correlated errors inflate most the part of the curve that varies most slowly.
+    product = correlation * np.linalg.eigvalsh(smoothness).max(initial=0)
+    factor = math.sqrt((1 + product) / (1 - product))
+    text = (
+        f"The residuals of {residuals.response!r} are correlated in their order, by "
+        f"{correlation:.2f} between neighbouring rows, so the errors may be {factor:.1f} times too "
+        "small."
+    )
+    return Finding("order", factor, text) if factor > _MATTERS else None
+
+
+def _is_monotonic(values: Array) -> bool:
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def _chance_of(correlation: float, dof: float) -> float:
+    """Of at least this correlation between independent normal variables."""
+    return float(special.stdtr(dof, -correlation * np.sqrt(dof / np.float64(1 - correlation**2))))
+
+
+def _shape(residuals: Residuals, errors: Array, basis: Array, share: float) -> Finding | None:
+    """F tests of smooth terms that the law lacks, along each input and along the curve."""
+    inputs = {f"{name!r}": column for name, column in residuals.inputs.items() if np.ptp(column)}
+    if len(inputs) != 1:
+        inputs = {"the curve": residuals.fitted} | (inputs if len(inputs) <= _MOST_INPUTS else {})
+    dof, least, found = len(errors) - basis.shape[1], _SHAPE * share / (2 * len(inputs)), None
+    for name, column in inputs.items():
+        # The simplest missing term is the likeliest. Ranks show wiggles where rows are dense.
+        for values, count in (column, 1), (_ranks(column), min(_SHAPE_TERMS, dof // 3)):
+            terms = _missing_terms(values, count, basis, residuals.whiten)
+            explained, count = float(np.square(terms.T @ errors).sum()), terms.shape[1]
+            rest = max(1 - explained, 1e-30) / (dof - count)
+            chance = special.fdtrc(count, dof - count, explained / rest / count) if count else 1
+            if chance < least:
+                least, found = chance, (name, explained / rest - count)
+    if found is None:
+        return None
+    factor = math.sqrt(found[1] / max(basis.shape[1], 1))
+    times = f"about {factor:.2g}" if factor < 99 else "over 100"
+    text = (
+        f"The residuals of {residuals.response!r} follow a pattern along {found[0]}, which the "
+        f"curve misses by {times} times its standard error."
+    )
+    return Finding("shape", factor, text) if factor > 0.5 else None
+
+
+def _missing_terms(
+    values: Array, count: int, basis: Array, whiten: Callable[[Array], Array]
+) -> Array:
+    """Orthonormal columns for the first few polynomials in `values` that the basis lacks."""
+    found = np.zeros((len(values), 0))
+    if not np.ptp(values):
+        return found
+    scaled = 2 * (values - values.min()) / np.ptp(values) - 1
+    degree = min(basis.shape[1], 10) + count - 1
+    for column in whiten(np.polynomial.legendre.legvander(scaled, degree)).T:
+        column = column / (length(column) or 1)
+        for known in basis, found, basis:
+            column = column - known @ (known.T @ column)
+        if length(column) > 1e-6:
+            found = np.column_stack([found, column / length(column)])
+        if found.shape[1] == count:
+            break
+    return found
+
+
+def _ranks(values: Array) -> Array:
+    """Equal values get their mean rank."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - counts / 2)[places])
+
+
+def _growth(residuals: Residuals, errors: Array, basis: Array, share: float) -> Finding | None:
+    """The correlation of the residuals' size with the curve's rank, which outliers hardly sway."""
+    spare = 1 - np.square(basis).sum(axis=1)
+    kept = spare > 1e-6
+    sizes, ranks = abs(errors[kept]) / np.sqrt(spare[kept]), _ranks(residuals.fitted[kept])
+    if not (np.ptp(ranks) and np.ptp(sizes) > 1e-6 * sizes.max()):
+        return None
+    correlation = np.corrcoef(ranks, special.ndtri((1 + _ranks(sizes) / len(sizes)) / 2))[0, 1]
+    dof = len(sizes) - max(basis.shape[1], 2)
+    if not 2 * _chance_of(abs(correlation), dof) < _GROWTH * share:
+        return None
+    thirds = np.array_split(sizes[np.argsort(ranks, kind="stable")], 3)
+    low, _, high = (math.sqrt(np.mean(own**2) / np.mean(sizes**2)) for own in thirds)
+    text = (
+        f"The residuals of {residuals.response!r} {'grow' if correlation > 0 else 'shrink'} with "
+        f"the curve: the scatter is {high:.2g} times that assumed at its high end and {low:.2g} "
+        "times at its low end, and intervals there are off by as much."
+    )
+    factor = max(high, low, 1 / max(min(high, low), 1e-3))
+    return Finding("growth", factor, text) if factor > _MATTERS else None
+
+
+def advised(findings: list[Finding], remedies: Mapping[str, str]) -> list[Finding]:
+    """With each one's remedy. A pattern may be drift or a wrong law, so those two are joined."""
+    patterns = [finding for finding in findings if finding.check != "growth"]
+    found = [own._replace(text=f"{own.text} {remedies['growth']}") for own in findings]
+    found = [own for own in found if own.check == "growth"]
+    if patterns:
+        # A wrong law also makes neighbours alike, and drift also makes patterns.
+        first, other = patterns[0].check, {"order": "shape", "shape": "order"}[patterns[0].check]
+        texts = [*(own.text for own in patterns), remedies[first], remedies.get(other, "")]
+        found.insert(0, patterns[0]._replace(text=" ".join(texts).strip()))
+    return found

@@ -1,0 +1,173 @@
+"""Whether a fit's formulas hold for the bare magnitudes of columns that have units.
+
+A parameter takes whatever unit the data implies, so its unit is an unknown. Each sum or comparison
+then says that two units are equal, which is a linear equation in their logarithms. Equations that
+agree on the dimensions but not on the size mean that a conversion is missing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple
+
+from symprop.core.formula import functions
+from symprop.core.formula.formula import Formula
+from symprop.core.formula.operation import Operation
+from symprop.errors import SympropError, listing
+from symprop.fitting.equation import FitEquation
+from symprop.nodes.composition import dependency_graph, evaluation_order
+from symprop.nodes.data import Data
+from symprop.nodes.formula import FormulaNode
+from symprop.units.unit import NO_UNIT, Unit
+
+_SIZE = "size"
+_LOGARITHMS = ("log", "log10", "log2")
+
+
+class _Operand(NamedTuple):
+    # The logarithm of its unit: of the size, of each base dimension, and of any unknown units.
+    powers: dict[Hashable, float]
+    columns: tuple[str, ...] = ()
+    literal: float | None = None
+    # The column of temperatures that it is, or is a multiple of.
+    temperature: str | None = None
+
+
+def require_consistent_units(equation: FitEquation, data: Data) -> None:
+    units = {
+        name: data.unit(name)
+        for name in (*equation.inputs, *equation.responses)
+        if name in data.names
+    }
+    units |= {name: node.unit for name, node in equation.nodes.items() if node.unit}
+    if not any(units.values()):
+        return
+    formulas = {
+        n: node.formula for n, node in equation.nodes.items() if isinstance(node, FormulaNode)
+    }
+    check = _Check(units, [*formulas.values(), *(left.formula for left in equation.lefts)])
+    for name in evaluation_order(dependency_graph(equation.nodes)):
+        if name in formulas and formulas[name].names:
+            check.computed[name] = check.of(formulas[name], name)
+    for left in equation.lefts:
+        if left.response in check.computed:
+            right = check.computed[left.response]
+            check.equate(check.of(left.formula, left.response), right, left.response)
+
+
+def require_consistent_formula(formula: Formula, what: str, data: Data) -> None:
+    units = {name: data.unit(name) for name in formula.names if name in data.names}
+    _Check(units, [formula]).of(formula, what)
+
+
+def conversion_by_hand(factor: float, formulas: Iterable[Formula]) -> bool:
+    """Whether the formulas hold this factor between two units, as z/1000 does."""
+    literals = (step for formula in formulas for step in formula.steps if isinstance(step, float))
+    return any(math.isclose(abs(x) ** power, factor) for x in literals if x for power in (1, -1))
+
+
+def factors_to(response: Unit | None, formula: Formula, data: Data) -> dict[str, float]:
+    """For a formula of sigma: what brings each column to the response's unit, or to a fraction."""
+    factors = {}
+    for name in formula.names:
+        unit = data.unit(name) if name in data.names else None
+        if unit and response and unit.dimensions in (response.dimensions, NO_UNIT.dimensions):
+            target = response if unit.dimensions == response.dimensions else NO_UNIT
+            if not conversion_by_hand(unit.scale / target.scale, [formula]):
+                factors[name] = unit.scale / target.scale
+    return factors
+
+
+class _Check:
+    def __init__(self, units: Mapping[str, Unit | None], formulas: list[Formula]) -> None:
+        self._units, self._formulas = units, formulas
+        self.computed: dict[str, _Operand] = {}
+        # Each unknown that an equation has settled, with the equation scaled to its power of 1.
+        self._settled: list[tuple[Hashable, dict[Hashable, float]]] = []
+
+    def of(self, formula: Formula, node: str) -> _Operand:
+        def named(name: str) -> _Operand:
+            if name in self.computed and name != node:
+                return self.computed[name]
+            if not (unit := self._units.get(name)):
+                return _Operand({(name,): 1})
+            powers: dict[Hashable, float] = {base: float(n) for base, n in unit.dimensions.powers}
+            is_temperature = [*powers.items()] == [("[temperature]", 1)] and not unit.is_difference
+            powers[_SIZE] = math.log(unit.scale)
+            return _Operand(powers, (name,), temperature=name if is_temperature else None)
+
+        return formula.fold(
+            lambda number: _Operand({}, literal=number),
+            named,
+            lambda operation, *args: self._applied(operation, args, node),
+        )
+
+    def _applied(self, operation: Operation, args: tuple[_Operand, ...], node: str) -> _Operand:
+        first, last, rule = args[0], args[-1], operation.dimension
+        columns = tuple(dict.fromkeys(name for arg in args for name in arg.columns))
+        unknown = _Operand({(object(),): 1})
+        if operation is functions.NEGATE:
+            return first._replace(literal=first.literal and -first.literal)
+        if isinstance(rule, str):  # a sum, a comparison or a choice
+            # A number in a sum is in whatever unit the other side has.
+            alike = [arg for arg in args[operation is functions.CHOOSE :] if arg.literal is None]
+            if len(alike) == 2:
+                self.equate(alike[0], alike[1], node, is_sum=operation is functions.ADD)
+            return _Operand(alike[0].powers, columns) if alike and rule != "compared" else unknown
+        if operation is functions.MULTIPLY:
+            temperature = first.temperature or last.temperature
+            return _Operand(_plus(first.powers, last.powers, 1), columns, None, temperature)
+        if operation is functions.DIVIDE:
+            self._require_absolute(last, node)
+            return _Operand(_plus(first.powers, last.powers, -1), columns, None, first.temperature)
+        exponent = last.literal if operation is functions.POWER else rule
+        if operation.name in _LOGARITHMS or (exponent and (exponent < 0 or exponent % 1)):
+            self._require_absolute(first, node)
+        if exponent is not None:
+            return _Operand(_plus({}, first.powers, float(exponent)), columns)
+        # The unit under a logarithm or a fitted power only changes another parameter.
+        if operation.name not in _LOGARITHMS:
+            self.equate(last, _Operand({}), node)
+        return unknown
+
+    def _offset(self, operand: _Operand) -> float | None:
+        unit = self._units[operand.temperature] if operand.temperature else None
+        return unit.offset if unit else None
+
+    def _require_absolute(self, operand: _Operand, node: str) -> None:
+        if self._offset(operand):
+            name = operand.temperature or ""
+            raise SympropError(
+                f"{node!r} needs {name!r} as an absolute temperature, but it is in "
+                f"{self._units[name]}, and a fit works on the bare numbers. Give it as "
+                f"{name}.to('K'). If it is a difference, give it in 'delta_degC'."
+            )
+
+    def equate(self, a: _Operand, b: _Operand, node: str, is_sum: bool = False) -> None:
+        rest = _plus(a.powers, b.powers, -1)
+        for unknown, equation in self._settled:
+            rest = _plus(rest, equation, -rest.get(unknown, 0))
+        unknowns = [key for key in rest if isinstance(key, tuple)]
+        if unknowns:
+            self._settled.append((unknowns[0], _plus({}, rest, 1 / rest[unknowns[0]])))
+            return
+        offsets = {self._offset(a), self._offset(b)}
+        zeros_differ = len(offsets - {None}) == 2 and not (is_sum and 0 in offsets)
+        factor = math.exp(rest.get(_SIZE, 0))
+        sizes_differ = [*rest] == [_SIZE] and not conversion_by_hand(factor, self._formulas)
+        if sizes_differ or (zeros_differ and not rest):
+            columns = dict.fromkeys((*a.columns, *b.columns))
+            raise SympropError(
+                f"The units in {node!r} need a conversion: "
+                f"{', '.join(f'{name!r} is in {self._units[name]}' for name in columns)}. A fit "
+                f"works on the bare numbers, so give {listing(columns)} in units that match, with "
+                ".to(). A difference of temperatures is in 'delta_degC', and an angle in 'rad'."
+            )
+
+
+def _plus(
+    a: Mapping[Hashable, float], b: Mapping[Hashable, float], factor: float
+) -> dict[Hashable, float]:
+    sums = {key: a.get(key, 0) + factor * b.get(key, 0) for key in (*a, *b)}
+    return {key: power for key, power in sums.items() if abs(power) > 1e-9}
