@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from symprop.arrays import Array, Shape
+from symprop.arrays import Array, Shape, blocks
 from symprop.core.chain_rule import derivatives
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
@@ -45,7 +45,7 @@ from symprop.results.estimate import Estimate
 from symprop.units.unit import NO_UNIT
 
 _CELLS = 64
-_BISECTIONS = 60
+_BISECTIONS = 24  # the chord method then adds the remaining digits
 # Steps of the chord method that follow the root as the errors move it. Two give second order.
 _CHORDS, _CHORDS_OF_ROUTINES = 8, 3
 
@@ -91,9 +91,10 @@ def inverse(
             f"observed has the shape {reading.shape}, and data has {trial.terms[response].shape}. "
             "Give one row of data for each reading."
         ) from None
+    inputs = np.broadcast_shapes(trial.terms[response].shape, (1,) * len(shape))
     replay = Replay([trial.terms[response]], [trial.terms[name]], "numpy", forgiving=True)
     with np.errstate(all="ignore"):
-        roots = _Roots(lambda x: replay.run({trial.terms[name]: np.asarray(x)})[0], seen)
+        roots = _Roots(lambda x: replay.run({trial.terms[name]: np.asarray(x)})[0], seen, inputs)
         found, faults = roots.of(np.broadcast_to(evaluate([reading])[0], shape), response, name)
 
     binding = bound(bare if reading.uncertain else _mean_of(node, int(readings)), found)
@@ -178,7 +179,8 @@ def _following(miss: Term, root: Term, shape: Shape) -> Term:
 class _Roots:
     """A curve on a grid that covers its data, and reaches far beyond on both sides."""
 
-    def __init__(self, curve: Callable[[Array], Array], seen: Array) -> None:
+    def __init__(self, curve: Callable[[Array], Array], seen: Array, shape: Shape) -> None:
+        """`shape` is that of the curve's other inputs, with as many axes as the readings have."""
         low, high = seen.min(), seen.max()
         span = high - low or abs(high) or 1
         powers = 2.0 ** np.arange(-6, 12)
@@ -187,7 +189,8 @@ class _Roots:
         # A law of positive inputs may end at 0, and change fast on the way there.
         parts += [end * 4.0 ** -np.arange(1, 20) for end in (low, high)]
         self._curve, self._grid = curve, np.unique(np.concatenate(parts))
-        self._values = np.array(np.broadcast_arrays(*map(curve, self._grid)))
+        column = self._grid.reshape(-1, *[1] * len(shape))
+        self._values = np.broadcast_to(curve(column), (len(column), *shape))
         self._low, self._high = low, high
         first, last = np.searchsorted(self._grid, [low, high])
         directions = np.sign(np.diff(self._values, axis=0))
@@ -204,16 +207,18 @@ class _Roots:
     def of(self, targets: Array, response: str, name: str) -> tuple[Array, list[tuple[int, str]]]:
         """Each target's one root or NaN, and for each kind of fault its count and an example."""
         counts, cells = np.zeros((2, *targets.shape), dtype=int)
-        earlier = cells
-        for cell, counted in enumerate(self._counts):
-            before, after = self._values[cell] - targets, self._values[cell + 1] - targets
-            # A root on a grid point belongs to the cell before, if that one counts.
-            starts_here = (before == 0) & (~self._counts[cell - 1] if cell else True)
-            crosses = counted & (
-                (np.sign(before) * np.sign(after) < 0) | (after == 0) | starts_here
-            )
-            earlier, cells = np.where(crosses, cells, earlier), np.where(crosses, cell, cells)
-            counts += crosses
+        earliest = cells + len(self._counts) - 1
+        # A root on a grid point belongs to the cell before, if that one counts.
+        is_first = ~np.concatenate([self._counts[:1] & False, self._counts[:-1]])
+        for some in blocks(len(self._counts), 500_000 // (targets.size + 1)):
+            signs = np.sign(self._values[some.start : some.stop + 1] - targets)
+            before, after = signs[:-1], signs[1:]
+            crosses = (before * after < 0) | (after == 0) | ((before == 0) & is_first[some])
+            crosses &= self._counts[some]
+            has = crosses.any(axis=0)
+            earliest = np.where(has & (counts == 0), some.start + crosses.argmax(axis=0), earliest)
+            cells = np.where(has, some.stop - 1 - crosses[::-1].argmax(axis=0), cells)
+            counts += crosses.sum(axis=0)
         roots = self._bisected(cells, targets)
         # At a pole or a jump, the sign changes but the miss does not vanish.
         ends = [abs(self._curve(self._grid[cells + side]) - targets) for side in (0, 1)]
@@ -230,7 +235,7 @@ class _Roots:
         if twice.any():
             text = (
                 f"The curve reaches {response} = {targets[twice][0]:.6g} twice or more, at "
-                f"{name} = {self._bisected(earlier, targets)[twice][0]:.6g} and "
+                f"{name} = {self._bisected(earliest, targets)[twice][0]:.6g} and "
                 f"{roots[twice][0]:.6g}. Fit it over a range in which it only rises or only falls."
             )
             faults.append((twice, text))
