@@ -33,7 +33,7 @@ class LambertRoutine(Routine):
         The implicit function theorem gives dw/dx = 1/(exp(w) + x).
         """
         w, x = call.outputs[0], call.args[0]
-        return [(w.through(FUNCTIONS["exp"]) + x) ** -1]
+        return [1 / (w.through(FUNCTIONS["exp"]) + x)]
 
     def fault(self, row):
         """Optional: why a row has no result."""

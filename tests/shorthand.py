@@ -1,6 +1,9 @@
 """What most tests of the engine write again and again."""
 
+from importlib.metadata import version
+
 import pytest
+from packaging.version import Version
 
 from symprop import Model
 
@@ -17,3 +20,9 @@ def close(expected, rel=1e-12):
 
 def figures(quantity):
     return quantity.value, quantity.std
+
+
+def needs(library, release, reason):
+    """Skip a test whose peer, or whose set-up, differs in older releases of a library."""
+    is_older = Version(version(library)) < Version(release)
+    return pytest.mark.skipif(is_older, reason=f"{library} before {release}: {reason}")

@@ -74,7 +74,7 @@ def read_bootstrap(forest: Any, design: Array, Y: Array, sample_weight: Array | 
     # Older releases of scikit-learn multiply the draws by the weights. Newer ones draw by weight.
     if _fill_the_leaves(forest, leaves, draws):
         tree_weights, chances = draws, weights / weights.sum()
-    elif _fill_the_leaves(forest, leaves, draws * weights[:, None]):
+    elif _fill_the_leaves(forest, leaves, draws * weights[:, None], any_scale=True):
         tree_weights, chances = draws * weights[:, None], np.full(len(Y), 1 / len(Y))
     else:
         raise SympropError(
@@ -129,10 +129,14 @@ def _training_leaves(forest: Any, trees: Trees, design: Array) -> Array:
     return np.ascontiguousarray(trees.leaf_of_node[np.array(nodes) + trees.roots[:, None]].T)
 
 
-def _fill_the_leaves(forest: Any, leaves: Array, tree_weights: Array) -> bool:
+def _fill_the_leaves(
+    forest: Any, leaves: Array, tree_weights: Array, any_scale: bool = False
+) -> bool:
     trees = [estimator.tree_ for estimator in forest.estimators_]
     recorded = np.concatenate([t.weighted_n_node_samples[t.children_left < 0] for t in trees])
     found = np.bincount(leaves.ravel(), tree_weights.ravel(), len(recorded))
+    if any_scale:  # weights are relative
+        found *= recorded.sum() / found.sum()
     # Rounding in a pipeline may move a rare row across a threshold.
     return bool(np.mean(abs(found - recorded) > 1e-6 * recorded) < 1e-3)
 

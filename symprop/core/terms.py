@@ -86,6 +86,21 @@ class Term:
     def __truediv__(self, other: Term | float) -> Term:
         return self.through(functions.DIVIDE, other)
 
+    def __radd__(self, other: float) -> Term:
+        return self + other
+
+    def __rsub__(self, other: float) -> Term:
+        return Constant(other, self.node) - self
+
+    def __rmul__(self, other: float) -> Term:
+        return self * other
+
+    def __rtruediv__(self, other: float) -> Term:
+        return Constant(other, self.node) / self
+
+    def __neg__(self) -> Term:
+        return self.through(functions.NEGATE)
+
     def __pow__(self, exponent: float) -> Term:
         if exponent in functions.LITERAL_POWERS:
             return self.through(functions.LITERAL_POWERS[exponent])

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas
+from dask.base import tokenize
 
 from symprop.arrays import is_from
 from symprop.core.chain_rule import derivatives
@@ -171,7 +172,7 @@ class LazyEstimate(Defines):
                 f"The series {series.name!r} is partitioned differently from {self.name!r}. "
                 "Derive it from the frame that was propagated."
             )
-        columns[name := f"symprop {series._name}"] = series
+        columns[name := f"symprop {tokenize(series)}"] = series
         return _Column(name)
 
     def __getitem__(self, mask: Any) -> LazyEstimate:

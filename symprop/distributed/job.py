@@ -10,6 +10,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask
+from dask.dataframe.utils import make_meta
 
 from symprop.arrays import blocks
 from symprop.distributed.reports import Mailbox, Report, merged
@@ -59,7 +60,7 @@ class Partitions:
     def mapped(self, question: Question[Any], outputs: Sequence[str]) -> Any:
         """A Dask collection of the answers, which are pandas objects."""
         with collected_warnings():
-            empty = question(self.template, self.frame._meta)
+            empty = question(self.template, make_meta(self.frame))
         task = _Mapping(question, outputs, empty, Mailbox(self.frame.npartitions))
         return self.frame.map_partitions(task, self.delayed_job, meta=empty, enforce_metadata=False)
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pandas
+from dask.dataframe.utils import make_meta
 
 from symprop.arrays import is_from
 from symprop.distributed.estimate import IN_MEMORY, LazyEstimate
@@ -54,7 +55,7 @@ def propagate_lazily(
         )
     job = Job(model, groups=groups, **settings)
     with collected_warnings() as found:
-        template = job.bind(frame._meta, outputs)
+        template = job.bind(make_meta(frame), outputs)
     # The partitions will repeat these warnings, but a scalar never reads the partitions.
     if not all(template._terms[name].shape for name in outputs):
         reissue(found)

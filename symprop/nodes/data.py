@@ -22,6 +22,13 @@ class _Snapshot:
         self.__array_interface__ = numbers.__array_interface__
 
 
+def _copies_on_write() -> bool:
+    """Whether pandas leaves our view of a column alone when the caller changes the frame."""
+    import pandas
+
+    return not pandas.__version__.startswith("2.") or pandas.options.mode.copy_on_write is True
+
+
 class Data:
     """Columns by name, safe from later changes by the caller unless `copy` is off."""
 
@@ -58,7 +65,7 @@ class Data:
     def numbers(self, name: str) -> Array:
         column = self[name]
         what = f"The data for {name!r}"
-        if index_of(column) is not None:
+        if index_of(column) is not None and _copies_on_write():
             return np.asarray(_Snapshot(column, as_floats(column, what, copy=False)))
         floats = as_floats(column, what, copy=False)
         return copy_threaded(floats) if self.copy else floats

@@ -111,7 +111,8 @@ class _Numbered:
         if zone is None:
             return index
         fixed = re.fullmatch(r"UTC([-+]\d\d:\d\d)?", zone)
-        return index.tz_localize("UTC").tz_convert(zone if fixed else zoneinfo.ZoneInfo(zone))
+        # ZoneInfo vets the name. By name, the zone then has the class that this pandas prefers.
+        return index.tz_localize("UTC").tz_convert(zone if fixed else zoneinfo.ZoneInfo(zone).key)
 
 
 class _Listed:

@@ -9,6 +9,7 @@ from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForest
 
 from symprop import DomainWarning, FitWarning, SympropError
 from symprop.adapters import from_sklearn
+from tests.shorthand import needs
 
 rng = np.random.default_rng(0)
 X = rng.uniform(size=(150, 4))
@@ -28,7 +29,11 @@ def forest(X=X, y=y, weights=None, **options):
         (ExtraTreesRegressor(30), "bootstrap=True.*holdout=.*cv="),
         (RandomForestRegressor(5), "5 trees.*n_estimators=20"),
         (BaggingRegressor(), "10 trees"),
-        (RandomForestRegressor(20, max_samples=1000), "out of bag.*max_samples"),
+        pytest.param(
+            RandomForestRegressor(20, max_samples=1000),
+            "out of bag.*max_samples",
+            marks=needs("scikit-learn", "1.8", "max_samples cannot exceed the rows"),
+        ),
     ],
 )
 def test_forests_without_enough_out_of_bag_rows_are_refused(estimator, message):
@@ -72,6 +77,7 @@ def test_weights_may_multiply_the_draws_as_in_older_scikit_learn():
         from_sklearn(fitted, X, y)
 
 
+@needs("scikit-learn", "1.8", "rows are not drawn by weight")
 def test_a_row_that_every_tree_saw_has_no_out_of_bag_result():
     weights = np.append([40, 0], np.ones(148))
     fit = from_sklearn(forest(weights=weights), X, y, sample_weight=weights)

@@ -17,6 +17,7 @@ from symprop import (
 from symprop.errors import collected_warnings
 from symprop.methods.base import student_quantile
 from tests.benchmarks.linearity import score
+from tests.shorthand import needs
 
 
 def test_it_tells_wrong_random_graphs_from_right_ones():
@@ -130,6 +131,7 @@ def test_a_function_that_raises_outside_its_table_is_probed_safely():
         Model(y=table, x=Normal(9.9, 0.25)).propagate()
 
 
+@needs("scipy", "1.17", "its own quantiles of t have only ten digits")
 def test_many_degrees_of_freedom_at_once_give_scipys_quantiles():
     dof = np.r_[np.geomspace(1, 1e6, 3000), np.inf]
     for probability in (0.0005, 0.025, 0.9):
