@@ -110,8 +110,8 @@ def _outputs(
     found = measurements(models, propagation.sources, data)
     if not found and any(source.role == "fit" for source in propagation.sources):
         raise SympropError(
-            f"{name!r} has a fit's error, but no longer the fitted model, as after saving an "
-            "estimate. Compose the Fit itself with the formulas, and propagate again."
+            f"{name!r} has a fit's error, but not the fitted model, as when it comes from a saved "
+            "estimate, .out_of_bag() or fit_groups. Propagate a model that holds the Fit itself."
         )
     if not found:
         raise SympropError(

@@ -105,9 +105,11 @@ class Fit(Model):
         """
         result = self._details.parameters()
         declared = self._declared.items()
-        if units := {name: own.unit for name, own in declared if own.unit and name in result}:
-            return Result(result._terms, result.outputs, result._method, units=units)
-        return result
+        units = {name: own.unit for name, own in declared if own.unit and name in result}
+        fits: dict[Node, Model] = {
+            n: self for n in self._nodes.values() if isinstance(n, FittedNode)
+        }
+        return Result(result._terms, result.outputs, result._method, units=units, fits=fits)
 
     @property
     def sigma(self) -> Numbers:

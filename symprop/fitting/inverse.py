@@ -100,7 +100,10 @@ def inverse(
     binding = bound(bare if reading.uncertain else _mean_of(node, int(readings)), found)
     term = _following(binding.terms[response] - reading, binding.terms[name], shape)
     estimate = EstimateNode(
-        term, index if index is not None else binding.data.index, unit=binding.units.get(name)
+        term,
+        index if index is not None else binding.data.index,
+        unit=binding.units.get(name),
+        fits={node: fit},
     )
     with collected_warnings() as cautions:
         result = Model({name: estimate}).propagate()[name]

@@ -116,7 +116,7 @@ register(
         EstimateNode,
         {"term": TERM, "index": INDEX, "carried": FLAG, "alone": FLAG, "unit": Maybe(UNIT)},
         check=lambda node: require_values(node.term),
-        derived=("generation",),
+        derived=("generation", "fits"),
     ),
     Record(
         "left side",
