@@ -9,8 +9,12 @@ import warnings
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
+from symprop.arrays import Array
 from symprop.cli.numerals import TypedNumber
 from symprop.cli.text import decoded, read_bytes
 from symprop.errors import SympropError, listing, suggestion
@@ -26,7 +30,6 @@ _OTHER_ENCODING = (
 )
 # Between spaces: a quoted cell, or a word with any unit in brackets after it.
 _WORD = re.compile(r'"([^"]*)"|([(\[]\S*|\S+(?: [(\[][^\s\d()\[\]][^()\[\]]*[)\]])?)')
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
 class Record(NamedTuple):
@@ -45,8 +48,8 @@ class Grid(ABC):
     def records(self) -> Iterator[Record]:
         """Every row, with its cells stripped. A blank line has no cells."""
 
-    def parsed(self, line: int, width: int, **options: Any) -> Any:
-        """A frame of all rows from this line on, if each is one line of this many cells."""
+    def body(self, line: int, width: int) -> Body | None:
+        """The text from this line on, where pandas can take it over."""
         return None
 
     def fail(self, line: int, column: int, problem: str) -> NoReturn:
@@ -54,9 +57,9 @@ class Grid(ABC):
 
 
 class Delimited(Grid):
-    def __init__(self, name: str, content: bytes, delimiter: str) -> None:
-        """`content` is UTF-8."""
-        self.name, self._content, self.delimiter = name, content, delimiter
+    def __init__(self, name: str, content: bytes, delimiter: str, file: Path | None) -> None:
+        """`content` is UTF-8. `file` holds the same text, if any does."""
+        self.name, self._content, self.delimiter, self._file = name, content, delimiter, file
 
     def records(self) -> Iterator[Record]:
         lines = io.TextIOWrapper(io.BytesIO(self._content), "utf-8", newline="")
@@ -74,35 +77,67 @@ class Delimited(Grid):
         except csv.Error as error:
             self.fail(line, 0, f"{error}. Check the quotation marks")
 
-    def parsed(self, line: int, width: int, **options: Any) -> Any:
+    def body(self, line: int, width: int) -> Body | None:
+        content = np.frombuffer(self._content, np.uint8)
+        starts = np.r_[0, np.flatnonzero(content[:-1] == ord("\n")) + 1][line - 1 :]
+        if not starts.size or re.search(rb"\r(?!\n)", self._content[: starts[0] + 1000]):
+            return None
+        first, second = content[starts], content[np.minimum(starts + 1, content.size - 1)]
+        is_blank = (first == ord("\n")) | (first == ord("\r"))
+        is_comment = (first == ord("#")) & (second == ord(" "))
+        is_data, lines = ~(is_blank | is_comment), line + np.arange(starts.size)
+        if width == 1 and is_blank.any():  # these are missing values
+            return None
+        # Where each run of data lines starts and ends.
+        edges = np.r_[starts, content.size][np.flatnonzero(np.diff(np.r_[False, is_data, False]))]
+        view = memoryview(self._content)
+        runs = [view[start:end] for start, end in edges.reshape(-1, 2).tolist()]
+        skipped = {"blank": lines[is_blank].tolist(), "commented out": lines[is_comment].tolist()}
+        file = None if is_comment.any() else self._file
+        return Body(runs, file, line - 1, self.delimiter, width, lines[is_data], skipped)
+
+
+class Body(NamedTuple):
+    """The lines of text below a header, less the blank ones and the comments."""
+
+    runs: list[memoryview]
+    # A file with the same rows, after so many lines. pandas reads a file on several threads.
+    file: Path | None
+    start: int
+    delimiter: str
+    width: int
+    lines: Array
+    skipped: dict[str, list[int]]
+
+    def read(self, **options: Any) -> Any:
         import pandas
 
-        start = 0
-        for _, match in zip(range(line - 1), _LINE.finditer(self._content), strict=False):
-            start = match.end()
-        body = self._content[start:].rstrip(b"\r\n")
-        if b"#" in body:
-            return None
         if pandas.__version__.startswith("3.0."):  # its default parser drops digits
             options["float_precision"] = "round_trip"
+        with warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):
+            return pandas.read_csv(
+                self.file or io.BytesIO(b"".join(self.runs)),
+                skiprows=self.start if self.file else None,
+                compression=None,
+                sep=r"\s+" if self.delimiter == SPACES else self.delimiter,
+                header=None,
+                skipinitialspace=True,
+                keep_default_na=False,
+                **options,
+            )
+
+    def read_if_regular(self, **options: Any) -> Any:
+        """The frame if each line is one row as wide as the header, and otherwise None."""
         try:
-            with warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):
-                frame = pandas.read_csv(
-                    io.BytesIO(body),
-                    sep=r"\s+" if self.delimiter == SPACES else self.delimiter,
-                    header=None,
-                    skipinitialspace=True,
-                    keep_default_na=False,
-                    **options,
-                )
+            frame = self.read(**options)
         except ValueError:
             return None
-        if "usecols" in options:  # of a table that has passed the checks below
-            return frame
-        is_regular = frame.shape == (body.count(b"\n") + 1, width)
-        if is_regular and frame[width - 1].isna().any():  # pandas fills up a short row
-            delimiters = body.count(self.delimiter.encode())
-            is_regular = self.delimiter != SPACES and delimiters == len(frame) * (width - 1)
+        is_regular = frame.shape == (len(self.lines), self.width)
+        if is_regular and frame[self.width - 1].isna().any():  # pandas fills up a short row
+            delimiters = sum(
+                np.count_nonzero(np.asarray(run) == ord(self.delimiter)) for run in self.runs
+            )
+            is_regular = self.delimiter != SPACES and delimiters == len(frame) * (self.width - 1)
         return frame if is_regular else None
 
 
@@ -128,7 +163,8 @@ def grids_of(path: str, sheet: str | None, encoding: str | None) -> Collection[G
     if sheet is not None:
         raise SympropError(f"--sheet is for a workbook (.xlsx), and {path} is read as text.")
     text = decoded(content, path, encoding or "UTF-8", _OTHER_ENCODING).encode(errors="replace")
-    return [Delimited(path, text, delimiter) for delimiter in (*",;\t|", SPACES)]
+    file = Path(path).resolve() if path != "-" and Path(path).is_file() and not encoding else None
+    return [Delimited(path, text, delimiter, file) for delimiter in (*",;\t|", SPACES)]
 
 
 def _worksheets(path: str, content: bytes, sheet: str | None) -> list[Grid]:

@@ -20,6 +20,7 @@ _IN_BRACKETS = r"[(（](?P<round>(?:[^()]|\([^()]*\))*)[)）]|\[(?P<square>[^\[\
 _WITH_BRACKETS = re.compile(rf"(?P<name>.*?)[\s_/]*(?:{_IN_BRACKETS})", re.DOTALL)
 _WITH_SIGN = re.compile(r"(?P<name>.+?)(?:\s*/\s*|\s+in\s+|,\s+)(?P<unit>.+)")
 _LONGEST_TITLE = 200
+_MOST_CONTENDERS = 30
 # u(T) is the uncertainty of T, and not u in tesla.
 _UNCERTAINTY = re.compile(r"[uU]_?\(\s*(?P<of>[^()]+?)\s*\)")
 
@@ -93,7 +94,9 @@ def find_header(grids: Collection[Grid], wanted: Sequence[str], columns: Sequenc
         with suppress(SympropError):  # the chosen grid reports it later
             head.extend(itertools.islice(grid.records(), MOST_ROWS_ABOVE_HEADER + 20))
         found = _given(grid, head, columns, names) if columns else _candidates(grid, head, names)
-        best += [max(found, key=_merit)] if found else []
+        most = max((header.found for header in found), default=0)
+        contenders = [header for header in found if header.found == most][:_MOST_CONTENDERS]
+        best += [max(contenders, key=_merit)] if found else []
     if not best:
         lacking = f"has no row of {len(columns)} values for --columns" if columns else "is empty"
         raise SympropError(
@@ -119,7 +122,7 @@ def _merit(header: Header) -> tuple[float, ...]:
 def _candidates(grid: Grid, head: list[Record], names: Collection[str]) -> list[Header]:
     headers = []
     for place, (line, cells) in enumerate(head[:MOST_ROWS_ABOVE_HEADER]):
-        if not any(cells):
+        if not any(cells) or (headers and all(map(starts_as_number, cells))):
             continue
         titles = [_title(cell, names) for cell in _uncommented(cells, grid, names)]
         while titles and not titles[-1].text:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.cli.grids import Record
+from symprop.cli.grids import Body, Record
 from symprop.cli.header import Header, folded
 from symprop.cli.numerals import MISSING, starts_as_number
 
@@ -25,7 +25,6 @@ _MEAN_LABEL, _LAST_LABEL = (
     re.compile(rf"(?:{words})\.?(?: value)?(?:\s*[:(±=%].*)?", re.IGNORECASE)
     for words in (_MEANS, f"{_MEANS}|{_TOTALS}")
 )
-_FOOT = 6  # rows
 
 
 class Rows:
@@ -40,11 +39,13 @@ class Rows:
         self.skipped: dict[str, list[int]] = defaultdict(list)
         self.skipped["above the header"] = [record.line for record in header.above]
         self._text: dict[int, list[str]] = {}
-        self._parsed = self._regular(mark, missing)
-        if self._parsed is None:
-            self._sift()
+        self._body = self._grid.body(header.line + 1, self._width)
+        self._parsed = self._regular(self._body, mark, missing) if self._body else None
+        if self._body and self._parsed is not None:
+            self.lines = self._body.lines
+            self.skipped.update(self._body.skipped)
         else:
-            self.lines = np.arange(len(self._parsed)) + header.line + 1
+            self._sift()
 
     def floats(self, column: int, trusts_mark: bool) -> Array | None:
         """The column as pandas read it, if it found nothing but finite numbers and gaps."""
@@ -55,29 +56,33 @@ class Rows:
 
     def text(self, column: int) -> list[str]:
         if column not in self._text:
-            options = {"usecols": [column], "dtype": object, "na_filter": False}
-            frame = self._grid.parsed(self._header.line + 1, self._width, **options)
+            assert self._body
+            frame = self._body.read(usecols=[column], dtype=object, na_filter=False)
             self._text[column] = list(map(str.strip, frame[column].tolist()))
         return self._text[column]
 
-    def _regular(self, mark: str, missing: Collection[str]) -> Any:
-        """The frame, where every line below the header is plainly a row of data."""
+    def _regular(self, body: Body, mark: str, missing: Collection[str]) -> Any:
+        """The frame, where every line of the body is plainly a row of data."""
         spellings = [form(word) for word in missing for form in (str, str.upper, str.title)]
-        below = self._header.below
-        frame = self._grid.parsed(
-            self._header.line + 1, self._width, decimal=mark, na_values=[*spellings, "NaN"]
-        )
-        if frame is None or not below or frame.iloc[-1].isna().sum() >= max(self._width - 1, 1):
+        frame = body.read_if_regular(decimal=mark, na_values=[*spellings, "NaN"])
+        if frame is None or frame.iloc[-1].isna().sum() >= max(self._width - 1, 1):
             return None
-        labels = [frame[column] for column in frame if frame[column].dtype.kind not in "if"]
-        if any(column.name in self._used for column in labels) and len(frame) < 10_000:
-            return None  # it may hold a second header, which sifting explains better
-        for column in labels:
-            if any(_LAST_LABEL.fullmatch(str(cell).strip()) for cell in column.iloc[-_FOOT:]):
-                return None
-            if column.astype("str").str.match(rf"(?:{_MEANS})", case=False).any():
-                return None
-        return frame
+        labels = (frame[place] for place in frame if frame[place].dtype.kind not in "if")
+        return None if any(self._needs_sifting(own.astype("str")) for own in labels) else frame
+
+    def _needs_sifting(self, labels: Any) -> bool:
+        """Whether a column of text may hold a summary row, a comment or a second header."""
+        titles = {self._header.titles[column].text.casefold() for column in self._used}
+        # Most labels are ruled out by their first letters, which is quick.
+        starts = {word[:2] for word in (*_MEANS.split("|"), *titles)}
+        heads = labels.str[:2]
+        suspect = [h for h in heads.dropna().unique() if h.casefold() in starts or h[:1] == "#"]
+        return bool(_LAST_LABEL.fullmatch(str(labels.iloc[-1]).strip())) or any(
+            _MEAN_LABEL.fullmatch(cell.strip())
+            or cell.strip().casefold() in titles
+            or (cell.startswith("#") and labels.name == 0)
+            for cell in (labels[heads.isin(suspect)].unique() if suspect else ())
+        )
 
     def _sift(self) -> None:
         records = [record for record in self._grid.records() if record.line > self._header.line]

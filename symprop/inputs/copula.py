@@ -4,7 +4,7 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from numpy.polynomial import Polynomial, hermite_e
+from numpy.polynomial import hermite_e
 
 from symprop.arrays import Array
 from symprop.core.laws import NORMAL, Law, StudentLaw
@@ -30,19 +30,22 @@ def score_factor(source: Source, of_values: bool = False) -> Array | None:
 def _matched_factor(source: Source, of_values: bool) -> Array:
     assert source.factor is not None
     stated = source.factor @ source.factor.T
-    series = [_hermite_series(law, of_values) for law in source.laws]
+    series = np.array([_hermite_series(law, of_values) for law in source.laws])
     names = source.members or source.subjects
+    first, second = np.triu_indices(len(stated), 1)
+    # Mehler's formula: each pair's correlation as a power series in that of its scores.
+    terms, wanted = (series[first] * series[second]).T.copy(), stated[first, second]
+    lowest, highest = (_reached(terms, np.full(len(wanted), end)) for end in (-1.0, 1.0))
+    for pair in np.flatnonzero((wanted < lowest - 1e-3) | (wanted > highest + 1e-3)):
+        raise SympropError(
+            f"{names[first[pair]]!r} and {names[second[pair]]!r} cannot have the correlation "
+            f"{wanted[pair]:.3g}: their distributions allow {lowest[pair]:.3g} to "
+            f"{highest[pair]:.3g}. Correct it, or make both Normal."
+        )
+    is_inside = (abs(wanted) <= 1 - 1e-12) & (lowest < wanted) & (wanted < highest)
     scores = np.eye(len(stated))
-    for a, b in zip(*np.triu_indices(len(stated), 1), strict=True):
-        # Mehler's formula: the members' correlation as a power series in the scores'.
-        reached = Polynomial([0, *(series[a] * series[b])])
-        if not reached(-1) - 1e-3 <= stated[a, b] <= reached(1) + 1e-3:
-            raise SympropError(
-                f"{names[a]!r} and {names[b]!r} cannot have the correlation "
-                f"{stated[a, b]:.3g}: their distributions allow {reached(-1):.3g} to "
-                f"{reached(1):.3g}. Correct it, or make both Normal."
-            )
-        scores[a, b] = scores[b, a] = _inverse(reached, stated[a, b])
+    found = np.where(is_inside, _inverse(terms, wanted), np.sign(wanted))
+    scores[first, second] = scores[second, first] = found
     # Stretching the entries one by one can take a nearly singular matrix just past singular.
     eigenvalues, vectors = np.linalg.eigh(scores)
     if -0.01 < eigenvalues[0] < 0:
@@ -51,12 +54,21 @@ def _matched_factor(source: Source, of_values: bool) -> Array:
     return correlation_factor(scores, names)
 
 
-def _inverse(reached: Polynomial, correlation: float) -> float:
-    from scipy.optimize import brentq
+def _reached(terms: Array, scores: Array) -> Array:
+    """Each pair's series, which has no constant term, by Horner's rule."""
+    total = np.zeros_like(scores)
+    for term in terms[::-1]:
+        total += term
+        total *= scores
+    return total
 
-    if abs(correlation) > 1 - 1e-12 or not reached(-1) < correlation < reached(1):
-        return math.copysign(1, correlation)
-    return float(brentq(lambda scores: reached(scores) - correlation, -1, 1, xtol=1e-14))
+
+def _inverse(terms: Array, wanted: Array) -> Array:
+    """The scores' correlations, by bisection of all pairs at once. Each series rises."""
+    scores = np.zeros_like(wanted)
+    for step in 0.5 ** np.arange(1, 48):
+        scores += step * np.sign(wanted - _reached(terms, scores))
+    return scores
 
 
 def _hermite_series(law: Law, of_values: bool) -> Array:

@@ -51,10 +51,17 @@ class Contributions:
         sets = self._in_rows[source]
         return [part for own in sets for part in own.loadings(self.slopes, factor).values()]
 
+    @cached_property
+    def _by_member(self) -> dict[Source, list[dict[int, Term]]]:
+        return {
+            source: [own.loadings(self.slopes, None) for own in sets]
+            for source, sets in self._in_rows.items()
+        }
+
     def of_member(self, source: Source, member: int) -> tuple[list[Term], bool]:
         """One member's contributions if it alone were uncertain, and whether they have a sign."""
         if source not in self._across_rows:
-            copies = [own.loadings(self.slopes, None) for own in self._in_rows.get(source, [])]
+            copies = self._by_member.get(source, [])
             found = [slopes[member] for slopes in copies if member in slopes]
             return found or [ZERO], len(found) <= 1
         own = {

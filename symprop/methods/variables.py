@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,11 +12,15 @@ from symprop.arrays import Array
 from symprop.core.chain_rule import Entry
 from symprop.core.formula import functions
 from symprop.core.noise import FieldError, Noise, Population
+from symprop.core.routines import Call, Routine
 from symprop.core.source import Source
-from symprop.core.terms import RowSum, Term, total, upstream
+from symprop.core.terms import Constant, RowSum, Term, total, upstream
 from symprop.methods.populations import representatives
 
 Error = Noise | FieldError
+# Beyond so many products, a group is mixed by a matrix and not by a term for each. Many rows
+# still take the terms, which the kernels fuse without holding rows × members.
+_MOST_PRODUCTS, _MOST_MIXED_ELEMENTS = 1000, 10_000_000
 
 
 @dataclass(eq=False)
@@ -72,10 +77,30 @@ class Variables:
             }
         if factor is None:
             return by_member
+        slope_terms = tuple(by_member.values())
+        size = math.prod(Term(slope_terms).shape) * len(factor)
+        if len(by_member) * factor.shape[1] > _MOST_PRODUCTS and size <= _MOST_MIXED_ELEMENTS:
+            mixed = Call(_Mixing(factor[list(by_member)]), slope_terms, self.source.label)
+            return dict(enumerate(mixed.outputs))
         return {
             column: total(slope * weights[at] for at, slope in by_member.items() if weights[at])
             for column, weights in enumerate(factor.T)
         }
+
+
+class _Mixing(Routine):
+    """Slopes on a group's members times its factor, as one matrix product."""
+
+    keeps_shapes = True
+
+    def __init__(self, factor: Array) -> None:
+        self.factor, self.output_count, self.cost = factor, factor.shape[1], factor.size
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        return list(np.tensordot(self.factor, np.broadcast_arrays(*columns), axes=(0, 0)))
+
+    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
+        return [Constant(weight) for weight in self.factor[argument]]
 
 
 def variables_of(

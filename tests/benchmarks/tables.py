@@ -1,7 +1,8 @@
 """Reading a table of a million rows, against pandas: python -m tests.benchmarks.tables
 
-Both sides run on one thread, and end with the four numeric columns as arrays. symprop also finds
-the header and checks every row. It fetches the text of other columns when it writes them out.
+Both sides end with the four numeric columns as arrays. pandas uses every core where it can, on
+either side. symprop also finds the header and checks every row, on one thread. It fetches the text
+of other columns when it writes them out.
 """
 
 import contextlib
@@ -56,5 +57,5 @@ if __name__ == "__main__":
         for work, text, options in tables():
             path.write_bytes(text.encode())
             sides = partial(ours, path), partial(theirs, path, **options)
-            found = compare(work, "pandas.read_csv", *sides, close(1e-14), target=3, pairs=3)
+            found = compare(work, "pandas.read_csv", *sides, close(1e-14), target=3, pairs=5)
             print_row(found.cells())

@@ -225,3 +225,13 @@ def test_scipys_newer_normal_keeps_its_parameters():
     with contextlib.suppress(SympropError):
         pickled = pickle.loads(pickle.dumps(Model(x=Distribution(cut))))
         assert quartile(pickled) == pytest.approx(cut.icdf(0.25), abs=0.05)
+
+
+def test_a_large_correlated_group_matches_the_matrix_product():
+    generator = np.random.default_rng(0)
+    root = generator.normal(size=(60, 90)) / 1000
+    values, cov = 1 + generator.random(60), root @ root.T
+    group = Correlated.from_cov({f"x{place}": value for place, value in enumerate(values)}, cov)
+    squares = " + ".join(f"x{place}**2" for place in range(60))
+    y = Model(f"y = c*({squares})", group).propagate({"c": [1, 3]})["y"]
+    assert y.var == pytest.approx(np.array([4, 36]) * (values @ cov @ values))

@@ -78,8 +78,11 @@ class Probe:
 
         A sum's is in its own standard deviations, since it may bend where it has no slope.
         """
+        # The members of a group share one array of variables, whose scores are gathered once.
+        shared = {id(own): own for own in self._variables.values()}
+        gathered = {key: scores[own] for key, own in shared.items()}
         errors: dict[Term, Array] = {
-            entry: self._error(entry, scores[self._variables[entry]], as_normal)
+            entry: self._error(entry, gathered[id(self._variables[entry])], as_normal)
             for entry in self.entries
         }
         for entry, own in self._coupling.correlated(errors).items() if self._coupling else ():
