@@ -21,7 +21,7 @@ def test_each_coordinate_has_one_point_in_each_stratum_and_pairs_fill_a_grid():
         assert (np.histogram2d(*half[:2], 32, [[0, 1]] * 2)[0] == 1).all()
     assert not np.any(scores[:, :1024] == scores[:, 1024:])
     assert stats.kstest(scores[64:].ravel(), "norm").pvalue > 0.001
-    some = even_scores(KEY, np.array([3, 66]), slice(1000, 1100), 1024, "numba")
+    some = even_scores(KEY, np.array([3, 66]), slice(1000, 1100), 1024, "numpy")
     np.testing.assert_allclose(some, scores[[3, 66], 1000:1100], rtol=1e-13)
 
 

@@ -122,7 +122,7 @@ class Effort:
         if self.samples:
             return self.samples
         if self.is_even:
-            return _power_of_two(min(max(samples, LONGEST_SET), self.cap / (groups + 1)))
+            return _power_of_two(min(max(samples, LONGEST_SET), self.cap / (2 * groups + 2)))
         return min(samples, max(3 * self.cap // (groups + 1), FEWEST_RANDOM))
 
     def until_stable(self, strictness: float) -> tuple[Sweeps, Array | None]:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -32,16 +33,24 @@ from symprop.methods.monte_carlo.sampler import (
 )
 
 _STEP = 0.1  # standard deviations, for the slopes that choose the rotation
-# NumPy works through this many draws at a time, which stay in the processor's cache.
-_CACHED_DRAWS = 16_384
+# Each engine works through this many draws at a time, which stay in the processor's cache.
+_TILE = {"numpy": 16_384, "numba": 32_768}
+# BLAS does a product of up to this many operations in the calling thread.
+_SMALL_PRODUCT = 262_144
+# Rotating rows has a fixed cost, so a block holds this many if they are not too long.
+_ROWS_AT_ONCE, _LARGEST_BLOCK = 512, 2**20
 
 
 class _Layout(NamedTuple):
-    """Which of the points' dimensions goes where. The first dimensions are the most even."""
+    """Which of the points' dimensions goes where. The first dimensions are the most even.
+
+    Scores come in rows: one for each column, one for the ones, and then those that are no columns.
+    """
 
     rotated: list[Array]  # sets of columns, each led by its first
-    of_inputs: list[Array]
-    of_variances: dict[Hashable, int]
+    dimensions: Array  # of each row, or -1 if it is computed from others
+    rows_of_inputs: dict[range, slice]  # for those that are not normal, by their columns
+    rows_of_variances: dict[Hashable, int]
 
 
 class EvenSampler(Drawing):
@@ -73,6 +82,10 @@ class EvenSampler(Drawing):
         self.guides = Replay(parts.terms[1:] or parts.terms, given, "numpy", forgiving=True)
         self._layouts: dict[bool, _Layout] = {}
 
+    def block_elements(self, samples: int) -> int:
+        rows = min(math.prod(self.term.shape), _ROWS_AT_ONCE)
+        return int(np.clip(rows * min(samples, 4096), LONGEST_SET, _LARGEST_BLOCK))
+
     def rows(self, rows: Array) -> _EvenRows:
         return _EvenRows(self, rows)
 
@@ -82,69 +95,61 @@ class EvenSampler(Drawing):
         return self._layouts[student]
 
     def _layout(self, student: bool) -> _Layout:
-        inputs = self.parts.inputs
-        estimates = [
-            (variance_estimate(own.source), own.source.dof)
-            if student and has_estimated_variance(own.source)
-            else None
-            for own in inputs
-        ]
-        # Variables may mix only if they are scaled, and redrawn, together.
+        # Normal variables may mix only if they are scaled, and redrawn, together.
         sets: dict[Hashable, list[int]] = {}
-        for own, estimate in zip(inputs, estimates, strict=True):
-            if not own.laws:
+        of_inputs: dict[range, slice] = {}
+        of_variances: dict[Hashable, int] = {}
+        rows = first_other = self.parts.width + 1
+        for own in self.parts.inputs:
+            estimate = None
+            if student and has_estimated_variance(own.source):
+                estimate = variance_estimate(own.source), own.source.dof
+                if estimate[0] not in of_variances:
+                    of_variances[estimate[0]], rows = rows, rows + 1
+            if own.laws:
+                of_inputs[own.columns] = slice(rows, rows := rows + own.mixing.shape[1])
+            else:
                 sets.setdefault(own.source if self.paired else estimate, []).extend(own.columns)
-        scores = [
-            [(place, n) for n in range(len(own.mixing.T))] if own.laws else [*own.columns]
-            for place, own in enumerate(inputs)
-        ]
-        shaped = [
-            name for own, names in zip(inputs, scores, strict=True) if own.laws for name in names
-        ]
-        variances = [estimate[0] for estimate in estimates if estimate]
-        leaders = [columns[0] for columns in sets.values()]
-        ranked = dict.fromkeys([*leaders, *shaped, *variances, *range(self.parts.width)])
-        normal = {column for columns in sets.values() for column in columns}
-        names = [name for name in ranked if not isinstance(name, int) or name in normal]
-        numbers: dict[Hashable, int] = {name: number for number, name in enumerate(names)}
-        return _Layout(
-            [np.array(columns) for columns in sets.values() if len(columns) > 1],
-            [np.array([numbers[name] for name in own]) for own in scores],
-            {name: numbers[name] for name in variances},
-        )
+        ranked = [columns[0] for columns in sets.values()] + [*range(first_other, rows)]
+        ranked += [column for columns in sets.values() for column in columns[1:]]
+        dimensions = np.full(rows, -1)
+        dimensions[ranked] = np.arange(len(ranked))
+        rotated = [np.array(columns) for columns in sets.values() if len(columns) > 1]
+        return _Layout(rotated, dimensions, of_inputs, of_variances)
 
     def columns(self, samples: slice, scheme: Scheme, memo: Memo) -> Array:
         """Columns × samples, and then ones: what each row's coefficients multiply."""
-        if scheme in memo:
-            return np.asarray(memo[scheme])
-        layout, streams = self.layout(scheme.student), 1 + self.paired
-        columns = np.empty((self.parts.width + 1, samples.stop - samples.start))
-        columns[-1] = 1
-
-        def scores(dimensions: Array) -> Array:
-            return even_scores(self.key, dimensions, samples, self.length, self.engine)
-
-        for own, dimensions in zip(self.parts.inputs, layout.of_inputs, strict=True):
-            source, second = own.source, own.source in scheme.redrawn
-            target = columns[own.columns.start : own.columns.stop]
-            if (key := (own.columns, scheme.student, second)) in memo:
-                target[:] = memo[key]
-                continue
-            drawn = scores(streams * dimensions + second)
-            if own.laws:
-                mixed = np.einsum("es,sn->en", own.mixing, drawn)
-                pairs = zip(own.laws, mixed, strict=True)
-                drawn = np.array([law.from_score(row, *shape) for (law, shape), row in pairs])
-            target[:] = drawn
-            if scheme.student and has_estimated_variance(source):
-                if (name := (variance_estimate(source), source.dof)) not in memo:
-                    score = scores(np.array([streams * layout.of_variances[name[0]]]))
-                    memo[name] = deviation_ratio(score, source.dof)
-                target *= memo[name]
-            memo[key] = target
-        if not self.paired:  # there are too many schemes to keep them all
-            memo[scheme] = columns
+        key = scheme.redrawn, scheme.student
+        if key in memo:
+            return np.asarray(memo[key])
+        if not scheme.redrawn:
+            memo[key] = self._columns(samples, scheme.student, 0)
+            return np.asarray(memo[key])
+        if (second := ("second", scheme.student)) not in memo:
+            memo[second] = self._columns(samples, scheme.student, 1)
+        inputs = [own for own in self.parts.inputs if own.source in scheme.redrawn]
+        redrawn = [column for own in inputs for column in own.columns]
+        columns = self.columns(samples, Scheme(student=scheme.student), memo).copy()
+        columns[redrawn] = memo[second][redrawn]
         return columns
+
+    def _columns(self, samples: slice, student: bool, stream: int) -> Array:
+        layout = self.layout(student)
+        dimensions = (1 + self.paired) * layout.dimensions + stream
+        scores = even_scores(self.key, dimensions, samples, self.length, self.engine)
+        scores[self.parts.width] = 1
+        ratios = cache(lambda row, dof: deviation_ratio(scores[row], dof))
+        for own in self.parts.inputs:
+            source, target = own.source, scores[own.columns.start : own.columns.stop]
+            if own.laws:
+                mixed = np.einsum(
+                    "es,sn->en", own.mixing, scores[layout.rows_of_inputs[own.columns]]
+                )
+                for place, (law, shape) in enumerate(own.laws):
+                    target[place] = law.from_score(mixed[place], *shape)
+            if student and has_estimated_variance(source):
+                target *= ratios(layout.rows_of_variances[variance_estimate(source)], source.dof)
+        return scores[: self.parts.width + 1]
 
 
 class _EvenRows:
@@ -185,23 +190,28 @@ class _EvenRows:
 
     def draw(self, samples: slice, schemes: Sequence[Scheme], shared: Memo) -> list[Array]:
         """Rows × samples for each scheme. `shared` keeps what other rows need for these samples."""
-        sampler, width = self.sampler, samples.stop - samples.start
-        whole = sampler.engine == "numba" or sampler.parts.calls
-        draws = []
         with np.errstate(all="ignore"):
-            for scheme in schemes:
-                columns, coefficients = sampler.columns(samples, scheme, shared), self._for(scheme)
-                drawn = np.empty((*self.shape, width))
-                for runs in blocks(self.shape[0], self.count if whole else _CACHED_DRAWS // width):
-                    values = {
-                        t: own[runs] if len(own) > 1 else own for t, own in self.exact.items()
-                    }
-                    for part, own in zip(sampler.parts.parts, coefficients, strict=True):
-                        flat = own[runs].reshape(-1, len(columns))
-                        values[part] = (flat @ columns).reshape(-1, own.shape[1], width)
-                    drawn[runs] = sampler.replay.run(values, careful=False)[0]
-                draws.append(drawn.reshape(self.count, width))
-        return draws
+            return [
+                self._drawn(self._for(own), self.sampler.columns(samples, own, shared))
+                for own in schemes
+            ]
+
+    def _drawn(self, coefficients: Sequence[Array], columns: Array) -> Array:
+        sampler, width = self.sampler, columns.shape[1]
+        drawn = np.empty((*self.shape, width))
+        # A routine does best with all its rows at once.
+        tile = drawn.size if sampler.parts.calls else _TILE[sampler.engine]
+        for runs in blocks(self.shape[0], tile // width):
+            values = {t: own[runs] if len(own) > 1 else own for t, own in self.exact.items()}
+            own = [part[runs] for part in coefficients]
+            ends = np.cumsum([part[..., 0].size for part in own]).tolist()
+            flat = np.concatenate([part.reshape(-1, len(columns)) for part in own])
+            for some in blocks(width, tile):
+                products = _product(flat, columns[:, some])
+                for term, start, stop in zip(sampler.parts.parts, [0, *ends], ends, strict=False):
+                    values[term] = products[start:stop].reshape(len(own[0]), -1, products.shape[1])
+                drawn[runs, :, some] = sampler.replay.run(values, careful=False)[0]
+        return drawn.reshape(self.count, width)
 
     def _for(self, scheme: Scheme) -> list[Array]:
         """Each part's coefficients, without the held sources, and rotated."""
@@ -244,6 +254,16 @@ class _EvenRows:
             return gradients[0]
         nearest = np.argmin(distances, axis=0)[None, ..., None]
         return np.take_along_axis(np.array(gradients), nearest, axis=0)[0]
+
+
+def _product(left: Array, right: Array) -> Array:
+    """left @ right, in pieces too small for BLAS to start threads beside ours."""
+    product = np.empty((len(left), right.shape[1]))
+    for columns in blocks(right.shape[1], max(_SMALL_PRODUCT // left.size, 2048)):
+        piece = right[:, columns]
+        for rows in blocks(len(left), max(_SMALL_PRODUCT // piece.size, 4)):
+            np.matmul(left[rows], piece, out=product[rows, columns])
+    return product
 
 
 def _length_and_direction(vectors: Array) -> tuple[Array, Array]:

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, blocks
 
 FEWEST_VALID_DRAWS = 20
+_CACHED_DRAWS = 65_536
 TAIL = 0.06  # of the draws, at each end
 
 
@@ -19,6 +20,9 @@ class Moments(NamedTuple):
 
 def moments(draws: Array, fewest: int = FEWEST_VALID_DRAWS) -> Moments:
     """Of each row. One with fewer valid draws than `fewest` has none."""
+    if len(draws) > 1 and draws.size > _CACHED_DRAWS:
+        parts = blocks(len(draws), _CACHED_DRAWS // draws.shape[1])
+        return Moments(*np.hstack([moments(draws[rows], fewest) for rows in parts]))
     with np.errstate(all="ignore"):
         # Measured from one draw, a constant row has exactly no spread.
         origin = draws[:, :1]

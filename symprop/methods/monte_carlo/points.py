@@ -2,10 +2,13 @@
 
 Owen's scrambling makes each point uniform, so estimates stay unbiased, and other keys give
 independent repeats. It is done with a hash, as in Burley (2020), so any point can be made again.
+
+A coordinate's 16 leading bits choose one of 65,536 equally likely strata of the normal
+distribution, and its place within that is random. The bits are kept in reverse order, since a
+multiplication then lets each depend on the leading ones alone.
 """
 
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -15,76 +18,83 @@ from symprop.core.evaluation import choose_engine
 from symprop.methods.monte_carlo.scores import HALF, normal_scores, subkeys
 
 # A longer run joins independent sets of this many points.
-LONGEST_SET = 2**16
+LONGEST_SET = _STRATA = 2**16
 # Further variables are drawn at random: so many dimensions cannot be filled evenly.
 MOST_DIMENSIONS = 64
-# The normal quantile is a parabola in each of 2⁷ cells for each power of two, to within 1e-8.
-CELL_SHIFT, FIRST_CELL = 52 - 7, 1022 << 7
-_WORD = np.uint32
+_WORD = np.uint16
 
 
 def even_scores(key: Array, dimensions: Array, samples: slice, length: int, engine: str) -> Array:
-    """Dimensions × samples. Each `length` samples in turn are one scrambled set of points."""
+    """Dimensions × samples. Each `length` samples in turn are one scrambled set of points.
+
+    A row whose dimension is negative is left for the caller to fill.
+    """
     scores = np.empty((len(dimensions), samples.stop - samples.start))
-    even = np.flatnonzero(dimensions < MOST_DIMENSIONS)
-    if len(even) < len(dimensions):
-        rest = dimensions >= MOST_DIMENSIONS
-        scores[rest] = normal_scores(subkeys(~key, dimensions[rest]), samples, engine)
-    if not even.size:
-        return scores
-    count = int(dimensions[even].max()) // 8 * 8 + 8
-    points = _mirrored_points(count, (min(length, samples.stop) - 1).bit_length())
-    fill = _fill
+    if (is_random := dimensions >= MOST_DIMENSIONS).any():
+        scores[is_random] = normal_scores(subkeys(~key, dimensions[is_random]), samples, engine)
+    rows = np.flatnonzero(~is_random & (dimensions >= 0))
+    count = int(dimensions[rows].max(initial=0)) // 8 * 8 + 8
+    points = _sobol_points(count, (min(length, samples.stop) - 1).bit_length())
+    look_up = _look_up
     if choose_engine(engine, scores.size) == "numba":
-        from symprop.methods.monte_carlo.scores_compiled import fill_even_scores as fill
+        from symprop.methods.monte_carlo.scores_compiled import look_up
     for first in range(samples.start // length * length, samples.stop, length):
         start, stop = max(first, samples.start), min(first + length, samples.stop)
-        keys = subkeys(subkeys(key, first // length), dimensions[even])
-        for row, shift, factor in zip(even, _WORD(keys), _WORD(keys >> HALF), strict=True):
-            own = points[dimensions[row], start - first : stop - first]
-            target = scores[row, start - samples.start : stop - samples.start]
-            fill(own, shift, factor, _parabolas(), target)
+        target = scores[:, start - samples.start : stop - samples.start]
+        set_key = subkeys(key, first // length)
+        keys, table = subkeys(set_key, dimensions[rows]), _score_in_each_stratum(int(set_key[0]))
+        strata = _scrambled(points[dimensions[rows], start - first : stop - first], keys[:, None])
+        for row, own in zip(rows, strata, strict=True):
+            look_up(table, own, target[row])
+        # The outer strata are wide, so there each coordinate gets an exact quantile of its own.
+        outer = np.flatnonzero(strata.astype(np.uint8) + np.uint8(1) < 2)
+        which, places = np.divmod(outer, stop - start)
+        stratum = strata.reshape(-1)[outer]
+        within = ((subkeys(keys[which], stratum) >> HALF) + 0.5) / 2**32
+        target[rows[which], places] = special.ndtri((_reversals()[stratum] + within) / _STRATA)
     return scores
 
 
-def _fill(points: Array, shift: Any, factor: Any, parabolas: Array, scores: Array) -> None:
-    # As a signed number, a word's sign chooses the tail, and its size is the probability beyond.
-    signed = mirrored(owen_hash(points, shift, factor)).view(np.int32) + 0.5
-    bits = abs(signed).view(np.int64)
-    within = (bits & (2**CELL_SHIFT - 1)) * 2.0**-CELL_SHIFT
-    constant, slope, curvature = parabolas.take((bits >> CELL_SHIFT) - FIRST_CELL, axis=0).T
-    np.copysign(constant + within * (slope + within * curvature), -signed, out=scores)
+def _look_up(table: Array, places: Array, found: Array) -> None:
+    table.take(places, out=found, mode="clip")
 
 
-def owen_hash(word: Any, shift: Any, factor: Any) -> Any:
-    """Flip each bit by a function of the lower ones. The multipliers are Vegdahl's (2021)."""
-    word = _WORD(word ^ word * _WORD(0x3D20ADEA))
-    word = _WORD((word + shift) * (factor | _WORD(1)))
-    word = _WORD(word ^ word * _WORD(0x05526C56))
-    return _WORD(word ^ word * _WORD(0x53A22864))
-
-
-def mirrored(word: Any) -> Any:
-    """32 bits in reverse order."""
-    word = _WORD((word >> _WORD(1)) & _WORD(0x55555555) | (word & _WORD(0x55555555)) << _WORD(1))
-    word = _WORD((word >> _WORD(2)) & _WORD(0x33333333) | (word & _WORD(0x33333333)) << _WORD(2))
-    word = _WORD((word >> _WORD(4)) & _WORD(0x0F0F0F0F) | (word & _WORD(0x0F0F0F0F)) << _WORD(4))
-    word = _WORD((word >> _WORD(8)) & _WORD(0x00FF00FF) | (word & _WORD(0x00FF00FF)) << _WORD(8))
-    return _WORD(word >> _WORD(16) | word << _WORD(16))
-
-
-@lru_cache(maxsize=8)
-def _mirrored_points(dimensions: int, power: int) -> Array:
-    """Dimensions × 2^power points of Sobol's sequence, with the leading digit in the lowest bit."""
-    from scipy.stats import qmc  # slow to import
-
-    points = qmc.Sobol(dimensions, scramble=False, bits=32).random_base2(power)
-    return np.ascontiguousarray(mirrored((points.T * 2**32).astype(_WORD)))
+def _scrambled(words: Array, keys: Array) -> Array:
+    """Flip each bit by a function of the lower ones, in place. The steps are Vegdahl's (2021)."""
+    words ^= words * _WORD(0xADEA)
+    words += keys.astype(_WORD)
+    words *= (keys >> HALF).astype(_WORD) | _WORD(1)
+    words ^= words * _WORD(0x6C56)
+    words ^= words * _WORD(0x2864)
+    return words
 
 
 @cache
-def _parabolas() -> Array:
-    """Cells × 3 coefficients. SciPy's quantile takes several times as long as a look-up."""
-    edges = ((FIRST_CELL + np.arange(32 * 128 + 1)) << CELL_SHIFT).view(np.float64) / 2**32
-    start, middle, end = map(special.ndtri, (edges[:-1], (edges[:-1] + edges[1:]) / 2, edges[1:]))
-    return np.stack([start, 4 * middle - 3 * start - end, 2 * (start + end) - 4 * middle], axis=1)
+def _reversals() -> Array:
+    """Each number of 16 bits, with those in reverse order."""
+    return np.arange(_STRATA, dtype=_WORD).reshape((2,) * 16).T.reshape(-1)
+
+
+@lru_cache(maxsize=8)
+def _sobol_points(dimensions: int, power: int) -> Array:
+    """Dimensions × 2^power."""
+    from scipy.stats import qmc  # slow to import
+
+    points = qmc.Sobol(dimensions, scramble=False).random_base2(power)
+    return np.ascontiguousarray(_reversals()[(points.T * _STRATA).astype(np.intp)])
+
+
+@cache
+def _strata() -> tuple[Array, Array, Array]:
+    """The start and the width of each, and a stock of random places within one."""
+    edges = special.ndtri(np.arange(_STRATA + 1).clip(1, _STRATA - 1) / _STRATA)
+    places = (subkeys(np.ones(1, np.uint64), np.arange(2 * _STRATA)) >> HALF) / 2**32
+    return edges[_reversals()], np.diff(edges)[_reversals()], places
+
+
+def _score_in_each_stratum(key: int) -> Array:
+    """All but the outer strata are narrow enough to be flat, which spares computing quantiles."""
+    starts, widths, places = _strata()
+    scores: Array = widths * places[key % _STRATA :][:_STRATA]
+    scores += starts
+    return scores

@@ -69,12 +69,16 @@ class Drawing(ABC):
     @abstractmethod
     def rows(self, rows: Array) -> Rows: ...
 
+    def block_elements(self, samples: int) -> int:
+        """The most rows × samples that are worth drawing at once."""
+        return BLOCK_ELEMENTS
+
     def block_shape(self, samples: int, schemes: int) -> tuple[int, int]:
         """Rows and samples to draw at once, within bounds on memory and on time to interrupt."""
-        elements = min(BLOCK_ELEMENTS, _MEMORY_ELEMENTS // (2 * self.arrays_per_row + schemes))
+        elements = _MEMORY_ELEMENTS // (2 * self.arrays_per_row + schemes)
         work_per_row = self.work_per_sample // max(math.prod(self.term.shape), 1) + 1
         work = int(np.clip(self.work_per_sample / _BLOCKS * samples, *_WORK_PER_BLOCK))
-        elements = min(elements, work // (work_per_row * schemes))
+        elements = min(elements, self.block_elements(samples), work // (work_per_row * schemes))
         width = min(elements // self.rows_alike, _MEMORY_ELEMENTS // self.arrays_shared)
         width = min(max(width, 64), samples)
         return max(elements // width // self.rows_alike, 1) * self.rows_alike, width

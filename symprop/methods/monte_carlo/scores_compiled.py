@@ -1,4 +1,4 @@
-"""`normal_scores` and `even_scores` as compiled loops."""
+"""`normal_scores` as one vectorised loop, and the look-up in `even_scores`."""
 
 import math
 from typing import Any
@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 
 from symprop.arrays import Array
 from symprop.compiler.cache import kernel
 from symprop.compiler.exponentials import log
 from symprop.compiler.lanes import INTEGER, Lanes, bits, from_bits, instruction, repeated
 from symprop.compiler.pairs import polynomial
-from symprop.methods.monte_carlo.points import CELL_SHIFT, FIRST_CELL, mirrored, owen_hash
 from symprop.methods.monte_carlo.scores import HALF, INCREMENT, LOW_HALF, scrambled
 
 _WIDTH = 16
@@ -57,22 +56,7 @@ def _uniform(whole: Lanes) -> Lanes:
     return result
 
 
-register_jitable(mirrored)
-register_jitable(owen_hash)
-
-
 @kernel
-def fill_even_scores(
-    points: Array, shift: Any, factor: Any, parabolas: Array, scores: Array
-) -> None:
-    # The first loop is vectorised, which the look-up in the second would prevent.
-    for place in range(len(points)):
-        word = np.int32(mirrored(owen_hash(points[place], shift, factor)))
-        scores[place] = word + 0.5
-    bits = scores.view(np.int64)
-    for place in range(len(points)):
-        size = bits[place] & (2**63 - 1)
-        cell = np.uint64((size >> CELL_SHIFT) - FIRST_CELL)
-        within = (size & (2**CELL_SHIFT - 1)) * 2.0**-CELL_SHIFT
-        score = parabolas[cell, 0] + within * (parabolas[cell, 1] + within * parabolas[cell, 2])
-        scores[place] = math.copysign(score, -scores[place])
+def look_up(table: Array, places: Array, found: Array) -> None:
+    for index in range(len(places)):
+        found[index] = table[places[index]]

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, blocks
 from symprop.core.source import Source
 from symprop.methods.monte_carlo.sampler import Scheme
 from symprop.methods.monte_carlo.sweeps import Sweeps
+
+_CACHED_DRAWS = 16_384
 
 
 class Indices(NamedTuple):
@@ -29,30 +31,40 @@ def sobol_indices(sweeps: Sweeps, groups: Sequence[frozenset[Source]], std: Arra
     pairs = [(Scheme(group), Scheme(everything - group)) for group in groups]
     ends = Scheme(), Scheme(everything)
     schemes = list(dict.fromkeys([*ends, *(scheme for pair in pairs for scheme in pair)]))
-    scale = np.where(std > 0, std, 1)[:, None]
+    # Products of changes need scaling only where they could overflow or underflow.
+    scale = np.where((std > 0) & ((std < 1e-100) | (std > 1e100)), std, 1)[:, None]
+    is_scaled = bool((scale != 1).any())
 
     def products(draws: list[Array], rows: slice) -> Array:
-        by_scheme = dict(zip(schemes, draws, strict=True))
-        sums = []
+        sums = np.empty((len(pairs), 2, len(draws[0])))
         with np.errstate(all="ignore"):
-            for alone, others in pairs:
-                one = (by_scheme[alone] - by_scheme[ends[0]]) / scale[rows]
-                two = (by_scheme[ends[1]] - by_scheme[others]) / scale[rows]
-                invalid = ~np.isfinite(one + two)
-                one[invalid] = two[invalid] = 0
-                sums += [_row_products(one, two), _row_products(one - two, one - two) / 2]
-        return np.array(sums).reshape(-1, rows.stop - rows.start)
+            for some in blocks(len(draws[0]), _CACHED_DRAWS // draws[0].shape[1]):
+                by_scheme = {s: own[some] for s, own in zip(schemes, draws, strict=True)}
+                for place, (alone, others) in enumerate(pairs):
+                    one = by_scheme[alone] - by_scheme[ends[0]]
+                    two = by_scheme[ends[1]] - by_scheme[others]
+                    if is_scaled:
+                        one, two = one / scale[rows][some], two / scale[rows][some]
+                    sums[place, :, some] = _sums_of_pair(one, two)
+        return sums.reshape(2 * len(pairs), len(draws[0]))
 
     sums = sweeps.summed(schemes, products, 2 * len(groups))
     own, shared = sums[0::2].clip(min=0), sums[1::2]
     # Every interaction involves two groups or more, which bounds their sum. The bounds meet for
     # an additive model and for a pair of groups.
-    whole = 2 * sweeps.samples * (std > 0)
+    whole = 2 * sweeps.samples * np.nan_to_num(std / scale[:, 0]) ** 2
     fewest, most = shared.max(axis=0, initial=0), shared.sum(axis=0) / 2
     interactions = np.clip(whole - own.sum(axis=0), np.minimum(fewest, most), most)
     variance = np.maximum(own.sum(axis=0) + interactions, 1e-300)
     return Indices(own / variance, np.minimum((own + shared) / variance, 1))
 
 
-def _row_products(a: Array, b: Array) -> Array:
-    return np.asarray(np.einsum("ij,ij->i", a, b))
+def _sums_of_pair(one: Array, two: Array) -> tuple[Array, Array]:
+    """For each row, without the invalid draws: Σ one·two, and ½ Σ (one − two)²."""
+    own = np.einsum("ij,ij->i", one, two)
+    if not np.isfinite(own).all():
+        invalid = ~np.isfinite(one + two)
+        one[invalid] = two[invalid] = 0
+        own = np.einsum("ij,ij->i", one, two)
+    one -= two
+    return own, np.einsum("ij,ij->i", one, one) / 2
