@@ -8,16 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from symprop.core.evaluation import evaluate
+from symprop.core.noise import FieldError, Noise, error_terms
 from symprop.core.source import Source
 from symprop.core.terms import Term
-from symprop.errors import SympropError, listing, suggestion
+from symprop.errors import FitWarning, SympropError, collected_warnings, listing, suggestion, warn
 from symprop.fitting.node import FittedNode
 from symprop.fitting.scatter import ScatterSetting
 from symprop.model import Model
 from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
 from symprop.nodes.data import Data
-from symprop.nodes.values import ConstantNode, InputNode
+from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
 
 
 def measurements(
@@ -43,6 +44,7 @@ def measurements(
                 f"{listing(use.outputs)} needs. {suggestion(lacking[0], candidates.names)} Give "
                 "a column for each of its features."
             )
+        use.warn_of_errors_left_behind()
         found += use.observed(candidates)
     return found
 
@@ -62,14 +64,45 @@ class _Use:
         self.model = model
         self.outputs = {name: _as_measured(node) for name, node in outputs.items()}
         self.fitted = next(iter(outputs.values())).model
-        self.features = [name for name in self.fitted.features if name in model._graph]
+        # An error in x that the fit itself declares is part of every measurement's noise.
+        own = {name for name, declared in model._declared.items() if declared.fitted}
+        noisy = {name for name in own if name in model._nodes[name].arguments}
+        self.features = [n for n in self.fitted.features if n in model._graph and n not in noisy]
         # The outputs, with their parameters and whatever else lies between them and the features.
         self.nodes = _upstream({**model._nodes, **self.outputs}, self.outputs, self.features)
 
     def fit_sources(self) -> list[Source]:
         """An estimator holds its error itself, and an equation's is in its parameters."""
-        held = [node.source for node in self.nodes.values() if isinstance(node, InputNode)]
-        return [s for s in (getattr(self.fitted, "fit", None), *held) if s and s.role == "fit"]
+        inherited = [error.source for error in self._inherited_errors()]
+        every = [getattr(self.fitted, "fit", None), *self._declared_sources(), *inherited]
+        return [source for source in every if source and source.role == "fit"] or inherited
+
+    def _declared_sources(self) -> list[Source]:
+        return [node.source for node in self.nodes.values() if isinstance(node, InputNode)]
+
+    def _inherited_errors(self) -> list[Noise | FieldError]:
+        """Parameters that were fitted to uncertain data, or with priors, hold those errors."""
+        nodes = self.nodes.values()
+        return error_terms(n.term for n in nodes if isinstance(n, EstimateNode) and n.carried)
+
+    def warn_of_errors_left_behind(self) -> None:
+        """Errors that came with the training data's columns say nothing of those in new rows."""
+        declared, left = set(self._declared_sources()), {}
+        for error in self._inherited_errors():
+            source = error.source
+            is_prior = {*source.subjects} <= self.nodes.keys() - self.outputs.keys()
+            # The scatter stands for each row's own error in the response.
+            matters = not error.shape or not {*source.subjects}.isdisjoint(self.features)
+            if matters and not (source.role or source in declared or is_prior):
+                left[source.label] = None
+        if left:
+            warn(
+                FitWarning,
+                f"The training data of {listing(self.outputs)} had errors from {listing(left)}. "
+                "New measurements are taken to be free of them, so std_after may be too small. To "
+                "count them, declare them in the model that is fitted, as in x=Normal('x', 0.1).",
+                names=tuple(self.outputs),
+            )
 
     def _feature_nodes(self, columns: Collection[str]) -> dict[str, Node]:
         """What computes the features from these columns. A column replaces a node of its name.
@@ -112,9 +145,10 @@ class _Use:
         self, nodes: dict[str, Node], candidates: Data, undeclared: Collection[str] = ()
     ) -> Binding:
         declared = {n: own for n, own in self.model._declared.items() if n not in undeclared}
-        part = self.model._with_nodes(nodes, declared)
-        columns = {name: candidates.raw[name] for name in part.inputs}
-        return part._bind(Data(columns, copy=False), groups=False)
+        with collected_warnings():  # candidates may well lie beyond the training data
+            part = self.model._with_nodes(nodes, declared)
+            columns = {name: candidates.raw[name] for name in part.inputs}
+            return part._bind(Data(columns, copy=False), groups=False)
 
 
 def _as_measured(node: FittedNode) -> FittedNode:

@@ -46,9 +46,8 @@ def next_experiments(
             f"{name!r} has no known uncertainty to narrow. See its .valid and its .budget()."
         )
     target, std = _sample(propagation.term, std)
-    # Candidates may well lie beyond the training data, and the estimate has had its own warnings.
-    with collected_warnings():
-        outputs = _outputs(name, propagation, models, data)
+    outputs = _outputs(name, propagation, models, data)
+    with collected_warnings():  # the estimate has had its own, and candidates may be unusual
         target, *outputs = with_shared_errors(dict(enumerate([target, *outputs]))).values()
         targets, measured, noise = linearise(target, outputs, len(table), propagation.engine)
         values = evaluate(outputs, propagation.engine, (len(table),))

@@ -15,7 +15,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from symprop import DomainWarning, Model, Normal, SympropError, fit, load
+from symprop import DomainWarning, FitWarning, Model, Normal, SympropError, fit, load
 from symprop.adapters import from_sklearn
 from symprop.experiments import plan
 
@@ -260,7 +260,7 @@ def test_a_reading_through_a_calibration_line_asks_for_standards_near_it():
 
 def test_each_response_of_a_kinetic_fit_informs_the_plan():
     def fitted(rows):
-        model = "dA/dt = -k1*A; A(0) = 1; dB/dt = k1*A - k2*B; B(0) = 0"
+        model = "A = exp(-k1*t); B = k1/(k1 - k2)*(exp(-k2*t) - A)"
         return fit(model, rows, {"k1": 1, "k2": 0.3}, sigma={"A": 0.01, "B": 0.03})
 
     def exact(t):
@@ -271,3 +271,38 @@ def test_each_response_of_a_kinetic_fit_informs_the_plan():
     assert sorted(found["t"]) == [4, 5]  # where B is most sensitive to k2
     refit = fitted(pd.concat([first, exact(found["t"].to_numpy())]))
     assert found["std_after"].iloc[-1] == pytest.approx(refit.parameters["k2"].std, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (Model("y = a + b*x", x=Normal("x", 0.1)), {}),
+        (Model("y = (a + b*x)*gain", gain=Normal(1, 0.01)), {}),
+        (Model("y = a + b*x + c*x**2", c=Normal(0, 0.01)), {}),
+        ("y = a + b*x", {"prior": {"b": Normal(2, 0.02)}}),
+    ],
+    ids=["errors in x", "a shared gain", "an uncertain constant", "a prior"],
+)
+def test_a_fit_with_other_errors_narrows_as_its_refit_does(model, options):
+    def slope(x):
+        line = fit(model, {"x": x, "y": 1 + 2 * x}, {"a": 0, "b": 1}, sigma=0.1, **options)
+        return line.parameters["b"]
+
+    x = np.linspace(1, 5, 8)
+    found = slope(x).next_experiments({"x": np.linspace(0.5, 8, 16)}, 4)
+    assert found["std_after"].iloc[-1] == pytest.approx(slope(np.append(x, found["x"])).std)
+
+
+def test_errors_that_only_the_training_columns_state_raise_a_warning():
+    x = np.linspace(1, 5, 8)
+    shifted = Model("y = m + offset", m=Normal(1 + 2 * x, 0.1), offset=Normal(0, 0.05))
+
+    def plan_for(data, **options):
+        line = fit("y = a + b*x", data, {"a": 0, "b": 1}, **options).with_scatter(std=0.1)
+        return line.parameters["a"].next_experiments({"x": x})
+
+    with pytest.warns(FitWarning, match="had errors from 'x'"):
+        plan_for({"x": Normal(x, 0.1), "y": 1 + 2 * x}, sigma=0.1)
+    with pytest.warns(FitWarning, match="had errors from 'offset'[.]"):
+        plan_for({"x": x, "y": shifted.propagate()["y"]})
+    assert plan_for({"x": x, "y": Normal(1 + 2 * x, 0.1)}).index.tolist() == [0]
