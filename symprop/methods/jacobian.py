@@ -54,6 +54,9 @@ class Block:
     def after_sums(self, rows: Array, weight: float) -> "Block":
         """The block of those sums. Multiples of one row stay multiples of it."""
         count = math.prod(rows.shape[:-1])
+        if self.matrix is not None and rows.shape[-1] == 1:  # repeats of rows share them
+            rows = rows.reshape(-1)
+            return Block(weight * self.weights[rows], self.rows[rows], self.width, self.matrix)
         if self.matrix is not None and self.matrix.shape[0] == 1:
             weights = weight * self.weights[rows].sum(axis=-1).reshape(-1)
             return Block(weights, np.zeros(count, dtype=np.intp), self.width, self.matrix)

@@ -13,7 +13,7 @@ from symprop.core.rewriting import select_rows, without_repeats
 from symprop.core.terms import Constant, RowPicker, RowSum, Term, flat_positions, zeros
 from symprop.errors import SympropError
 
-MOST_RUNNING_TERMS = 25_000_000  # 5,000 rows, since each sum depends on all the rows before it
+MOST_RUNNING_TERMS = 32_000_000  # n rows need n·√n, so this allows 100,000
 
 
 class RowIndexError(SympropError, IndexError):
@@ -90,10 +90,10 @@ class RunningSum:
         if axis is not None and len(axes) != 1:
             raise SympropError(f"A running sum has one axis, but got axis={axis!r}.")
         length = math.prod(shape[place] for place in axes)
-        if math.prod(shape) * length > MOST_RUNNING_TERMS:
+        if math.prod(shape) * math.isqrt(length) > MOST_RUNNING_TERMS:
             raise SympropError(
-                f"The running sums of {name!r} have {math.prod(shape):,} × {length:,} terms, and "
-                f"the limit is {MOST_RUNNING_TERMS:,}. Sum to the rows that you need: x[:n].sum()."
+                f"{name!r} has the shape {shape}, which is past the limit for a running sum, of "
+                "100,000 rows in one line. Sum to the rows that you need: x[:n].sum()."
             )
         return cls(None if axis is None else axes[0])
 
@@ -104,10 +104,22 @@ class RunningSum:
         lines = (
             positions.reshape(-1) if self.axis is None else np.moveaxis(positions, self.axis, -1)
         )
-        # Sum i has rows i, i - 1, ..., 0. One further row, of zero, fills it to the common length.
-        back = np.subtract.outer(np.arange(lines.shape[-1]), np.arange(lines.shape[-1]))
-        rows = np.where(back >= 0, lines[..., back], size)
+        # One further row, of zero, fills every sum to a common length.
         padded = Selection(np.arange(size + 1) % size)(term)
         padded = Constant(np.arange(size + 1) < size).through(functions.GATE, padded)
-        rows = rows if self.axis is None else np.moveaxis(rows, -2, self.axis)
-        return RowSum(padded, rows, 1.0, term.node)
+
+        def sums(firsts: Array, lasts: Array) -> Array:
+            """Along each line, the rows from each of `lasts` down to its `firsts`."""
+            down = lasts[:, None] - np.arange(max((lasts - firsts).max() + 1, 1))
+            return np.where(down >= firsts[:, None], lines[..., down.clip(0)], size)
+
+        def in_place(rows: Array) -> Array:
+            return rows if self.axis is None else np.moveaxis(rows, -2, self.axis)
+
+        # With n rows in blocks of √n, the rows of a block share the sum of all earlier blocks.
+        rows, block = np.arange(lines.shape[-1]), math.isqrt(lines.shape[-1])
+        starts = rows[::block]
+        before = RowSum(padded, sums(0 * starts, starts - 1), 1.0, term.node)
+        own_block = flat_positions(before.shape)[..., rows // block, None]
+        within = RowSum(padded, in_place(sums(rows - rows % block, rows)), 1.0, term.node)
+        return within + RowSum(before, in_place(own_block), 1.0, term.node)

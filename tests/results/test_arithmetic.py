@@ -104,7 +104,7 @@ def test_an_estimate_is_made_from_a_value_a_distribution_or_text():
         (lambda: np.log(uncertain(-1, 0.1)).value, "must be positive"),
         (lambda: uncertain("1(1) m") + uncertain("1(1) s"), "differ in dimension"),
         (lambda: np.exp(uncertain("1(1) m")), "no unit"),
-        (lambda: uncertain(np.ones(6000), 1).cumsum(), "limit"),
+        (lambda: uncertain(np.ones(200_000), 1).cumsum(), "limit"),
     ],
 )
 def test_bad_input_is_refused(make, message):
@@ -170,6 +170,14 @@ def test_running_sums_have_the_covariance_of_a_random_walk(axis, method):
     assert found.value == approx(values.cumsum(axis), abs=tolerance)
     expected = sums @ (0.09 * np.eye(6) + 0.01) @ sums.T
     assert found.cov().reshape(6, 6) == approx(expected, abs=tolerance)
+
+
+def test_a_long_running_sum_is_a_random_walk_with_a_drift():
+    steps = np.arange(1, 8761)
+    walk = (uncertain(np.ones(8760), 0.1) + uncertain(0, 0.01)).cumsum()
+    assert walk.value == approx(steps)
+    assert walk.var == approx(0.01 * steps + (0.01 * steps) ** 2)
+    assert (walk[-1] - walk[99]).var == approx(0.01 * 8660 + 86.6**2)
 
 
 def test_a_running_sum_is_spoilt_only_from_a_bad_row_on():
