@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench calibration
+.PHONY: demo test lint bench calibration fuzz
 
 demo: .venv/has-plot
 	$(BIN)/python examples/concrete_strength.py
@@ -22,6 +22,9 @@ bench: .venv/has-bench
 
 calibration: .venv/has-bench
 	$(BIN)/python -m tests.benchmarks.calibration
+
+fuzz: .venv/has-fuzz
+	$(BIN)/python -m tests.fuzz
 
 # One stamp for each extra, so that a target installs only what it needs.
 .venv/has-%: pyproject.toml setup.cfg
