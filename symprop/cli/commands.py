@@ -15,6 +15,7 @@ from symprop.cli.output import (
     as_csv,
     as_json,
     estimate_record,
+    probabilities,
     require_apart,
     result_columns,
     write,
@@ -22,6 +23,7 @@ from symprop.cli.output import (
 from symprop.cli.sheet import Layout, Sheet
 from symprop.cli.values import parse_definitions
 from symprop.core.formula.formula import quoted
+from symprop.core.formula.parser import parse_condition
 from symprop.errors import SympropError, SympropWarning, listing, printable, suggestion
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal
@@ -41,18 +43,20 @@ def evaluate(options: Namespace, cautions: list[SympropWarning]) -> None:
     equations, values = parse_definitions(options.definitions, options.aleatoric)
     _require_uncertain(options.aleatoric, values)
     model = _with_units(Model(*equations, values), options.unit)
-    if lacking := _needed_inputs(model, options.outputs):
+    if lacking := _needed_inputs(model, options):
         raise SympropError(
             f"No value is given for {listing(lacking)}. "
             + f"{suggestion(lacking[0], values)} " * bool(values)
             + f"Give one, as in {lacking[0]}=1.2."
             + " For Euler's number, write exp(x)." * ("e" in lacking)
         )
-    unused = [name for name in values if name in model.outputs]
+    unused = [name for name in values if name in model.outputs and name not in _compared(options)]
     if equations and unused and not model.inputs:
         raise SympropError(
             f"No equation uses {listing(unused)}. Correct the name, or leave it out."
         )
+    if equations and not options.outputs:  # a value that only a condition uses is no result
+        options.outputs = [name for name in model.outputs if name not in values]
     result = _propagated(model, None, options)
     if options.json:
         write([_json(result, options, cautions)], None)
@@ -68,7 +72,7 @@ def run(options: Namespace, cautions: list[SympropWarning]) -> None:
     model = _opened(options.model)
     model = Model(model, *equations) if equations else model
     model = _with_units(model.replace(**values) if values else model, options.unit)
-    inputs = _needed_inputs(model, options.outputs)
+    inputs = _needed_inputs(model, options)
     data: dict[str, Any] = {}
     columns = None
     if options.data:
@@ -95,7 +99,10 @@ def run(options: Namespace, cautions: list[SympropWarning]) -> None:
     else:
         labels = _categories(model) | ({*data} & {options.groups} - {*inputs})
         shown = columns.shown(labels) if columns else {}
-        write(as_csv(result_columns(result, options.level, shown)), options.output)
+        write(
+            as_csv(result_columns(result, options.level, shown, options.probability)),
+            options.output,
+        )
 
 
 def _budgets(result: Result, options: Namespace) -> Iterator[str]:
@@ -107,6 +114,11 @@ def _budgets(result: Result, options: Namespace) -> Iterator[str]:
             unit = f" {printable(estimate.unit)}" if estimate.unit else ""
             yield f"{estimate!r}\n{100 * options.level:g}% interval: {low} to {high}{unit}"
         yield str(estimate.budget())
+    for condition in options.probability:
+        chances, title = result.probability(condition), f"P({printable(condition)})"
+        if np.ndim(chances):
+            title, chances = f"Mean of {title} over the rows", np.nanmean(chances)
+        yield f"{title} = {chances:.4g}"
 
 
 def _wants_certificate(options: Namespace) -> bool:
@@ -115,6 +127,8 @@ def _wants_certificate(options: Namespace) -> bool:
 
 def _certificates(result: Result, options: Namespace, path: str | None) -> str:
     """In the form that the file's name asks for, or else as text."""
+    if options.probability:
+        raise SympropError("A certificate has no place for --probability. Add --json, or omit one.")
     form = _FORMS.get(Path(path or "").suffix.casefold(), "to_text")
     parts = []
     for name in result.outputs:
@@ -137,9 +151,13 @@ def _categories(model: Model) -> set[str]:
     return {name for node in _nodes(model).values() for name in node.categorical_arguments}
 
 
-def _needed_inputs(model: Model, outputs: list[str] | None) -> list[str]:
-    graph = model.graph
-    if not outputs:
+def _compared(options: Namespace) -> list[str]:
+    return [name for text in options.probability for name in parse_condition(text).names]
+
+
+def _needed_inputs(model: Model, options: Namespace) -> list[str]:
+    graph, outputs = model.graph, [*(options.outputs or ()), *_compared(options)]
+    if not options.outputs:
         return list(model.inputs)
     ends = [name for name in outputs if name in graph]  # propagate reports any other
     needed = {*ends, *(name for end in ends for name in nx.ancestors(graph, end))}
@@ -284,4 +302,7 @@ def _json(result: Result, options: Namespace, cautions: list[SympropWarning]) ->
         certificate = result[name].certificate(options.level, k=options.k)
         lines = certificate.to_frame().reset_index().to_dict("records")
         records[name] |= {"k": certificate.k, "U": certificate.U, "certificate": lines}
-    return as_json({"results": records, "warnings": [in_shell_terms(c) for c in cautions]})
+    chances = probabilities(result, options.probability)
+    return as_json(
+        {"results": records, **chances, "warnings": [in_shell_terms(c) for c in cautions]}
+    )

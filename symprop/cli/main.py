@@ -65,6 +65,13 @@ def _parser() -> argparse.ArgumentParser:
         own.add_argument(
             "--k", type=float, help="a certificate's coverage factor (default: by level)"
         )
+        own.add_argument(
+            "--probability",
+            action="append",
+            default=[],
+            metavar="CONDITION",
+            help="also give its chance, as of 'y > 0.9 and cost < 5'",
+        )
         own.add_argument("--samples", type=float, help="for Monte Carlo (default: until stable)")
         own.add_argument("--seed", type=int, default=0, help="for Monte Carlo")
     for own in (evaluate, run, fit):

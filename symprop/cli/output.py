@@ -6,13 +6,13 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symprop.arrays import blocks
-from symprop.errors import SympropError
+from symprop.errors import SympropError, collected_warnings
 from symprop.files import replacing
 from symprop.printing.spreadsheet import safe_cell
 from symprop.results.estimate import Estimate
@@ -31,12 +31,26 @@ def estimate_record(estimate: Estimate, level: float) -> dict[str, Any]:
         "aleatoric_std": estimate._propagation.std("aleatoric"),
         "low": low,
         "high": high,
+        "median": _median(estimate),
         "level": level,
         "dof": estimate.dof,
         "valid": estimate.valid,
         "unit": estimate.unit,
         "method": estimate.method,
         "budget": [] if budget is None else budget.to_dict("records"),
+    }
+
+
+def _median(estimate: Estimate) -> Any:
+    with collected_warnings():  # those of its interval
+        return estimate.quantile(0.5)
+
+
+def probabilities(result: Result, conditions: Sequence[str]) -> dict[str, Any]:
+    """By the titles probability, probability_2 and so on."""
+    return {
+        f"probability_{place}" if place > 1 else "probability": result.probability(condition)
+        for place, condition in enumerate(conditions, start=1)
     }
 
 
@@ -55,7 +69,9 @@ def _plain(item: Any) -> Any:
     return None if isinstance(item, float) and not math.isfinite(item) else item
 
 
-def result_columns(result: Result, level: float, data: Mapping[str, Any]) -> dict[str, Any]:
+def result_columns(
+    result: Result, level: float, data: Mapping[str, Any], conditions: Sequence[str]
+) -> dict[str, Any]:
     """The data's columns, then each output's. A column with a result's name gets _data added."""
     found: dict[str, Any] = {}
     for name in result.outputs:
@@ -66,6 +82,10 @@ def result_columns(result: Result, level: float, data: Mapping[str, Any]) -> dic
         if estimate.unit:
             own[f"{name}_unit"] = np.array([estimate.unit], dtype=object)
         found = _joined(found, own, f"_of_{name}")
+    # These come last, so that a program that reads columns by position is not disturbed.
+    last = {f"{name}_median": _median(result[name]) for name in result.outputs}
+    last |= probabilities(result, conditions)
+    found = _joined(found, {title: np.ravel(own) for title, own in last.items()}, "_of_all")
     renamed = list(_joined(found, data, "_data").items())[len(found) :]
     return {**dict(renamed), **found}
 
