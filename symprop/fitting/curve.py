@@ -52,6 +52,16 @@ class _TermNode(Node):
         return self.term
 
 
+@dataclass(frozen=True)
+class NodeColumn(Defines):
+    """A node in the place of a column of data."""
+
+    node: Node
+
+    def _as_node(self) -> Node:
+        return self.node
+
+
 class Curve:
     """The right sides, bound and differentiated once.
 

@@ -14,7 +14,7 @@ from symprop.core.formula.formula import Formula
 from symprop.errors import collected_warnings
 from symprop.fitting.adjustment import Adjustment, Profiling
 from symprop.fitting.covariance import Covariance
-from symprop.fitting.curve import Curve
+from symprop.fitting.curve import Curve, NodeColumn
 from symprop.fitting.dependence import Dependence
 from symprop.fitting.equation import FitEquation
 from symprop.fitting.fitted import Fit, FitDetails, NotApplicable
@@ -80,18 +80,10 @@ class AdjustedTraining:
         return cls(curve.equation, columns, tuple(each), curve.parameters, dependence)
 
     def problem(self, best: Array) -> Profiling:
-        data = Data({name: _Column(node) for name, node in self.columns.items()}, copy=False)
+        data = Data({name: NodeColumn(node) for name, node in self.columns.items()}, copy=False)
         curve = Curve(self.equation, data, replace(self.parameters, start=best))
         adjustment = Adjustment(curve, self.weightings, self.dependence)
         return Profiling(adjustment, adjustment.solve()[0], curve)
-
-
-@dataclass(frozen=True)
-class _Column(Defines):
-    node: Node
-
-    def _as_node(self) -> Node:
-        return self.node
 
 
 def _columns_in_use(curve: Curve) -> list[str]:

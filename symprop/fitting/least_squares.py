@@ -148,7 +148,7 @@ def fit(
         solution.covariance,
         solution.dof,
         str(curve.equation),
-        solution.figures,
+        solution.figures | solution.observations.figures(),
         (*solution.notes, *transformation_notes(curve.equation), *doubts),
         training,
         solution.observations,

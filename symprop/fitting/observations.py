@@ -52,6 +52,14 @@ class Observations:
         inputs = {n: own[rows] for n, own in self.columns.items() if n not in self.responses}
         return {name: values for name, values in inputs.items() if np.isfinite(values).all()}
 
+    def figures(self) -> dict[str, float]:
+        """The worst residual, for the summary."""
+        worst = int(abs(self.standardised).argmax())
+        return {
+            "largest standardised residual": float(self.standardised[worst]),
+            "row of that residual": int(self.row[worst]),
+        }
+
     def to_frame(self) -> Any:
         import pandas
 

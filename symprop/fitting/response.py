@@ -53,14 +53,28 @@ class FittedEquation(FittedModel):
 
     def feature_terms(self, binding: Binding) -> list[Term]:
         # A feature is gone if `.replace` redefined the only formula that used it.
-        return [binding[name] for name in self.features if name in binding]
+        return [self._as_fitted(name, binding) for name in self.features if name in binding]
+
+    def _as_fitted(self, feature: str, binding: Binding) -> Term:
+        """Return a feature in its training unit, which only a node that uses it converts to."""
+        users = list(self.arguments(0))
+        if feature in users:
+            return binding[feature]
+        for user in users:
+            arguments = binding.nodes[user].arguments if user in binding.nodes else ()
+            if feature in arguments and user != feature:
+                return binding.conversion(user, feature)(binding[feature])
+            users += [name for name in arguments if name not in users]
+        return binding[feature]
 
     def observe(
         self, features: Sequence[Term], draw: Draw, setting: ScatterSetting, binding: Binding
     ) -> Sequence[Term]:
         name = self.left.response
         if self.ranges and all(feature in binding for feature in self.ranged):
-            self.ranges.check_once(binding, [binding[f] for f in self.ranged], self.ranged, name)
+            self.ranges.check_once(
+                binding, [self._as_fitted(f, binding) for f in self.ranged], self.ranged, name
+            )
 
         def response(left: Term) -> Term:
             return self.left.undone(

@@ -1,16 +1,20 @@
 """What all pictures share. matplotlib is imported on first use, and its settings are left alone."""
 
+import base64
+import io
 import textwrap
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from symprop.errors import SympropError, printable
 from symprop.extras import require_extra
-from symprop.printing.escaping import shortened
+from symprop.printing.escaping import in_html, shortened
 from symprop.printing.palette import KIND_COLOURS
 
 # Keywords for any text that holds a user's name, whose dollar signs are not mathematics.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+_DOTS_PER_INCH = 160
 
 
 class Offscreen:
@@ -32,6 +36,20 @@ def axes(ax: Any, size: tuple[float, float] = (6.4, 4.0)) -> Any:
         )
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def image_html(description: str, draw: Callable[[Any], Any]) -> str:
+    """Return what `draw` puts on new axes as a PNG, in which no name can be markup."""
+    try:
+        figure = draw(Offscreen()).figure
+    except SympropError as refusal:
+        return f"<p>{in_html(f'{description} is left out. {refusal}')}</p>"
+    picture = io.BytesIO()
+    with warnings.catch_warnings():  # the tables show the letters that the plots' font lacks
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
+    source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
+    return f'<img alt="{description}" width="{100 * figure.get_figwidth():.0f}" src="{source}">'
 
 
 def label(text: str, most: int = 60) -> str:

@@ -13,6 +13,7 @@ from symprop.printing.escaping import shortened
 from symprop.printing.rounding import figure, figure_beside
 from symprop.printing.table import Column, Table, html_block
 from symprop.report.equations import MOST_EQUATIONS, equations_html, is_equation, more
+from symprop.report.fit_views import fit_html
 from symprop.report.mathematics import LATEX
 from symprop.report.rows import at_rows, node_in_rows, swept_inputs
 
@@ -37,7 +38,8 @@ def model_html(model: Model) -> str | None:
     notes = more(given)
     if model.inputs:
         notes.append(f"From the data: {listing(model.inputs, MOST_EQUATIONS)}.")
-    return html_block(equations_html(model._nodes)) + Table("", columns, [rows], notes).html()
+    table = Table("", columns, [rows], notes).html()
+    return html_block(equations_html(model._nodes)) + table + "".join(fit_html(model))
 
 
 def _declared_unit(model: Model, name: str) -> str:

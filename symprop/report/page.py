@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import base64
-import io
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -18,9 +15,10 @@ from symprop.extras import MissingExtra, require_extra
 from symprop.files import replacing
 from symprop.printing.escaping import in_html, shortened
 from symprop.printing.table import Tabular
-from symprop.report.canvas import Offscreen
+from symprop.report.canvas import image_html
 from symprop.report.certificates import certificate_html
 from symprop.report.equations import equations_html
+from symprop.report.fit_views import fit_html
 from symprop.report.inputs_table import inputs_table
 from symprop.report.notebook import MOST_SCALARS, result_tables
 from symprop.report.rows import QUICK_DRAWS, draws_of, swept_inputs, valid_rows, with_draws
@@ -34,7 +32,6 @@ if TYPE_CHECKING:
 MOST_DETAILED = 6
 # Rows that those are drawn from. Monte Carlo repeats its run for every source.
 MOST_ROWS = {"linear": 100_000, "quadratic": 2000, "montecarlo": 50}
-_DOTS_PER_INCH = 160
 
 _METHODS = {
     "linear": "First order: the law of propagation of uncertainty (JCGM 100, clause 5), with "
@@ -87,7 +84,8 @@ def write_report(
             "Results": [table.html() for table in result_tables(estimates, level, len(names))],
             "Warnings": [],
             "Equations": [equations_html(nodes)],
-            "Fit": [summary._repr_html_()] if summary else [],
+            "Fit": fit_html(result._model, level)
+            or [own._repr_html_() for own in [summary] if own],
             "Inputs": [table.html() for table in [inputs_table(result)] if table.sections[0]],
             "Certificate": [
                 block
@@ -169,25 +167,11 @@ def _detail(estimate: Estimate, level: float, can_plot: bool) -> Iterator[str]:
     if sample.method == "montecarlo" and not sample.shape:
         plots["The distribution"] = lambda ax: sample.plot_histogram(ax=ax)
     for description, draw in plots.items() if can_plot else ():
-        yield _image(description, draw)
+        yield image_html(description, draw)
     try:
         yield sample.advice()._repr_html_()
     except SympropError as refusal:
         yield _paragraph(f"There is no advice. {refusal}")
-
-
-def _image(description: str, draw: Callable[[Any], Any]) -> str:
-    """As a PNG, in which no name can be markup."""
-    try:
-        figure = draw(Offscreen()).figure
-    except SympropError as refusal:
-        return _paragraph(f"{description} is left out. {refusal}")
-    picture = io.BytesIO()
-    with warnings.catch_warnings():  # the tables show the letters that the plots' font lacks
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
-    source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
-    return f'<img alt="{description}" width="{100 * figure.get_figwidth():.0f}" src="{source}">'
 
 
 def _method_notes(estimates: list[Estimate], level: float) -> Iterator[str]:

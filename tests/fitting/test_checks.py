@@ -163,3 +163,14 @@ def test_a_missing_conversion_is_refused(law, x, z, y, message):
         assert values(fit(law, data, START, check=False)) == values(
             fit(law, bare, START, check=False)
         )
+
+
+def test_the_notebook_and_the_report_show_the_residuals(tmp_path):
+    line = fit(LINE, {"x": X, "y": X + NOISE}, START, check=False)
+    line.propagate({"x": 2}).report(tmp_path / "page.html")
+    for html in line._repr_html_(), (tmp_path / "page.html").read_text():
+        assert "AIC" in html and 'the residuals" width' in html
+    figures = line.summary().figures
+    assert abs(figures["largest standardised residual"]) == approx(
+        max(abs(line.residuals.standardised))
+    )
