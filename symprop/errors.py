@@ -73,14 +73,22 @@ class SympropWarning(UserWarning):
 
 
 class NonlinearityWarning(SympropWarning):
-    """The method in use does not describe this result well. `check=False` hides it."""
+    """The method in use does not describe this result well.
+
+    First order was asked of a formula that bends or jumps within its inputs' uncertainty, or a
+    simulation does not settle. `methods` names any that would do better, and `check=False` in
+    `propagate` hides the warning.
+    """
 
     def __str__(self) -> str:
         return super().__str__() + " check=False hides this warning." * bool(self.methods)
 
 
 class ExtrapolationWarning(SympropWarning):
-    """A fitted model is used where its training data says little."""
+    """A fitted model is used where its training data says little.
+
+    Its error there may be far larger than stated. Measure some rows nearby, and fit again.
+    """
 
 
 class DomainWarning(SympropWarning):
@@ -96,7 +104,10 @@ class DomainWarning(SympropWarning):
 
 
 class FitWarning(SympropWarning):
-    """A fit's uncertainty is incomplete, or rests on a doubtful assumption."""
+    """A fit's uncertainty is incomplete, or rests on an assumption that the data contradict.
+
+    The message names the cause, and the argument that would allow for it.
+    """
 
 
 def _offer(methods: Sequence[str]) -> str:

@@ -87,7 +87,7 @@ class _Use:
 
     def warn_of_errors_left_behind(self) -> None:
         """Errors that came with the training data's columns say nothing of those in new rows."""
-        declared, left = set(self._declared_sources()), {}
+        declared, left = set(self._declared_sources()), dict[str, None]()
         for error in self._inherited_errors():
             source = error.source
             is_prior = {*source.subjects} <= self.nodes.keys() - self.outputs.keys()

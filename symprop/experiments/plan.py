@@ -27,7 +27,7 @@ from symprop.nodes.data import Data
 from symprop.units.unit import split_quantity
 
 # A quantity with more rows is judged on a random sample of so many.
-MOST_ROWS = 5000
+MOST_ROWS = 2000
 
 
 def next_experiments(

@@ -23,7 +23,8 @@ from symprop.report.rows import (
     with_draws,
 )
 from symprop.report.shares import row_shares
-from symprop.results.estimate import Estimate, require_level
+from symprop.results.estimate import Estimate
+from symprop.results.figures import require_level
 from symprop.units.unit import NO_UNIT, Unit, split_quantity
 
 MOST_CURVES = 12

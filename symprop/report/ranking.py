@@ -12,7 +12,8 @@ from symprop.printing.palette import GREY, INK, tint
 from symprop.report.canvas import LITERAL, axes, label, set_title, with_unit
 from symprop.report.curves import draw_band, intervals_by_kind
 from symprop.report.rows import at_rows, centres
-from symprop.results.estimate import Estimate, require_level
+from symprop.results.estimate import Estimate
+from symprop.results.figures import require_level
 
 MOST_ROWS = 60
 _ALLOWED = tint("#009E73", 0.1)
