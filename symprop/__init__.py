@@ -25,7 +25,9 @@ from symprop.inputs.distributions import (
 )
 from symprop.inputs.readings import Readings
 from symprop.model import Model
+from symprop.nodes.complex_input import Complex
 from symprop.nodes.function import Function
+from symprop.nodes.table import Table
 from symprop.results.budget import Budget
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result
@@ -53,6 +55,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Arcsine",
     "Budget",
+    "Complex",
     "Correlated",
     "Distribution",
     "DomainWarning",
@@ -70,6 +73,7 @@ __all__ = [
     "StudentT",
     "SympropError",
     "SympropWarning",
+    "Table",
     "Triangular",
     "Uniform",
     "fit",

@@ -22,6 +22,14 @@ def is_from(value: object, library: str, class_name: str) -> bool:
     return module is not None and isinstance(value, getattr(module, class_name, ()))
 
 
+def is_complex(value: Any) -> bool:
+    """Return whether a value is a complex number, or an array, quantity or list of them."""
+    if isinstance(value, list | tuple):
+        return any(isinstance(item, complex) for item in value)
+    value = value.magnitude if is_from(value, "pint", "Quantity") else value
+    return isinstance(value, complex) or getattr(getattr(value, "dtype", None), "kind", "") == "c"
+
+
 def index_of(value: Any) -> Any:
     """The row labels of a pandas object, otherwise None."""
     labelled = is_from(value, "pandas", "Series") or is_from(value, "pandas", "DataFrame")

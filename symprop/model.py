@@ -16,9 +16,10 @@ from symprop.lazy import cached_property
 from symprop.methods.choice import choose_method
 from symprop.nodes import declared_units as declarations
 from symprop.nodes import expressions
-from symprop.nodes.base import Declares, Node
+from symprop.nodes.base import COMPLEX, Compound, Declares, Node
 from symprop.nodes.binding import Binding
-from symprop.nodes.composition import as_node, as_typed, compose
+from symprop.nodes.complex_parts import part_names
+from symprop.nodes.composition import as_node, as_typed, compose, value_kinds
 from symprop.nodes.data import Data
 from symprop.nodes.declared_units import Declared
 from symprop.nodes.systems import Arrangement, dependency_graph
@@ -71,6 +72,7 @@ class Model(Declares):
         self._nodes = nodes
         self._graph = dependency_graph(nodes)
         self._order = Arrangement(self._graph).checked().order
+        value_kinds(nodes, self._order)
         seen: dict[Hashable, Any] = {}
         for node in nodes.values():
             node.check_among(seen)
@@ -310,7 +312,10 @@ class Model(Declares):
         names = self.outputs if outputs is None else outputs
         several = isinstance(names, Iterable) and not isinstance(names, str)
         names = list(dict.fromkeys(names)) if several else [names]  # type: ignore[list-item]
-        self._require_known(names)
+        if isinstance(data, Mapping) and (stated := self._not_real_among(data)):
+            data = {name: value for name, value in data.items() if name not in stated}
+            self = self.replace(**stated)
+        names = self._real_outputs(names)
         if is_from(data, "dask.dataframe", "DataFrame"):
             from symprop.distributed import propagate_lazily
 
@@ -342,6 +347,19 @@ class Model(Declares):
         )
         result._warnings[:0] = cautions
         return result
+
+    def _not_real_among(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        """Tables and complex numbers, which decide how formulas are read, and so must be nodes."""
+        given = {name: data[name] for name in self.inputs if name in data}
+        return {n: v for n, v in given.items() if isinstance(v, Compound)}
+
+    def _real_outputs(self, names: Sequence[str]) -> list[str]:
+        """A complex name stands for its two parts, which may also be asked for by themselves."""
+        kinds = value_kinds(self._nodes, self._order)
+        parts = {name: part_names(name) if own == COMPLEX else () for name, own in kinds.items()}
+        known = {part for own in parts.values() for part in own}
+        self._require_known([name for name in names if name not in known] if known else names)
+        return list(dict.fromkeys(part for name in names for part in parts.get(name, [name])))
 
     def _bind(self, data: Data, groups: Any) -> Binding:
         columns = {name: data.unit(name) for name in self.inputs if name in data.names}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import sympy
 
@@ -13,11 +13,39 @@ from symprop.core.formula.formula import Formula, quoted
 from symprop.core.terms import Term
 from symprop.errors import SympropError
 from symprop.units.inference import Operand
-from symprop.units.unit import NO_UNIT, Unit
+from symprop.units.unit import NO_UNIT, Conversion, Unit
 
 if TYPE_CHECKING:
     from symprop.nodes.binding import Binding
     from symprop.nodes.systems import ImplicitNode
+
+
+# What a name can stand for.
+REAL, COMPLEX, TABLE = "real", "complex", "table"
+
+
+class Composite(ABC):
+    """What a name is bound to if that is no single real term: a complex pair, or a table."""
+
+    kind: ClassVar[str]
+
+    @abstractmethod
+    def terms(self) -> list[Term]: ...
+
+    @abstractmethod
+    def converted(self, conversion: Conversion) -> Composite: ...
+
+    def named_parts(self, name: str) -> Mapping[str, Term]:
+        """Return the terms that a result offers as nodes, such as "Z.real"."""
+        return {}
+
+
+def not_real(node: str, what: str, kind: str) -> SympropError:
+    fix = (
+        f"Read it with interp({what}, x)" if kind == TABLE else "Take its real, imag, abs or phase"
+    )
+    found = "a table" if kind == TABLE else "complex"
+    return SympropError(f"{node!r} needs a real number, but {what!r:.80} is {found}. {fix}.")
 
 
 class Typesetter(Protocol):
@@ -79,6 +107,36 @@ class Node(ABC):
     @abstractmethod
     def bind(self, name: str, binding: Binding) -> Term:
         """Return the node's term. `binding[argument]` gives the term of each argument."""
+
+    def bind_value(self, name: str, binding: Binding) -> Term | Composite:
+        """Like `bind`, for a node whose value may be complex or a table."""
+        return self.bind(name, binding)
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it brings no complex number and no table into a model."""
+        return True
+
+    def value_kind(self, name: str, kinds: Mapping[str, str]) -> str:
+        """Return REAL, COMPLEX or TABLE, given the kinds of the defined names before it."""
+        for argument in () if self.may_hold_fit else self.arguments:  # a fit may wrap a formula
+            if kinds.get(argument, REAL) != REAL:
+                raise not_real(name, argument, kinds[argument])
+        return REAL
+
+    @property
+    def parts(self) -> tuple[Node, ...]:
+        """The nodes within it that state values, such as the columns of a table."""
+        return ()
+
+    @property
+    def integrates(self) -> bool:
+        """Whether it has an integral, which may supply a name that its arguments lack."""
+        return False
+
+    def units_of_parts(self, name: str) -> Mapping[str, Unit]:
+        """Return the units of names such as "table.x", which differ from its own."""
+        return {}
 
     def renamed(self, mapping: Mapping[str, str]) -> Node:
         """Return the same node on other names. `mapping` holds only the names that change."""
@@ -148,6 +206,18 @@ class Node(ABC):
         """Raise if it cannot share a model with the nodes that left their marks in `seen`."""
 
 
+class Valueless(Node):
+    """A node that is never one real number, and so has only `bind_value`."""
+
+    is_real = False
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        raise SympropError(f"{name!r} must be real numbers here, but is {self!r:.60}.")
+
+    @abstractmethod
+    def bind_value(self, name: str, binding: Binding) -> Composite: ...
+
+
 def typeset_call(function: str, names: tuple[str, ...], notation: Typesetter, most: int = 8) -> str:
     """Return the markup of function(names), with a long list cut short."""
     shown = [notation.name(name) for name in names[:most]]
@@ -166,3 +236,10 @@ class Defines(ABC):
 
     @abstractmethod
     def _as_node(self) -> Node: ...
+
+
+class Compound(ABC):
+    """Something that a model accepts as a node, and whose parts are named after it."""
+
+    @abstractmethod
+    def _as_named_node(self, name: str, as_node: Callable[[str, Any], Node]) -> Node: ...

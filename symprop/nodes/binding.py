@@ -17,7 +17,7 @@ from symprop.core.terms import Constant, ShapeMismatch, Term, broadcast_rows
 from symprop.errors import SympropError, listing, suggestion
 from symprop.inputs.base import Input
 from symprop.lazy import cached_property
-from symprop.nodes.base import Defines, Node
+from symprop.nodes.base import Composite, Defines, Node, not_real
 from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
 from symprop.nodes.formula import FormulaNode, formula_term
@@ -60,10 +60,14 @@ class Binding:
         self._columns: dict[str, Term] = {}
         self._shared: dict[Hashable, Any] = {}
         self._current = ""
+        # The names that are complex or tables. The parts of a complex one are among the terms.
+        self.composites: dict[str, Composite] = {}
         # For each solver that is being bound, outermost first, the names that it varies.
         self.varied: tuple[Collection[str], ...] = ()
         # The nodes that may hold a fit's errors, with any estimates that came as data.
-        self._fitted = [node for node in nodes.values() if node.may_hold_fit]
+        self._fitted = [
+            own for node in nodes.values() for own in node.parts or [node] if own.may_hold_fit
+        ]
         declared = {name for name, node in nodes.items() if node.declares_value}
         data.require_not_declared(declared - set(inputs))
         self.lacking.update({name: name for name in inputs if name not in self._supplied})
@@ -92,16 +96,21 @@ class Binding:
 
     def _bind(self, name: str, node: Node) -> None:
         try:
-            for argument in node.arguments if self.lacking else ():
+            for argument in node.arguments if self.lacking and not node.integrates else ():
                 self._require_present(argument)
             self._current = name
-            term = self._term_of(name, node)
+            term = self._term_of(name, node, node.bind_value)
         except _Lacking as lacking:
             self.lacking[name] = lacking.name
             return
-        self.terms[name] = (
-            self._plan.of_result.get(name, Conversion())(term) if self._plan else term
-        )
+        conversion = self._plan.of_result.get(name, Conversion()) if self._plan else None
+        if not isinstance(term, Composite):
+            self.terms[name] = conversion(term) if conversion else term
+            return
+        self.composites[name] = term.converted(conversion or Conversion())
+        parts = self.composites[name].named_parts(name)
+        self.terms |= parts
+        self.units |= dict.fromkeys(parts, self.units[name]) if name in self.units else {}
 
     def _require_present(self, name: str) -> None:
         if name in self.lacking:
@@ -115,6 +124,10 @@ class Binding:
     def rebound(self, variables: Mapping[str, Term], names: Sequence[str]) -> Iterator[None]:
         """Within this block the variables have these terms, and `names` are bound anew on them."""
         before = self.terms, self.lacking, self._shared, self._current, self.varied
+        composites, self.composites = (
+            self.composites,
+            {name: own for name, own in self.composites.items() if name not in variables},
+        )
         self.terms, self._shared = {**self.terms, **variables}, {}
         self.varied = (*self.varied, tuple(variables))
         anew = {*variables, *names}
@@ -126,6 +139,7 @@ class Binding:
             yield
         finally:
             self.terms, self.lacking, self._shared, self._current, self.varied = before
+            self.composites = composites
 
     @contextmanager
     def reading_for(self, node: str) -> Iterator[None]:
@@ -143,11 +157,12 @@ class Binding:
         )
 
     def named_terms(self) -> list[Term]:
-        return [*self.terms.values(), *self._columns.values()]
+        held = (term for own in self.composites.values() for term in own.terms())
+        return [*self.terms.values(), *self._columns.values(), *held]
 
-    def _term_of(self, name: str, node: Node) -> Term:
+    def _term_of(self, name: str, node: Node, bind: Callable[[str, Binding], T]) -> T:
         try:
-            return node.bind(name, self)
+            return bind(name, self)
         except ShapeMismatch:
             known = {**self._columns, **self.terms}
             shapes = [f"{arg!r} has {known[arg].shape}" for arg in node.arguments if arg in known]
@@ -157,8 +172,16 @@ class Binding:
                 "of one length, or shapes (n, 1) and (m,) for every combination."
             ) from None
 
+    def value(self, name: str) -> Term | Composite:
+        """Like `binding[name]`, for a name that may be complex or a table."""
+        if name in self.composites:
+            return self.composites[name].converted(self.conversion(self._current, name))
+        return self[name]
+
     def __getitem__(self, name: str) -> Term:
         self._require_present(name)
+        if name in self.composites:
+            raise not_real(self._current, name, self.composites[name].kind)
         term = self.terms[name] if name in self.terms else self._column(name)
         return self.conversion(self._current, name)(term) if self._plan else term
 
@@ -177,7 +200,7 @@ class Binding:
                         f"Declare it in the model: Model(model, {name}=...)."
                     )
                 self._fitted += [node] * node.may_hold_fit
-                self._columns[name] = self._term_of(name, node)
+                self._columns[name] = self._term_of(name, node, node.bind)
             else:
                 self._columns[name] = Constant(self.data.numbers(name), name)
             if self._plan and name in self._plan.of_column:
@@ -273,17 +296,30 @@ class Binding:
         )
 
     def require(self, names: Sequence[str]) -> None:
-        blocked = [name for name in names if name in self.lacking]
+        # A part of a complex name is lacking if that name is.
+        whole = [
+            name if name in self.terms or name in self.lacking else name.rpartition(".")[0]
+            for name in names
+        ]
+        blocked = [name for name in whole if name in self.lacking]
         if blocked:
             absent = [name for name, cause in self.lacking.items() if name == cause]
             others = [name for name in (*self.data.names, *self.nodes) if name not in self.lacking]
-            raise missing_input(blocked[0], self.lacking[blocked[0]], absent, others)
+            name = self.lacking[blocked[0]]
+            is_own_formula = isinstance(self.nodes.get(name), FormulaNode)
+            raise missing_input(blocked[0], name, absent, others, is_own_formula)
 
 
 def missing_input(
-    node: str, name: str, absent: Sequence[str], known: Sequence[str]
+    node: str, name: str, absent: Sequence[str], known: Sequence[str], is_own_formula: bool = False
 ) -> SympropError:
     rest = [other for other in absent if other != name]
+    if is_own_formula:
+        return SympropError(
+            f"The equation of {name!r} uses {name!r} itself, and the data has no such column. To "
+            f"solve it for {name}, write solve {name} in (low, high): before it. A column of that "
+            "name would only be put into the right side once."
+        )
     return SympropError(
         f"{node!r} needs {name!r}, which is neither defined nor in the data. "
         + (f"{suggestion(name, known)} " if known else "")

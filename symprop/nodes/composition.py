@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 import sympy
 
-from symprop.arrays import as_floats, index_of
+from symprop.arrays import as_floats, index_of, is_complex
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.parser import parse_equations, parse_formula
@@ -17,6 +17,7 @@ from symprop.core.formula.statements import (
     Equation,
     InitialValue,
     Rate,
+    Solve,
     as_rate,
     with_rates,
 )
@@ -24,9 +25,12 @@ from symprop.core.formula.symbolic import from_sympy
 from symprop.errors import SympropError, SympropWarning, listing, warn
 from symprop.inputs.base import Input
 from symprop.inputs.correlated import Correlated
-from symprop.nodes.base import Declares, Defines, Node
+from symprop.nodes.base import COMPLEX, REAL, Compound, Declares, Defines, Node
+from symprop.nodes.complex_parts import part_names
 from symprop.nodes.formula import FormulaNode
+from symprop.nodes.members import member_nodes
 from symprop.nodes.rate import rate_nodes
+from symprop.nodes.solve import SolveNode
 from symprop.nodes.systems import Arrangement
 from symprop.nodes.systems import dependency_graph as dependency_graph
 from symprop.nodes.text import split_values, value_node
@@ -83,6 +87,8 @@ def as_node(name: Any, value: Any) -> Node:
         raise SympropError(f"A node's name must be text, but got {name!r:.60}.")
     if isinstance(value, Node):
         return value
+    if isinstance(value, Compound):
+        return value._as_named_node(name, as_node)
     if isinstance(value, Defines):
         return value._as_node()
     if isinstance(value, Input):
@@ -101,6 +107,11 @@ def as_node(name: Any, value: Any) -> Node:
             )
         except SympropError as error:
             raise SympropError(f"In the formula of {name!r}: {error}") from None
+    if is_complex(value):
+        raise SympropError(
+            f"The value of {name!r} must be real numbers, but got {value!r:.60}. For a complex "
+            "quantity, write Complex(real, imag)."
+        )
     magnitude, unit = split_quantity(value)
     constant = as_floats(magnitude, f"The value of {name!r}")
     if isinstance(value, tuple) and constant.shape == (2,):
@@ -129,13 +140,15 @@ def _definitions(part: Any) -> Iterator[tuple[str, Node]]:
                 f"The rate {part.left} has no initial value. Add one, as in {rate.state}(0) = 1."
             )
         yield _defined_name(part.left), FormulaNode(part.right)
+    elif isinstance(part, Solve):
+        yield part.unknown, SolveNode(*part)
     elif isinstance(part, sympy.Eq):
         name = _defined_name(from_sympy(part.lhs))
         yield name, as_node(name, part.rhs)
     elif isinstance(part, Declares):
         yield from part._as_nodes().items()
     elif isinstance(part, Correlated):
-        yield from _members(part).items()
+        yield from member_nodes(part).items()
     elif isinstance(part, Mapping):
         for key, value in part.items():
             yield _key_name(key), as_node(_key_name(key), value)
@@ -167,38 +180,13 @@ def _graph_definitions(graph: Any) -> Iterator[tuple[str, Node]]:
             yield name, node
 
 
-def _members(group: Correlated) -> dict[str, Node]:
-    alone = [
-        InputNode(distribution, group.source, member)
-        for member, distribution in enumerate(group.members.values())
-    ]
-    shapes = [shape for node in alone for shape in node.shapes()]
-    try:
-        shape = np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise SympropError(
-            f"The members of {group.source.label!r} have the shapes {listing(set(shapes))}, "
-            "which do not broadcast. Give them equally long arrays."
-        ) from None
-    for name, node in zip(group.members, alone, strict=True):
-        if np.broadcast_shapes(*node.shapes()) != shape and node.distribution.per_row is None:
-            raise SympropError(
-                f"{name!r} has fewer elements than the shape {shape} of its group "
-                f"{group.source.label!r}, so it is unclear which errors are correlated. Give every "
-                "member that shape, or set per_row on all of them."
-            )
-    return {
-        name: InputNode(node.distribution, node.source, node.member, shape)
-        for name, node in zip(group.members, alone, strict=True)
-    }
-
-
 def _defined_name(left: Formula) -> str:
     name = left.steps[-1]
     if not isinstance(name, str):
         raise SympropError(
             f"The left side of an equation must be a name, but is {str(left)!r:.80}. Solve the "
-            "equation for one name, or quote an unusual name in `backticks`."
+            "equation for one name, put solve x in (low, high): before it, or quote an unusual "
+            "name in `backticks`."
         )
     return name
 
@@ -220,3 +208,20 @@ def _require_pi_unambiguous(nodes: Mapping[str, Node]) -> None:
 def evaluation_order(graph: Any) -> list[str]:
     """Return the names in the order in which they are bound."""
     return Arrangement(graph).order
+
+
+def value_kinds(nodes: Mapping[str, Node], order: Iterable[str]) -> dict[str, str]:
+    """Return the names that are complex or tables. Raise where one is used as a real number."""
+    if all(node.is_real for node in nodes.values()):
+        return {}
+    # An implicit node is real, and comes before the formulas that it uses.
+    kinds = {name: REAL for name, node in nodes.items() if node.implicit}
+    for name in sorted((name for name in order if name in nodes), key=kinds.__contains__):
+        kinds[name] = nodes[name].value_kind(name, kinds)
+    for name in kinds:
+        for part in part_names(name) if kinds[name] == COMPLEX else ():
+            if part in nodes:
+                raise SympropError(
+                    f"{part!r} is already a part of the complex {name!r}. Rename it."
+                )
+    return {name: kind for name, kind in kinds.items() if kind != REAL}

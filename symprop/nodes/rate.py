@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula, quoted
 from symprop.core.formula.statements import Dosing, InitialValue, Rate
-from symprop.core.terms import Apply, Constant, Term
+from symprop.core.terms import Apply, Term
 from symprop.errors import SympropError, listing
-from symprop.nodes import scope
+from symprop.nodes import lowering, scope
 from symprop.nodes.base import Node, Typesetter
 from symprop.nodes.systems import Arrangement, ImplicitNode
 from symprop.records import FORMULA, TEXT, ListOf, Maybe, Record, Ref, register, require
@@ -62,22 +62,18 @@ class RateNode(ImplicitNode):
         return self.along
 
     @property
-    def equation_names(self) -> tuple[str, ...]:
-        return self.rate.names
+    def own_name(self) -> str:
+        return self.state
 
     @property
-    def _setting_names(self) -> list[str]:
+    def equation_formulas(self) -> tuple[Formula, ...]:
+        return (self.rate,)
+
+    @property
+    def fixed_formulas(self) -> tuple[Formula, ...]:
+        """The variable, and then the settings."""
         doses = (part for own in self.doses for part in (own.amount, *own.timing))
-        return [name for part in (self.start, self.initial, *doses) for name in part.names]
-
-    @property
-    def fixed_names(self) -> tuple[str, ...]:
-        return (self.along, *self._setting_names)
-
-    @property
-    def arguments(self) -> tuple[str, ...]:
-        names = dict.fromkeys([*self.equation_names, *self.fixed_names])
-        return tuple(name for name in names if name != self.state)
+        return Formula((self.along,)), self.start, self.initial, *doses
 
     def check_system(self, members: Mapping[str, Any], arrangement: Arrangement) -> None:
         for name, other in members.items():
@@ -92,18 +88,22 @@ class RateNode(ImplicitNode):
                 f"The system of {self.state!r} has {len(members):,} states, and the limit is "
                 f"{trajectories.MOST_STATES}. Lump some of them together."
             )
-        varied = [self.along, *members]
-        settings = [name for node in members.values() for name in node._setting_names]
-        changing = {*varied, *arrangement.between(varied, settings, ())}
-        if self.along in arrangement.between(members, [self.along], ()) or self.along in members:
-            settings.append(self.along)
-        for name in settings:
-            if name in changing:
-                raise SympropError(
-                    f"The variable, the start, the initial values and the doses of "
-                    f"{listing(members)} must not change along the trajectory, but they use "
-                    f"{name!r}. Give that part a name and a value of its own."
-                )
+        settings = [name for node in members.values() for name in node.fixed_names[1:]]
+        changing = arrangement.changing(self.state, [self.along, *members], settings)
+        for name in changing:
+            raise SympropError(
+                f"The start, the initial values and the doses of {listing(members)} must not "
+                f"change along the trajectory, but they use {name!r}. Give that part a name and a "
+                "value of its own."
+            )
+        if self.along in members or (
+            self.along not in arrangement.systems
+            and arrangement.is_backward(self.along, self.state)
+        ):
+            raise SympropError(
+                f"The variable {self.along!r} depends on the state {self.state!r}. To find when "
+                f"a state has some value, write solve {self.along} in (low, high): ..."
+            )
 
     def bind(self, name: str, binding: Binding) -> Term:
         members = binding.arrangement.systems[name]
@@ -124,15 +124,15 @@ class RateNode(ImplicitNode):
         time = scope.common_unit(
             name,
             [(repr(self.along), operand(self.along).unit)]
-            + [(f"the time {part}", scope.unit_of(part, name, operand)) for part in timing],
+            + [(f"the time {part}", lowering.unit_of(part, name, operand)) for part in timing],
         )
-        change = scope.product(scope.unit_of(self.rate, name, operand), time)
+        change = scope.product(lowering.unit_of(self.rate, name, operand), time)
         own = operand(name).unit
         units = [
-            ("the initial value", scope.unit_of_amount(self.initial, name, operand)),
+            ("the initial value", lowering.unit_of_amount(self.initial, name, operand)),
             ("the state", own and scope.in_si(own)),
             (f"the rate times {self.along!r}", change),
-            *(("a dose", scope.unit_of_amount(d.amount, name, operand)) for d in self.doses),
+            *(("a dose", lowering.unit_of_amount(d.amount, name, operand)) for d in self.doses),
         ]
         return Operand(scope.common_unit(name, units))
 
@@ -192,25 +192,26 @@ def _bind_system(members: Sequence[str], binding: Binding) -> Sequence[Term]:
     for name, state in zip(members, states, strict=True):
         variables[name] = state, binding.conversion(name, name)
     used = [name for node in nodes for name in node.rate.names]
-    with scope.varying(binding, variables, used) as outside:
-        rates = [scope.term_for(binding, node.state, node.rate) for node in nodes]
+    with scope.varying(binding, first.state, variables, used) as outside:
+        rates = [lowering.term_for(binding, node.state, node.rate) for node in nodes]
     breaks = Breaks(rates, time, states, outside)
+    scope.require_no_errors(rates, outside, f"the trajectory of {first.state!r}")
     _require_solvable(first, breaks, moved_by([time, *states], rates, outside))
     doses = [
         trajectories.Dose(
             place,
-            scope.term_for(binding, node.state, when),
-            own.interval and scope.term_for(binding, node.state, own.interval),
-            scope.amount_for(binding, node.state, own.amount, is_change=True),
+            lowering.term_for(binding, node.state, when),
+            own.interval and lowering.term_for(binding, node.state, own.interval),
+            lowering.amount_for(binding, node.state, own.amount, is_change=True),
         )
         for place, node in enumerate(nodes)
         for own in node.doses
         for when in own.times
     ]
-    initial = [scope.amount_for(binding, node.state, node.initial) for node in nodes]
-    start = scope.term_for(binding, first.state, first.start)
+    initial = [lowering.amount_for(binding, node.state, node.initial) for node in nodes]
+    start = lowering.term_for(binding, first.state, first.start)
     problem = trajectories.Problem(time, states, rates, start, initial, doses)
-    wanted = scope.term_for(binding, first.state, Formula((first.along,)))
+    wanted = lowering.term_for(binding, first.state, Formula((first.along,)))
     equations = "; ".join(node.rate_text[:80] for node in nodes[:4]) + "; ..." * (len(nodes) > 4)
     return trajectories.states_at(wanted, problem, breaks, outside, equations)
 
@@ -224,11 +225,11 @@ def _require_solvable(node: RateNode, breaks: Breaks, moved: Mapping[Term, None]
             "expit((x - limit)/width)."
         )
     for term in moved:
-        if not isinstance(term, Apply | Constant):
+        if not trajectories.can_follow(term):
             raise SympropError(
                 f"{term.node!r} changes along the trajectory of {node.state!r}, where only "
-                "formulas can be evaluated. Write it as a formula, or make it depend on neither "
-                f"{node.along!r} nor a state."
+                "formulas, tables and solves for one unknown can be evaluated. Write it with "
+                f"those, or make it depend on neither {node.along!r} nor a state."
             )
 
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from symprop.core.formula.formula import Formula
-from symprop.core.terms import Term
+from symprop.core.noise import FieldError, Noise
+from symprop.core.terms import Term, upstream
 from symprop.errors import SympropError
-from symprop.nodes.formula import formula_term
-from symprop.units.inference import Operand, infer
-from symprop.units.unit import NO_UNIT, Conversion, Unit
+from symprop.units.unit import Conversion, Unit
 
 if TYPE_CHECKING:
     from symprop.nodes.binding import Binding
@@ -23,7 +21,10 @@ MOST_NESTED = 6
 
 @contextmanager
 def varying(
-    binding: Binding, variables: Mapping[str, tuple[Term, Conversion]], used: Iterable[str]
+    binding: Binding,
+    node: str,
+    variables: Mapping[str, tuple[Term, Conversion]],
+    used: Iterable[str],
 ) -> Iterator[set[Term]]:
     """Within this block, `used` and the formulas behind it follow the variables' terms.
 
@@ -37,7 +38,7 @@ def varying(
             "explicit."
         )
     held = [name for level in binding.varied for name in level]
-    names = binding.arrangement.between(variables, used, held)
+    names = binding.arrangement.between(node, variables, used, held)
     terms = {
         name: Conversion(1 / own.scale, -own.offset / own.scale)(term)
         for name, (term, own) in variables.items()
@@ -48,31 +49,19 @@ def varying(
     outside.update(binding.named_terms())
 
 
-def term_for(binding: Binding, node: str, formula: Formula) -> Term:
-    """Return the term of a formula that belongs to `node`, which need not be the one in hand."""
-    with binding.reading_for(node):
-        return formula_term(formula, node, binding.__getitem__)
+def errors_within(terms: Iterable[Term], outside: Container[Term]) -> list[Term]:
+    """Return the errors that arise within a solver's formulas, as those of a fitted model do."""
+    reached = upstream(terms, lambda term: () if term in outside else term.args)
+    return [t for t in reached if isinstance(t, Noise | FieldError) and t not in outside]
 
 
-def amount_for(binding: Binding, node: str, formula: Formula, is_change: bool = False) -> Term:
-    """Like `term_for`, for an amount of the node itself: a bare number is in the node's unit."""
-    term = term_for(binding, node, formula)
-    if formula.names:
-        return term
-    own = binding.conversion(node, node)
-    converted: Term = (Conversion(own.scale) if is_change else own)(term)
-    return converted
-
-
-def unit_of(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Unit | None:
-    """Return a formula's SI unit. It is None if that is unknown, or if 0 suits any unit."""
-    return None if formula.steps == (0.0,) else infer(formula, node, operand).unit
-
-
-def unit_of_amount(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Unit | None:
-    """Like `unit_of`, for what `amount_for` binds."""
-    unit = unit_of(formula, node, operand)
-    return in_si(operand(node).unit or NO_UNIT) if unit and not formula.names else unit
+def require_no_errors(terms: Iterable[Term], outside: Container[Term], where: str) -> None:
+    for error in errors_within(terms, outside):
+        raise SympropError(
+            f"The error of {error.node!r} changes along {where}, and nothing says how it is "
+            "correlated from point to point. For a fitted formula, use its bare curve: "
+            ".with_scatter(std=0). Otherwise predict at some points, and make those a Table."
+        )
 
 
 def common_unit(node: str, units: Sequence[tuple[str, Unit | None]]) -> Unit | None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
 
+from symprop.core.formula.formula import Formula
 from symprop.errors import SympropError
 from symprop.lazy import cached_property
-from symprop.nodes.base import Node
+from symprop.nodes import lowering
+from symprop.nodes.base import REAL, Node
 
 
 class ImplicitNode(Node):
@@ -29,13 +31,43 @@ class ImplicitNode(Node):
 
     @property
     @abstractmethod
-    def equation_names(self) -> tuple[str, ...]:
-        """The names in its equation, which the solver evaluates again and again."""
+    def own_name(self) -> str: ...
 
     @property
     @abstractmethod
-    def fixed_names(self) -> tuple[str, ...]:
-        """The names that are needed once, before solving, as in a bound or an initial value."""
+    def equation_formulas(self) -> tuple[Formula, ...]:
+        """What the solver evaluates again and again."""
+
+    @property
+    @abstractmethod
+    def fixed_formulas(self) -> tuple[Formula, ...]:
+        """What is needed once, before solving, such as a bound or an initial value."""
+
+    @property
+    def equation_names(self) -> list[str]:
+        return [name for formula in self.equation_formulas for name in formula.names]
+
+    @property
+    def fixed_names(self) -> list[str]:
+        return [name for formula in self.fixed_formulas for name in formula.names]
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        names = dict.fromkeys([*self.equation_names, *self.fixed_names])
+        return tuple(name for name in names if name != self.own_name)
+
+    @property
+    def is_real(self) -> bool:
+        return all(own.is_plain for own in (*self.equation_formulas, *self.fixed_formulas))
+
+    @property
+    def integrates(self) -> bool:
+        return any(own.variables for own in (*self.equation_formulas, *self.fixed_formulas))
+
+    def value_kind(self, name: str, kinds: Mapping[str, str]) -> str:
+        for formula in (*self.equation_formulas, *self.fixed_formulas):
+            lowering.require_real(formula, name, kinds)
+        return REAL
 
     @abstractmethod
     def check_system(self, members: Mapping[str, Any], arrangement: Arrangement) -> None:
@@ -71,6 +103,8 @@ class Arrangement:
         # With further edges that tie the states of each system together.
         self._tied = graph.copy() if self._implicit else graph
         self.systems: dict[str, tuple[str, ...]] = {}
+        # For a name within a loop, the implicit nodes whose solvers evaluate it.
+        self._enclosing: dict[str, tuple[str, ...]] = {}
         if self._implicit:
             self.order = self._arranged(graph)
 
@@ -104,6 +138,7 @@ class Arrangement:
             members = self._outermost(graph, names)
             self.systems |= dict.fromkeys(members, members)
             rest = [name for name in names if name not in members]
+            self._enclosing |= {name: self._enclosing.get(name, ()) + members for name in rest}
             if len(names) > 1 and not members:
                 _without_cycles(self._part(rest))
             order += [*members, *(self._arranged(self._part(rest)) if len(names) > 1 else rest)]
@@ -145,19 +180,27 @@ class Arrangement:
         return tuple((outer or states) if states else implicit)
 
     def between(
-        self, varied: Collection[str], used: Iterable[str], held: Collection[str]
+        self, node: str, varied: Collection[str], used: Iterable[str], held: Iterable[str] = ()
     ) -> list[str]:
-        """Return, in order, the names that change with `varied` and that `used` needs."""
-        ends = {*varied, *held}
+        """Return, in order, the names that `used` needs and that change as `node` varies some.
+
+        The names in `held` stay as they are, and so do the unknowns of any solver around `node`.
+        """
+        ends = {*varied, *held, *self._enclosing.get(node, ())}
         users = [user for name in varied if name in self._tied for user in self._tied.succ[name]]
         found = _reached(self._tied.succ, users, ends) & _reached(self._tied.pred, used, ends)
         return sorted(found - ends, key=self._ranks.__getitem__)
+
+    def changing(self, node: str, varied: Collection[str], names: Sequence[str]) -> list[str]:
+        """Return those of `names` that change as `node` varies some."""
+        moved = {*varied, *self.between(node, varied, names)}
+        return [name for name in names if name in moved]
 
     def given_to(self, name: str) -> list[str]:
         """Return the names outside its system on which an implicit node depends."""
         members, variable = self.systems[name], self._implicit[name].variable
         varied = [*members, variable] if variable else members
-        inside = _reached(self._graph.succ, varied) - {variable}
+        inside = {*members, *self.between(name, varied, self._graph)}
         outside = {used for used in self._graph if used not in inside}
         reached = _reached(self._graph.pred, [name], outside)
         return [used for used in self._graph if used in reached and used in outside]
@@ -172,7 +215,11 @@ class Arrangement:
         if name not in self.systems or not users:
             return not users
         inside = _reached(self._graph.pred, self.systems[name])
-        return all(user in inside for user in users)
+        first = self.systems[name][0]
+        is_within_another = any(
+            own in self.systems and self.is_backward(first, own) for own in users
+        )
+        return inside.issuperset(users) and not is_within_another
 
 
 def _reached(neighbours: Any, starts: Iterable[str], ends: Collection[str] = ()) -> set[str]:
@@ -195,5 +242,6 @@ def _without_cycles(graph: Any) -> list[str]:
         shown = cycle if len(cycle) < 12 else [*cycle[:6], "...", *cycle[-5:]]
         raise SympropError(
             f"The equations form a cycle: {' -> '.join([*shown, cycle[0]])}. "
-            "Define one of these without the others."
+            "Define one of these without the others, or solve for it, as in "
+            f"solve {cycle[0]} in (low, high): {cycle[0]} = ..."
         ) from None

@@ -61,6 +61,7 @@ class UnitPlan:
             self._input(name)
         elif node.takes_magnitudes or self._of(name).fitted:
             self._plain(name, node)
+            self.units |= node.units_of_parts(name)
         else:
             self._in_si(name, node)
         if name in self.units and (node is None or node.declares_value):

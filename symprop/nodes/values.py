@@ -13,13 +13,13 @@ import numpy as np
 from symprop.arrays import Array, Shape
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
+from symprop.core.formula_terms import formula_term
 from symprop.core.noise import Draw, Noise, Population
 from symprop.core.source import Source
 from symprop.core.terms import Apply, Constant, Term, pickling_order
 from symprop.inputs.base import Input, Part
 from symprop.lazy import cached_property
 from symprop.nodes.base import Node
-from symprop.nodes.formula import formula_term
 from symprop.units.unit import NO_UNIT, Unit, parse_unit
 
 if TYPE_CHECKING:
@@ -190,4 +190,5 @@ class EstimateNode(Node):
 
 
 def terms_to_pickle_first(nodes: Mapping[str, Node]) -> list[Term]:
-    return pickling_order(node.term for node in nodes.values() if isinstance(node, EstimateNode))
+    every = (own for node in nodes.values() for own in (node, *node.parts))
+    return pickling_order(node.term for node in every if isinstance(node, EstimateNode))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symprop.core.formula import functions
+from symprop.core.formula import extras, functions
 from symprop.core.formula.formula import (
     ATOM,
     CONDITIONAL,
@@ -59,6 +59,7 @@ class Notation:
     cases: str
     function: str
     space: str
+    integral: str
 
     def text(self, text: str) -> str:
         return self.upright.format(self.escape(shortened(text, 160)))
@@ -90,7 +91,7 @@ class Notation:
         if re.fullmatch(r"\d+0{6}", text):
             text = re.sub(r"\.?0*e", "e", f"{abs(number):.15e}")
         digits, _, exponent = text.partition("e")
-        markup, binding = self.number.format(digits), ATOM
+        markup, binding = self.signs["inf"] if text == "inf" else self.number.format(digits), ATOM
         if exponent:
             power = self.power.format(self.number.format(10), self._number(int(exponent)).markup)
             markup, binding = markup + self.signs["×"] + power, PRODUCT
@@ -107,6 +108,11 @@ class Notation:
 
         if operation is functions.PI:
             return _Set(self.name("pi"))
+        if operation is extras.IMAGINARY:
+            return _Set(part(0) + self.text("j"), PRODUCT)
+        if operation is extras.INTEGRAL:
+            sign = self.integral.format(part(2), part(3))
+            return _Set(sign + part(0, PRODUCT) + self.space + self.text("d") + part(1), SUM)
         if operation is functions.NEGATE:
             return _Set(self.negative.format(part(0, PRODUCT)), PRODUCT, signed=True)
         if operation is functions.NOT:
@@ -135,6 +141,7 @@ _SYMBOLS = {
     "-": ("−", "-"),
     "*": ("⋅", r"\cdot"),
     "×": ("×", r"\times"),
+    "inf": ("∞", r"\infty"),
     "<=": ("≤", r"\le"),
     ">=": ("≥", r"\ge"),
     "==": ("=", "="),
@@ -148,6 +155,7 @@ MATHML = Notation(
     escape=in_html,
     signs={sign: f"<mo>{in_html(symbol)}</mo>" for sign, (symbol, _) in _SYMBOLS.items()},
     space='<mspace width="0.4em"></mspace>',
+    integral="<msubsup><mo>∫</mo><mrow>{}</mrow><mrow>{}</mrow></msubsup>",
     number="<mn>{}</mn>",
     # A browser's own italic letters lie outside the range that most fonts cover.
     letter='<mi mathvariant="normal" style="font-style:italic">{}</mi>',
@@ -171,6 +179,7 @@ LATEX = Notation(
     escape=in_latex_math,
     signs={sign: f" {code} " for sign, (_, code) in _SYMBOLS.items()},
     space=r"\;",
+    integral=r"\int_{{{}}}^{{{}}} ",
     number="{}",
     letter="{}",
     word=r"\mathit{{{}}}",

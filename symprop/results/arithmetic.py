@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from symprop.arrays import as_floats, as_rows, index_of
+from symprop.arrays import as_floats, as_rows, index_of, is_complex
 from symprop.core.formula import functions
 from symprop.core.formula.formula import ATOM, Formula, Step, number_text, operation_text
 from symprop.core.formula.operation import Operation
@@ -18,7 +18,7 @@ from symprop.inputs.base import Input
 from symprop.methods.base import Method
 from symprop.methods.linear import Linear
 from symprop.methods.monte_carlo import MonteCarlo
-from symprop.nodes.base import Defines
+from symprop.nodes.base import Compound, Defines
 from symprop.nodes.formula import formula_term
 from symprop.results.figures import Figures, require_same_index
 from symprop.results.rows import RunningSum, Selection
@@ -89,6 +89,10 @@ class Arithmetic(Figures):
     __float__ = __lt__ = __le__ = __gt__ = __ge__ = _is_no_number
 
     def _applied(self, operation: Operation, values: Sequence[Any]) -> Self:
+        if any(isinstance(value, Compound) or is_complex(value) for value in values):
+            from symprop.results.complex_estimate import complex_result
+
+            return complex_result(operation, values, self)  # type: ignore[arg-type, return-value]
         arguments = [_Argument.of(value, self) for value in values]
         name, binding = operation_text(operation, *(argument.text for argument in arguments))
         if len(name) > _LONGEST_NAME:

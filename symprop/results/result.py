@@ -17,9 +17,12 @@ from symprop.lazy import cached_property
 from symprop.methods.base import Method
 from symprop.nodes.base import Declares, Node
 from symprop.nodes.binding import missing_input
+from symprop.nodes.complex_input import ComplexNode
+from symprop.nodes.complex_parts import part_names
 from symprop.nodes.values import ConstantNode, EstimateNode
 from symprop.results import chances
 from symprop.results.checks import propagate_checked
+from symprop.results.complex_estimate import ComplexEstimate
 from symprop.results.estimate import Estimate
 from symprop.results.frames import frame_of
 from symprop.units.unit import Unit
@@ -125,6 +128,8 @@ class Result(Declares, Mapping[str, Estimate]):
         if name not in self._estimates:
             if name in self._lacking:
                 raise UnknownNode(str(missing_input(name, self._lacking[name], [], [])))
+            if self._is_complex(name):
+                return ComplexEstimate(name, *(self[part] for part in part_names(name)))
             if name not in self._bound_terms:
                 raise UnknownNode(f"{name!r} is no node of this model. {suggestion(name, self)}")
             if self._generation < DEFERRED_FROM:
@@ -148,7 +153,11 @@ class Result(Declares, Mapping[str, Estimate]):
         return len(self._terms)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._terms
+        return name in self._terms or self._is_complex(name)
+
+    def _is_complex(self, name: object) -> bool:
+        is_whole = isinstance(name, str) and name not in self._bound_terms
+        return is_whole and all(part in self._bound_terms for part in part_names(str(name)))
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -336,6 +345,9 @@ class Result(Declares, Mapping[str, Estimate]):
                     generation=self._generation + 1,
                     fits=self._fits,
                 )
+        for name in [part.removesuffix(".real") for part in nodes]:
+            if self._is_complex(name):
+                nodes[name] = ComplexNode(name, *map(nodes.pop, part_names(name)))
         return nodes
 
     def __getstate__(self) -> tuple[list[Term], dict[str, Any]]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Container, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from symprop.arrays import Array, Shape
 from symprop.core.chain_rule import adjoints
 from symprop.core.noise import Draw, Noise, Population
 from symprop.core.rewriting import substitute
-from symprop.core.routines import Call
+from symprop.core.routines import Call, as_column
 from symprop.core.source import Source
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, upstream
 
@@ -84,3 +87,27 @@ class Body:
         """Roughly, the elementary operations in one evaluation."""
         terms = upstream(self.terms)
         return sum(term.routine.cost if isinstance(term, Call) else 1 for term in terms)
+
+
+class Columns(NamedTuple):
+    """A routine's arguments as flat columns. One that all rows share stays a scalar."""
+
+    columns: list[Array]
+    count: int  # type: ignore[assignment]
+    shape: Shape = ()
+
+    @classmethod
+    def of(cls, arguments: Sequence[Array]) -> Columns:
+        shape = np.broadcast_shapes(*{np.shape(argument) for argument in arguments})
+        columns = [
+            np.reshape(argument, ()) if np.size(argument) == 1 else as_column(argument, shape)
+            for argument in arguments
+        ]
+        return cls(columns, math.prod(shape), shape)
+
+    def at(self, rows: Array) -> Columns:
+        return Columns([own[rows] if own.ndim else own for own in self.columns], len(rows))
+
+    def block(self, rows: slice) -> Columns:
+        count = rows.stop - rows.start
+        return Columns([own[rows] if own.ndim else own for own in self.columns], count)

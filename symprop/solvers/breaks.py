@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from symprop.arrays import Array
 from symprop.core.formula import functions
+from symprop.core.routines import Call
 from symprop.core.terms import ONE, ZERO, Apply, Term
 from symprop.solvers.body import moved_by
+from symprop.solvers.lookup import Locate
 
 _STEPS = {*functions.COMPARISONS.values(), functions.FUNCTIONS["sign"]}
 _PEAKS = {functions.SQUARE, functions.POWER, functions.LITERAL_POWERS[4.0]}
@@ -19,9 +24,22 @@ class Line(NamedTuple):
     offset: Term
     slope: Term
 
-    def at(self, level: Term) -> Term:
-        """Return the x at which the line has this value."""
-        return (level - self.offset) / self.slope
+    @property
+    def zero(self) -> Term:
+        return (ZERO - self.offset) / self.slope
+
+
+class Landmark(NamedTuple):
+    """The places at which a line reaches these levels."""
+
+    line: Line
+    levels: Array = np.zeros(1)
+
+
+def places_of(lines: Sequence[Array] | Array, levels: Sequence[Array]) -> list[Array]:
+    """Return rows × places for each landmark, from columns of each one's offset and slope."""
+    parts = zip(lines[::2], lines[1::2], levels, strict=True)
+    return [np.atleast_2d((own - offset) / slope) for offset, slope, own in parts]
 
 
 class Breaks:
@@ -45,10 +63,17 @@ class Breaks:
         # The tests and roundings whose jumps cannot be placed.
         self.unplaced: list[Apply] = []
         # Kinks, and the likely centres of narrow peaks.
-        self.landmarks: list[Term] = []
+        self.landmarks: list[Landmark] = []
         for term in self._moved:
             if isinstance(term, Apply):
                 self._classify(term)
+            elif isinstance(term, Call) and isinstance(term.routine, Locate):
+                self._add_knots(term, term.routine.exact)
+
+    def _add_knots(self, lookup: Call, exact: Array | None) -> None:
+        if line := self._lines.get(lookup.args[0]):
+            self.landmarks += [] if exact is None else [Landmark(line, exact)]
+            self.landmarks += [Landmark(Line(line.offset - k, line.slope)) for k in lookup.args[1:]]
 
     def _classify(self, term: Apply) -> None:
         operation = term.operation
@@ -59,7 +84,7 @@ class Breaks:
         elif operation in _STEPS or operation.breaks_at == "whole":
             self.unplaced.append(term)
         elif (operation.breaks_at or operation in _PEAKS) and (line := self._zero_of(term)):
-            self.landmarks.append(line.at(ZERO))
+            self.landmarks.append(Landmark(line))
 
     def _lines_of(self, terms: Sequence[Term]) -> Iterator[Line | None]:
         return (self._lines.get(t) if t in self._moved else Line(t, ZERO) for t in terms)

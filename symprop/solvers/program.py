@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -16,10 +17,13 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from symprop.compiler.lanes import DOUBLE, INTEGER, Lanes, repeated
+from symprop.compiler.lanes import DOUBLE, INTEGER, Lanes, repeated, select
 from symprop.compiler.loops import can_compile, write_operation
 from symprop.core.formula.operation import Operation
-from symprop.core.terms import Apply, Constant, Term, upstream
+from symprop.core.routines import Call, Output, Routine
+from symprop.core.terms import ZERO, Apply, Constant, Term, upstream
+from symprop.solvers.lookup import SLACK, Ends, Locate, Lookup
+from symprop.solvers.roots import Inverse, Root
 
 # A program reads its inputs from one array, and writes its outputs to another.
 _PROGRAM = ir.FunctionType(ir.VoidType(), [DOUBLE.as_pointer()] * 2)
@@ -42,11 +46,16 @@ def compile_program(outputs: Sequence[Term], inputs: Sequence[Term]) -> Program:
 
 @intrinsic
 def run_program(context: Any, address: Any, inputs: Any, outputs: Any) -> Any:
-    """In compiled code, run the program at `address` on two contiguous arrays of floats."""
+    """In compiled code, run the program at `address` on two contiguous arrays, or pointers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         arrays = zip(signature.args[1:], args[1:], strict=True)
-        pointers = [context.make_array(kind)(context, builder, own).data for kind, own in arrays]
+        pointers = [
+            context.make_array(kind)(context, builder, own).data
+            if isinstance(kind, types.Array)
+            else own
+            for kind, own in arrays
+        ]
         builder.call(builder.inttoptr(args[0], _PROGRAM.as_pointer()), pointers)
         return context.get_dummy_value()
 
@@ -62,6 +71,10 @@ def _write(function: Any, outputs: Sequence[Term], inputs: Sequence[Term]) -> No
             values[term] = _load(builder, function.args[0], INTEGER(places[term]))
         elif isinstance(term, Constant):
             values[term] = repeated(builder, DOUBLE(float(term.value)), 1)
+        elif isinstance(term, Call):
+            values[term] = _call(term.routine, [values[arg] for arg in term.args])
+        elif isinstance(term, Output):
+            values[term] = values[term.call][term.index]
         else:
             assert isinstance(term, Apply)
             values[term] = _apply(term.operation, [values[arg] for arg in term.args])
@@ -76,6 +89,70 @@ def _load(builder: Any, array: Any, place: Any) -> Lanes:
 
 def _number(value: Lanes) -> Any:
     return value.builder.extract_element(value.value, INTEGER(0))
+
+
+def _stored(numbers: Sequence[Lanes]) -> Any:
+    """The address of an array on the stack that holds these numbers."""
+    builder = numbers[0].builder
+    array = builder.alloca(DOUBLE, len(numbers))
+    for place, number in enumerate(numbers):
+        builder.store(_number(number), builder.gep(array, [INTEGER(place)]))
+    return array
+
+
+def _call(routine: Routine, args: list[Lanes]) -> list[Lanes]:
+    """The outputs of one of the routines that `trajectories.can_follow` admits."""
+    if isinstance(routine, Lookup):
+        return _lookup(routine, args[0], args[1:])
+    if isinstance(routine, Inverse):
+        return [1.0 / args[0]]
+    assert isinstance(routine, Root)
+    from symprop.solvers import compiled_root
+
+    builder, body = args[0].builder, routine.body
+    residual = ir.Function(builder.module, _PROGRAM, builder.module.get_unique_name("residual"))
+    _write(residual, [body.terms[0], routine.by_unknown[0][0] or ZERO], body.inputs)
+    bounds = args[: len(args) - len(body.parameters)]
+    inputs = _stored([bounds[0], *args[len(bounds) :]])
+    arguments = [
+        builder.ptrtoint(residual, INTEGER),
+        inputs,
+        _stored(bounds[:1] * 2),  # room for the residual and its slope
+        *map(_number, (bounds[0], bounds[-1])),
+        INTEGER(compiled_root.MODES.index(getattr(routine, "which", "near"))),
+    ]
+    kind = ir.FunctionType(DOUBLE, [argument.type for argument in arguments])
+    solver = builder.inttoptr(INTEGER(compiled_root.solver().address), kind.as_pointer())
+    return [repeated(builder, builder.call(solver, arguments), 1)]
+
+
+def _lookup(routine: Lookup, key: Lanes, entries: list[Lanes]) -> list[Lanes]:
+    builder, exact = key.builder, routine.exact
+    if exact is None:
+        count, array = len(entries), _stored(entries)
+    else:
+        count, kind = len(exact), ir.ArrayType(ir.IntType(8), exact.nbytes)
+        table = ir.GlobalVariable(builder.module, kind, builder.module.get_unique_name("table"))
+        table.initializer, table.align = kind(bytearray(exact.tobytes())), 8
+        array = builder.bitcast(table, DOUBLE.as_pointer())
+
+    def entry(place: Lanes) -> Lanes:
+        return _load(builder, array, builder.fptosi(_number(place), INTEGER))
+
+    if isinstance(routine, Ends):
+        place = select(key == key, key, 0.0)
+        return [select(key == key, entry(place + end), np.nan) for end in (0, 1)]
+    assert isinstance(routine, Locate)
+    place, remaining = key.like(0.0), count - 1
+    while remaining > 1:  # a binary search without branches
+        half = remaining // 2
+        place, remaining = select(key >= entry(place + half), place + half, place), remaining - half
+    first, last = entry(key.like(0.0)), entry(key.like(count - 1))
+    slack = SLACK * (last - first)
+    inside = (first - slack <= key) & (key <= last + slack)
+    for before, after in pairwise(entries):
+        inside &= before < after
+    return [select(inside, place, np.nan)]
 
 
 def _apply(operation: Operation, operands: list[Lanes]) -> Lanes:

@@ -17,7 +17,9 @@ from symprop.core.terms import ZERO, Term, upstream
 from symprop.core.threads import map_threaded
 from symprop.errors import SympropError
 from symprop.solvers.body import Body, placeholder, slopes_of
-from symprop.solvers.breaks import Breaks, decided
+from symprop.solvers.breaks import Breaks, decided, places_of
+from symprop.solvers.lookup import Lookup
+from symprop.solvers.roots import Root
 
 if TYPE_CHECKING:
     from symprop.solvers.integration import Job
@@ -52,6 +54,14 @@ class Problem(NamedTuple):
     doses: Sequence[Dose]
 
 
+def can_follow(term: Term) -> bool:
+    """Return whether compiled code can evaluate a term that changes along a trajectory."""
+    routine = term.routine if isinstance(term, Call) else None
+    if isinstance(routine, Root):
+        return routine.output_count == 1 and all(map(can_follow, upstream(routine.body.terms)))
+    return routine is None or isinstance(routine, Lookup)
+
+
 def states_at(
     time: Term, problem: Problem, breaks: Breaks, outside: Container[Term], equations: str
 ) -> Sequence[Term]:
@@ -62,12 +72,15 @@ def states_at(
         for (test, line), side in zip(breaks.jumps.items(), sides, strict=True)
     }
     switched = substitute(problem.rates, tests)
-    terms = [*(switched[rate] for rate in problem.rates), *breaks.landmarks]
+    terms = [
+        *(switched[rate] for rate in problem.rates),
+        *(term for mark in breaks.landmarks for term in mark.line),
+    ]
     body, parameters = Body.cut(terms, [problem.time, *problem.states, *sides], outside)
-    events = [term for line in breaks.jumps.values() for term in (line.at(ZERO), ZERO, ZERO)]
+    events = [term for line in breaks.jumps.values() for term in (line.zero, ZERO, ZERO)]
     events += [term for d in problem.doses for term in (d.time, d.interval or ZERO, d.amount)]
     doses = [(dose.state, dose.interval is not None) for dose in problem.doses]
-    routine = Trajectories(body, len(problem.states), doses, equations)
+    routine = Trajectories(body, [mark.levels for mark in breaks.landmarks], doses, equations)
     arguments = [time, problem.start, *problem.initial, *events, *parameters]
     return Call(routine, arguments, problem.states[0].node).outputs
 
@@ -75,14 +88,15 @@ def states_at(
 class Trajectories(JacobianRoutine):
     """The states at a time. The arguments are that time, then those of `integration.Job`.
 
-    The body's terms are the rates, then the times at which a step must end.
+    The body's terms are the rates, then each landmark's offset and slope. Steps end at those.
     """
 
     keeps_shapes = True
 
     def __init__(
-        self, body: Body, states: int, doses: Sequence[tuple[int, bool]], equations: str
+        self, body: Body, levels: Sequence[Array], doses: Sequence[tuple[int, bool]], equations: str
     ) -> None:
+        self._levels, states = levels, len(body.terms) - 2 * len(levels)
         self.body, self.output_count, self.doses, self.equations = body, states, doses, equations
         self.cost = 400 * (body.cost + 10 * states)  # about 60 steps of 6 stages
         self._rates, self._switches = body.terms[:states], len(body.variables) - 1 - states
@@ -155,7 +169,7 @@ class Trajectories(JacobianRoutine):
         columns = arguments.T[self._first_parameter - 1 :, :, None]
         values = dict(zip(self.body.parameters, columns, strict=True))
         with np.errstate(all="ignore"):
-            found = [np.atleast_2d(own) for own in self._landmarks.run(values, careful=False)]
+            found = places_of(self._landmarks.run(values, careful=False), self._levels)
         count = max(map(len, found))
         return np.sort(np.hstack([np.broadcast_to(own, (count, own.shape[1])) for own in found]))
 

@@ -15,7 +15,7 @@ from pytest import approx
 from sklearn.linear_model import LinearRegression
 from sympy.core.function import AppliedUndef
 
-from symprop import Correlated, Function, Model, Normal, SympropError, fit, load
+from symprop import Complex, Correlated, Function, Model, Normal, SympropError, Table, fit, load
 from symprop.adapters import from_sklearn
 from symprop.nodes.base import Node
 from symprop.report.mathematics import MATHML
@@ -27,6 +27,7 @@ Lambert = importlib.import_module("custom_node").Lambert
 ROWS = np.array([1.0, 2.0, 4.0])
 T = {"t": Normal(ROWS, 0.1)}
 INDEPENDENT = np.eye(3)
+SQUARES = ROWS**2, np.diag(0.2 * ROWS) ** 2
 
 
 def twice(t):
@@ -69,6 +70,18 @@ KINDS = {
         ROWS,
         0.01 * INDEPENDENT,
     ),
+    "rate": (lambda: ["dx/dt = 2*t; x(0) = 0", T], *SQUARES),
+    "solve": (lambda: ["solve x in (0, 20): sqrt(x) = t", T], *SQUARES),
+    "system": (
+        lambda: ["solve x near 1: x + w = t^2 + t; solve w near 1: x - w = t^2 - t", T],
+        *SQUARES,
+    ),
+    "integral": (lambda: ["x = integral(2*u, u, 0, t)", T], *SQUARES),
+    "table": (
+        lambda: ["x = interp(f, t)", {"f": Table(range(6), np.arange(6) ** 2, method="cubic")}, T],
+        *SQUARES,
+    ),
+    "complex": (lambda: ["z = t*w; x = imag(z^2)/2", {"w": Complex(1, 1)}, T], *SQUARES),
     "Estimate": (
         lambda: [{"x": estimate("t + offset", offset=Normal(0, 0.2), **T)}],
         ROWS,

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import integrate, linalg, special
 
 from symprop import DomainWarning, Function, Model, Normal, SympropError
+from tests.physics.helpers import solved
 from tests.shorthand import close, estimate, figures
 
 CHAIN = """
@@ -19,10 +20,6 @@ CHAIN = """
 """
 CONSTANTS = {"k1": Normal(0.5, 0.025), "k2": Normal(0.2, 0.01), "A0": Normal(1, 0.01)}
 DECAY = "dx/dt = -k*x; x(0) = 1"
-
-
-def solved(text, data=None, **nodes):
-    return Model(text, **nodes).propagate(data, check=False)
 
 
 def near(*expected):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias, TypeVar
 
-from symprop.core.formula import functions
+from symprop.core.formula import extras, functions
 from symprop.core.formula.operation import Operation
+from symprop.errors import SympropError
 from symprop.lazy import cached_property
 
 Step: TypeAlias = float | str | Operation
@@ -34,6 +36,21 @@ INFIX: dict[str, tuple[Operation, int]] = {
 _SIGNS = {operation: (sign, binding) for sign, (operation, binding) in INFIX.items()}
 
 
+class Lifted(NamedTuple):
+    """An integral or a look-up in a table, with each of its operands as a formula."""
+
+    operation: Operation
+    operands: tuple[Formula, ...]
+
+    @property
+    def names(self) -> list[str]:
+        first, second, *limits = self.operands
+        if self.operation is not extras.INTEGRAL:
+            return [*first.names, *second.names]
+        free = [name for name in first.names if name not in second.names]
+        return [*free, *(name for limit in limits for name in limit.names)]
+
+
 @dataclass(frozen=True)
 class Formula:
     """Numbers, names and operations in postfix order, so that no walk needs recursion."""
@@ -42,7 +59,47 @@ class Formula:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(step for step in self.steps if isinstance(step, str)))
+        """The names that it uses, which the variable of an integral is not."""
+        rest, lifted = self.lifted
+        names = [step for step in rest.steps if isinstance(step, str)]
+        if lifted:
+            names = [n for own in names for n in (lifted[own].names if own in lifted else [own])]
+        return tuple(dict.fromkeys(names))
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it is real arithmetic alone."""
+        return extras.Extra not in map(type, self.steps)
+
+    @property
+    def lifted(self) -> tuple[Formula, dict[str, Lifted]]:
+        """The formula with a name in place of each outermost integral or look-up, and those."""
+        if self.is_plain:
+            return self, {}
+        rest: list[Step] = []
+        lifted: dict[str, Lifted] = {}
+        # For each operand so far, where it starts in the steps and in the rest.
+        starts: list[tuple[int, int]] = []
+        for place, step in enumerate(self.steps):
+            first = len(starts) - (step.arity if isinstance(step, Operation) else 0)
+            edges = [*starts[first:], (place, len(rest))]
+            starts[first:] = edges[:1]
+            if isinstance(step, Operation) and step in (extras.INTEGRAL, extras.INTERP):
+                operands = (Formula(self.steps[a:b]) for (a, _), (b, _) in pairwise(edges))
+                name = f"{step.name}\n{place}"  # no typed name has a line break
+                lifted[name], rest[edges[0][1] :] = Lifted(step, tuple(operands)), [name]
+            else:
+                rest.append(step)
+        return Formula(tuple(rest)), {name: own for name, own in lifted.items() if name in rest}
+
+    @property
+    def variables(self) -> set[str]:
+        """The names over which it integrates."""
+        found = set()
+        for operation, operands in self.lifted[1].values():
+            found |= {*operands[1].names} if operation is extras.INTEGRAL else set()
+            found |= {name for operand in operands for name in operand.variables}
+        return found
 
     def fold(
         self, number: Callable[[float], T], name: Callable[[str], T], apply: Callable[..., T]
@@ -58,6 +115,13 @@ class Formula:
         return stack[0]
 
     def renamed(self, mapping: Mapping[str, str]) -> Formula:
+        variables = {mapping.get(name, name): name for name in self.variables}
+        for old in {step for step in self.steps if isinstance(step, str)} if variables else ():
+            if variables.get(new := mapping.get(old, old), old) != old:
+                raise SympropError(
+                    f"{old!r} would be named {new!r}, like the variable of the integral in "
+                    f"{str(self)!r:.80}. Choose another name."
+                )
         return Formula(
             tuple(mapping.get(step, step) if isinstance(step, str) else step for step in self.steps)
         )
@@ -69,7 +133,7 @@ class Formula:
 
 def quoted(name: str) -> str:
     """Return a name as a formula must write it: in backticks, unless it is a plain name."""
-    plain = re.fullmatch(NAME_PATTERN, name) and name not in KEYWORDS and name != "pi"
+    plain = re.fullmatch(NAME_PATTERN, name) and name not in KEYWORDS and name not in ("pi", "inf")
     return name if plain else "`" + name.replace("`", "``") + "`"
 
 
@@ -87,6 +151,8 @@ def operation_text(operation: Operation, *arguments: tuple[str, int]) -> tuple[s
 
     if operation is functions.PI:
         return "pi", ATOM
+    if operation is extras.IMAGINARY:
+        return f"{arguments[0][0]}j", ATOM
     if operation is functions.NEGATE:
         return f"-{text(0, SIGN)}", SIGN
     if operation is functions.NOT:

@@ -2,16 +2,24 @@
 
 import math
 import re
+from collections import ChainMap
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from symprop.core.formula import formula, functions
+from symprop.core.formula import extras, formula, functions
 from symprop.core.formula.formula import INFIX, KEYWORDS, NAME_PATTERN, Formula, Step
 from symprop.core.formula.operation import Operation
-from symprop.core.formula.statements import Dosing, Equation, InitialValue, Statement, with_rates
+from symprop.core.formula.statements import (
+    Dosing,
+    Equation,
+    InitialValue,
+    Solve,
+    Statement,
+    with_rates,
+)
 from symprop.errors import SympropError, printable, suggestion
 
 MAX_FORMULA_LENGTH = 100_000
@@ -29,6 +37,12 @@ _TOKEN = re.compile(
 # Signs as word processors and other languages write them.
 _SPELLINGS = {"^": "**", "−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "≠": "!="}
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹]")
+_FUNCTIONS = ChainMap(functions.FUNCTIONS, extras.BY_NAME)
+# The operand that must be a bare name.
+_NAMED_OPERAND = {
+    extras.INTEGRAL: (1, "integral(x^2, x, 0, 1)"),
+    extras.INTERP: (0, "interp(table, x)"),
+}
 _NAMES = ("name", "quoted")
 # What follows a state's name in an initial value, as in x(0) = or x(t0) =.
 _START = re.compile(r"\s*\((?:[^()\n]|\([^()\n]*\))*\)\s*=(?!=)")
@@ -171,6 +185,8 @@ class _Parser:
     def statement(self) -> Statement:
         """Each special form starts as no plain equation can, so no name is reserved."""
         first, second = self.upcoming(2)
+        if second.kind in _NAMES and self.takes("solve"):
+            return self.solve()
         if first.kind in _NAMES and second.kind in ("+", "-") and self.upcoming(3)[2].kind == "=":
             return self.dosing()
         if first.kind in _NAMES and second.kind == "(" and self.is_state(first):
@@ -182,11 +198,35 @@ class _Parser:
         self.expect(("=",), "'='. An equation reads name = formula")
         return left, self.formula()
 
+    def solve(self) -> Solve:
+        first, second, third = self.upcoming(3)
+        has_choice = second.kind in _NAMES and third.text in ("in", "near")
+        which = self.advance().text if has_choice and first.text in ("smallest", "largest") else ""
+        unknown = _name_in(self.advance())
+        if not which and self.takes("near"):
+            bounds = [self.formula()]
+        elif self.takes("in") and self.token.kind == "(":
+            self.advance()
+            bounds = [self.formula()]
+            self.expect((",",), "',' and the upper end of the bracket")
+            bounds.append(self.formula())
+            self.expect((")",), "')'")
+        else:
+            self.fail(
+                self.token,
+                "Expected a bracket or a guess. Write solve x in (0, 1): ..., solve largest x in "
+                "(0, 1): ... or solve x near 0.5: ...",
+            )
+        if self.token.kind != ":":
+            self.fail(self.token, "Expected ':' and then the equation")
+        self.advance()
+        return Solve(unknown, which, tuple(bounds), *self.sides())
+
     def is_state(self, name: _Token) -> bool:
         """Whether name(...) begins an initial value, and not the left side of a fit."""
         if name.kind == "quoted" or re.search(rf"\bd{name.text}\s*/\s*d", self.text):
             return True
-        is_known = name.text in functions.FUNCTIONS or name.text == "pi"
+        is_known = name.text in _FUNCTIONS or name.text == "pi"
         return not is_known and bool(_START.match(self.text, name.end))
 
     def initial_value(self) -> InitialValue:
@@ -294,6 +334,8 @@ class _Parser:
         value = float(token.text.replace("−", "-"))
         if math.isinf(value) or (value == 0 and re.match("[0.]*[1-9]", token.text)):
             self.fail(token, "This number is out of the range of float64. Use other units")
+        if self.token.text == "j" and self.token.start == token.end:
+            return _Phrase([value, extras.IMAGINARY], token.start, self.advance().end)
         return _Phrase([value], token.start, token.end, value)
 
     def name(self, token: _Token) -> _Phrase:
@@ -304,18 +346,20 @@ class _Parser:
         return _Phrase([token.text], token.start, token.end)
 
     def call(self, name: _Token) -> _Phrase:
-        operation = functions.FUNCTIONS.get(name.text)
+        operation = _FUNCTIONS.get(name.text)
         if operation is None:
             self.fail(
                 name,
-                f"{name.text!r} is not a function. {suggestion(name.text, functions.FUNCTIONS)} "
+                f"{name.text!r} is not a function. {suggestion(name.text, _FUNCTIONS)} "
                 f"For a product, write {name.text}*(...)",
                 partial(UnknownFunction, name=name.text),
             )
         arguments: list[_Phrase] = []
         while not arguments or self.token.kind == ",":
             self.advance()
-            arguments.append(self.number(self.expression(formula.CONDITIONAL)))
+            is_limit = operation is extras.INTEGRAL and len(arguments) >= 2
+            infinity = self.infinity() if is_limit else None
+            arguments.append(infinity or self.number(self.expression(formula.CONDITIONAL)))
         end = self.expect((")",), "')'").end
         arguments[0] = arguments[0]._replace(start=name.start)
         arguments[-1] = arguments[-1]._replace(end=end)
@@ -327,7 +371,23 @@ class _Parser:
                 f"{name.text} takes {operation.arity} argument{'s' * (operation.arity > 1)}, "
                 f"but got {len(arguments)}",
             )
+        if operation in _NAMED_OPERAND:
+            place, usage = _NAMED_OPERAND[operation]
+            if not isinstance(arguments[place].steps[-1], str):
+                self.fail(arguments[place], f"Expected a name here, as in {usage}")
         return self.apply(operation, *arguments)
+
+    def infinity(self) -> _Phrase | None:
+        """inf is a number only where it is a whole limit of an integral."""
+        signed = self.token.kind in ("+", "-")
+        *_, word, after = tokens = self.upcoming(2 + signed)
+        if (word.kind, word.text) != ("name", "inf") or after.kind not in (",", ")"):
+            return None
+        for _ in range(1 + signed):
+            self.advance()
+        return _Phrase(
+            [-math.inf if tokens[0].kind == "-" else math.inf], tokens[0].start, word.end
+        )
 
     def apply(self, operation: Operation, *arguments: _Phrase) -> _Phrase:
         steps = arguments[0].steps  # extended in place, which keeps a long sum linear
@@ -336,7 +396,7 @@ class _Parser:
         steps.append(operation)
         start = min(argument.start for argument in arguments)
         phrase = _Phrase(steps, start, arguments[-1].end)
-        if any(argument.constant is None for argument in arguments):
+        if not operation.code or any(argument.constant is None for argument in arguments):
             return phrase
         values = [np.float64(argument.constant) for argument in arguments]
         if operation.domain and not operation.domain.contains(*values):

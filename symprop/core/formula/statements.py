@@ -39,13 +39,17 @@ class Dosing(NamedTuple):
     interval: Formula | None
 
 
-Statement = Equation | Rate | InitialValue | Dosing
+class Solve(NamedTuple):
+    """solve `which` `unknown` in (bounds): left = right, or with one bound, near it"""
+
+    unknown: str
+    which: str
+    bounds: tuple[Formula, ...]
+    left: Formula
+    right: Formula
 
 
-def formulas_in(statement: Statement) -> list[Formula]:
-    """Return all its parts as formulas, with a name as a formula of one step."""
-    parts = [own for part in statement for own in (part if isinstance(part, tuple) else [part])]
-    return [Formula((part,)) if isinstance(part, str) else part for part in parts if part]
+Statement = Equation | Rate | InitialValue | Dosing | Solve
 
 
 def as_rate(equation: Equation) -> Rate | None:

@@ -1,0 +1,193 @@
+"""A definite integral as a routine, with its slopes as integrals too.
+
+The range is cut into pieces at its jumps and landmarks. When a parameter p moves their ends, each
+point x between two ends moves along, at a speed v that is linear in x. Then
+
+    d/dp ∫ f dx = ∫ (∂f/∂p + v ∂f/∂x + f dv/dx) dx.
+
+Unlike Leibniz's rule, this stays finite where f is infinite at a limit that moves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from symprop.arrays import Array, blocks
+from symprop.core.replay import Replay
+from symprop.core.routines import Call, JacobianRoutine
+from symprop.core.terms import ZERO, Term
+from symprop.solvers import quadrature
+from symprop.solvers.body import Body, Columns, slopes_of
+from symprop.solvers.breaks import Breaks, Landmark, places_of
+
+_ARMS_AT_ONCE = 2048
+
+
+def integral(
+    integrand: Term,
+    variable: Term,
+    limits: Sequence[Term],
+    breaks: Breaks,
+    outside: Container[Term],
+    node: str,
+) -> Term:
+    """Return the term of the integral over the placeholder `variable`."""
+    marks = [*(Landmark(line) for line in breaks.jumps.values()), *breaks.landmarks]
+    terms = [integrand, *limits, *(term for mark in marks for term in mark.line)]
+    body, arguments = Body.cut(terms, [variable], outside)
+    return Call(Integral(body, [mark.levels for mark in marks]), arguments, node).outputs[0]
+
+
+class _Arms(NamedTuple):
+    """Halves of the pieces, each seen from its own end. Speeds have a row for each parameter."""
+
+    row: Array
+    origin: Array
+    length: Array
+    speed: Array
+    # dv/dx
+    stretch: Array
+
+
+class Integral(JacobianRoutine):
+    """The body's terms are the integrand, the two limits, and each landmark's offset and slope."""
+
+    keeps_shapes = True
+
+    def __init__(self, body: Body, levels: Sequence[Array]) -> None:
+        self.body, self.levels = body, levels
+        self._pieces = 1 + sum(map(len, levels))
+        self.cost = quadrature.EVALUATIONS * body.cost * self._pieces
+        self._replays: dict[tuple[int, ...], tuple[Replay, Replay]] = {}
+
+    def _replay(self, by: tuple[int, ...]) -> tuple[Replay, Replay]:
+        """The integrand with its slopes by x and each parameter; and all else with its slopes."""
+        if by not in self._replays:
+            body, (integrand, *ends) = self.body, self.body.terms
+            moving = [body.parameters[place] for place in by]
+            slopes = slopes_of([integrand], [*body.variables, *moving])[0] if by else []
+            speeds = [speed for own in zip(*slopes_of(ends, moving), strict=True) for speed in own]
+            self._replays[by] = (
+                Replay([integrand, *(s or ZERO for s in slopes)], body.inputs, "numpy", True),
+                Replay([*ends, *(s or ZERO for s in speeds)], body.parameters, "numpy"),
+            )
+        return self._replays[by]
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        return self.jacobian(columns, ())
+
+    def jacobian(self, columns: Sequence[Array], by: Sequence[int]) -> Sequence[Array]:
+        rows = Columns.of(columns)
+        found = np.empty((1 + len(by), rows.count))
+        with np.errstate(all="ignore"):
+            for block in blocks(
+                rows.count, max(_ARMS_AT_ONCE // self._pieces // (1 + len(by) // 8), 1)
+            ):
+                found[:, block] = self._integrated(rows.block(block), tuple(by))
+        return [own.reshape(rows.shape) for own in found]
+
+    def _at(
+        self, by: tuple[int, ...], rows: Columns, x: Array, careful: bool = True
+    ) -> list[Array]:
+        """The integrand and its slopes, where x has a row of points for each of the rows."""
+        values = [x, *(own[:, None] if own.ndim else own for own in rows.columns)]
+        found = self._replay(by)[0].run(dict(zip(self.body.inputs, values, strict=True)), careful)
+        return [np.broadcast_to(own, x.shape) for own in found]
+
+    def _ends(self, rows: Columns, by: tuple[int, ...]) -> tuple[Array, Array, Array]:
+        """The pieces' ends in order, as rows × ends; their speeds; and each integral's sign."""
+        found = self._replay(by)[1].run(dict(zip(self.body.parameters, rows.columns, strict=True)))
+        table = np.array([np.broadcast_to(own, rows.count) for own in found])
+        values, *rates = table.reshape(1 + len(by), -1, rows.count, 1)
+        places = places_of(values[2:], self.levels)
+        # Zero is a landmark too, so that no piece is infinite at both ends.
+        ends = np.hstack([*values[:2], np.zeros((rows.count, 1)), *places])
+        speeds = np.zeros((len(by), *ends.shape))
+        for speed, own in zip(speeds, rates, strict=True):
+            lines = zip(own[2::2], own[3::2], places, values[3::2], strict=True)
+            moved = [-(offset + x * tilt) / slope for offset, tilt, x, slope in lines]
+            speed[:] = np.hstack([*own[:2], np.zeros((rows.count, 1)), *moved])
+        sign = np.where(ends[:, 0] > ends[:, 1], -1, 1)
+        low = (sign < 0).astype(int)[:, None]
+        above, below = (
+            ends > ends[:, :2].min(1, keepdims=True),
+            ends < ends[:, :2].max(1, keepdims=True),
+        )
+        # A landmark outside the range becomes a copy of a limit.
+        copied = np.where(above & below, np.arange(ends.shape[1]), np.where(above, 1 - low, low))
+        copied[:, :2] = np.hstack([low, 1 - low])
+        copied = copied[:, [0, *range(2, ends.shape[1]), 1]]
+        order = np.argsort(np.take_along_axis(ends, copied, 1), kind="stable")
+        chosen = np.take_along_axis(copied, order, 1)
+        return (
+            np.take_along_axis(ends, chosen, 1),
+            np.take_along_axis(speeds, chosen[None], 2),
+            sign,
+        )
+
+    def _integrated(self, rows: Columns, by: tuple[int, ...]) -> Array:
+        ends, speeds, sign = self._ends(rows, by)
+        arms = _arms(ends, speeds)
+
+        def integrand(chosen: Array, distance: Array) -> Array:
+            origin = arms.origin[chosen, None]
+            f = self._at((), rows.at(arms.row[chosen]), origin + distance, careful=False)[0]
+            return np.where(abs(distance) > 1e-12 * abs(origin), f, 0)
+
+        def integrands(chosen: Array, distance: Array) -> Array:
+            x = arms.origin[chosen, None] + distance
+            f, *slopes = self._at(by, rows.at(arms.row[chosen]), x)
+            found = [f]
+            for speed, stretch, slope in zip(arms.speed, arms.stretch, slopes[1:], strict=True):
+                if speed.any() or stretch.any():
+                    v = speed[chosen, None] + stretch[chosen, None] * distance
+                    carried = np.where(v == 0, 0, v * slopes[0]) + stretch[chosen, None] * f
+                    # Terms that cancel down to their rounding error have no integral to find.
+                    noise = 1e-14 * (abs(slope) + abs(stretch[chosen, None] * f))
+                    slope = np.where(abs(slope + carried) < noise, 0, slope + carried)
+                found.append(slope)
+            return np.array(found)
+
+        found = np.zeros((1 + len(by), rows.count))
+        if len(arms.row):
+            panels = quadrature.first_panels(integrand, arms.length)
+            sums = quadrature.integrated(integrands, panels, arms.row, (1 + len(by), rows.count))
+            found[:, arms.row] = sums[:, arms.row]
+        # A piece of no length has no integral, but gains one if its ends move apart.
+        parting = np.diff(speeds) * (np.diff(ends) == 0)
+        row, piece = np.nonzero(parting.any(axis=0))
+        if len(row):
+            f = self._at((), rows.at(row), ends[row, piece, None])[0][:, 0]
+            np.add.at(found[1:].T, row, (parting[:, row, piece] * f).T)
+        return np.where(np.isnan(ends).any(axis=1), np.nan, found * sign)
+
+    def fault(self, row: Sequence[float]) -> tuple[str, str]:
+        rows, name = Columns.of([np.asarray(value) for value in row]), self.body.variables[0].node
+        with np.errstate(all="ignore"):
+            low, high = self._ends(rows, ())[0][0, [0, -1]]
+            x = np.tan(np.linspace(np.arctan(low), np.arctan(high), 1002))
+            x = (np.linspace(low, high, 1002) if np.isfinite(high - low) else x)[1:-1]
+            undefined = np.isnan(self._at((), rows, x[None])[0][0])
+        integral = f"the integral over {name} from {low:.6g} to {high:.6g}"
+        if undefined.sum() > 1:
+            return "undefined", (
+                f"{integral} has no value, since its integrand has none at {name} = "
+                f"{x[undefined.argmax()]:.6g}. Check the ranges of its functions and tables"
+            )
+        return "diverges", (
+            f"{integral} diverges, or oscillates too much to be found. Check it for a pole, and "
+            "for a tail that falls too slowly"
+        )
+
+
+def _arms(ends: Array, speeds: Array) -> _Arms:
+    """Two arms for each finite piece, which meet in its middle, and one for an infinite piece."""
+    row, piece = np.nonzero(np.diff(ends) > 0)
+    row, near, far = np.tile(row, 2), np.append(piece, piece + 1), np.append(piece + 1, piece)
+    row, near, far = (own[np.isfinite(ends[row, near])] for own in (row, near, far))
+    width = ends[row, far] - ends[row, near]
+    stretch = np.where(np.isinf(width), 0, (speeds[:, row, far] - speeds[:, row, near]) / width)
+    return _Arms(row, ends[row, near], width / 2, speeds[:, row, near], stretch)

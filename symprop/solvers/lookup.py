@@ -1,0 +1,152 @@
+"""Interpolation in a table: two look-ups as routines, and plain arithmetic on what they find."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from symprop.arrays import Array, blocks
+from symprop.core.formula import functions
+from symprop.core.routines import Call, JacobianRoutine, Routine
+from symprop.core.terms import Constant, Term
+
+# One column of a table: exact numbers, or a term for each uncertain entry.
+Column: TypeAlias = "Array | list[Term]"
+
+# A point this near an end, as a share of the table's range, is inside: rounding put it beyond.
+SLACK = 1e-12
+
+
+class Lookup(Routine):
+    """A routine of one argument and a column, which it holds itself if that is exact."""
+
+    keeps_shapes = True
+    cost = 20
+
+    def __init__(self, column: Column, table: str) -> None:
+        self.exact, self.table = None if isinstance(column, list) else column, table
+
+    @classmethod
+    def call(cls, key: Term, column: Column, table: str, node: str) -> Sequence[Term]:
+        entries = column if isinstance(column, list) else []
+        return Call(cls(column, table), [key, *entries], node).outputs
+
+    def _entries(self, columns: Sequence[Array]) -> Array:
+        """The column along the last axis."""
+        if self.exact is not None:
+            return self.exact
+        return np.stack(np.broadcast_arrays(*columns[1:]), axis=-1)
+
+
+class Locate(Lookup):
+    """The number of the interval between knots that holds x."""
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        x, knots = columns[0], self._entries(columns)
+        if knots.ndim == 1:
+            place = np.searchsorted(knots[1:-1], x, side="right")
+        else:
+            place = sum((x >= knots[..., k] for k in range(1, knots.shape[-1] - 1)), np.intp(0))
+        first, last = knots[..., 0], knots[..., -1]
+        inside = (first - SLACK * (last - first) <= x) & (x <= last + SLACK * (last - first))
+        if self.exact is None:  # draws of the knots may change their order
+            inside = inside & (np.diff(knots) > 0).all(axis=-1)
+        return [np.where(inside, place, np.nan)]
+
+    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
+        return [None]
+
+    def fault(self, row: Sequence[float]) -> tuple[str, str]:
+        knots = row[1:] if self.exact is None else self.exact
+        return "outside", (
+            f"{row[0]:.6g} lies outside the table {self.table!r}, which runs from {knots[0]:.6g} "
+            f"to {knots[-1]:.6g}. Extend the table, or hold the ends with min and max"
+        )
+
+
+class Ends(Lookup):
+    """A column's entries at the two ends of a numbered interval."""
+
+    output_count = 2
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        entries, missing = self._entries(columns), np.isnan(columns[0])
+        place = np.where(missing, 0, columns[0]).astype(np.intp)
+        if entries.ndim > 1:
+            place = place + np.arange(0, entries.size, entries.shape[-1]).reshape(
+                entries.shape[:-1]
+            )
+        return [np.where(missing, np.nan, entries.reshape(-1)[place + end]) for end in (0, 1)]
+
+    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
+        if not argument:
+            return [None, None]
+        equal = functions.COMPARISONS["=="]
+        return [call.args[0].through(equal, argument - 1.0 - end) for end in (0, 1)]
+
+
+def interpolated(
+    x: Term, knots: Column, values: Column, slopes: Column | None, table: str, node: str
+) -> Term:
+    """Return the straight line between neighbours, or with `slopes` the cubic that has them."""
+    place = Locate.call(x, knots, table, node)[0]
+    (x0, x1), (y0, y1) = (Ends.call(place, own, table, node) for own in (knots, values))
+    width, rise = x1 - x0, y1 - y0
+    share, rest = (x - x0) / width, (x1 - x) / width
+    line = y0 * rest + y1 * share
+    if slopes is None:
+        return line
+    m0, m1 = Ends.call(place, slopes, table, node)
+    return line + share * rest * (rest * (m0 * width - rise) - share * (m1 * width - rise))
+
+
+def spline_slopes(knots: Column, values: Column, table: str) -> Column:
+    """Return the slope at each knot of the cubic spline with not-a-knot ends."""
+    if not (isinstance(knots, list) or isinstance(values, list)):
+        from scipy.interpolate import CubicSpline
+
+        return np.asarray(CubicSpline(knots, values)(knots, 1))
+    entries = [e if isinstance(e, Term) else Constant(e) for own in (knots, values) for e in own]
+    return list(Call(_SplineSlopes(len(knots)), entries, table).outputs)
+
+
+class _SplineSlopes(JacobianRoutine):
+    """The spline's slopes, from all knots and then all values."""
+
+    def __init__(self, count: int) -> None:
+        self.output_count, self.cost = count, count**3
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        return list(self._slopes(np.stack(columns, axis=1)).T)
+
+    def jacobian(self, columns: Sequence[Array], by: Sequence[int]) -> Sequence[Array]:
+        """By complex steps, which lose no digits."""
+        entries, found = np.stack(columns, axis=1), list(self.compute(columns))
+        for place in by:
+            step = 1e-30 * (abs(entries[:, place]) + (entries[:, place] == 0))
+            moved = entries.astype(complex)
+            moved[:, place] += 1j * step
+            found += list(self._slopes(moved).imag.T / step)
+        return found
+
+    def _slopes(self, entries: Array) -> Array:
+        """Continuous second derivatives inside, and third ones next to each end (de Boor, IV)."""
+        count, inner = self.output_count, np.arange(1, self.output_count - 1)
+        slopes = np.empty((len(entries), count), entries.dtype)
+        for rows in blocks(len(entries), max(1_000_000 // count**2, 1)):
+            h = np.diff(entries[rows, :count])
+            chord = np.diff(entries[rows, count:]) / h
+            matrix, right = np.zeros((len(h), count, count), h.dtype), slopes[rows]
+            matrix[:, inner, inner - 1], matrix[:, inner, inner + 1] = h[:, 1:], h[:, :-1]
+            matrix[:, inner, inner] = 2 * (h[:, 1:] + h[:, :-1])
+            right[:, 1:-1] = 3 * (h[:, 1:] * chord[:, :-1] + h[:, :-1] * chord[:, 1:])
+            for end, near in ((0, 1), (-1, -2)):
+                a, b = h[:, end], h[:, near]
+                matrix[:, end, end], matrix[:, end, near] = b, a + b
+                right[:, end] = ((3 * a + 2 * b) * b * chord[:, end] + a**2 * chord[:, near]) / (
+                    a + b
+                )
+            slopes[rows] = np.linalg.solve(matrix, right[..., None])[..., 0]
+        return slopes
