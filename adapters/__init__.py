@@ -1,19 +1,20 @@
-"""Fitted scikit-learn estimators as models with uncertainty."""
+"""Trained models, from scikit-learn or elsewhere, as models with uncertainty."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from symprop.adapters.entry import from_sklearn
+    from symprop.adapters.entry import from_predictor, from_sklearn
     from symprop.adapters.nonlinear import NonlinearRegressor
     from symprop.adapters.pipelines.fourier import FourierFeatures
 
-__all__ = ["FourierFeatures", "NonlinearRegressor", "from_sklearn"]
+__all__ = ["FourierFeatures", "NonlinearRegressor", "from_predictor", "from_sklearn"]
 
 # Imported on first use, since a saved model loads from this package without scikit-learn.
 _MODULES = {
     "FourierFeatures": "pipelines.fourier",
     "NonlinearRegressor": "nonlinear",
+    "from_predictor": "entry",
     "from_sklearn": "entry",
 }
 

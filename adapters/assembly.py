@@ -1,25 +1,35 @@
 """From one estimator to its family's predictor, and on to its sources."""
 
 import hashlib
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from symprop.adapters import measuring
 from symprop.adapters.families import family_of
-from symprop.adapters.label_errors import doubt_of_no_scatter, mean_label_covariance, shrinkage
+from symprop.adapters.held_out import one_variance
+from symprop.adapters.label_errors import LabelErrors, doubt_of_no_scatter, shrinkage
 from symprop.adapters.lineage import EstimatorLineage
+from symprop.adapters.long_tables import warn_of_long_table
 from symprop.adapters.node import Adapted, Naming
+from symprop.adapters.novelty import Neighbourhood
 from symprop.adapters.pipelines.categories import encode
 from symprop.adapters.pipelines.layout import Sample
-from symprop.adapters.pipelines.pipeline import Unwrapped, unwrap
+from symprop.adapters.pipelines.link import Link
+from symprop.adapters.pipelines.pipeline import Unwrapped, overrides_predict, unwrap
 from symprop.adapters.predictor import Predictor
+from symprop.adapters.reference.calibration import fit_reference
+from symprop.adapters.reference.predictor import Referenced
+from symprop.adapters.regressors.readers import title_of
+from symprop.adapters.regressors.regressor import Regressor
 from symprop.adapters.request import Request
 from symprop.adapters.training import Training
+from symprop.adapters.varying import with_scatter_model
 from symprop.arrays import Array, index_of
 from symprop.core.source import ALEATORIC, Source, new_identity
-from symprop.errors import SympropError
+from symprop.errors import SympropError, collected_warnings, reissue
 from symprop.fitting.fitted import Fit
-from symprop.fitting.ranges import Ranges
 from symprop.joint.lineage import label_hashes
 
 
@@ -27,18 +37,23 @@ class Fitted(NamedTuple):
     predictor: Predictor
     parts: Unwrapped
     training: Training
-    # The features of the rows that the predictor's residuals belong to.
+    # The features of the rows that the predictor's residuals belong to, and their pandas index.
     measured_at: Array
+    index: Any
+    # The part of the predictor's scatter that is the labels' own error.
+    label_share: Array | None
 
 
 def unwrapped(request: Request) -> Unwrapped:
-    return unwrap(request.estimator, request.X, request.y, held_out=request.is_held_out)
+    # A step that learns from the targets misleads only a family's own method, if that is forced.
+    is_honest = request.is_held_out or request.variance in (None, "reference")
+    return unwrap(request.estimator, request.X, request.y, is_honest)
 
 
 def single(request: Request) -> Fit:
     """The fit of one estimator, whatever its number of outputs."""
     parts = unwrapped(request)
-    if _holds_a_fit(parts) and not request.is_held_out:
+    if _holds_a_fit(parts) and _may_use_own_method(request, parts):
         from symprop.adapters.formula_fit import handed_back
 
         return handed_back(request, parts, _encoded(request.X, parts, request.features))
@@ -46,42 +61,128 @@ def single(request: Request) -> Fit:
     return Fit._of(adapted.nodes(), adapted)
 
 
+def _may_use_own_method(request: Request, parts: Unwrapped) -> bool:
+    if request.variance is None and parts.encodes_targets:
+        return False
+    return not request.is_held_out and request.variance != "reference"
+
+
 def _holds_a_fit(parts: Unwrapped) -> bool:
-    return isinstance(getattr(parts.last_step, "fit_", None), Fit)
+    step = parts.last_step
+    return isinstance(getattr(step, "fit_", None), Fit) and not overrides_predict(step)
 
 
 def fitted(request: Request, parts: Unwrapped) -> Fitted:
-    X = _encoded(request.X, parts, request.features)
-    Y = _on_last_scale(request.Y, parts, "y")
+    """Choose the method for the estimator's errors, and apply it."""
+    labels = None
+    if request.y_cov is not None:
+        labels = LabelErrors.of(request.y_cov, request.Y, parts.link, request.weights)
     training = Training(
         request.features,
         request.outputs,
         request.X,
-        X,
-        Y,
+        _encoded(request.X, parts, request.features),
+        _on_last_scale(request.Y, parts, "y"),
         parts.categories,
         request.weights,
         request.variance,
+        request.scatter,
+        request.groups if isinstance(request.groups, np.ndarray) else None,
+        labels,
+        parts.ignored,
     )
-    if request.is_held_out:
-        from symprop.adapters import held_out
+    measured, index = training, index_of(request.X)
+    with collected_warnings() as cautions:
+        predictor = _by_own_method(request, parts, training)
+        if predictor is None:
+            predictor, measured = _by_general_method(request, parts, training)
+    reissue(cautions)
+    if measured.X is not training.X:
+        index = index_of(measured.raw_X)
+    # Linear models and Gaussian processes state their own assumptions about the rows.
+    is_flexible = isinstance(predictor, Referenced) or not predictor.widens_far_away
+    if is_flexible and request.groups is None and request.holdout is None and not cautions:
+        warn_of_long_table(training)
+    share = None
+    if labels and np.isfinite(predictor.mean_scatter).all():
+        predictor, share = predictor.with_label_errors(measured)
+    if not isinstance(predictor, Referenced) and (request.scatter or not request.is_held_out):
+        predictor = with_scatter_model(predictor, measured)
+    return Fitted(predictor, parts, training, measured.X, index, share)
 
-        if request.holdout is None:
-            return Fitted(held_out.cross_validated(request, parts, training), parts, training, X)
-        held = _encoded(request.holdout[0], parts, request.features)
-        observed = _on_last_scale(request.holdout[1], parts, "The holdout's y")
-        return Fitted(held_out.on_holdout(parts, training, held, observed), parts, training, held)
-    if family := family_of(parts.last_step):
-        _require_complete(parts, training)
-        return Fitted(family.adapt(parts.last_step, parts.basis, training), parts, training, X)
-    lack = (
-        "no joint errors with other models" if _holds_a_fit(parts) else "no uncertainty of its own"
-    )
-    raise SympropError(
-        f"{type(parts.last_step).__name__} has {lack}. Pass holdout=(X, y), "
-        "with rows that it never saw, or cv=5 to measure its errors by refitting copies of it "
-        "(with groups= if several rows come from one specimen). Either needs 20 rows or more."
-    )
+
+def _by_own_method(request: Request, parts: Unwrapped, training: Training) -> Predictor | None:
+    """None if the estimator has no method of its own, or one that does not suit this case."""
+    family = family_of(parts.last_step)
+    if not family or not _may_use_own_method(request, parts):
+        return None
+    may_defer = request.variance is None
+    if (rows := _rows_with_unfilled_gaps(parts, training)).size:
+        if may_defer and parts.lenient_basis.gap_features:
+            return None
+        feature = training.features[np.argmin(np.isfinite(training.X[rows[0]]))]
+        raise SympropError(
+            f"X is missing or infinite in {rows.size} of {len(training.X)} rows, first for "
+            f"{feature!r} in row {rows[0]}. Pass the rows of the training. If it had gaps, put an "
+            'imputer in the pipeline, or pass variance="reference".'
+        )
+    try:
+        predictor = family.adapt(parts.last_step, parts.basis, training)
+    except SympropError:
+        if may_defer and parts.is_inexact:  # its training cannot be retraced
+            return None
+        raise
+    if predictor and training.groups is not None:
+        raise SympropError(
+            f"For a {type(parts.last_step).__name__}, groups applies only with cv or with "
+            'variance="reference". Add one of them, or leave groups out. To share scatter '
+            "between new rows, "
+            "pass groups to propagate."
+        )
+    return predictor
+
+
+def _by_general_method(
+    request: Request, parts: Unwrapped, training: Training
+) -> tuple[Predictor, Training]:
+    """The reference method or one variance, and the rows that its residuals belong to."""
+    has_method = family_of(parts.last_step) or _holds_a_fit(parts)
+    method = request.variance or ("marginal" if has_method and request.is_held_out else "reference")
+    if method != "reference" and not (method == "marginal" and request.is_held_out):
+        raise SympropError(
+            f"variance={method!r:.60} does not apply "
+            + ("with holdout or cv" if request.is_held_out else f"to a {title_of(parts.last_step)}")
+            + '. Use "reference", or "marginal" with holdout or cv.'
+        )
+    regressor = Regressor.of(parts, training)
+    residuals = holdout = None
+    if request.cv is not None:
+        residuals = measuring.out_of_fold(request, regressor, parts.link, training)
+    else:
+        measuring.require_scale(regressor, training, request.is_held_out)
+    if request.holdout:
+        X = _encoded(request.holdout[0], parts, request.features)
+        holdout = X, _on_last_scale(request.holdout[1], parts, "The holdout's y")
+        held = measuring.on_holdout(regressor, training, *holdout)
+    if method == "reference":
+        return fit_reference(regressor, training, residuals, holdout), training
+    # One variance for all rows takes no account of weights.
+    measured = replace(training, sample_weight=None)
+    if request.y_cov is not None:
+        # A holdout's labels are taken to be as noisy as the average training label.
+        each = LabelErrors.of(request.y_cov, request.Y, parts.link, None).each
+        each = np.broadcast_to(each.mean(axis=0), each.shape) if holdout else each
+        measured = replace(measured, labels=LabelErrors.of(each, training.Y, Link(), None))
+    if request.holdout and holdout:
+        measured = replace(
+            measured, raw_X=request.holdout[0], X=holdout[0], Y=holdout[1], groups=None
+        )
+        residuals, source = held, f"a holdout of {len(held)} rows"
+    else:
+        source = f"cross-validation on {len(request.cv)} splits"
+    assert residuals is not None
+    specimens = np.arange(len(residuals)) if measured.groups is None else measured.groups
+    return one_variance(regressor, residuals, specimens, source), measured
 
 
 def _encoded(X: Any, parts: Unwrapped, features: tuple[str, ...]) -> Array:
@@ -90,7 +191,7 @@ def _encoded(X: Any, parts: Unwrapped, features: tuple[str, ...]) -> Array:
     for place, (column, name) in enumerate(zip(sample.columns, features, strict=True)):
         if place in parts.categories:
             values = column.decoded(matrix[:, place]).astype(object)
-            matrix[:, place] = encode(values, parts.categories[place], name)
+            matrix[:, place] = encode(values, parts.categories[place], name)[0]
         elif column.labels is not None:
             raise SympropError(
                 f"{name!r} holds {column.labels[0]!r:.60}, but held numbers in the training. "
@@ -110,32 +211,17 @@ def _on_last_scale(Y: Array, parts: Unwrapped, what: str) -> Array:
     return transformed
 
 
-def _require_complete(parts: Unwrapped, training: Training) -> None:
-    """Gaps are fine if the pipeline fills them."""
-    gaps = ~np.isfinite(training.X)
-    rows = np.flatnonzero(gaps.any(axis=1))
+def _rows_with_unfilled_gaps(parts: Unwrapped, training: Training) -> Array:
+    rows = np.flatnonzero(~np.isfinite(training.X).all(axis=1))
     if rows.size:
         with np.errstate(all="ignore"):
             rows = rows[~np.isfinite(parts.basis.transform(training.X[rows])).all(axis=1)]
-    if rows.size:
-        raise SympropError(
-            f"X is missing or infinite in {rows.size} of {len(gaps)} rows, first for "
-            f"{training.features[np.argmax(gaps[rows[0]])]!r} in row {rows[0]}. Pass the rows of "
-            "the training. If it had gaps, put an imputer in the pipeline, or pass holdout or cv."
-        )
-
-
-def label_covariance(request: Request, found: Fitted) -> Array | None:
-    if request.y_cov is None:
-        return None
-    weights = None if request.is_held_out else request.weights
-    return mean_label_covariance(request.y_cov, request.Y, found.parts.link, weights)
+    return rows
 
 
 def assemble(request: Request, found: Fitted, scatter_residuals: Array | None = None) -> Adapted:
-    predictor, parts, training, measured_at = found
+    predictor, parts, training, measured_at, index, labels = found
     is_known = bool(np.isfinite(predictor.mean_scatter).all())
-    labels = label_covariance(request, found) if is_known else None
     shrink = None if labels is None else shrinkage(predictor.mean_scatter, labels)
     if scatter_residuals is None:
         scatter_residuals = (
@@ -146,7 +232,7 @@ def assemble(request: Request, found: Fitted, scatter_residuals: Array | None = 
         identity,
         measured_at,
         None if request.has_default_features else request.features,
-        label_hashes(index_of(request.X if request.holdout is None else request.holdout[0])),
+        label_hashes(index),
         predictor.residuals,
         None if request.is_held_out else request.weights,
         hashlib.sha256(np.ascontiguousarray(training.X).data).hexdigest(),
@@ -178,7 +264,7 @@ def assemble(request: Request, found: Fitted, scatter_residuals: Array | None = 
             note=" ".join(filter(None, [predictor.budget_note, *doubts])),
             **shared,
         ),
-        Ranges.of(training.X, parts.categories),
+        Neighbourhood.around(training, predictor.widens_far_away),
         parts.link,
         parts.categories,
         (*parts.basis.notes, *parts.link.notes, *report, *doubts),

@@ -1,17 +1,27 @@
-"""`from_sklearn`: the way in."""
+"""`from_sklearn` and `from_predictor`: the ways in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas
 from sklearn.base import BaseEstimator, is_classifier, is_clusterer
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from symprop.adapters import several
+from symprop.adapters import several, tables
 from symprop.adapters.assembly import single
+from symprop.adapters.linear import logistic
+from symprop.adapters.measuring import folds
+from symprop.adapters.pipelines.layout import Sample
+from symprop.adapters.pipelines.pipeline import last_step_of
+from symprop.adapters.regressors.torch_modules import TorchModule
 from symprop.adapters.request import Request
-from symprop.errors import SympropError
+from symprop.arrays import Array, index_of, is_from
+from symprop.errors import SympropError, listing
 from symprop.fitting.fitted import Fit
+from symprop.model import Model
 
 
 def from_sklearn(
@@ -29,15 +39,19 @@ def from_sklearn(
     cv: Any = None,
     groups: Any = None,
     joint: bool = True,
+    scatter: str | None = None,
 ) -> Fit:
     """Turn a fitted estimator into a model from X's columns to y's, with its uncertainty.
 
-    The estimator itself is never changed.
+    Linear models, forests and Gaussian processes have methods of their own. Any other regressor,
+    such as boosted trees or a network, gets the reference method, which needs no refit. The
+    estimator itself is never changed.
 
     Parameters
     ----------
     estimator : regressor or dict
-        A fitted regressor, pipeline or search, or a dict from output name to one.
+        A fitted regressor, pipeline or search, or a dict from output name to one. For a binary
+        `LogisticRegression`, the output is the probability of its second class.
     X : DataFrame or array of shape (rows, features)
         The features that it was trained on.
     y : Series, DataFrame or array of shape (rows,) or (rows, outputs)
@@ -49,19 +63,24 @@ def from_sklearn(
     sample_weight : array of shape (rows,), optional
         The weights of the training, taken as inverse variances.
     variance : str, optional
-        The method for the uncertainty, where a family has several.
+        The method for the uncertainty. "reference" serves any regressor, and is the default for
+        one without a method of its own. With `holdout` or `cv`, "marginal" gives all rows one
+        variance, and is the default for the others. Some families have further choices.
     y_cov : array, optional
         The labels' own variances or covariances, which are no part of a new specimen's scatter.
     holdout : tuple of (X, y), optional
         Rows that the estimator never saw, on which to measure its errors.
     cv : int, splitter or list of pairs, optional
         Folds on which to refit copies of the estimator, to measure its errors.
-    groups : array of shape (rows,), str or False, optional
-        Each training row's specimen, or the column of X that holds it. False says that equal rows
-        are separate specimens.
+    groups : array of shape (rows,), str, list of str or False, optional
+        Each training row's specimen, or the columns of X that identify it. Errors are then those
+        of a new specimen. False says that every row is a separate specimen.
     joint : bool, default True
         Whether its errors are correlated with those of other models trained on the same rows.
         Pass False for separate series that only share a grid.
+    scatter : {"varying", "constant"}, optional
+        Whether the scatter is modelled row by row. By default it is constant for linear models and
+        Gaussian processes, which warn if the residuals disagree.
 
     Returns
     -------
@@ -77,7 +96,9 @@ def from_sklearn(
     >>> print(line.propagate({"x": 3.0})["y"])
     6.02(21)
     """
-    if isinstance(estimator, Mapping):
+    if is_logistic := _is_logistic(estimator):
+        y = _outcomes(estimator, y)
+    elif isinstance(estimator, Mapping):
         for key, member in estimator.items():
             _require_fitted_regressor(member, f"The estimator for {key!r}")
         y, holdout, outputs = several.targets_by_key(estimator, y, holdout, outputs)
@@ -97,9 +118,115 @@ def from_sklearn(
         cv,
         groups,
         joint,
+        scatter,
     )
+    if is_logistic:
+        return _probability(request)
+    if cv is not None:
+        request = replace(request, cv=folds(request))  # the same for all, even if drawn at random
     members = several.members(request)
     return single(request) if members is None else several.joined(request, members)
+
+
+def from_predictor(predict: Any, X: Any, y: Any, **options: Any) -> Fit:
+    """Turn a PyTorch module, or any function that predicts, into a model with its uncertainty.
+
+    The errors come from the reference method. An uncertain feature passes through a module by its
+    derivative, through a smooth function by differences, and through a step function by a trend.
+
+    Parameters
+    ----------
+    predict : torch.nn.Module or callable
+        From a 2-D float array of rows × features to a prediction for each row. A module is copied,
+        and gets a tensor of its own precision.
+    X : DataFrame or array of shape (rows, features)
+        The features that it was trained on, all of them numbers.
+    y : Series, DataFrame or array of shape (rows,) or (rows, outputs)
+        The targets that it was trained on, on the scale of its predictions.
+    **options
+        Any keyword of `from_sklearn` but `cv`, since a function cannot be refitted.
+
+    Returns
+    -------
+    Fit
+        A model whose budget has an epistemic "fit" line and an aleatoric "scatter" line.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from symprop.adapters import from_predictor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(0, 3, (200, 1))
+    >>> y = np.sin(X[:, 0]) + rng.normal(0, 0.1, 200)
+    >>> wave = from_predictor(lambda rows: np.sin(rows[:, 0]), X, y, features="x")
+    >>> round(wave.sigma, 1)
+    0.1
+    """
+    if not callable(predict) or isinstance(predict, type):
+        raise SympropError(
+            f"from_predictor needs a function or a torch.nn.Module, but got {predict!r:.60}. For "
+            "an estimator with a predict method, use from_sklearn."
+        )
+    X, y = tables.as_table(_untensored(X), "X"), _untensored(y)
+    if isinstance(options.get("holdout"), tuple | list):
+        options["holdout"] = tuple(map(_untensored, options["holdout"]))
+    if text := [c.name or p for p, c in enumerate(Sample.of(X).columns) if c.labels is not None]:
+        raise SympropError(f"X has text in the column {text[0]!r}. Encode it as in the training.")
+    if is_from(predict, "torch.nn", "Module"):
+        count = tables.as_targets(y, X, "y").shape[1]
+        return from_sklearn(TorchModule(predict, X.shape[1], count), X, y, **options)
+    return from_sklearn(_Callable(predict), X, y, **options)
+
+
+class _Callable:
+    """A function as an estimator."""
+
+    symprop_title = "function"
+
+    def __init__(self, function: Callable[[Array], Any]) -> None:
+        self.function = function
+
+    def predict(self, X: Any) -> Any:
+        return _untensored(self.function(np.array(X, dtype=float)))
+
+
+def _untensored(data: Any) -> Any:
+    return data.detach().cpu().numpy() if is_from(data, "torch", "Tensor") else data
+
+
+def _is_logistic(estimator: Any) -> bool:
+    if not (isinstance(estimator, BaseEstimator) and is_classifier(estimator)):
+        return False
+    return len(getattr(estimator, "classes_", ())) == 2 and logistic.accepts(
+        last_step_of(estimator)
+    )
+
+
+def _outcomes(estimator: Any, y: Any) -> Any:
+    """1 for the second class and 0 for the first, under y's name and index."""
+    labels, classes = np.asarray(y), estimator.classes_
+    if not np.isin(labels, classes).all():
+        raise SympropError(
+            f"y holds other labels than the classes {listing(classes.tolist())} of the "
+            "LogisticRegression. Pass the y of its training."
+        )
+    name = (tables.column_names(y) or (None,))[0]
+    return pandas.Series((labels == classes[1]).ravel(), index_of(y), float, name)
+
+
+def _probability(request: Request) -> Fit:
+    """The logit as a linear model, and the probability as a formula of it."""
+    others = request.holdout, request.cv, request.variance, request.y_cov, request.scatter
+    if any(option is not None for option in others) or isinstance(request.groups, np.ndarray):
+        raise SympropError(
+            "holdout, cv, groups, variance, y_cov and scatter do not apply to a "
+            "LogisticRegression. Leave them out."
+        )
+    (output,) = request.outputs
+    logit = f"{output}_logit"
+    linear = single(replace(request, outputs=(logit,), joint=False)).with_scatter(std=0)
+    probability = Model("p = expit(z)").rename({"p": output, "z": logit})
+    return Fit._of({**linear._nodes, **probability._nodes}, linear._details)
 
 
 def _require_fitted_regressor(estimator: Any, what: str) -> None:
@@ -113,7 +240,7 @@ def _require_fitted_regressor(estimator: Any, what: str) -> None:
         if is_classifier(estimator) or is_clusterer(estimator):
             raise SympropError(
                 f"{what}, a {kind}, is a classifier: it predicts labels, which have no variance. "
-                "Train a regressor on the quantity itself."
+                "Train a regressor on the quantity itself, or a LogisticRegression of two classes."
             )
         try:
             check_is_fitted(estimator)
@@ -122,5 +249,6 @@ def _require_fitted_regressor(estimator: Any, what: str) -> None:
     if not (hasattr(estimator, "predict") or hasattr(estimator, "cv_results_")):
         raise SympropError(
             f"{what} is a {kind}, which has no predict method. Call from_sklearn(estimator, X, y) "
-            "with a fitted regressor, or a pipeline that ends in one."
+            "with a fitted regressor, or a pipeline that ends in one. For a function or a PyTorch "
+            "module, use from_predictor."
         )

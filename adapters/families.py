@@ -18,19 +18,20 @@ from symprop.adapters.training import Training
 
 class Family(NamedTuple):
     accepts: Callable[[Any], bool]
-    adapt: Callable[[Any, Basis, Training], Predictor]
+    adapt: Callable[[Any, Basis, Training], Predictor | None]
 
 
 _FAMILIES: list[Family] = []
 
 
 def register_family(
-    accepts: Callable[[Any], bool], adapt: Callable[[Any, Basis, Training], Predictor]
+    accepts: Callable[[Any], bool], adapt: Callable[[Any, Basis, Training], Predictor | None]
 ) -> None:
     """Give `from_sklearn` a method for one more kind of estimator.
 
     `accepts(last_step)` says whether a pipeline's last step is of this kind. `adapt(last_step,
-    basis, training)` then returns its `Predictor`, where `basis` stands for the earlier steps.
+    basis, training)` then returns its `Predictor`, where `basis` stands for the earlier steps. It
+    may return None to leave a case to the reference method.
     """
     _FAMILIES.append(Family(accepts, adapt))
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symprop.adapters.label_errors import doubt_of_no_scatter, mean_label_covariance
+from symprop.adapters.label_errors import LabelErrors, doubt_of_no_scatter
 from symprop.adapters.node import feature_terms
 from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
 from symprop.adapters.pipelines.link import Link
@@ -33,7 +33,9 @@ if TYPE_CHECKING:  # a saved fit loads without scikit-learn
 def handed_back(request: Request, parts: Unwrapped, X: Array) -> Fit:
     regressor, output = parts.last_step, request.outputs[0]
     _require_applicable(request, parts, X)
-    fit: Fit = regressor.fit_ if request.name is None else _titled(regressor.fit_, request.name)
+    changes: dict[str, Any] = {} if request.name is None else {"title": request.name}
+    changes |= {} if request.joint else {"lineage": None}
+    fit: Fit = _with_sources(regressor.fit_, changes) if changes else regressor.fit_
     is_bare = isinstance(parts.basis, RawFeatures)
     # Every name of its own starts with the output's, so that two such models never clash.
     names = {name: f"{output}_{name}" for name in (*fit._nodes, *fit.inputs)}
@@ -65,23 +67,28 @@ def _equation_of(node: Node) -> FittedEquation:
     return node.model
 
 
-def _titled(fit: Fit, title: str) -> Fit:
-    """The same fit under another name in budgets."""
+def _with_sources(fit: Fit, changes: dict[str, Any]) -> Fit:
+    """The same fit, with these attributes of its sources changed."""
     details = fit._details
     assert isinstance(details, LeastSquares)
     parameters: dict[str, Node] = {
-        name: replace(node, source=replace(node.source, title=title))
+        name: replace(node, source=replace(node.source, **changes))
         for name, node in details.nodes.items()
         if isinstance(node, InputNode)
     }
     equation = next(_equation_of(n) for n in fit._nodes.values() if isinstance(n, FittedNode))
-    responses = replace(equation, scatter=replace(equation.scatter, title=title)).nodes()
+    responses = replace(equation, scatter=replace(equation.scatter, **changes)).nodes()
     return Fit._of({**fit._nodes, **parameters, **responses}, replace(details, nodes=parameters))
 
 
 def _require_applicable(request: Request, parts: Unwrapped, X: Array) -> None:
     if request.variance is not None:
         raise SympropError("variance does not apply to a NonlinearRegressor. Leave it out.")
+    if request.scatter == "varying" or isinstance(request.groups, np.ndarray):
+        raise SympropError(
+            'For a NonlinearRegressor, groups and scatter="varying" apply only with cv, or with '
+            'variance="reference". Add one of them.'
+        )
     if len(request.outputs) > 1:
         raise SympropError(
             f"y has {len(request.outputs)} columns, and a NonlinearRegressor has one output. Pass "
@@ -115,7 +122,17 @@ def _without_label_errors(response: FittedEquation, request: Request) -> FittedE
             "for each row. State new rows' scatter with .with_scatter(std=...)."
         )
     assert request.y_cov is not None
-    labels = mean_label_covariance(request.y_cov, request.Y, Link(), request.weights).item()
+    errors = LabelErrors.of(request.y_cov, request.Y, Link(), request.weights)
+    if not errors.is_even:
+        weights = (
+            1 if request.weights is None else np.where(request.weights, request.weights, np.nan)
+        )
+        residuals = (request.y - request.estimator.predict(request.X)) * np.sqrt(weights)
+        # Scaled up for the degrees of freedom that the parameters took.
+        residuals *= response.deviation / max(np.sqrt(np.nanmean(residuals**2)), 1e-300)
+        labels = response.deviation**2 - errors.scatter_of(residuals[:, None]).item()
+    else:
+        labels = errors.typical.item()
     if labels and labels >= response.deviation**2:
         doubt_of_no_scatter(request.outputs[0])
     return replace(response, deviation=max(response.deviation**2 - labels, 0) ** 0.5)
@@ -129,6 +146,7 @@ class DesignColumn(Node):
     column: int
     features: tuple[str, ...]
     categories: dict[int, tuple[Any, ...]]
+    takes_magnitudes = True
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -139,7 +157,7 @@ class DesignColumn(Node):
         return tuple(self.features[place] for place in self.categories)
 
     def bind(self, name: str, binding: Binding) -> Term:
-        features = feature_terms(binding, self.features, self.categories)
+        features = feature_terms(binding, self.features, self.categories, self.basis)
         return Call(_Column(self.basis, self.column), features, name).outputs[0]
 
     def renamed(self, mapping: Mapping[str, str]) -> Node:

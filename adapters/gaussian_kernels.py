@@ -10,6 +10,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from symprop.arrays import Array, blocks
+from symprop.records import require
 
 # The correlation at a distance r in length scales, given a shape parameter.
 _PROFILES: dict[str, Any] = {
@@ -51,6 +52,13 @@ class Kernel:
         if self.form in _PROFILES:
             return np.ones(len(rows))
         return np.full(len(rows), self.number if noisy or self.form == "constant" else 0.0)
+
+    def check_width(self, columns: int) -> None:
+        """Raise `Invalid` unless its length scales suit rows of so many columns."""
+        fits = self.scales is None or self.scales.shape in ((), (1,), (columns,))
+        require(fits, "its scales are miscounted")
+        for part in self.parts:
+            part.check_width(columns)
 
     def _combined(self, values: list[Array]) -> Array:
         if self.form == "power":

@@ -24,6 +24,7 @@ from symprop.errors import FitWarning, SympropError, listing, warn
 from symprop.fitting.summary import Summary, by_output
 from symprop.joint.lineage import unit_columns
 from symprop.joint.roots import matrix_power
+from symprop.lazy import cached_property
 
 # Errors shared between rows are exact for this many distinct rows, or where they span the rest.
 MOST_POINTS = 3000
@@ -65,7 +66,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> GaussianProcess:
     is_noise = alpha > max(_DEFAULT_ALPHA, _JITTER * float(targets.var(axis=0).min()))
     lower, weights = np.array(last_step.L_), np.array(last_step.alpha_).reshape(targets.shape)
     # Leave-one-out residuals in closed form (Rasmussen and Williams, 2006, equation 5.12).
-    precision = np.sum(linalg.solve_triangular(lower, np.eye(len(lower)), lower=True) ** 2, axis=0)
+    precision = _inverse_diagonal(lower)
     scores = weights / np.sqrt(precision)[:, None]
     units = unit_columns(scores)
     correlation = units.T @ units
@@ -97,6 +98,10 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> GaussianProcess:
         scores * scale / np.sqrt(precision.mean()),
         noise * posterior.outputs @ posterior.outputs.T,
     )
+
+
+def _inverse_diagonal(lower: Array) -> Array:
+    return np.asarray(np.sum(np.tril(linalg.lapack.dtrtri(lower, lower=1)[0]) ** 2, axis=0))
 
 
 def _normalisation(estimator: Any, Y: Array) -> tuple[Array, Array]:
@@ -259,6 +264,33 @@ class GaussianProcess(Predictor):
     spreads: Array
     residuals: Array
     mean_scatter: Array
+
+    @cached_property
+    def _precisions(self) -> Array:
+        """The diagonal of the inverse of the training rows' covariance."""
+        return _inverse_diagonal(self.posterior.lower)
+
+    @cached_property
+    def learning_rate(self) -> float | None:  # type: ignore[override]
+        """How fast the signal's leave-one-out variance grows when half of the rows are dropped."""
+        posterior = self.posterior
+        kept = np.random.default_rng(0).permutation(len(posterior.points))[::2]
+        points, lower = posterior.points[kept], posterior.lower[kept]
+        covariance = lower @ lower.T
+        noise = covariance.diagonal() - posterior.kernel.variance(points, noisy=False)
+        try:
+            halved = 1 / _inverse_diagonal(linalg.cholesky(covariance, lower=True)) - noise
+        except linalg.LinAlgError:
+            return None
+        whole = 1 / self._precisions[kept] - noise
+        return (
+            float(np.log2(halved.mean() / whole.mean()))
+            if 0 < whole.mean() < halved.mean()
+            else None
+        )
+
+    def left_out(self, training: Training) -> tuple[Array, Array]:
+        return training.Y - self.weights / self._precisions[:, None], self.residuals
 
     def takes(self) -> tuple[Basis, int]:
         return self.posterior.basis, self.posterior.points.shape[1]

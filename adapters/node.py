@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import sympy
 
+from symprop.adapters.novelty import Neighbourhood, NoveltyNode, WithGaps
+from symprop.adapters.pipelines.basis import GAP, Basis
 from symprop.adapters.pipelines.categories import encode
 from symprop.adapters.pipelines.link import Link
 from symprop.adapters.predictor import Prediction, Predictor
@@ -23,6 +26,7 @@ from symprop.fitting.ranges import Ranges
 from symprop.fitting.scatter import ScatterSetting
 from symprop.fitting.summary import Summary
 from symprop.methods.linear import Linear
+from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
 from symprop.results.result import Result
 
@@ -35,14 +39,28 @@ def _is(term: Term, number: float) -> bool:
 
 
 def feature_terms(
-    binding: Binding, features: Sequence[str], categories: Mapping[int, tuple[Any, ...]]
+    binding: Binding,
+    features: Sequence[str],
+    categories: Mapping[int, tuple[Any, ...]],
+    basis: Basis,
 ) -> list[Term]:
-    return [
-        Constant(encode(binding.categories(name), categories[place], name), name)
-        if place in categories
-        else binding[name]
-        for place, name in enumerate(features)
-    ]
+    """Return the features, with categories as numbers, and gaps marked where they are allowed."""
+    terms, may_lack = [], {*basis.gap_features}
+    for place, name in enumerate(features):
+        if place in categories:
+            known = categories[place]
+            read = partial(encode, binding.categories(name), known, name)
+            values, gaps = binding.once((encode, name, known), read)
+            term: Term = Constant(values, name)
+        else:
+            term = binding[name]
+            if place not in may_lack or not isinstance(term, Constant):
+                terms.append(term)
+                continue
+            values, gaps = term.value, np.isnan(term.value)
+        is_marked = place in may_lack and gaps.any()
+        terms.append(WithGaps(np.where(gaps, GAP, values), name) if is_marked else term)
+    return terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +89,7 @@ class Adapted(FittedModel, FitDetails):
         return tuple(self.features[place] for place in self.categories)
 
     def feature_terms(self, binding: Binding) -> list[Term]:
-        return feature_terms(binding, self.features, self.categories)
+        return feature_terms(binding, self.features, self.categories, self.predictor.takes()[0])
 
     def observe(
         self, features: Sequence[Term], draw: Draw, setting: ScatterSetting, binding: Binding
@@ -157,6 +175,13 @@ class Adapted(FittedModel, FitDetails):
     def summary(self, level: float) -> Summary:
         summary = self.predictor.summary(self.features, self.outputs, level)
         return replace(summary, notes=[*summary.notes, *self.notes])
+
+    def novelty(self) -> list[Node]:
+        if not isinstance(self.ranges, Neighbourhood):  # from a file of an earlier release
+            return super().novelty()
+        return [
+            NoveltyNode(self.ranges, self.features, self.categorical_features, self.feature_terms)
+        ]
 
     def sigma(self) -> Numbers:
         return public(np.sqrt(self.predictor.mean_scatter.diagonal()).squeeze())

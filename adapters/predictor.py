@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from symprop.adapters.pipelines.basis import Basis
+from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.core.laws import NORMAL, Law
 from symprop.core.source import Source
@@ -41,6 +44,9 @@ class Predictor(ABC):
     learning_rate: float | None = None
     scatter_holds_model_error: bool = False
     budget_note: str = ""
+    # Whether the scatter differs from row to row, and the error grows far from the training rows.
+    scatter_varies: bool = False
+    widens_far_away: bool = True
     # Least squares: the fit's error is exactly a linear function of the training rows' errors.
     exact_in_training_rows: bool = False
     # The pandas index of the rows that `out_of_bag` gives.
@@ -70,6 +76,27 @@ class Predictor(ABC):
 
     @abstractmethod
     def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary: ...
+
+    def left_out(self, training: Training) -> tuple[Array, Array]:
+        """Return the training rows' predictions and residuals, each as if that row were new."""
+        weights = np.ones(1) if training.sample_weight is None else training.sample_weight
+        roots = np.sqrt(np.where(weights > 0, weights, np.nan))[:, None]
+        return training.Y - self.residuals / roots, self.residuals
+
+    def with_label_errors(self, training: Training) -> tuple[Predictor, Array]:
+        """Return it as `y_cov` changes it, and the part of `mean_scatter` that is the labels'."""
+        labels = training.labels
+        assert labels
+        if labels.is_even:
+            return self, labels.typical
+        return self, self.mean_scatter - labels.scatter_of(self.left_out(training)[1])
+
+    def with_row_scatter(self, training: Training, covariances: Array) -> Predictor:
+        """Return it with the fit's error that follows if the training rows scatter like this.
+
+        `covariances` is rows × outputs × outputs, at weight 1. By default the error stays as it is.
+        """
+        return self
 
     def symbolic(self, output: int, features: Sequence[Any]) -> Any:
         """The sympy formula of one output, or None if there is none."""

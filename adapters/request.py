@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ import pandas
 
 from symprop.adapters import tables
 from symprop.adapters.label_errors import read_label_covariance
+from symprop.adapters.pipelines.layout import Sample
 from symprop.arrays import Array, index_of
 from symprop.core.source import new_identity
-from symprop.errors import SympropError, listing
+from symprop.errors import SympropError, listing, require_choice
+from symprop.joint.lineage import row_hashes
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,7 @@ class Request:
     # Numbers from 0. False says that equal rows are separate specimens.
     groups: Array | bool | None
     joint: bool
+    scatter: str | None
     call: str
 
     @property
@@ -62,12 +66,21 @@ class Request:
         cv: Any,
         groups: Any,
         joint: Any,
+        scatter: Any,
     ) -> Request:
+        if scatter is not None:
+            require_choice("scatter", scatter, ("varying", "constant"))
         if not isinstance(joint, bool | np.bool_):
             raise SympropError(f"joint={joint!r:.60} must be True or False.")
         if name is not None and not (isinstance(name, str) and name):
             raise SympropError(f"name={name!r:.60} must be text, such as 'kinetics'.")
-        _require_compatible(sample_weight, variance, holdout, cv, groups)
+        if holdout is not None and cv is not None:
+            raise SympropError("from_sklearn got both holdout and cv. Give one of them.")
+        if sample_weight is not None and holdout is not None:
+            raise SympropError(
+                "sample_weight does not apply with holdout, since the errors come from the "
+                "held-out rows alone. Leave it out, or use cv."
+            )
         X = tables.as_table(X, "X")
         if not isinstance(estimator, Mapping):
             require_training_columns(estimator, X)
@@ -105,8 +118,9 @@ class Request:
             read_label_covariance(y_cov, rows, count),
             None if holdout is None else _read_holdout(holdout, X, y, count),
             cv,
-            _read_groups(groups, X),
+            _read_groups(groups, X, named),
             bool(joint),
+            scatter,
             new_identity(),
         )
 
@@ -139,26 +153,6 @@ def _require_outputs_in_order(y_cov: Any, outputs: tuple[str, ...]) -> None:
             )
 
 
-def _require_compatible(weights: Any, variance: Any, holdout: Any, cv: Any, groups: Any) -> None:
-    if holdout is not None and cv is not None:
-        raise SympropError("from_sklearn got both holdout and cv. Give one of them.")
-    if variance is not None and (holdout is not None or cv is not None):
-        raise SympropError(
-            f"variance={variance!r} does not apply with holdout or cv, which measure the errors "
-            "themselves. Leave one of them out."
-        )
-    if weights is not None and holdout is not None:
-        raise SympropError(
-            "sample_weight does not apply with holdout, since the errors come from the held-out "
-            "rows alone. Leave it out."
-        )
-    if groups is not None and groups is not False and cv is None:
-        raise SympropError(
-            "groups applies only with cv, where it keeps a specimen's rows in one fold. Add cv=5, "
-            "or leave groups out. To share scatter between new rows, pass groups to propagate."
-        )
-
-
 def _read_holdout(holdout: Any, X: Any, y: Any, count: int) -> tuple[Any, Array]:
     if not isinstance(holdout, tuple | list) or len(holdout) != 2:
         raise SympropError(
@@ -177,13 +171,21 @@ def _read_holdout(holdout: Any, X: Any, y: Any, count: int) -> tuple[Any, Array]
     return held, Y
 
 
-def _read_groups(groups: Any, X: Any) -> Array | bool | None:
+def _read_groups(groups: Any, X: Any, features: tuple[str, ...]) -> Array | bool | None:
     if groups is None or (isinstance(groups, bool) and not groups):
         return groups
-    if isinstance(groups, str):
-        if groups not in (tables.column_names(X) or ()):
-            raise SympropError(f"groups={groups!r} is no column of X. Pass the labels themselves.")
-        groups = X[groups]
+    is_short = isinstance(groups, list | tuple) and len(groups) != X.shape[0]
+    if isinstance(groups, str) or (is_short and groups and all(isinstance(g, str) for g in groups)):
+        known = dict(zip((*features, *(tables.column_names(X) or ())), cycle(range(len(features)))))
+        names = [groups] if isinstance(groups, str) else groups
+        if absent := [name for name in names if name not in known]:
+            raise SympropError(
+                f"groups={absent[0]!r} is no column of X. Pass the labels themselves."
+            )
+        columns = Sample.of(X).matrix[:, [known[name] for name in names]]
+        groups = row_hashes(columns) if len(names) > 1 else columns[:, 0]
+    elif tables.is_frame(groups):
+        groups = row_hashes(Sample.of(groups).matrix)
     codes = np.asarray(pandas.factorize(tables.per_row(groups, X.shape[0], "groups"))[0])
     if (codes < 0).any():
         raise SympropError(

@@ -11,8 +11,11 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 
 from symprop.adapters import tables
-from symprop.adapters.assembly import Fitted, assemble, fitted, label_covariance, unwrapped
-from symprop.adapters.label_errors import shrinkage
+from symprop.adapters.assembly import Fitted, assemble, fitted, unwrapped
+from symprop.adapters.families import family_of
+from symprop.adapters.label_errors import LabelErrors, shrinkage
+from symprop.adapters.pipelines.link import Link
+from symprop.adapters.pipelines.pipeline import last_step_of, overrides_predict
 from symprop.adapters.request import Request, require_training_columns
 from symprop.adapters.several_details import Several
 from symprop.arrays import Array, as_floats
@@ -68,19 +71,19 @@ def members(request: Request) -> list[Request] | None:
         estimators = list(request.estimator.values())
     elif request.is_held_out or not (estimators := _split(request.estimator)):
         return None
+    elif request.variance == "reference" or not family_of(last_step_of(estimators[0])):
+        return None  # one reference serves them all, and knows how their errors go together
     if len(estimators) != len(request.outputs):
         raise SympropError(
             f"The estimator predicts {len(estimators)} outputs, but y has {len(request.outputs)}. "
             "Pass the y of its training."
         )
-    if request.cv is not None:
-        from symprop.adapters.held_out import folds
-
-        request = replace(request, cv=folds(request))  # the same for all, even if drawn at random
     return [_member(request, estimator, output) for output, estimator in enumerate(estimators)]
 
 
 def _split(estimator: Any) -> list[Any]:
+    if overrides_predict(estimator):
+        return []
     if isinstance(estimator, MultiOutputRegressor):
         return list(estimator.estimators_)
     if isinstance(estimator, Pipeline):
@@ -116,25 +119,29 @@ def _member(request: Request, estimator: Any, output: int) -> Request:
 def joined(request: Request, parts: Sequence[Request]) -> Fit:
     """The members stay separate fits. Their errors join wherever they meet, as any others do."""
     found = [fitted(part, unwrapped(part)) for part in parts]
-    residuals = _without_label_errors(request, parts, found)
+    residuals = _without_label_errors(request, found)
     adapted = Several(tuple(map(assemble, parts, found, residuals)))
     nodes = {name: node for one in adapted.members for name, node in one.nodes().items()}
     return Fit._of(nodes, adapted)
 
 
-def _without_label_errors(
-    request: Request, parts: Sequence[Request], found: Sequence[Fitted]
-) -> Sequence[Array | None]:
+def _without_label_errors(request: Request, found: Sequence[Fitted]) -> Sequence[Array | None]:
     """Labels' errors may be correlated too, which no member can see alone."""
     variances = np.array([one.predictor.mean_scatter[0, 0] for one in found])
     if request.y_cov is None or not np.isfinite(variances).all():
         return [None] * len(found)
-    # The labels' correlation, at the sizes that they have on each member's own scale.
-    own = np.sqrt(np.ravel([label_covariance(*pair) for pair in zip(parts, found, strict=True)]))
-    mean = np.average(request.y_cov, axis=0, weights=request.weights)
-    scale = own / np.sqrt(np.maximum(mean.diagonal(), 1e-300))
+    labels = LabelErrors.of(request.y_cov, request.Y, Link(), request.weights)
     residuals = np.hstack([one.predictor.residuals for one in found])
     known = np.isfinite(residuals).all(axis=1, keepdims=True)
+    # The labels' correlation, at the sizes that they have on each member's own scale.
+    own = np.ravel([one.label_share for one in found])
+    if not labels.is_even and len(known) == len(labels.better):
+        known &= labels.better[:, None]  # a poor label would decide the correlation alone
+        own = np.ravel(
+            [one.training.labels.each[known[:, 0]].mean() for one in found if one.training.labels]
+        )
+        variances = np.mean(residuals[known[:, 0]] ** 2, axis=0)
+    scale = np.sqrt(own.clip(0) / np.maximum(labels.typical.diagonal(), 1e-300))
     scatter = unit_columns(np.where(known, residuals, 0)) * np.sqrt(variances)
-    scatter = scatter @ shrinkage(scatter.T @ scatter, mean * scale * scale[:, None]).T
+    scatter = scatter @ shrinkage(scatter.T @ scatter, labels.typical * scale * scale[:, None]).T
     return np.hsplit(np.where(known, scatter, np.nan), len(found))

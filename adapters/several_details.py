@@ -13,6 +13,7 @@ from symprop.fitting.fitted import FitDetails
 from symprop.fitting.summary import Summary
 from symprop.joint.cohorts import with_joint_errors
 from symprop.methods.linear import Linear
+from symprop.nodes.base import Node
 from symprop.results.result import Result
 
 
@@ -44,6 +45,9 @@ class Several(FitDetails):
             level=level,
             headings=first.headings if alike else ("parameter or feature", "value", "spread"),
         )
+
+    def novelty(self) -> list[Node]:
+        return [node for member in self.members for node in member.novelty()]
 
     def sigma(self) -> Numbers:
         return public(np.squeeze([member.sigma() for member in self.members]))

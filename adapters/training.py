@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from symprop.adapters.label_errors import LabelErrors
 from symprop.arrays import Array
 
 
@@ -22,6 +23,12 @@ class Training:
     categories: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     sample_weight: Array | None = None
     variance: str | None = None
+    scatter: str | None = None
+    # Each row's specimen as a number, if the user gave `groups`.
+    groups: Array | None = None
+    labels: LabelErrors | None = None
+    # The positions of the features that the pipeline drops.
+    ignored: frozenset[int] = frozenset()
 
     @property
     def feature_std(self) -> Array:

@@ -3,6 +3,7 @@
 The data are real tests by I-Cheng Yeh (1998). See data/README.md.
 """
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.cluster import AgglomerativeClustering
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.model_selection import GroupKFold
 
-from symprop import Model, Normal, fit_groups
+from symprop import ExtrapolationWarning, Model, Normal, fit_groups
 from symprop.adapters import from_sklearn
 
 tests = pd.read_csv(Path(__file__).parent / "data" / "concrete.csv").drop_duplicates()
@@ -32,14 +33,15 @@ def train(tests):
     curves = fit_groups(f"strength = {LAW}", tests, start={"A": 30, "B": 5}, by=ingredients)
     mixtures = curves.values.index.to_frame()
     forest = RandomForestRegressor(100, random_state=0).fit(mixtures, curves.values)
-    learned = from_sklearn(
-        forest, mixtures, curves.values, y_cov=curves.cov, cv=5, groups=families(mixtures)
-    )
+    options = {"y_cov": curves.cov, "groups": families(mixtures), "variance": "reference"}
+    learned = from_sklearn(forest, mixtures, curves.values, name="mixtures", **options)
     # A single test also scatters about its mixture's curve.
     test_error = Normal(0, curves.sigma, kind="aleatoric", dof=curves.dof, per_row=True)
     return Model(learned, f"strength = {LAW} + test_error", test_error=test_error)
 
 
+# Some held-out mixtures are unlike any in the training. Their intervals are wider for it.
+warnings.simplefilter("ignore", ExtrapolationWarning)
 held_out = []
 for seen, unseen in GroupKFold(5).split(tests, groups=families(tests[ingredients])):
     model, new = train(tests.iloc[seen]), tests.iloc[unseen]
@@ -51,7 +53,7 @@ held_out = pd.concat(held_out).sort_index()
 print("Tests of mixtures held out from training, with 90% intervals (MPa):")
 shown = ["cement", "water", "age", "strength", "predicted", "low", "high"]
 print(held_out[shown].iloc[::120].round(1).to_string(index=False))
-print(f"\n{strength[0].budget()}\n")
+print(f"\n{strength.budget()}\n\n{strength.advice()}\n")
 
 coverage = held_out["strength"].between(held_out["low"], held_out["high"]).mean()
 error = np.sqrt(np.mean((held_out["predicted"] - held_out["strength"]) ** 2))

@@ -26,7 +26,7 @@ columns = make_column_transformer(
     (splines, ingredients), (make_pipeline(FunctionTransformer(np.log), splines), ["age"])
 )
 pipeline = make_pipeline(columns, LinearRegression()).fit(X.iloc[train], strength.iloc[train])
-concrete = from_sklearn(pipeline, X.iloc[train], strength.iloc[train])
+concrete = from_sklearn(pipeline, X.iloc[train], strength.iloc[train], scatter="varying")
 
 low, high = concrete.propagate(X.iloc[test])["strength"].interval(0.9)
 covered = strength.iloc[test].between(low, high).mean()

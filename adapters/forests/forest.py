@@ -52,20 +52,33 @@ def accepts(last_step: Any) -> bool:
     from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
     from sklearn.tree import DecisionTreeRegressor
 
+    from symprop.adapters.pipelines.pipeline import overrides_predict
+
+    if overrides_predict(last_step):
+        return False
     if isinstance(last_step, BaggingRegressor):
-        return last_step.estimator is None or isinstance(last_step.estimator, DecisionTreeRegressor)
+        tree = last_step.estimator
+        return tree is None or (
+            isinstance(tree, DecisionTreeRegressor) and not overrides_predict(tree)
+        )
     return isinstance(last_step, RandomForestRegressor | ExtraTreesRegressor)
 
 
-def adapt(last_step: Any, basis: Basis, training: Training) -> Forest:
+def adapt(last_step: Any, basis: Basis, training: Training) -> Forest | None:
+    if training.groups is not None and training.variance is None:
+        return None  # out of bag, a row is still predicted by its own specimen's other rows
     variance = "calibrated" if training.variance is None else training.variance
     require_choice("variance", variance, tuple(_METHODS))
     design = basis.transform(training.X)
     bootstrap = read_bootstrap(last_step, design, training.Y, training.sample_weight)
     warn_of_replicates(training.X, training.Y, ", ".join(training.outputs))
-    calibration, leaves, tally = calibrate(bootstrap, training.Y, variance)
-    usable, weight = bootstrap.usable, bootstrap.sample_weight
-    residuals = (training.Y - tally.mean) * np.sqrt(weight)[:, None]
+    usable, weight, Y = bootstrap.usable, bootstrap.sample_weight, training.Y
+    if training.labels and not training.labels.is_even:
+        mean = bootstrap.out_of_bag.shares(len(bootstrap.trees.values)) @ bootstrap.trees.values
+        roots = np.where(usable, np.sqrt(weight), np.nan)[:, None]
+        Y = np.where(usable[:, None], mean + training.labels.evened((Y - mean) * roots) / roots, Y)
+    calibration, leaves, tally = calibrate(bootstrap, Y, variance)
+    residuals = (Y - tally.mean) * np.sqrt(weight)[:, None]
     moments = _moments(calibration, tally, np.where(weight > 0, weight, 1))
     moments[bootstrap.out_of_bag.counts < 2] = np.nan
     importances = np.zeros((len(bootstrap.trees), design.shape[1]))
@@ -122,7 +135,8 @@ class Forest(Predictor):
     importance_std: Array
     training_index: Any = None
 
-    scatter_holds_model_error = True
+    scatter_holds_model_error = scatter_varies = True
+    widens_far_away = False
     # Measured by tests/benchmarks/forest_refits.py.
     learning_rate = 0.25
 
@@ -141,6 +155,10 @@ class Forest(Predictor):
         lower = factor(self.calibration.overall[None])[0]
         scores = np.linalg.lstsq(lower, self.residuals[self.usable].T)[0]
         return tuple(EmpiricalLaw(np.sort(row)) if row.any() else NORMAL for row in scores)
+
+    def with_label_errors(self, training: Training) -> tuple[Predictor, Array]:
+        assert training.labels
+        return self, training.labels.typical
 
     def takes(self) -> tuple[Basis, int]:
         return self.basis, self.trees.feature_count

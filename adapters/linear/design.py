@@ -40,7 +40,12 @@ class Design:
             (scale > 0) & (not penalised), scale / math.sqrt(self.total_weight), 1
         )
         scaled = self.weighted / self.scale
-        left, singular, right = linalg.svd(scaled, full_matrices=False, lapack_driver="gesvd")
+        # The faster driver takes a tenth of the time on wide designs, but may fail to converge.
+        try:
+            driver = "gesdd" if matrix.shape[1] > 100 else "gesvd"
+            left, singular, right = linalg.svd(scaled, full_matrices=False, lapack_driver=driver)
+        except linalg.LinAlgError:
+            left, singular, right = linalg.svd(scaled, full_matrices=False, lapack_driver="gesvd")
         # A direction is null if the decomposition's rounding, or the entries' own, can explain it.
         noise = 16 * EPSILON * math.sqrt(max(matrix.shape)) * singular.max(initial=0)
         noise += 4 * precision * np.linalg.norm(right * (sizes / self.scale), axis=1)

@@ -37,6 +37,12 @@ class GeneralisedLinear(LinearPredictor):
     log_link: bool
     power: float
 
+    scatter_varies = True
+    # Its residuals are not those of a linear model.
+    left_out = Predictor.left_out
+    with_label_errors = Predictor.with_label_errors
+    with_row_scatter = Predictor.with_row_scatter
+
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
         linear = super().predict(features, fit, node)
         mean, error, scatter = linear.values[0], linear.errors[0], linear.scatter[0][0]

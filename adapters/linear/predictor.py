@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import sympy
 
+from symprop.adapters.label_errors import scatter_by_likelihood
 from symprop.adapters.linear.field import LinearField, ParameterField, triangular
 from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
 from symprop.adapters.predictor import Prediction, Predictor
+from symprop.adapters.training import Training
 from symprop.arrays import Array, blocks
 from symprop.core.evaluation import choose_engine, evaluate
 from symprop.core.noise import FieldAt
@@ -23,6 +25,7 @@ from symprop.core.terms import Constant, RowPicker, Term, total
 from symprop.core.threads import map_threaded
 from symprop.errors import ExtrapolationWarning, collected_warnings, warn
 from symprop.fitting.summary import Summary, SummaryRow, by_output
+from symprop.joint.roots import matrix_power
 from symprop.methods.contributions import Contributions
 
 # A summary of more parameters than this leaves out their correlation matrix.
@@ -31,6 +34,8 @@ _MOST_CORRELATED = 1000
 # Its steps grow as the square of the features, so matrix products serve all other models.
 _WRITTEN_OUT_FEATURES = 16
 _PROBED_ROWS = 256
+# Beyond so many coefficients of all outputs, their errors take every row to scatter alike.
+_MOST_REFITTED = 1000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,6 +71,61 @@ class LinearPredictor(Predictor):
         errors = FieldAt(fit, self.errors, features, outputs[count:]).errors
         scatter = [[Constant(entry, node) for entry in row] for row in self.scatter]
         return Prediction(outputs[:count], errors, scatter)
+
+    def _whitened_design(self, training: Training) -> Array:
+        """U = √W·X·Fᵀ for the factor F, so that U·Uᵀ is the hat matrix. Outputs × rows × rank."""
+        points = self.errors.points(list(training.X.T))
+        if training.sample_weight is not None:
+            points = points * np.sqrt(training.sample_weight)
+        return np.asarray((self.errors.factors @ points).mT)
+
+    def left_out(self, training: Training) -> tuple[Array, Array]:
+        """The fitted values, which least squares keeps apart from the residuals, and r/√(1 − h)."""
+        fitted = (self.coefficients @ self.errors.points(list(training.X.T))).T
+        leverages = np.sum(self._whitened_design(training) ** 2, axis=2).T
+        free = np.where(leverages < 0.99, 1 - leverages, np.nan)
+        weights = 1 if training.sample_weight is None else training.sample_weight[:, None]
+        return fitted, (training.Y - fitted) * np.sqrt(weights / free)
+
+    def with_label_errors(self, training: Training) -> tuple[Predictor, Array]:
+        labels = training.labels
+        assert labels
+        if labels.is_even:
+            return self, labels.typical
+        fitted, residuals = self.left_out(training)
+        weights = np.ones(len(fitted)) if training.sample_weight is None else training.sample_weight
+        design = self._whitened_design(training)[0]
+        if design.shape[1] * fitted.shape[1] > _MOST_REFITTED:
+            scatter = labels.scatter_of(np.where(weights[:, None] > 0, residuals, np.nan))
+        else:
+            used, residuals = weights > 0, (training.Y - fitted) * np.sqrt(weights)[:, None]
+            design /= max(np.linalg.norm(design, 2), 1)
+            scatter = scatter_by_likelihood(residuals[used], labels.each[used], design[used])
+        return self.with_row_scatter(training, scatter + labels.each), self.mean_scatter - scatter
+
+    def with_row_scatter(self, training: Training, covariances: Array) -> Predictor:
+        """The sandwich covariance: Fᵀ·(S⊗I + Uᵀ(covariances − S)U)·F, for the mean scatter S."""
+        errors, count = self.errors, len(self.coefficients)
+        if count * errors.factors.shape[1] > _MOST_REFITTED:
+            return self
+        design = self._whitened_design(training)
+        design, rank = np.broadcast_to(design, (count, *design.shape[1:])), design.shape[2]
+        stds = np.sqrt(self.mean_scatter.diagonal()) + 1e-150
+        even, own = (each / stds / stds[:, None] for each in (self.mean_scatter, covariances))
+        pairs = [
+            [design[a].T * (own[:, a, b] - even[a, b]) @ design[b] for b in range(count)]
+            for a in range(count)
+        ]
+        root = matrix_power(np.kron(even, np.eye(rank)) + np.block(pairs), 0.5)
+        factors = root.reshape(count, rank, -1).mT @ errors.factors
+        # Every output now has a factor of its own, on one set of variables.
+        mixing, unseen = np.outer(stds, np.eye(count)[0]), errors.unseen
+        if unseen and unseen.prior is not None:
+            unseen = replace(unseen, prior=np.broadcast_to(unseen.prior, count))
+        errors = replace(errors, factors=factors, mixing=mixing, unseen=unseen)
+        notes = [note for note in self.notes if not note.endswith("with one variance.")]
+        notes.append("The parameters' errors allow for each training row's own variance.")
+        return replace(self, errors=errors, exact_in_training_rows=False, notes=tuple(notes))
 
     def _warn_of_arbitrary_slopes(self, call: Call) -> None:
         """The features' errors must move the design only in directions in which it was trained."""

@@ -17,6 +17,8 @@ from symprop.arrays import Array
 from symprop.records import require, require_below
 
 MAX_COLUMNS = 10_000_000
+# Stands for a missing feature that the estimator can do without. NaN would make the row a bad one.
+GAP = -1.2345678e300
 
 
 class Basis(ABC):
@@ -43,6 +45,15 @@ class Basis(ABC):
     def carried(self, marks: Sequence[Any]) -> list[Any]:
         """For each column, the mark of the feature that it copies, or None if it is computed."""
         return [None] * len(self.column_names([""] * len(marks)))
+
+    @property
+    def gap_features(self) -> tuple[int, ...]:
+        """The features that may be missing in a new row."""
+        return ()
+
+    def has_gap(self, features: Array) -> Array:
+        """Return, for each row, whether it lacks a feature that may be missing."""
+        return np.asarray(np.isnan(with_gaps(features[:, self.gap_features])).any(axis=1))
 
     def column_count(self, inputs: int) -> int:
         """Return how many columns it makes of `inputs`, or raise `Invalid` if it takes others.
@@ -83,6 +94,24 @@ class RawFeatures(Basis):
 
 
 @dataclass(frozen=True)
+class Gaps(RawFeatures):
+    """The first step of an estimator that predicts where features are missing."""
+
+    features: tuple[int, ...]
+
+    @property
+    def gap_features(self) -> tuple[int, ...]:
+        return self.features
+
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        require_below(self.features, inputs, "a feature with gaps")
+        return inputs, inputs
+
+    def transform(self, features: Array) -> Array:
+        return with_gaps(features)
+
+
+@dataclass(frozen=True)
 class Selection(Basis):
     positions: tuple[int, ...]
 
@@ -111,7 +140,7 @@ class Selection(Basis):
 
 @dataclass(frozen=True, eq=False)
 class Imputation(Basis):
-    """Fills the gaps in training rows. A new row with a gap is a bad row, and never comes here."""
+    """Fills each gap with a fixed value."""
 
     kept: Selection
     fill: Array  # one value for each kept feature
@@ -151,6 +180,10 @@ class Chain(Basis):
 
     steps: tuple[Basis, ...]
     remarks: tuple[str, ...] = ()
+
+    @property
+    def gap_features(self) -> tuple[int, ...]:
+        return self.steps[0].gap_features if self.steps else ()
 
     def _widths(self, inputs: int) -> tuple[int, int]:
         gives = inputs
@@ -229,7 +262,7 @@ class SideBySide(Basis):
 
 def chained(steps: Sequence[Basis], remarks: Sequence[str] = ()) -> Basis:
     """The simplest basis that takes these steps in turn."""
-    kept = tuple(step for step in steps if not isinstance(step, RawFeatures))
+    kept = tuple(step for step in steps if type(step) is not RawFeatures)
     if remarks or len(kept) > 1:
         return Chain(kept, tuple(remarks))
     return kept[0] if kept else RawFeatures()
@@ -243,3 +276,9 @@ def along(slopes: Array, direction: Array) -> Array:
 
 def as_matrix(columns: Sequence[Array]) -> Array:
     return np.array(columns).T
+
+
+def with_gaps(features: Array) -> Array:
+    """Return the features with NaN in place of `GAP`."""
+    gaps = features == GAP
+    return np.where(gaps, np.nan, features) if gaps.any() else features

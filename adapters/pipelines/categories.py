@@ -11,27 +11,38 @@ import sympy
 from symprop.adapters.pipelines.basis import Basis
 from symprop.arrays import Array, has_text
 from symprop.core.formula.symbolic import sympy_number
-from symprop.errors import SympropError, listing
+from symprop.errors import DomainWarning, ExtrapolationWarning, SympropError, listing, warn
 from symprop.records import require_below
 
+# Stands for every category that the training lacked, where the estimator predicts for those.
+UNSEEN = "<new category>"
 
-def encode(values: Array, known: tuple[Any, ...], feature: str) -> Array:
-    """Each value's position among the known ones, and NaN where it is missing.
+
+def encode(values: Array, known: tuple[Any, ...], feature: str) -> tuple[Array, Array]:
+    """Return each value's position among the known ones, or NaN, and which values are missing.
 
     Nothing is known of text that the pipeline drops, such as a sample's name, so any will do.
     """
     if not known:
-        return np.zeros(values.shape)
+        return np.zeros(values.shape), np.zeros(values.shape, dtype=bool)
     flat = values.reshape(-1)
-    codes = positions(flat, known)
-    unplaced = flat[np.isnan(codes)]
-    unknown = unplaced[~pandas.isna(unplaced)][:1].tolist()
-    if unknown:
-        raise SympropError(
-            f"{feature!r} holds the category {unknown[0]!r}, which the estimator never saw. "
-            f"It knows {listing(known)}. Correct the value, or drop those rows."
+    codes, missing = positions(flat, known), pandas.isna(flat)
+    if (is_new := np.isnan(codes) & ~missing).any():
+        finding = (
+            f"{feature!r} holds the category {flat[is_new][:1].tolist()[0]!r}, which the estimator "
+            f"never saw. It knows {listing(one for one in known if one != UNSEEN)}."
         )
-    return codes.reshape(values.shape)
+        counts = {feature: (int(is_new.sum()), is_new.size)}
+        if UNSEEN in known:
+            codes[is_new] = known.index(UNSEEN)
+            advice = "Such rows get its prediction, but their uncertainty may be too small."
+            warn(ExtrapolationWarning, f"{finding} {advice}", names=(feature,), counts=counts)
+        elif is_new.all():
+            raise SympropError(f"{finding} Correct the value, or drop those rows.")
+        else:
+            advice = f"{is_new.sum():,} of {is_new.size:,} rows have no result for that reason."
+            warn(DomainWarning, f"{finding} {advice}", names=(feature,), counts=counts)
+    return codes.reshape(values.shape), missing.reshape(values.shape)
 
 
 def positions(values: Array, known: Sequence[Any]) -> Array:
@@ -107,6 +118,8 @@ class Encoding(Basis):
     def symbolic(self, features: Sequence[Any]) -> list[Any]:
         terms: list[list[Any]] = [[] for _ in range(len(self.titles) + 1)]
         for place in np.flatnonzero(~np.isnan(self.keys)).tolist():
+            if self.labels and self.labels[place] == UNSEEN:
+                continue
             indicator = self._indicator(features[0], place)
             terms[self.columns[place]].append(sympy_number(self.values[place]) * indicator)
         return [sympy.Add(*column) for column in terms[:-1]]

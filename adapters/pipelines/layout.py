@@ -64,7 +64,7 @@ class Layout:
             array = np.array([values for _, values in pairs], dtype=object)
             return array[0] if self.flat else array.T
         if self.container == "pandas":
-            series = [pandas.Series(v, dtype=c.dtype, name=c.name, copy=True) for c, v in pairs]
+            series = [_series(column, values) for column, values in pairs]
             return series[0] if self.flat else pandas.concat(series, axis=1)
         import polars
 
@@ -117,6 +117,15 @@ class Sample:
     def select(self, places: Sequence[int], flat: bool = False) -> Sample:
         columns = tuple(self.columns[place] for place in places)
         return Sample(self.matrix[:, list(places)], Layout(self.layout.container, columns, flat))
+
+
+def _series(column: Column, values: Array) -> Any:
+    if isinstance(column.dtype, pandas.CategoricalDtype):  # a new category becomes a gap
+        codes = column.dtype.categories.get_indexer(values)
+        return pandas.Series(
+            pandas.Categorical.from_codes(codes, dtype=column.dtype), name=column.name
+        )
+    return pandas.Series(values, dtype=column.dtype, name=column.name, copy=True)
 
 
 def _describe(values: Array, name: Any, dtype: Any, original: Column | None) -> Column:

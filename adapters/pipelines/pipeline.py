@@ -1,6 +1,7 @@
 """An estimator taken apart into its transformations and its last step."""
 
 import copy
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,15 +11,17 @@ from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from symprop.adapters.pipelines.basis import Basis, chained
-from symprop.adapters.pipelines.categories import CategoryValues
+from symprop.adapters.pipelines.basis import Basis, Gaps, chained
+from symprop.adapters.pipelines.categories import UNSEEN, CategoryValues, positions
 from symprop.adapters.pipelines.layout import Layout, Sample
 from symprop.adapters.pipelines.link import Link, linked
 from symprop.adapters.pipelines.step_reader import GAPS_NOTE, StepReader, agree, apply, read_link
 from symprop.adapters.pipelines.transformers import behaves_as
+from symprop.adapters.pipelines.unusual_rows import with_unusual_rows
 from symprop.arrays import Array, as_floats
-from symprop.errors import FitWarning, SympropError, warn
+from symprop.errors import FitWarning, SympropError, collected_warnings, warn
 
+_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "symprop")
 SEARCH_NOTE = "The errors take the settings that the search chose as given."
 
 
@@ -26,11 +29,21 @@ SEARCH_NOTE = "The errors take the settings that the search chose as given."
 class Unwrapped:
     last_step: Any
     basis: Basis
+    # The same steps, which also let through the gaps that the last step handles itself.
+    lenient_basis: Basis
     link: Link = field(default_factory=Link)
     # The known values of each categorical feature, by the feature's position.
     categories: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     # Its `restore` puts a design matrix in the form that the last step was trained on.
     layout: Layout | None = None
+    # Features with the gaps and new categories that the estimator takes, one to a row.
+    unusual_rows: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    # The positions of the features that the pipeline drops.
+    ignored: frozenset[int] = frozenset()
+    # Whether the last step was trained on other numbers than the earlier steps give for X.
+    is_inexact: bool = False
+    # Whether a step puts each training row's target into that row's features.
+    encodes_targets: bool = False
 
 
 def unwrap(estimator: Any, X: Any, y: Any, held_out: bool = False) -> Unwrapped:
@@ -49,9 +62,52 @@ def unwrap(estimator: Any, X: Any, y: Any, held_out: bool = False) -> Unwrapped:
         _check_against_own_types(steps, last_step, X, basis.transform(raw.matrix), design)
         if np.isnan(raw.matrix).any() and not np.isnan(design.matrix).any():
             notes.append(GAPS_NOTE)
-    categories, decoding = _categories(raw, reader)
-    basis = chained([*decoding, basis], [*reader.notes, *notes])
-    return Unwrapped(last_step, basis, _link(target_steps, y), categories, design.layout)
+    used = reader.used
+    categorical = {p for p, c in enumerate(raw.columns) if c.labels or p in reader.encoded} & used
+    size = len(raw.matrix)
+    raw, gaps, new = with_unusual_rows(
+        estimator, [*steps, last_step], raw, categorical, not reader.guards_domain
+    )
+    if len(raw.matrix) > size:
+        # The steps are read again, so that their formulas are checked on those rows too.
+        with collected_warnings(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            basis, design = StepReader(held_out).read_in_turn(steps, raw)
+    categories, decoding = _categories(raw, reader, new)
+    unusual = raw.matrix[size:].copy()
+    for step in decoding:
+        for place, values in zip(step.features, step.values, strict=True):
+            unusual[:, place] = positions(unusual[:, place], values.tolist())
+    filled = np.isfinite(design.matrix[size:]).all(axis=1)
+
+    def taking_gaps(features: list[int]) -> Basis:
+        first = [Gaps(tuple(features))] if features else []
+        return chained([*first, *decoding, basis], [*reader.notes, *notes])
+
+    return Unwrapped(
+        last_step,
+        taking_gaps([place for place, is_filled in zip(gaps, filled, strict=False) if is_filled]),
+        taking_gaps(gaps),
+        _link(target_steps, y),
+        categories,
+        design.layout,
+        unusual,
+        frozenset(range(len(raw.columns))) - used,
+        reader.is_inexact,
+        reader.encodes_targets,
+    )
+
+
+def last_step_of(estimator: Any) -> Any:
+    """Return the estimator inside any pipelines, searches and transformations of the target."""
+    return _peel(estimator)[0]
+
+
+def overrides_predict(estimator: Any) -> bool:
+    """Whether it is a user's subclass that changes its parent's predictions, as by clipping."""
+    owners = [kind.__module__ for kind in type(estimator).__mro__ if "predict" in vars(kind)]
+    libraries = [module.partition(".")[0] in _LIBRARIES for module in owners]
+    return any(libraries) and not libraries[0]
 
 
 def _peel(estimator: Any) -> tuple[Any, list[Any], list[Any], list[str]]:
@@ -60,6 +116,8 @@ def _peel(estimator: Any) -> tuple[Any, list[Any], list[Any], list[str]]:
     target_steps: list[Any] = []
     notes: list[str] = []
     while True:
+        if overrides_predict(estimator):
+            return estimator, steps, target_steps, notes
         if isinstance(estimator, FrozenEstimator):
             estimator = estimator.estimator
         elif behaves_as(estimator, Pipeline, "predict"):
@@ -125,7 +183,9 @@ def _warn_of_ties(in_double: Array, in_single: Array) -> None:
         )
 
 
-def _categories(raw: Sample, reader: StepReader) -> tuple[dict[int, tuple[Any, ...]], list[Basis]]:
+def _categories(
+    raw: Sample, reader: StepReader, takes_new: list[int]
+) -> tuple[dict[int, tuple[Any, ...]], list[CategoryValues]]:
     """Each categorical feature's values, and a first step that restores those that are numbers."""
     categories: dict[int, tuple[Any, ...]] = {}
     numeric: dict[int, Array] = {}
@@ -137,6 +197,8 @@ def _categories(raw: Sample, reader: StepReader) -> tuple[dict[int, tuple[Any, .
             numeric[place] = values[~np.isnan(values)]
             numbers = numeric[place].tolist()
             categories[place] = tuple(int(x) if x.is_integer() else x for x in numbers)
+            if place in takes_new:  # the largest number stands for them all
+                categories[place] = (*categories[place][:-1], UNSEEN)
     return categories, [CategoryValues(tuple(numeric), tuple(numeric.values()))] if numeric else []
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas
 from sklearn.compose import ColumnTransformer
+from sklearn.decomposition import NMF, KernelPCA
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectorMixin, VarianceThreshold
 from sklearn.frozen import FrozenEstimator
@@ -40,8 +41,8 @@ SELECTION_NOTE = (
     "errors are too small, the more so the more features were passed over."
 )
 GAPS_NOTE = (
-    "Gaps in the training rows are filled as the pipeline fills them, and count as measured. A new "
-    "row with a gap gets no result: give that feature a value, or a distribution."
+    "Gaps in the training rows are filled as the pipeline fills them, and count as measured. So "
+    "are those in new rows. To allow for a missing feature's own error, give it a distribution."
 )
 
 
@@ -52,6 +53,10 @@ class StepReader:
         # The raw features, by position, that some step computes with, and that some step encodes.
         self.used: set[int | None] = set()
         self.encoded: set[int | None] = set()
+        # Whether a step gave the training rows other numbers in the training than it does now.
+        self.is_inexact = self.encodes_targets = False
+        # Whether an imputer follows a step that may have no value, which it must not hide.
+        self.guards_domain = False
 
     def read(self, step: Any, sample: Sample) -> tuple[Basis, Sample]:
         """The step as a basis, and the training rows after it."""
@@ -66,6 +71,9 @@ class StepReader:
         formula = self._combination(step, sample)
         if formula is None:
             formula = formula_of(step, sample)
+            self.guards_domain |= isinstance(formula, Imputation) and bool(
+                np.isnan(formula.fill).any()
+            )
             if not isinstance(formula, RawFeatures | Selection | Imputation):
                 self.use(sample)
         if formula is not None:
@@ -98,6 +106,10 @@ class StepReader:
             self.encoded.update(column.origin for column in sample.columns)
         if isinstance(step, SelectorMixin) and not isinstance(step, VarianceThreshold):
             self.notes.append(SELECTION_NOTE)
+        is_randomised = getattr(step, "_fit_svd_solver", None) == "randomized"
+        if is_randomised or isinstance(step, NMF | KernelPCA):
+            self.is_inexact = True
+        self.encodes_targets |= isinstance(step, TargetEncoder)
         if isinstance(step, TargetEncoder) and not self.held_out:
             warn(
                 FitWarning,
@@ -113,7 +125,7 @@ class StepReader:
                     FitWarning,
                     f"{type(step).__name__} replaces {step.missing_values!r} by a guess whose "
                     "error is unknown, so such rows' uncertainties are too small. Write gaps as "
-                    "NaN, and they get no result instead.",
+                    "NaN.",
                 )
 
     def _combination(self, step: Any, sample: Sample) -> Basis | None:

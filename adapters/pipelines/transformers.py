@@ -190,7 +190,10 @@ def _one_hot_encoder(step: Any, sample: Sample) -> Basis:
         found = positions(column.decoded(keys), known)
         if pandas.isna(known[-1]):
             found[np.isnan(keys)] = len(known) - 1
-        keys, found = keys[~np.isnan(found)], found[~np.isnan(found)].astype(int)
+        # A category that it never saw joins the rare ones, or else is all zeros.
+        joins = is_rare.any() and step.handle_unknown in ("infrequent_if_exist", "warn")
+        slots = np.append(slots, slots[is_rare][0] if joins else -1)
+        found = np.nan_to_num(found, nan=len(known)).astype(int)
         labels = _labels(column, keys)
         parts.append(Encoding(keys, labels, slots[found], np.ones(len(keys)), tuple(titles)))
     return _feature_by_feature(parts)

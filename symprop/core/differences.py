@@ -58,8 +58,9 @@ def _on_ladder(
     def one_sided(sign: int) -> tuple[Array, Array]:
         ends = centres + sign * _STEPS[:, None] * scale
         values, steps = np.array([sample(rows, end) for end in ends]), (ends - centres)[:, None]
-        rounding = np.finfo(float).eps * (abs(values) + abs(middle)) / abs(steps)
-        return (values - middle) / steps, rounding
+        sizes, changes = abs(values) + abs(middle), values - middle
+        rounding = np.maximum(np.finfo(float).eps * sizes, _resolution(abs(changes), sizes))
+        return changes / steps, rounding / abs(steps)
 
     (forward, rounding), (backward, backward_rounding) = one_sided(1), one_sided(-1)
     rounding = np.fmin(rounding, backward_rounding)
@@ -76,6 +77,19 @@ def _on_ladder(
     error[:-1] = np.maximum(error[:-1], np.nan_to_num(error[1:]) / _RATIO**4)
     steep = np.asarray((slopes[:7] / slopes[1:8] > 1.1).all(axis=0))
     return *_best(slopes[1:], error), steep
+
+
+def _resolution(changes: Array, sizes: Array) -> Array:
+    """Return the least change that the function shows, where the shortest step shows none.
+
+    That is its rounding, which is coarse if it computes in float32. A larger change than float32
+    can explain is real, as where the function is flat up to a kink.
+    """
+    least = np.fmin.reduce(np.where(changes > 0, changes, np.inf))
+    is_rounding = (changes[0] == 0) & (
+        least < 64 * np.finfo(np.float32).eps * np.fmax.reduce(sizes)
+    )
+    return np.where(is_rounding, least, 0)
 
 
 def _extrapolated(differences: Array, order: int) -> Array:

@@ -6,8 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
+
 from symprop.arrays import Numbers
-from symprop.errors import SympropError
+from symprop.errors import SympropError, collected_warnings
 from symprop.fitting.inverse import inverse
 from symprop.fitting.node import FittedNode
 from symprop.fitting.observations import Observations
@@ -49,6 +51,13 @@ class FitDetails(ABC):
 
     def out_of_bag(self) -> Result:
         raise NotApplicable("Only forests and bagged trees have out-of-bag predictions.")
+
+    def novelty(self) -> list[Node]:
+        """Return nodes that are 1 in the rows far from the training rows."""
+        raise NotApplicable(
+            "This fit keeps no training rows to measure distances to. Those from from_sklearn and "
+            "from_predictor do, unless an earlier release saved them."
+        )
 
     def profile_intervals(self, fit: Fit, level: float) -> dict[str, tuple[float, float]]:
         raise NotApplicable("Only symprop.fit gives profile intervals. See .summary() instead.")
@@ -138,6 +147,23 @@ class Fit(Model):
     def out_of_bag(self) -> Result:
         """Return a forest's training rows, each predicted by the trees that never saw it."""
         return self._details.out_of_bag()
+
+    def novel(self, data: Any) -> Numbers:
+        """Return one flag for each row, which is True if it lies far from the training rows.
+
+        A row is novel if a feature is well outside its range, or if the row is farther from its
+        nearest training rows than 99% of those are from theirs. So is a row without a result.
+
+        Parameters
+        ----------
+        data : DataFrame or dict
+            The rows' features, as for `propagate`.
+        """
+        nodes = {f"<novelty {place}>": node for place, node in enumerate(self._details.novelty())}
+        with collected_warnings():
+            model = self._with_nodes({**self._nodes, **nodes})
+            found = model.propagate(data, outputs=list(nodes), check=False)
+            return np.asarray(sum(found[name].value for name in nodes)) != 0
 
     def profile_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
         """Return profile-likelihood intervals, for parameters whose errors are lopsided.

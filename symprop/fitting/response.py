@@ -48,7 +48,7 @@ class FittedEquation(FittedModel):
         return self.right.implicit
 
     def arguments(self, output: int) -> tuple[str, ...]:
-        names = (*self.right.arguments, *self.left.other_names)
+        names = (*self.right.arguments, *self.left.other_names, *self.ranged)
         return tuple(name for name in names if name != self.left.response)
 
     def feature_terms(self, binding: Binding) -> list[Term]:

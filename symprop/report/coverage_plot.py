@@ -13,7 +13,7 @@ def plot_coverage(coverage: Coverage, ax: Any) -> Any:
     ax = axes(ax, (4.8, 4.4))
     nominal, observed = 100 * coverage.levels, 100 * coverage.observed
     levels = np.linspace(nominal.min() - 5, 100, 200)
-    chance = 2 * np.sqrt(levels * (100 - levels) / coverage.rows)
+    chance = 2 * np.sqrt(levels * (100 - levels) / (coverage.specimens or coverage.rows))
     low, high = levels - chance, np.minimum(levels + chance, 100)
     ax.plot(nominal, observed, "o-", color=INK, zorder=3, clip_on=False, label="observed")
     ax.plot(levels, levels, "--", color=GREY, linewidth=1, label="as stated")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symprop.arrays import Array, public
+from symprop.core.noise import Noise, error_terms
+from symprop.core.source import ALEATORIC
 from symprop.errors import SympropError
 from symprop.printing.table import Column, Table, Tabular
 
@@ -34,9 +37,11 @@ class Coverage(Tabular):
     observed : ndarray
         For each level, the share of the observations that its intervals hold.
     standard_error : ndarray
-        That of each share, if the intervals are right and the rows are independent.
+        That of each share, if the intervals are right and the specimens are independent.
     rows, skipped : int
         The rows counted, and those without an observation or without a result.
+    specimens : float or None
+        Where rows share their scatter, the effective number of specimens.
     """
 
     name: str
@@ -45,6 +50,7 @@ class Coverage(Tabular):
     standard_error: Array
     rows: int
     skipped: int
+    specimens: float | None = None
 
     def to_frame(self) -> Any:
         """Return a pandas frame of `observed` and `standard_error`, by level."""
@@ -72,10 +78,12 @@ class Coverage(Tabular):
     def _verdict(self, level: float, share: float) -> str:
         from scipy import special
 
-        held = round(share * self.rows)
-        if special.bdtr(held, self.rows, level) < _SIGNIFICANCE / 2:
+        # Binomial tails, in a form that takes a number of specimens that is not whole.
+        count = self.specimens or self.rows
+        held, missed = share * count, (1 - share) * count
+        if missed and special.betainc(missed, held + 1, 1 - level) < _SIGNIFICANCE / 2:
             return "too narrow"
-        too_many = special.bdtr(self.rows - held, self.rows, 1 - level) < _SIGNIFICANCE / 2
+        too_many = held and special.betainc(held, missed + 1, level) < _SIGNIFICANCE / 2
         return "too wide" if too_many else ""
 
     def _table(self) -> Table:
@@ -86,7 +94,10 @@ class Coverage(Tabular):
                 self.levels, self.observed, self.standard_error, strict=True
             )
         ]
-        notes = ["The standard errors take rows as independent. Errors that they share add more."]
+        units = (
+            f"the rows as {self.specimens:.0f} specimens that are" if self.specimens else "rows as"
+        )
+        notes = [f"The standard errors take {units} independent. Errors that they share add more."]
         if self.skipped:
             notes.append(
                 f"{self.skipped:,} rows lack an observation or a result, and are left out."
@@ -114,6 +125,24 @@ def coverage(estimate: Estimate, observed: Array) -> Coverage:
         low, high = estimate.interval(level)
         shares.append(np.count_nonzero(usable & (low <= observed) & (observed <= high)) / rows)
     levels = np.array(LEVELS)
-    errors = np.sqrt(levels * (1 - levels) / rows)
+    specimens = _specimens(estimate, usable)
+    errors = np.sqrt(levels * (1 - levels) / (specimens or rows))
     figures = public(levels), public(np.array(shares)), public(errors)
-    return Coverage(estimate.name, *figures, rows, usable.size - rows)
+    return Coverage(estimate.name, *figures, rows, usable.size - rows, specimens)
+
+
+def _specimens(estimate: Estimate, usable: Array) -> float | None:
+    """Kish's effective number of specimens, or None if no rows share their scatter.
+
+    The rows of one specimen are held or missed together, so they count as one.
+    """
+    counts = []
+    for error in error_terms([estimate._term]) if estimate.shape == usable.shape else ():
+        if isinstance(error, Noise) and error.source.kind == ALEATORIC:
+            # A sum or a selection of rows may leave an error in a shape of its own.
+            with contextlib.suppress(ValueError):
+                copies = np.broadcast_to(error.draw.copies, usable.shape)[usable]
+                sizes = np.unique(copies, return_counts=True)[1]
+                if 1 < len(sizes) < len(copies):
+                    counts.append(float(sizes.sum() ** 2 / (sizes**2).sum()))
+    return min(counts, default=None)

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+# These register their own records. Importing them spares a search that would load scikit-learn.
+from symprop.adapters import held_out, novelty, varying  # noqa: F401
 from symprop.adapters.forests.calibration import Calibration
 from symprop.adapters.forests.forest import Forest
 from symprop.adapters.forests.trees import Leaves, Trees, Votes
@@ -16,6 +18,7 @@ from symprop.adapters.linear.field import LinearField, ParameterField, Unseen
 from symprop.adapters.linear.glm import GeneralisedLinear
 from symprop.adapters.linear.predictor import LinearPredictor
 from symprop.adapters.node import Adapted
+from symprop.adapters.reference import predictor  # noqa: F401
 from symprop.adapters.several_details import Several
 from symprop.records import (
     COUNT,
@@ -116,11 +119,7 @@ def _check_kernel(kernel: Kernel) -> None:
 def _check_posterior(posterior: Posterior) -> None:
     require(posterior.points.size, "it has no training rows")
     require((posterior.lower.diagonal() > 0).all(), "its factor is singular")
-    kernels = [posterior.kernel]
-    for kernel in kernels:
-        kernels += kernel.parts
-        shapes = (), (1,), posterior.points.shape[1:]
-        require(kernel.scales is None or kernel.scales.shape in shapes, "its scales are miscounted")
+    posterior.kernel.check_width(posterior.points.shape[1])
 
 
 _SQUARE = floats("outputs", "outputs")

@@ -13,6 +13,7 @@ from symprop.adapters.pipelines.arithmetic_steps import (
 )
 from symprop.adapters.pipelines.basis import (
     Chain,
+    Gaps,
     Imputation,
     RawFeatures,
     Selection,
@@ -73,6 +74,7 @@ _EACH = Maybe(floats("columns", gaps=True))
 
 register(
     Record("raw features", "step", RawFeatures, {}),
+    Record("gaps", "step", Gaps, {"features": ListOf(COUNT)}),
     Record("selection", "step", Selection, {"positions": ListOf(COUNT, "kept")}),
     Record(
         "imputation",

@@ -12,6 +12,7 @@ from sklearn import ensemble, linear_model
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer, StandardScaler
 from sklearn.svm import SVR
@@ -38,7 +39,7 @@ FAMILIES = {
     "splines": (make_pipeline(SplineTransformer(3), linear_model.LinearRegression()), {}),
     "log target": (
         TransformedTargetRegressor(linear_model.Ridge(0.1), func=np.log, inverse_func=np.exp),
-        {},
+        {"scatter": "constant"},
     ),
     "forest": (ensemble.RandomForestRegressor(**TREES), {}),
     "process": (
@@ -50,6 +51,16 @@ FAMILIES = {
     "holdout": (ensemble.GradientBoostingRegressor(**TREES), HOLDOUT),
     "smooth holdout": (make_pipeline(StandardScaler(), SVR()), HOLDOUT),
     "cv": (KNeighborsRegressor(), {"cv": 4}),
+    "neighbours": (KNeighborsRegressor(), {"cv": 4, "variance": "marginal"}),
+    "boosting": (ensemble.GradientBoostingRegressor(**TREES), {}),
+    "network": (
+        MLPRegressor(
+            hidden_layer_sizes=4, activation="tanh", solver="lbfgs", tol=2e-3, random_state=0
+        ),
+        {},
+    ),
+    "line with cv": (linear_model.LinearRegression(), {"cv": 4}),
+    "varying scatter": (linear_model.LinearRegression(), {"scatter": "varying"}),
     "formula": (NonlinearRegressor(LINE[0].format("u", "v"), LINE[1]), {}),
     "formula in a pipeline": (
         make_pipeline(StandardScaler(), NonlinearRegressor(LINE[0].format("x0", "x1"), LINE[1])),
@@ -57,7 +68,7 @@ FAMILIES = {
     ),
 }
 # These keep an object of another library, which a file cannot hold.
-UNSAVED = {"holdout", "smooth holdout", "cv"}
+UNSAVED = {"cv", "neighbours"}
 
 
 @cache
@@ -177,7 +188,8 @@ def test_the_gradient_never_contradicts_the_sensitivity(family):
     fit = adapted(family)
     slope = fit.gradient("s")["u"]
     if not slope.atoms(AppliedUndef):
-        at = dict.fromkeys(slope.free_symbols, 0.5)
+        known = {f"s_{row.name}": row.value for row in fit.summary().rows}
+        at = {symbol: known.get(symbol.name, 0.5) for symbol in slope.free_symbols}
         found = predicted(fit, {"u": 0.5, "v": 0.5}).sensitivity("u")
         assert float(slope.subs(at)) == pytest.approx(found, rel=1e-6)
     else:

@@ -25,7 +25,9 @@ def test_the_variance_is_the_held_out_error():
     estimator = KNeighborsRegressor().fit(X, Y)
     errors = (HELD_Y - estimator.predict(HELD)).to_numpy()
     moments = errors.T @ errors / 50
-    found = from_sklearn(estimator, X, Y, holdout=(HELD, HELD_Y)).propagate(NEW.iloc[0])
+    found = from_sklearn(estimator, X, Y, holdout=(HELD, HELD_Y), variance="marginal").propagate(
+        NEW.iloc[0]
+    )
     covariance = [[found.cov(a, b) for a in Y] for b in Y]
     np.testing.assert_allclose(covariance, moments)
     low, high = found["lnA"].interval(0.9)
@@ -35,7 +37,7 @@ def test_the_variance_is_the_held_out_error():
 def test_a_mean_of_many_rows_keeps_the_bias():
     observed = HELD_Y.lnA + 0.5
     errors = observed - NEIGHBOURS.predict(HELD)
-    fit = from_sklearn(NEIGHBOURS, X, y, holdout=(HELD, observed))
+    fit = from_sklearn(NEIGHBOURS, X, y, holdout=(HELD, observed), variance="marginal")
     mean = fit.propagate(NEW)["lnA"].mean()
     assert mean.epistemic_var == pytest.approx(errors.mean() ** 2 + errors.var() / 50)
     for report in (mean.budget(), fit.summary()):
@@ -76,7 +78,9 @@ def test_boosting_takes_categories_and_gaps():
 def test_a_dict_on_one_holdout_has_joint_errors():
     estimators = {name: KNeighborsRegressor().fit(X, Y[name]) for name in Y}
     a, b = (HELD_Y[name] - one.predict(HELD) for name, one in estimators.items())
-    found = Model(from_sklearn(estimators, X, Y, holdout=(HELD, HELD_Y))).propagate(NEW.iloc[0])
+    found = Model(
+        from_sklearn(estimators, X, Y, holdout=(HELD, HELD_Y), variance="marginal")
+    ).propagate(NEW.iloc[0])
     assert found.cov("lnA", "Ea") == pytest.approx(a @ b / 50, rel=0.02)
 
 

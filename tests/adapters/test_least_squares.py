@@ -17,6 +17,8 @@ from sklearn.preprocessing import PolynomialFeatures
 from symprop import ExtrapolationWarning, FitWarning, Model, Normal, SympropError
 from symprop.adapters import from_sklearn
 
+# Much of this data is not what the model assumes, so that its residuals differ in size.
+pytestmark = pytest.mark.filterwarnings("ignore:The scatter of")
 X5 = np.arange(1.0, 6)[:, None]
 Y5 = np.array([2.1, 3.9, 6.2, 7.8, 10.1])
 

@@ -14,6 +14,9 @@ from sklearn.exceptions import ConvergenceWarning
 from symprop import FitWarning, Normal, SympropError
 from symprop.adapters import from_sklearn
 
+# Much of this data is not what the model assumes, so that its residuals differ in size.
+pytestmark = pytest.mark.filterwarnings("ignore:The scatter of")
+
 
 def adapted(estimator, X, y, weights=None, **options):
     estimator = clone(estimator).fit(

@@ -1,6 +1,7 @@
 """Whole pipelines through `from_sklearn`."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,8 @@ from sklearn.utils.estimator_checks import check_estimator
 from symprop import DomainWarning, ExtrapolationWarning, FitWarning, Model, Normal, SympropError
 from symprop.adapters import FourierFeatures, from_sklearn
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+# Much of this data is not what the model assumes, so that its residuals differ in size.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:The scatter of")
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.uniform(1, 5, (90, 2)), columns=["a", "b"])
@@ -248,14 +250,23 @@ def test_the_formula_has_an_indicator_for_each_label():
         ({"passes": 3}, "'passes' holds the category 3.*knows 1, 2, 5"),
     ],
 )
-def test_an_unknown_category_is_refused(change, message):
-    model = adapted(with_categories(handle_unknown="ignore"), TABLE)
+def test_an_unknown_category_spoils_its_own_row_alone(change, message):
+    model = adapted(with_categories(), TABLE)
     with pytest.raises(SympropError, match=message):
         model.propagate(TABLE[:3].assign(**change))
+    with pytest.warns(DomainWarning) as found:
+        rows = pd.concat([TABLE[:1].assign(**change), TABLE[1:3]])
+        assert model.propagate(rows)["y"].valid.tolist() == [False, True, True]
+    assert any(re.search(message, str(warning.message)) for warning in found)
+
+    lenient = with_categories(handle_unknown="ignore")
+    model = adapted(lenient, TABLE)
+    with pytest.warns(ExtrapolationWarning):
+        np.testing.assert_allclose(model.propagate(rows)["y"].value, lenient.predict(rows))
 
 
 @pytest.mark.parametrize("feature", ["a", "metal"])
-def test_an_imputer_fills_training_rows_but_not_new_ones(feature):
+def test_an_imputer_fills_training_rows_and_new_ones(feature):
     gappy = TABLE[["a", "metal"]].copy()
     gappy.loc[[1, 50], feature] = np.nan
     columns = make_column_transformer(
@@ -264,12 +275,10 @@ def test_an_imputer_fills_training_rows_but_not_new_ones(feature):
     )
     estimator = linear(columns)
     model = adapted(estimator, gappy)
-    assert "A new row with a gap gets no result" in notes(model)
-    with pytest.warns(DomainWarning, match=feature):
-        estimate = model.propagate(gappy[:3])["y"]
-        assert estimate.valid.tolist() == [True, False, True]
+    estimate = model.propagate(gappy[:3])["y"]
     expected = sm.OLS(Y, design := estimator[0].transform(gappy)).fit().get_prediction(design)
-    np.testing.assert_allclose(estimate.std[::2], expected.se_obs[:3:2], rtol=1e-9)
+    np.testing.assert_allclose(estimate.value, expected.predicted_mean[:3], rtol=1e-9)
+    np.testing.assert_allclose(estimate.std, expected.se_obs[:3], rtol=1e-9)
 
 
 def test_an_imputer_of_ordinary_numbers_is_warned_of():

@@ -37,7 +37,7 @@ from sklearn.preprocessing import (
 )
 
 from symprop import FitWarning, SympropError
-from symprop.adapters.pipelines.categories import encode
+from symprop.adapters.pipelines.categories import UNSEEN, encode
 from symprop.adapters.pipelines.fourier import FourierFeatures
 from symprop.adapters.pipelines.pipeline import unwrap
 
@@ -325,7 +325,9 @@ def coded(table, categories):
     columns = [np.asarray(table[name], dtype=object) for name in table.columns]
     return np.column_stack(
         [
-            encode(column, categories[place], "") if place in categories else column.astype(float)
+            encode(column, categories[place], "")[0]
+            if place in categories
+            else column.astype(float)
             for place, column in enumerate(columns)
         ]
     )
@@ -336,7 +338,8 @@ def test_encoders_are_formulas(encoder):
     step = make_column_transformer((encoder, CATEGORICAL), (PolynomialFeatures(), ["a", "passes"]))
     parts, transform = unwrapped(step, TABLE)
     assert is_plain(parts.basis)
-    assert parts.categories == {
+    seen = {place: tuple(c for c in own if c != UNSEEN) for place, own in parts.categories.items()}
+    assert seen == {
         3: ("Au", "Ni", "Pd", "Pt", "Rh"),
         4: (2, 4, 8),
         5: (0, 1),

@@ -9,3 +9,6 @@ def test_intervals_cover_the_tests_of_held_out_mixtures():
     assert len(found["held_out"]) == 675
     assert 0.86 <= found["coverage"] <= 0.95
     assert found["error"] < found["tests"]["strength"].std() / 2
+    strength = found["strength"]
+    assert 0.2 < strength.epistemic_var.mean() / strength.var.mean() < 0.9
+    assert "training data for mixtures" in strength.advice().actions[0].action

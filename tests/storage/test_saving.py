@@ -56,7 +56,7 @@ REFUSED = {
     "OwnFamily": lambda: sp.Model(y=sp.Distribution(OwnFamily(a=0, b=1, name="uniform")())),
     "estimator's predictions": _prediction,
     "joint parameters": lambda: sp.Model(y=models.several().parameters["y_a"]),
-    "holdout or cv": lambda: adapted(KNeighborsRegressor(), cv=3),
+    "KNeighborsRegressor": lambda: adapted(KNeighborsRegressor(), cv=3),
     "step FunctionTransformer": lambda: adapted(
         make_pipeline(FunctionTransformer(lambda X: X**1.5), LinearRegression())
     ),

@@ -1,0 +1,107 @@
+"""Binary logistic regression. The logit is linear, and has Laplace's covariance (XᵀWX + I/C)⁻¹."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from symprop.adapters.families import is_one_of, register_family
+from symprop.adapters.linear.fit import LinearFit, ran_out
+from symprop.adapters.pipelines.basis import Basis
+from symprop.adapters.predictor import Predictor
+from symprop.adapters.training import Training
+from symprop.errors import FitWarning, warn
+
+_NOTE = (
+    "The parameters are those of the logit, which carries the error. The output is the probability "
+    "of the second class, and has no scatter. The errors assume that no term is missing."
+)
+
+
+def accepts(last_step: Any) -> bool:
+    from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+
+    return is_one_of(last_step, LogisticRegression, LogisticRegressionCV)
+
+
+def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
+    """`training.Y` is 1 for the second class, and 0 for the first."""
+    fit = LinearFit(last_step, basis, training)
+    fit.variance_method()
+    outcomes, slopes = fit.Y[:, 0], fit.slopes[0]
+    doubts = []
+    if last_step.class_weight is not None:
+        from sklearn.utils.class_weight import compute_sample_weight
+
+        labels = last_step.classes_[outcomes.astype(int)]
+        fit.weights = fit.weights * compute_sample_weight(last_step.class_weight, labels)
+        doubts.append(
+            "class_weight shifts the probabilities away from the classes' real frequencies, and "
+            "the errors leave that out. Fit it without class_weight."
+        )
+    ridge, lasso = _penalties(last_step)
+    chances = special.expit(fit.matrix @ slopes + fit.intercepts[0])
+    information = np.maximum(chances * (1 - chances), 1e-12)
+    design = fit.design(penalised=ridge > 0, weights=fit.weights * information)
+    factor = design.ridge_factor(ridge)
+
+    # At the optimum, the score Σ w(y − p)x equals the pull of the penalties.
+    scores = fit.weights * (outcomes - chances)
+    gradient = scores @ fit.matrix - ridge * slopes
+    gradient = np.where(slopes == 0, 0, gradient - lasso * np.sign(slopes)) if lasso else gradient
+    level = scores.sum() * fit.intercept
+    distance = float(np.linalg.norm(factor @ np.append(level, gradient - level * design.centre)))
+    # Its solvers stop early at their default tolerance, and liblinear penalises the intercept.
+    is_loose = ran_out(last_step) or last_step.solver in ("liblinear", "sag", "saga")
+    fit.require_optimum(distance, is_loose or distance < 2, "Scale the features, or lower tol.")
+
+    used = design.ridge_parameters(ridge)
+    pull = np.append(0, ridge * slopes + lasso * np.sign(slopes))
+    # The bias of a penalty, in standard errors. A fitting prior keeps it below 1 a parameter.
+    if (bias := float(np.linalg.norm(factor @ pull))) ** 2 > used + 2 * math.sqrt(2 * used):
+        doubts.append(
+            f"The penalty pulls the coefficients {bias:.2g} standard errors towards zero, so the "
+            "intervals will often miss. Raise C, or choose it with LogisticRegressionCV."
+        )
+    if not (ridge or lasso) and ((chances > 0.5) == outcomes).all():
+        doubts.append("The classes are perfectly separated, so no best fit exists. Give C a value.")
+    for doubt in doubts:
+        warn(FitWarning, f"{fit.label}: {doubt}")
+    unseen = design.unseen(np.array([ridge**-0.5]) if ridge else None)
+    fit.weighted, nothing = False, np.zeros((1, 1))
+    predictor = fit.predictor(
+        "logistic regression",
+        design,
+        [factor],
+        unseen,
+        np.ones((1, 1)),
+        math.inf,
+        [_NOTE, *doubts],
+        {},
+    )
+    return replace(
+        predictor,
+        coefficients=np.append(fit.intercepts + fit.slopes @ design.centre, slopes)[None],
+        residuals=(scores / np.sqrt(information))[:, None],
+        scatter=nothing,
+        mean_scatter=nothing,
+        learning_rate=1,
+    )
+
+
+def _penalties(estimator: Any) -> tuple[float, float]:
+    """The weights of ½‖β‖² and of ‖β‖₁ beside the log-likelihood."""
+    kind = getattr(estimator, "penalty", "deprecated")
+    strength = (
+        0 if kind is None else 1 / float(np.ravel(getattr(estimator, "C_", None) or estimator.C)[0])
+    )
+    ratio = getattr(estimator, "l1_ratio_", getattr(estimator, "l1_ratio", None))
+    share = {"l1": 1.0, "l2": 0.0}.get(kind, float(np.ravel(ratio)[0] or 0))
+    return strength * (1 - share), strength * share
+
+
+register_family(accepts, adapt)

@@ -1,0 +1,253 @@
+"""A regressor's epistemic error: the reference process's own error, and the gap between the two.
+
+For any model f, E[(f − truth)² | data] = (μ − f)² + the posterior variance, where μ is the
+posterior mean. All rows load on one variable for the gap, so a mean over rows keeps it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from symprop.adapters.coordinates import Coordinates
+from symprop.adapters.pipelines.basis import as_matrix
+from symprop.adapters.reference.process import Process, kernel
+from symprop.adapters.regressors.regressor import Regressor, check_regressor
+from symprop.adapters.scatter_pattern import ScatterPattern
+from symprop.arrays import Array, blocks
+from symprop.core.noise import Field
+from symprop.core.threads import map_threaded
+from symprop.joint.lineage import row_hashes
+from symprop.joint.roots import spans
+from symprop.records import (
+    NOT_NEGATIVE,
+    ArrayOf,
+    ListOf,
+    Record,
+    Ref,
+    floats,
+    register,
+    require,
+    require_below,
+)
+
+# Errors shared between rows are exact up to this many distinct rows. Of more rows, half as many
+# are pivots, and what those leave unexplained in a row counts as that row's alone.
+EXACT_POINTS = 2000
+_ROWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The process and the scatter of some outputs, whose errors go closely together."""
+
+    outputs: Array
+    process: Process
+    centre: Array
+    pattern: ScatterPattern
+    # α: the share of the gap between the process and the model that is the model's error.
+    gap_share: float
+
+
+class Local(NamedTuple):
+    """Rows × outputs. The first two multiply each output's row of `ReferenceError.scatter`."""
+
+    scatter: Array
+    error: Array
+    gap: Array
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceError(Field):
+    """It has no finite basis that serves all rows: see `basis_for`."""
+
+    regressor: Regressor
+    coordinates: Coordinates
+    references: tuple[Reference, ...]
+    # Lower triangular F, where F·Fᵀ is the covariance of the scatter wherever the patterns are 1.
+    scatter: Array
+
+    rank = 0
+
+    def __post_init__(self) -> None:
+        vars(self).update(output_count=len(self.scatter))
+
+    def local(self, features: Array, scatter_only: bool = False) -> Local:
+        scatter, error, means = np.zeros((3, len(features), self.output_count))
+
+        def fill(rows: slice) -> None:
+            points = self.coordinates(features[rows])
+            for own in self.references:
+                near = own.process.near(points)
+                means[rows, own.outputs] = mean = near @ own.process.weights + own.centre
+                size = own.pattern.variance(mean[:, 0], points)[:, None]
+                scatter[rows, own.outputs] = np.sqrt(size)
+                if not scatter_only:
+                    variance = own.process.variance(own.process.explained(near))
+                    error[rows, own.outputs] = np.sqrt(size * variance[:, None])
+
+        map_threaded(fill, blocks(len(features), _ROWS_AT_ONCE))
+        if scatter_only:
+            return Local(scatter, error, error)
+        gap = means - self.regressor.values(features)
+        for own in self.references:
+            gap[:, own.outputs] *= own.gap_share
+        return Local(scatter, error, gap)
+
+    def factor_at(self, local: Local) -> Array:
+        """Return the row factor: rows × outputs × outputs."""
+        if self.output_count == 1:
+            return np.asarray(np.hypot(local.error * self.scatter, local.gap)[:, :, None])
+        parts = [local.error[:, :, None] * self.scatter, local.gap[:, :, None]]
+        return np.asarray(np.linalg.qr(np.concatenate(parts, axis=2).mT, mode="r").mT)
+
+    def row_factor(self, columns: Sequence[Array]) -> Array:
+        return self.factor_at(self.local(as_matrix(columns)))
+
+    def loadings(self, columns: Sequence[Array]) -> Array:
+        return self.basis_for(columns).loadings(columns)
+
+    def basis_for(self, columns: Sequence[Array]) -> Field:
+        features = as_matrix(columns)
+        distinct = np.unique(row_hashes(features), return_index=True)[1]
+        is_exact = len(distinct) <= EXACT_POINTS
+        # Rows are in the order of their hashes, so the first are a random sample.
+        points = self.coordinates(features[distinct if is_exact else distinct[: EXACT_POINTS // 2]])
+        spare = 0 if is_exact else EXACT_POINTS // 2
+        return _Spanned(self, [_Span(own.process, points, spare) for own in self.references])
+
+    def check_features(self, count: int) -> None:
+        check_regressor(self.regressor, count, self.output_count)
+        self.coordinates.check_features(count)
+
+
+class _Span:
+    """A process's error over its standard deviation, as a regression on its values at pivots."""
+
+    def __init__(self, process: Process, points: Array, spare: int) -> None:
+        self.process, self.spare = process, spare
+        points = points if len(points) else np.zeros((1, len(process.scales)))
+        self.pivots = points * process.scales
+        self.explained = process.explained(process.near(points))
+        self.stds = self._stds(self.explained)
+        correlation = self._correlation(points)
+        np.fill_diagonal(correlation, 1)
+        # The posterior is a difference from the prior, and has no digits below this.
+        floor = min(max(1e-10, 1e-13 / self.stds.min() ** 2), 0.1)
+        lower, order, rank, _ = linalg.lapack.dpstrf(correlation, tol=floor, lower=1)
+        kept = order[:rank] - 1
+        self.pivots, self.explained, self.stds = (
+            self.pivots[kept],
+            self.explained[kept],
+            self.stds[kept],
+        )
+        self.lower, self.rank = np.tril(lower[:rank, :rank]), rank + spare
+
+    def _stds(self, explained: Array) -> Array:
+        return np.asarray(np.sqrt(self.process.variance(explained) * self.process.noise))
+
+    def _correlation(self, points: Array) -> Array:
+        explained = self.process.explained(self.process.near(points))
+        prior = kernel(points * self.process.scales, self.pivots)
+        return np.asarray(
+            (prior - explained @ self.explained.T) / self._stds(explained)[:, None] / self.stds
+        )
+
+    def loadings(self, points: Array) -> Array:
+        """Return rows × rank, where each row has the length 1."""
+        between = self._correlation(points).T
+        spanned = linalg.solve_triangular(self.lower, between, lower=True, check_finite=False).T
+        squares = np.einsum("ij,ij->i", spanned, spanned)
+        if not self.spare:
+            return np.asarray(spanned / np.sqrt(np.maximum(squares, 1e-300))[:, None])
+        # A row's hash picks one of the spare variables and a sign, so that sums come out right.
+        hashes, rest = row_hashes(points), np.zeros((len(points), self.spare))
+        signs, places = 1 - 2.0 * (hashes % 2), (hashes // 2 % self.spare).astype(int)
+        rest[np.arange(len(points)), places] = signs * np.sqrt(np.maximum(1 - squares, 0))
+        return np.hstack([spanned, rest])
+
+
+class _Spanned(Field):
+    """Its variables are one span for each column of the scatter's factor, and then the gap."""
+
+    def __init__(self, error: ReferenceError, own: Sequence[_Span]) -> None:
+        self.error, self.spans, self.output_count = error, own, error.output_count
+        ranks = np.zeros(self.output_count, dtype=int)
+        for reference, span in zip(error.references, own, strict=True):
+            ranks[reference.outputs] = span.rank
+        self.places, self.rank = spans(ranks.tolist()), int(ranks.sum()) + 1
+
+    def row_factor(self, columns: Sequence[Array]) -> Array:
+        return self.error.row_factor(columns)
+
+    def _parts(self, features: Array, local: Local) -> Iterator[tuple[slice, Array, Array]]:
+        """Each span's place, its loadings, and what multiplies these in each row and output."""
+        points = self.error.coordinates(features)
+        for reference, span in zip(self.error.references, self.spans, strict=True):
+            unit = span.loadings(points)
+            for column in reference.outputs:
+                yield self.places[column], unit, local.error * self.error.scatter[:, column]
+        yield slice(-1, None), np.ones((len(points), 1)), local.gap
+
+    def loadings(self, columns: Sequence[Array]) -> Array:
+        features = as_matrix(columns)
+        loadings = np.zeros((len(features), self.output_count, self.rank))
+        for place, unit, sizes in self._parts(features, self.error.local(features)):
+            loadings[:, :, place] = sizes[:, :, None] * unit[:, None]
+        return loadings
+
+    def project(self, columns: Sequence[Array], weights: Any) -> Array:
+        weights, count = sparse.csc_array(weights), self.output_count
+        projected = np.zeros((weights.shape[0], self.rank))
+        for rows in blocks(len(columns[0]), 2048):
+            features = as_matrix([column[rows] for column in columns])
+            part, size = weights[:, rows.start * count : rows.stop * count], len(features)
+            for place, unit, sizes in self._parts(features, self.error.local(features)):
+                layout = (
+                    sizes.ravel(),
+                    np.arange(size * count) // count,
+                    np.arange(size * count + 1),
+                )
+                projected[:, place] += part @ sparse.csr_array(layout) @ unit
+        return projected
+
+
+def _check_error(error: ReferenceError) -> None:
+    outputs = sorted(int(output) for own in error.references for output in own.outputs)
+    require(outputs == list(range(error.output_count)), "its references have other outputs")
+    for own in error.references:
+        require(len(own.process.scales) == len(error.coordinates.owners), "its axes are miscounted")
+        require_below(own.pattern.axes, len(own.process.scales), "an axis of its scatter")
+
+
+register(
+    Record(
+        "reference",
+        "reference",
+        Reference,
+        {
+            "outputs": ArrayOf("int64", "outputs"),
+            "process": Ref("reference process", "outputs"),
+            "centre": floats("outputs"),
+            "pattern": Ref("scatter pattern"),
+            "gap_share": NOT_NEGATIVE,
+        },
+        check=lambda own: require(len(own.outputs), "it has no outputs"),
+    ),
+    Record(
+        "reference error",
+        "reference error",
+        ReferenceError,
+        {
+            "regressor": Ref("regressor"),
+            "coordinates": Ref("coordinates"),
+            "references": ListOf(Ref("reference")),
+            "scatter": floats("outputs", "outputs"),
+        },
+        check=_check_error,
+    ),
+)

@@ -1,0 +1,1 @@
+"""The predictions of any trained model, with their slopes, and as data for a file."""
