@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from symprop.cli.messages import note
 from symprop.cli.sheet import Column, Sheet
 from symprop.core.formula.formula import quoted
 from symprop.core.formula.parser import parse_formula
-from symprop.errors import SympropError, listing
+from symprop.errors import SympropError, listing, suggestion
 from symprop.model import Model
 from symprop.units.unit import InUnit, parse_unit
 
@@ -27,7 +28,7 @@ class Columns:
     """Reads each column once, and remembers what to print beside the results."""
 
     def __init__(self, sheet: Sheet, wanted: Sequence[str], has_units: bool) -> None:
-        self.sheet, self._wanted, self._has_units = sheet, wanted, has_units
+        self.sheet, self._wanted, self.has_units = sheet, wanted, has_units
         self._places: dict[str, int] = {}
         self._read: dict[int, Column] = {}
 
@@ -46,7 +47,7 @@ class Columns:
 
     def measured(self, name: str, values: Array, unit: str | None, is_width: bool = False) -> Any:
         """The numbers as data, in their unit if the model has units."""
-        if unit is None or not self._has_units:
+        if unit is None or not self.has_units:
             return values
         parsed = parse_unit(unit, f"the column {name!r}")
         return InUnit(values, parsed.difference if is_width else parsed)
@@ -55,7 +56,7 @@ class Columns:
         stated = [
             f"{self.sheet.titles[place].name} in {column.unit}"
             for place, column in sorted(self._read.items())
-            if column.unit and not self._has_units
+            if column.unit and not self.has_units
         ]
         if stated:
             note(f"the model has no units, so these are taken as plain numbers: {listing(stated)}")
@@ -101,7 +102,7 @@ class Columns:
             rivals = listing([*titles, *[name] * (own is not None)])
             raise SympropError(f"Both {rivals} state an uncertainty. Choose with {flag}...")
         if not places:
-            self._note_vague(name, flag)
+            self.note_unused_uncertainty(name, flag)
             return None
         width = self.in_unit_of(self._at((standard or places)[0]), name, titles[0])
         if standard:
@@ -136,13 +137,14 @@ class Columns:
         is_recased = own != name and (own.isupper() or own.istitle())
         return title[:2] in ("U_", "U ", "U(") and not is_recased
 
-    def _note_vague(self, name: str, flag: str) -> None:
+    def note_unused_uncertainty(self, name: str, flag: str) -> None:
         vague = _VAGUE.format(folded(name)).split()
-        for title in self.sheet.titles:
-            if folded(title.name) in vague and title.name not in self._wanted:
+        for place, title in enumerate(self.sheet.titles):
+            is_vague = folded(title.name) in vague and title.name not in self._wanted
+            if is_vague or self._is_uncertainty_of(place, name):
                 note(
                     f"the column {title.name!r} is not used. If it is the standard uncertainty of "
-                    f"{name!r}, pass {flag}{title.name}"
+                    f"{name!r}, pass {flag}{shlex.quote(title.name)}"
                 )
 
     def shown(self, labels: Collection[str]) -> dict[str, Any]:
@@ -162,3 +164,17 @@ class Columns:
             elif any(cells := self.sheet.passed_on(place)) or text:
                 shown[text or f"column {place + 1}"] = cells
         return shown
+
+
+def uncertainty_pairs(pairs: Sequence[str], plain: Sequence[str]) -> dict[str, str]:
+    """What --uncertainty says of each of the `plain` inputs."""
+    stated = {}
+    for pair in pairs:
+        name, _, column = (part.strip() for part in pair.partition("="))
+        if name not in plain or not column:
+            raise SympropError(
+                f"--uncertainty got {pair!r}. Give INPUT=COLUMN, for an input that has no "
+                f"uncertainty yet. {suggestion(name, plain)}"
+            )
+        stated[name] = column
+    return stated

@@ -8,7 +8,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from symprop.cli.columns import Columns
+from symprop.cli.columns import Columns, uncertainty_pairs
 from symprop.cli.messages import in_shell_terms
 from symprop.cli.model_file import read_model
 from symprop.cli.output import (
@@ -253,15 +253,7 @@ def _column_errors(
     """The inputs whose uncertainty the table states. It is added to `data`."""
     nodes, categories = _nodes(model), _categories(model)
     plain = [name for name in inputs if name not in nodes and name not in categories]
-    stated = {}
-    for pair in options.uncertainty:
-        name, _, column = (part.strip() for part in pair.partition("="))
-        if name not in plain or not column:
-            raise SympropError(
-                f"--uncertainty got {pair!r}. Give INPUT=COLUMN, for an input that has no "
-                f"uncertainty yet. {suggestion(name, plain)}"
-            )
-        stated[name] = column
+    stated = uncertainty_pairs(options.uncertainty, plain)
     # An input that the model gives an error of its own, or a column that only states one.
     parameters = {
         a for node in nodes.values() if isinstance(node, InputNode) for a in node.arguments

@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from symprop.cli.columns import Columns
+from symprop.arrays import Array
+from symprop.cli.columns import Columns, uncertainty_pairs
 from symprop.cli.commands import has_units
-from symprop.cli.messages import in_shell_terms, note
+from symprop.cli.messages import in_shell_terms
 from symprop.cli.output import as_json, require_apart, write
 from symprop.cli.sheet import Layout, Sheet
 from symprop.cli.values import parse_definitions
 from symprop.core.formula.formula import Formula
-from symprop.core.formula.parser import Equation, parse_equations, parse_formula
+from symprop.core.formula.parser import parse_equations, parse_formula
+from symprop.core.formula.statements import Equation, Rate, with_rates
 from symprop.errors import FitWarning, SympropError, SympropWarning, listing, warn
 from symprop.fitting.least_squares import fit
 from symprop.inputs.distributions import Normal
 from symprop.model import Model
+from symprop.nodes.text import split_values
 from symprop.nodes.values import ConstantNode
 
 
@@ -24,17 +27,22 @@ def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
     require_apart([options.data], [options.save, options.report])
     equations, values = parse_definitions(options.definitions, [])
     starts = _starts(options.start)
-    parsed = [equation for text in equations for equation in parse_equations(text)]
-    used = [name for _, right in parsed for name in right.names]
-    defined = {*values, *starts, *(left.names[0] for left, _ in parsed if left.steps[-1] in used)}
-    modelled = _names([formula for pair in parsed for formula in pair], defined)
+    model, lefts = _outline(equations, values)
+    features = [name for name in model.inputs if name not in starts]
     stated = [parse_formula(text) for text in (options.sigma, options.weights) if text]
-    wanted = list(dict.fromkeys([*modelled, *_names(stated, defined)]))
+    others = _names([*lefts.values(), *stated], {*model.graph, *starts} - {*lefts})
+    wanted = list(dict.fromkeys([*features, *others]))
     sheet = Sheet(options.data, wanted, Layout.of(options))
-    columns = Columns(sheet, wanted, has_units(Model(values)))
+    # Of the states of a system, only those that were measured are fitted.
+    measured = {name: left for name, left in lefts.items() if sheet.find(name, wanted) is not None}
+    responses = measured or lefts
+    wanted = [name for name in wanted if name in responses or name not in lefts]
+    columns = Columns(sheet, wanted, has_units(model))
     data = {n: columns.measured(n, columns[n].values, columns[n].unit) for n in wanted}
+    modelled = [*features, *responses]
     _warn_of_summary_rows(columns, modelled)
-    responses = [pair for pair in parsed if {*pair.left.names} & {*modelled}]
+    errors = uncertainty_pairs(options.uncertainty, features)
+    data |= {name: _with_errors(name, columns, errors) for name in features}
     sigma = _sigma(responses, modelled, columns, data, options)
     columns.note_unused_units()
     fitted = fit(
@@ -71,49 +79,83 @@ def _starts(arguments: list[str]) -> dict[str, float]:
     return {name: float(start.value) for name, start in starts.items()}
 
 
+def _outline(equations: list[str], values: dict[str, Any]) -> tuple[Model, dict[str, Formula]]:
+    """The model of the right sides, and the left side of each name that may be a response."""
+    parts: list[Any] = [values]
+    for text in equations:
+        rest, stated = split_values(text)
+        parts += [dict(stated), *parse_equations(rest)]
+    parts, lefts = with_rates(parts), {}
+    for place, part in enumerate(parts):
+        if isinstance(part, Equation) and len(part.left.steps) > 1:
+            free = [name for name in part.left.names if name not in {*values, *part.right.names}]
+            name = next(iter(free), " left")
+            lefts[name], parts[place] = part.left, Equation(Formula((name,)), part.right)
+    model = Model(*parts)
+    states = [part.state for part in parts if isinstance(part, Rate)]
+    ends = [name for name in model.outputs if model.graph.pred[name] and name not in lefts]
+    plain = {name: Formula((name,)) for name in (*ends, *states)}
+    return model, {name: left for name, left in lefts.items() if name != " left"} | plain
+
+
 def _names(formulas: list[Formula], defined: set[str]) -> list[str]:
-    names = (name for formula in formulas for name in formula.names if name not in defined)
-    return list(dict.fromkeys(names))
+    return [name for formula in formulas for name in formula.names if name not in defined]
 
 
 def _sigma(
-    responses: list[Equation],
+    responses: dict[str, Formula],
     modelled: list[str],
     columns: Columns,
     data: dict[str, Any],
     options: Namespace,
 ) -> Any:
     """The standard uncertainty of the left side: as --sigma says, or else as the table does."""
-    left = responses[0].left if len(responses) == 1 else Formula(())
-    response = left.names[0] if len(left.names) == 1 else None
-    is_plain = left.steps == (response,)
-    if response and is_plain and options.sigma:
+    found = {}
+    for name, left in responses.items() if not (options.sigma or options.weights) else ():
+        if (std := columns.found_uncertainty(name, "--sigma ")) is not None:
+            found[name] = _carried(std, left, name, columns)
+    if len(responses) != 1:
+        return found or options.sigma
+    [(response, left)] = responses.items()
+    if options.sigma and left.steps == (response,):
         # The columns that only state the uncertainty may have another unit than the response.
-        unit = columns[response].unit
         for name in parse_formula(options.sigma).names:
             if name in data and name not in modelled and columns[name].unit:
                 widths = columns.in_unit_of(columns[name], response, name)
-                data[name] = columns.measured(name, widths, unit, is_width=True)
-    sigma = options.sigma
-    for name in modelled:
-        if name == response and (options.sigma or options.weights):
-            continue
-        if (std := columns.found_uncertainty(name, "--sigma ")) is None:
-            continue
-        if name != response:
-            note(f"the fit takes {name!r} as exact, and does not use its uncertainty")
-        elif is_plain:
-            sigma = std
-        else:  # carried to a left side such as log(k)
-            carried = Model({" left": str(left), name: Normal(columns[name].values, std)})
-            sigma = carried.propagate(check=False)[" left"].std
-    return sigma
+                data[name] = columns.measured(name, widths, columns[response].unit, is_width=True)
+    return found.get(response, options.sigma)
+
+
+def _carried(std: Array, left: Formula, response: str, columns: Columns) -> Array:
+    """The uncertainty of a left side such as log(k), given that of the response."""
+    if left.steps == (response,):
+        return std
+    if len(left.names) > 1:
+        raise SympropError(
+            f"The table states an uncertainty of {response!r}, but the left side is {left}. Give "
+            "the uncertainty of that with --sigma, or pass --weights 1 to leave it out."
+        )
+    model = Model({" left": str(left), response: Normal(columns[response].values, std)})
+    return np.asarray(model.propagate(check=False)[" left"].std)
+
+
+def _with_errors(name: str, columns: Columns, stated: dict[str, str]) -> Any:
+    """A column that the fit uses, with the uncertainty that its cells or --uncertainty state."""
+    values, unit, std = columns[name]
+    if name in stated:
+        std = columns.stated_uncertainty(name, stated[name])
+    elif std is None:
+        columns.note_unused_uncertainty(name, f"--uncertainty {name}=")
+        return columns.measured(name, values, unit)
+    return Normal(values, std, unit=unit if columns.has_units else None)
 
 
 def _warn_of_summary_rows(columns: Columns, names: list[str]) -> None:
     """A row of means or sums under any label, or none, would be fitted as if it were data."""
-    table = np.column_stack([columns[name].values for name in names] or [[]])
-    for row in range(max(len(table) - 4, 3), len(table) if len(names) > 1 else 0):
+    if len(names) < 2:  # one column alone may well hold its own mean
+        return
+    table = np.column_stack([columns[name].values for name in names])
+    for row in range(max(len(table) - 4, 3), len(table)):
         above = table[:row][~np.isnan(table[:row]).any(axis=1)]
         if len(above) < 3:
             continue

@@ -112,7 +112,7 @@ class Body(NamedTuple):
     def read(self, **options: Any) -> Any:
         import pandas
 
-        if pandas.__version__.startswith("3.0."):  # its default parser drops digits
+        if pandas.__version__.startswith(("2.", "3.0.")):  # its default parser drops digits
             options["float_precision"] = "round_trip"
         with warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):
             return pandas.read_csv(

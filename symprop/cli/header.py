@@ -106,7 +106,8 @@ def find_header(grids: Collection[Grid], wanted: Sequence[str], columns: Sequenc
     sheets = [one.grid.sheet for one in best if one.found == header.found and one.grid.sheet]
     if len(sheets) > 1 and header.found:
         raise SympropError(f"The sheets {listing(sheets)} all fit. Choose one with --sheet.")
-    _require_first_table(header, names)
+    if not columns:
+        _require_first_table(header, names)
     return header
 
 
@@ -120,7 +121,7 @@ def _merit(header: Header) -> tuple[float, ...]:
 
 
 def _candidates(grid: Grid, head: list[Record], names: Collection[str]) -> list[Header]:
-    headers = []
+    headers: list[Header] = []
     for place, (line, cells) in enumerate(head[:MOST_ROWS_ABOVE_HEADER]):
         if not any(cells) or (headers and all(map(starts_as_number, cells))):
             continue
@@ -137,14 +138,21 @@ def _given(
     grid: Grid, head: list[Record], columns: Sequence[str], names: Collection[str]
 ) -> list[Header]:
     titles = [_title(column, names) for column in columns]
-    for place, (line, cells) in enumerate(head):
-        if any(map(is_number, cells)) or (cells and all(map(starts_as_number, cells))):
-            header = Header(grid, line - 1, titles, head[:place], head[place:], 1)
-            if not cells[0].startswith("#") and (
-                any(header.fitting_rows[:1]) or all(map(is_number, cells))
-            ):
-                return [header]
-    return []
+    rows = [record for record in head if any(record.cells) and record.cells[0][:1] != "#"]
+    # Which cells of each row are text. The commonest pattern is that of the data.
+    patterns = [
+        tuple(not (starts_as_number(cell) or cell.casefold() in MISSING) for cell in cells)
+        for _, cells in rows
+    ]
+    fitting = [own for own in patterns if len(own) == len(titles) and not all(own)]
+    usual = max(fitting, key=fitting.count, default=None)
+    start = next((at for at, own in enumerate(patterns) if own == usual or not any(own)), None)
+    if start is None:
+        return []
+    while start and patterns[start - 1] in fitting:
+        start -= 1
+    above = [record for record in head if record.line < rows[start].line]
+    return [Header(grid, rows[start].line - 1, titles, above, head[len(above) :], 1)]
 
 
 def _require_first_table(header: Header, names: Collection[str]) -> None:
@@ -180,10 +188,11 @@ def with_units_row(header: Header, wanted: Sequence[str], missing: Collection[st
         brackets = re.fullmatch(_IN_BRACKETS, cell[:_LONGEST_TITLE])
         unit = (brackets["round"] or brackets["square"] or "").strip() if brackets else cell
         beneath = (row[column] for _, row in rows[1:] if len(row) > column)
-        if folded(title.name) in names and any(map(starts_as_number, beneath)):
-            if title.unit not in (None, unit) or not (brackets or is_unit(unit)):
+        if any(map(starts_as_number, beneath)):
+            fits = title.unit in (None, unit) and bool(brackets or is_unit(unit))
+            if folded(title.name) in names and not fits:
                 return header
-            has_unit = True
+            has_unit |= fits
         titles[column] = Title(f"{title.name} ({unit})", title.name, unit) if title.text else title
     if not has_unit:
         return header

@@ -10,7 +10,7 @@ from symprop.cli import commands, fitting
 from symprop.cli.messages import in_shell_terms
 from symprop.errors import SympropError, collected_warnings, printable
 from symprop.methods.choice import METHODS
-from symprop.results.estimate import require_level
+from symprop.results.figures import require_level
 
 _VALUES = "such as x=1.23(4), 'T=25+-0.5 degC' or A=1e13+-5%%"
 
@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         fit, "--start", "NAME=NUMBER", "the parameters and their first guesses", required=True
     )
     fit.add_argument("--sigma", help="the left side's standard uncertainty: a column or a formula")
+    _add_list(fit, "--uncertainty", "X=COLUMN", "the standard uncertainty of an input X")
     fit.add_argument("--weights", help="relative weights: a column or a formula")
     fit.add_argument("--loss", default="linear", help="linear, huber, soft_l1, cauchy or arctan")
     fit.add_argument("--save", metavar="FILE", help="save the fitted model")

@@ -88,7 +88,7 @@ class Rows:
         records = [record for record in self._grid.records() if record.line > self._header.line]
         filled = [cells for _, cells in records if any(cells)]
         are_numbered = all(cells[0].startswith("#") for cells in filled)  # samples #1, #2, ...
-        kept = []
+        kept: list[Record] = []
         for record in records:
             if not (record.cells or (self._width == 1 and kept)):
                 self.skipped["blank"].append(record.line)

@@ -250,7 +250,7 @@ class Sheet:
         # The other measurements may tell. A point in any other column may be a label's, as in 1.1.
         shown = {mark_shown(self.text(other)) for other in self._used} - {None}
         if not shown and self._grid.delimiter == ";":
-            shown = {","} & {self._mark_in_first_rows([other]) for other in range(len(self.titles))}
+            shown = {self._mark_in_first_rows([at]) for at in range(len(self.titles))} - {None, "."}
         if len(shown) != 1:
             self.fail(
                 row,

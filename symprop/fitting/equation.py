@@ -22,6 +22,7 @@ from symprop.nodes.base import Defines, Node
 from symprop.nodes.composition import as_node, dependency_graph
 from symprop.nodes.data import Data
 from symprop.nodes.formula import FormulaNode
+from symprop.nodes.text import split_values
 from symprop.nodes.values import ConstantNode
 
 
@@ -120,7 +121,8 @@ def _is_number(node: Node) -> bool:
 def _pieces(model: Any) -> Iterator[Any]:
     for part in model if isinstance(model, list | tuple) else [model]:
         if isinstance(part, str):
-            yield from parse_equations(part)
+            equations, values = split_values(part)
+            yield from (*parse_equations(equations), *({name: node} for name, node in values))
         elif isinstance(part, sympy.Eq):
             yield Equation(from_sympy(part.lhs), from_sympy(part.rhs))
         else:

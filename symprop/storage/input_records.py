@@ -243,6 +243,7 @@ def _sets_fields(sets: Readings) -> dict[str, Any]:
 
 
 def _sets(values: Any, columns: Any, index: Any, identity: str, **settings: Any) -> Input:
+    require(not columns or values.shape == (0,), "it has both values and columns")
     made = Readings(columns or values, **settings)
     return _restored(made, identity, None if columns else (index, index))
 

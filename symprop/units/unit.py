@@ -290,7 +290,7 @@ def _measured(unit: Any, text: str) -> Unit:
 
     def in_si(amount: Any) -> float:
         # The root units are SI's, but for the gram, whichever system the registry prefers.
-        return float(amount.to_root_units().magnitude) / 1000.0 ** dimensions.power("[mass]")
+        return float(amount.to_root_units().magnitude / 1000.0 ** dimensions.power("[mass]"))
 
     zero, one, two = (in_si(quantity(float(magnitude), unit)) for magnitude in range(3))
     if not math.isclose(two - one, one - zero, rel_tol=1e-9) or not 0 < one - zero < math.inf:

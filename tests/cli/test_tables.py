@@ -14,7 +14,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from symprop import fit
+from symprop import Normal, fit
 
 RUN = "run double.toml --data rows.csv"
 LINE = "fit y=a+b*x --start a=0 b=1 --json --data rows.csv"
@@ -93,6 +93,8 @@ def test_a_table_gives_the_same_result_in_every_form(
         ("# x z\n1.0e+00 2.1\n 2.0e+00   3\n", "", [2, 4], None, ""),
         ("1,2\n3,4\n", "--columns z x", [4, 8], None, ""),
         ("1,5;2\n3,5;4\n", "--columns x,z", [3, 7], None, ""),
+        ("BDL,2\n3,4\n5,6\n", "--columns z x", [4, 8, 12], None, ""),
+        ("x,z\n-,min\n1,2\n", "", [2], None, ""),
         ("Length,Mass\n1,2\n", "--columns x z", [2], None, "1 above the header"),
         ("x,z\n120+-11,1\n25.00(2),2\n", "", [240, 50], [22, 0.04], ""),
         ("x,z\n1 m,1\n50 cm,2\n", "", [2, 1], None, "'x in m'"),
@@ -257,3 +259,38 @@ def test_fit_warns_of_a_row_of_means_under_any_label(symprop):
     rows = "id,x,y\na,1,2.1\nb,2,3.9\nc,3,6.3\nd,4,7.9\n"
     assert "Line 6 of rows.csv holds the mean" in symprop(LINE, rows_csv=rows + "ka,2.5,5.05\n")[2]
     assert "holds the" not in symprop(LINE, rows_csv=rows + "e,2.5,5.2\n")[2]
+
+
+def test_fit_takes_errors_in_x_where_they_are_asked_for(symprop):
+    expected = fit("y = a + b*x", {"x": Normal(X, U), "y": Y}, {"a": 0, "b": 1}, sigma=0.1)
+    rows = list(zip(X, U, Y, strict=True))
+    apart = "x,u_x,y\n" + "".join(f"{x},{u},{y}\n" for x, u, y in rows)
+    together = "x,y\n" + "".join(f"{x}+-{u},{y}\n" for x, u, y in rows)
+    for content, flags in [(apart, "--uncertainty x=u_x"), (together, "")]:
+        output = symprop(f"{LINE} --sigma 0.1 {flags}", rows_csv=content)[1]
+        slope = json.loads(output)["parameters"]["b"]
+        assert slope["std"] == pytest.approx(expected.parameters["b"].std)
+    assert "pass --uncertainty x=u_x" in symprop(LINE, rows_csv=apart)[2]
+
+
+def test_titles_given_by_hand_skip_an_instruments_preamble(symprop):
+    content = "Model: 2 parameters\n1 Response\n14 observations made\nData: z x\n1 2\n3 4\n"
+    _, output, messages = symprop(f"{RUN} --columns z x", rows_csv=content)
+    assert column(output, "y") == [4, 8]
+    assert "4 above the header" in messages
+
+
+def test_an_argument_that_may_be_a_two_sided_uncertainty_is_pointed_out(symprop):
+    assert "each side" in symprop("eval x=5.2+0.3-0.1")[2]
+
+
+def test_fit_takes_the_measured_states_of_a_system_of_rates(symprop):
+    t = np.arange(1.0, 6)
+    A = np.exp(-0.3 * t) + np.array([1, -1, 0, 1, -1]) / 1000
+    content = "t,A\n" + "".join(f"{time},{a}\n" for time, a in zip(t, A, strict=True))
+    system = "'dA/dt = -k*A; dB/dt = k*A; A(0) = A0; B(0) = 0; A0 = 1 +- 0.001'"
+    status, output, messages = symprop(
+        f"fit {system} --start k=1 --json --data rows.csv", rows_csv=content
+    )
+    assert status == 0, messages
+    assert json.loads(output)["parameters"]["k"]["value"] == pytest.approx(0.3, abs=0.002)

@@ -1,6 +1,6 @@
 import pytest
 
-from symprop import Model, SympropError
+from symprop import Model, Normal, SympropError, fit
 
 
 @pytest.mark.parametrize(
@@ -61,3 +61,17 @@ def test_an_exact_value_may_have_a_unit():
 def test_a_value_that_can_be_read_in_two_ways_is_refused(text, message):
     with pytest.raises(SympropError, match=message):
         Model(x=text)
+
+
+def test_an_uncertainty_is_not_subtracted_where_only_a_formula_may_stand():
+    with pytest.raises(SympropError, match="name of its own"):
+        Model("dx/dt = -x; x(0) = 5 +- 0.1")
+    with pytest.raises(SympropError, match="name of its own"):
+        Normal("5+-0.1", 1)
+
+
+def test_a_fit_reads_an_uncertain_constant_among_its_equations():
+    line = fit("y = a*x + c; c = 5 +- 0.1", {"x": [1, 2], "y": [7, 9]}, {"a": 1}, sigma=0.1)
+    a = line.parameters["a"]
+    # Generalised least squares: 1/u² = (Σx² − (Σx)²/3)/0.1².
+    assert (a.value, a.std) == pytest.approx((2, 0.1 / 2**0.5))

@@ -156,6 +156,7 @@ def test_inconsistent_contents_are_refused(kind, name, field, change, path):
 
 # Sizes that nothing else in a file fixes: any other would make a valid model too.
 FREE = {
+    ("sets of readings", "values"),
     *[("constant node", "value"), ("constant term", "value"), ("readings", "values")],
     *[("scipy distribution", "mean"), ("scipy distribution", "std"), ("draw", "chosen")],
     *[("sum term", "rows"), ("numbered index", "values"), ("empirical law", "residuals")],

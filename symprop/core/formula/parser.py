@@ -46,6 +46,7 @@ _NAMED_OPERAND = {
 _NAMES = ("name", "quoted")
 # What follows a state's name in an initial value, as in x(0) = or x(t0) =.
 _START = re.compile(r"\s*\((?:[^()\n]|\([^()\n]*\))*\)\s*=(?!=)")
+_VALUE = re.compile(r"[-+]?{0}\s*\+-\s*{0}".format(r"[\d.]++(?:[eE][-+]?\d+)?"))
 _END = ""
 _LINE_ENDS = ("\n", ";", _END)
 
@@ -253,7 +254,14 @@ class _Parser:
 
     def formula(self) -> Formula:
         self.formula_start = self.token.start
-        return Formula(tuple(self.number(self.expression(formula.CONDITIONAL)).steps))
+        phrase = self.number(self.expression(formula.CONDITIONAL))
+        if _VALUE.fullmatch(self.text, phrase.start, phrase.end):
+            self.fail(
+                phrase,
+                "A formula holds no uncertainty. Give this value a name of its own, as in "
+                "x0 = 5 +- 0.1. For a difference, write just the minus",
+            )
+        return Formula(tuple(phrase.steps))
 
     def expression(self, loosest: int) -> _Phrase:
         self.nesting += 1
