@@ -68,7 +68,7 @@ def without_repeats(root: Term) -> Term:
     )
     if max(copies.values(), default=0) < 3:
         return root
-    new, known = Rewritten(), dict[Hashable, Term]()
+    new, known = Rewritten(), dict[object, Term]()
     for term in order:
         args = tuple(new[arg] for arg in term.args)
         key = type(term), term.node, term.shape, args, _settings(term)

@@ -250,7 +250,8 @@ class Tallying:
         sample, repeats = _lowest(hashes[kept] if is_watched else hashes[:0])
         if repeats:  # rows that lack a feature do not count
             anchors = evaluate(population.anchors, "numpy", population.shape)
-            sample, repeats = _lowest(hashes[kept][~np.isnan(anchors).any(axis=0)[kept]])
+            complete = np.asarray(~np.isnan(anchors).any(axis=0))
+            sample, repeats = _lowest(hashes[kept][complete[kept]])
         columns = [column for members in slopes for column in members]
         if population.labels is not None:
             table = pandas.DataFrame(dict(enumerate(columns)))

@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -179,7 +178,7 @@ def field_points(places: list[FieldAt], engine: str) -> dict[FieldAt, tuple[Fiel
     columns: dict[FieldAt, list[Array]] = {}
     for place in places:
         values = [as_column(evaluate([term], engine)[0], place.shape) for term in place.features]
-        complete = reduce(np.logical_and, map(np.isfinite, values), np.True_)
+        complete = np.all([np.isfinite(column) for column in values], axis=0)
         if not complete.all():
             # A row with a missing feature has no result, so any other row can stand in for it.
             stand_in = np.where(complete, np.arange(math.prod(place.shape)), np.argmax(complete))

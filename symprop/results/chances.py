@@ -56,7 +56,8 @@ def condition_term(text: Any, term_of: Callable[[str], Term], units: Mapping[str
 
     formula = parse_condition(text)
     try:
-        return finished(formula.fold(lambda number: (number,), lambda own: (own,), apply))
+        whole: Any = formula.fold(lambda number: (number,), lambda own: (own,), apply)
+        return finished(whole)
     except ShapeMismatch:
         shapes = listing(term_of(own).shape for own in formula.names)
         raise SympropError(

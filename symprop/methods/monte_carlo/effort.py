@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.core.terms import Term
+from symprop.core.terms import Term, upstream
 from symprop.lazy import cached_property
 from symprop.methods.monte_carlo import order_statistics as statistics
 from symprop.methods.monte_carlo.drawable import drawable, work_per_sample
@@ -18,6 +18,7 @@ from symprop.methods.monte_carlo.linear_parts import LinearParts
 from symprop.methods.monte_carlo.points import LONGEST_SET
 from symprop.methods.monte_carlo.sampler import Sampler, Scheme
 from symprop.methods.monte_carlo.sweeps import Sweeps
+from symprop.methods.variables import sums_in
 
 # Without `samples`, a run ends once it is as precise as the random draws that these caps allow.
 SAMPLE_CAP, DRAWS_CAP, WORK_CAP = 4_000_000, 20_000_000, 3_000_000_000
@@ -91,12 +92,13 @@ class Effort:
         terms = drawable([term, *guides], across_rows=False)
         self.work, self._parts = work_per_sample(terms[0]), LinearParts.of(terms, engine)
         self._compiled_work = work_per_sample(terms[0], routines=False)
+        self._most_rows = max(self.size, 1, *(own.rows.size for own in sums_in(upstream([term]))))
         self.is_even = self._parts is not None
 
     @cached_property
     def cap(self) -> int:
         """The most random draws of each row that a run without `samples` can afford."""
-        affordable = min(WORK_CAP // self.work, DRAWS_CAP // max(self.size, 1))
+        affordable = min(WORK_CAP // self.work, DRAWS_CAP // self._most_rows)
         return min(max(affordable, FEWEST_RANDOM), SAMPLE_CAP)
 
     def engine_for(self, samples: int) -> str:

@@ -74,7 +74,8 @@ class EvenSampler(Drawing):
         self.engine, self.paired, self.length = engine, paired, length
         self.key = stream_key(seed, stream)
         self.threaded, self.rows_alike = not parts.calls, parts.rows_alike
-        self.share_solves = parts.share_solves
+        if parts.share_solves and self.rows_alike == 1:  # they may be anywhere in the table
+            self.fewest_rows = _ROWS_AT_ONCE
         self.arrays_per_row = len(parts.parts) + 1
         self.arrays_shared = 3 * parts.width + 1
         given = [*parts.parts, *parts.exact]
@@ -253,7 +254,7 @@ class _EvenRows:
         if len(gradients) == 1:
             return gradients[0]
         nearest = np.argmin(distances, axis=0)[None, ..., None]
-        return np.take_along_axis(np.array(gradients), nearest, axis=0)[0]
+        return np.asarray(np.take_along_axis(np.array(gradients), nearest, axis=0)[0])
 
 
 def _product(left: Array, right: Array) -> Array:

@@ -18,8 +18,9 @@ from symprop.methods.monte_carlo.scores import subkeys
 from symprop.methods.monte_carlo.simulation import MonteCarlo, require_drawable
 from symprop.methods.monte_carlo.sweeps import Sweeps
 
-_RANKED_DRAWS = 40_000_000  # rows × samples, by default
-_COMPILE_FROM = 20_000_000
+_RANKED_DRAWS = 10_000_000  # rows × samples, by default
+_TIES = np.ones(1, np.uint64)
+_COMPILE_FROM = 15_000_000
 
 
 def _joint_sweeps(terms: Sequence[Term], settings: MonteCarlo, samples: int) -> list[Sweeps]:
@@ -76,26 +77,27 @@ def probability_largest(term: Term, settings: MonteCarlo) -> tuple[Array, Array]
     affordable = min(_RANKED_DRAWS // size, WORK_CAP // work_per_sample(drawable([term], True)[0]))
     samples = int(settings.samples or np.clip(affordable, FEWEST_RANDOM, FIRST_RANDOM))
     sweeps, scheme = _joint_sweeps([term], settings, samples)[0], predictive(sources_of([term]))
-    valid = np.zeros(size)
 
-    def leaders(draws: Array, rows: slice) -> Array:
-        """For each sample: the largest draw, its priority among equal ones, and its row."""
-        is_valid = np.isfinite(draws)
-        valid[rows] = is_valid.sum(axis=1)
-        draws[~is_valid] = -np.inf
+    def leaders(tile: list[Array], rows: slice, some: slice) -> tuple[slice, slice, Array, Array]:
+        """Also each row's valid draws, and each sample's largest draw, its priority and its row."""
+        is_valid = np.isfinite(tile[0])
+        draws = np.where(is_valid, tile[0], -np.inf)
         largest = draws.max(axis=0)
-        tied = draws == largest
-        places, columns = np.nonzero(tied)
+        places, columns = np.nonzero(draws == largest)
         # Among equal rows, a random priority gives each the same chance.
-        keys = subkeys(subkeys(np.ones(1, np.uint64), rows.start + places), columns)
-        draws[:] = -np.inf
-        draws[places, columns] = keys
-        return np.array([largest, draws.max(axis=0), rows.start + draws.argmax(axis=0)])
+        priority = subkeys(subkeys(_TIES, rows.start + places), some.start + columns).astype(float)
+        highest, winner = np.zeros((2, len(largest)))
+        np.maximum.at(highest, columns, priority)
+        wins = priority == highest[columns]
+        winner[columns[wins]] = rows.start + places[wins]
+        return rows, some, is_valid.sum(axis=1), np.array([largest, highest, winner])
 
-    best = np.full((3, samples), -np.inf)
-    for found in sweeps.blocks_of_rows(scheme, leaders):
-        ahead = (found[0] > best[0]) | ((found[0] == best[0]) & (found[1] > best[1]))
-        best[:, ahead] = found[:, ahead]
+    valid, best = np.zeros(size), np.full((3, samples), -np.inf)
+    for rows, some, counts, found in sweeps.tiles([scheme], leaders):
+        valid[rows] += counts
+        so_far = best[:, some]
+        ahead = (found[0] > so_far[0]) | ((found[0] == so_far[0]) & (found[1] > so_far[1]))
+        so_far[:, ahead] = found[:, ahead]
     wins = np.bincount(best[2, best[0] > -np.inf].astype(np.intp), minlength=size)
     valid[valid < FEWEST_VALID_DRAWS] = np.nan
     shares = np.where(np.isnan(valid), np.nan, wins / max(wins.sum(), 1))

@@ -26,12 +26,13 @@ from symprop.inputs.copula import score_factor
 from symprop.methods.base import TOTAL
 from symprop.methods.monte_carlo.drawable import Score, drawable, work_per_sample
 from symprop.methods.monte_carlo.scores import normal_scores, subkeys
-from symprop.methods.variables import Variables, variables_of
+from symprop.methods.variables import Variables, sums_in, variables_of
 
 BLOCK_ELEMENTS = 131_072
 _MEMORY_ELEMENTS = 16_000_000
 # A long run takes larger blocks, in which a forest or a solver works best.
 _WORK_PER_BLOCK, _BLOCKS = (100_000_000, 3_000_000_000), 30
+_ROWS_OF_A_FIELD = 256
 _MOST_POINTS_COMPRESSED = 2000
 
 
@@ -61,10 +62,8 @@ class Drawing(ABC):
     # How many arrays a block holds for each of its rows, and for all its rows together.
     arrays_per_row: int
     arrays_shared: int
-    # A block should hold a multiple of this many rows.
-    rows_alike = 1
-    # Whether a solver does less work for rows that come in one block.
-    share_solves = False
+    # A block should hold a multiple of this many rows, and at least that many, as rows share work.
+    rows_alike = fewest_rows = 1
 
     @abstractmethod
     def rows(self, rows: Array) -> Rows: ...
@@ -73,13 +72,17 @@ class Drawing(ABC):
         """The most rows × samples that are worth drawing at once."""
         return BLOCK_ELEMENTS
 
-    def block_shape(self, samples: int, schemes: int) -> tuple[int, int]:
-        """Rows and samples to draw at once, within bounds on memory and on time to interrupt."""
+    def block_shape(self, samples: int, schemes: int, rows: int) -> tuple[int, int]:
+        """How many of these rows and samples to draw at once.
+
+        That bounds the memory, and the time until an interrupt.
+        """
         elements = _MEMORY_ELEMENTS // (2 * self.arrays_per_row + schemes)
-        work_per_row = self.work_per_sample // max(math.prod(self.term.shape), 1) + 1
+        work_per_row = self.work_per_sample // max(math.prod(self.term.shape), rows, 1) + 1
         work = int(np.clip(self.work_per_sample / _BLOCKS * samples, *_WORK_PER_BLOCK))
         elements = min(elements, self.block_elements(samples), work // (work_per_row * schemes))
-        width = min(elements // self.rows_alike, _MEMORY_ELEMENTS // self.arrays_shared)
+        together = max(min(rows, max(self.rows_alike, self.fewest_rows)), 1)
+        width = min(elements // together, _MEMORY_ELEMENTS // self.arrays_shared)
         width = min(max(width, 64), samples)
         return max(elements // width // self.rows_alike, 1) * self.rows_alike, width
 
@@ -110,6 +113,26 @@ class Sampler(Drawing):
             self.arrays_per_row += len(own.errors)
         latent_count = sum(field.rank for field in self._fields.values())
         self.arrays_shared = 4 * (self.arrays_per_row + latent_count)
+        self.fewest_rows = _ROWS_OF_A_FIELD if self._fields else 1
+        self._summed_rows = max((own.rows.size for own in sums_in(parts)), default=0)
+        self._summands: dict[Hashable, RowDraws] = {}
+        self._keeps_summands = self._summed_rows * (latent_count + 100) <= _MEMORY_ELEMENTS
+        # Draws of scalar sums, which every block of rows needs again.
+        self.sums: Memo = {}
+
+    def block_shape(self, samples: int, schemes: int, rows: int) -> tuple[int, int]:
+        height, width = super().block_shape(samples, schemes, rows)
+        if self._fields and self._summed_rows:  # the samples are also those of the summed rows
+            width = super().block_shape(samples, schemes, max(rows, self._summed_rows))[1]
+        return height, width
+
+    def summands(self, term: Term, rows: Array) -> RowDraws:
+        """Some rows of a sum. A fit's loadings are costly, so they are kept if they fit."""
+        key = term, rows.tobytes()
+        found = self._summands.get(key) or RowDraws(self, term, rows)
+        if self._fields and self._keeps_summands:
+            self._summands[key] = found
+        return found
 
     def _name_stream(self, stream: Hashable, label: str) -> None:
         """By label and not by identity, which differs from one run of a program to the next."""
@@ -152,6 +175,7 @@ class RowDraws:
         order = upstream([term], lambda part: () if isinstance(part, entry) else part.args)
         self.entries = [part for part in order if isinstance(part, entry) and part.uncertain]
         self.replay = Replay([term], self.entries, sampler.engine)
+        self._loadings: dict[FieldError, Array] = {}
 
     def draw(self, samples: slice, schemes: Sequence[Scheme], shared: Memo) -> list[Array]:
         """Rows × samples for each scheme. `shared` keeps what other rows need for these samples."""
@@ -191,7 +215,9 @@ class RowDraws:
                 if (field, second) not in shared:
                     numbers = np.arange(field.rank)
                     shared[field, second] = sampler.scores(source, numbers, samples, second)
-                loadings = field.loadings(error)
+                if error not in self._loadings:
+                    self._loadings[error] = field.loadings(error)
+                loadings = self._loadings[error]
                 memo[error, second] = loadings @ shared[field, second][: loadings.shape[1]]
         value: Array = memo[error, second]
         if scheme.student and has_estimated_variance(source):
@@ -215,16 +241,19 @@ class RowDraws:
         self, total: RowSum, samples: slice, schemes: Sequence[Scheme], shared: Memo
     ) -> Array:
         """Schemes × rows × samples. Each sum is taken within a draw, so shared errors stay."""
-        if total in shared:
-            return np.asarray(shared[total])
+        key = total, samples.start, samples.stop, *schemes
+        known = self.sampler.sums if self.sampler.term.shape else shared
+        if key in known:
+            return np.asarray(known[key])
         width, length = samples.stop - samples.start, total.rows.shape[-1]
         rows = total.rows.reshape(math.prod(total.shape), length)
         # Sums never overlap, so their first rows tell them apart.
         _, first, back = np.unique(rows[:, :1].sum(axis=1), return_index=True, return_inverse=True)
         summands = rows[first].reshape(-1)
         sums = np.zeros((len(schemes), len(first), width))
-        for part in blocks(len(summands), self.sampler.block_shape(width, len(schemes))[0]):
-            draws = RowDraws(self.sampler, total.args[0], summands[part]).draw
+        height = self.sampler.block_shape(width, len(schemes), len(summands))[0]
+        for part in blocks(len(summands), height):
+            draws = self.sampler.summands(total.args[0], summands[part]).draw
             owners, starts = np.unique(
                 np.arange(part.start, part.stop) // length, return_index=True
             )
@@ -233,7 +262,7 @@ class RowDraws:
                     sums[place, owners] += np.add.reduceat(drawn, starts)
         found = np.asarray(total.weight * sums[:, back])
         if not total.shape:
-            shared[total] = found
+            known[key] = found
         return found
 
 

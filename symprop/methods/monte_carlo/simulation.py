@@ -311,7 +311,7 @@ class Simulation(Propagation):
         count = effort.samples or max(self.samples, min(effort.cap, FIRST_RANDOM))
         sampler = Sampler([effort.term], effort.seed, effort.engine_for(count), across_rows=True)
         source = sampler.rows(np.arange(self.size))
-        height, width = sampler.block_shape(count, 1)
+        height, width = sampler.block_shape(count, 1, self.size)
         products = np.zeros((self.size, self.size))
         with np.errstate(all="ignore"):
             for samples in blocks(count, min(max(height * width // (self.size or 1), 256), width)):

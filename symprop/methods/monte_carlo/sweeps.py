@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
 
 from symprop.arrays import Array, blocks
 from symprop.core.threads import map_threaded
-from symprop.methods.monte_carlo.sampler import Drawing, Memo, Scheme
+from symprop.methods.monte_carlo.sampler import Drawing, Memo, Rows, Scheme
 from symprop.progress import track
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_ROWS_FOR_A_SOLVER = 512
 _TASKS_PER_WAVE = 16
 _KEPT_ELEMENTS = 32_000_000
 
@@ -27,7 +27,7 @@ class Sweeps:
     def draws(self, rows: Array, scheme: Scheme, shared: dict[int, Memo] | None = None) -> Array:
         """Rows × samples. Given `shared` memos, the caller is already one of several tasks."""
         source = self.sampler.rows(rows)
-        parts = blocks(self.samples, self.sampler.block_shape(self.samples, 1)[1])
+        parts = blocks(self.samples, self.sampler.block_shape(self.samples, 1, len(rows))[1])
         if len(parts) == 1:
             whole = source.draw(parts[0], [scheme], self._memo(shared, parts[0]))[0]
             return whole if whole.flags.writeable else whole.copy()
@@ -44,28 +44,27 @@ class Sweeps:
         if self.size == 1:
             return self.draws(np.arange(1), scheme)
         every = np.empty((self.size, self.samples))
-        list(self.blocks_of_rows(scheme, lambda draws, rows: np.copyto(every[rows], draws)))
+
+        def keep(draws: list[Array], rows: slice, samples: slice) -> None:
+            every[rows, samples] = draws[0]
+
+        list(self.tiles([scheme], keep))
         return every
 
     def by_row(self, scheme: Scheme, statistic: Callable[[Array, slice], Array]) -> Array:
         """A statistic of all draws of each row, with the rows along its last axis."""
         if self.size <= 1:
             return statistic(self.all_draws(scheme), slice(0, self.size))
-        return np.concatenate(list(self.blocks_of_rows(scheme, statistic)), axis=-1)
-
-    def blocks_of_rows(self, scheme: Scheme, use: Callable[[Array, slice], R]) -> Iterator[R]:
-        """What `use` makes of all draws of each block of rows, in order."""
-        height, width = self.sampler.block_shape(self.samples, 1)
-        alike = self.sampler.rows_alike
-        if self.sampler.share_solves and alike == 1:  # they may be anywhere in the table
-            alike = _ROWS_FOR_A_SOLVER
+        height, width = self.sampler.block_shape(self.samples, 1, self.size)
+        alike = max(self.sampler.rows_alike, self.sampler.fewest_rows)
         alike = min(alike, _KEPT_ELEMENTS // self.samples)
         shared: dict[int, Memo] = {}
 
-        def work(rows: slice) -> R:
-            return use(self.draws(np.arange(rows.start, rows.stop), scheme, shared), rows)
+        def work(rows: slice) -> Array:
+            return statistic(self.draws(np.arange(rows.start, rows.stop), scheme, shared), rows)
 
-        return self._map(work, blocks(self.size, max(height * width // self.samples, alike)))
+        parts = blocks(self.size, max(height * width // self.samples, alike))
+        return np.concatenate(list(self._map(work, parts)), axis=-1)
 
     def summed(
         self,
@@ -74,19 +73,33 @@ class Sweeps:
         count: int,
     ) -> Array:
         """`count` statistics × rows, each summed over blocks of samples in a fixed order."""
-        height, width = self.sampler.block_shape(self.samples, len(schemes))
-        shared: dict[int, Memo] | None = {} if self.size > height else None
-
-        def work(task: tuple[slice, slice]) -> Array:
-            rows, samples = task
-            source = self.sampler.rows(np.arange(rows.start, rows.stop))
-            return statistic(source.draw(samples, schemes, self._memo(shared, samples)), rows)
-
-        tasks = [(r, s) for r in blocks(self.size, height) for s in blocks(self.samples, width)]
         sums = np.zeros((count, self.size))
-        for (rows, _), part in zip(tasks, self._map(work, tasks), strict=True):
+        for rows, part in self.tiles(
+            schemes, lambda draws, rows, _: (rows, statistic(draws, rows))
+        ):
             sums[:, rows] += part
         return sums
+
+    def tiles(
+        self, schemes: Sequence[Scheme], use: Callable[[list[Array], slice, slice], R]
+    ) -> Iterator[R]:
+        """What `use` makes of each block of rows and samples, in a fixed order."""
+        height, width = self.sampler.block_shape(self.samples, len(schemes), self.size)
+        shared: dict[int, Memo] | None = {} if self.size > height else None
+
+        @lru_cache(maxsize=_TASKS_PER_WAVE)
+        def source(start: int, stop: int) -> Rows:
+            return self.sampler.rows(np.arange(start, stop))
+
+        def work(task: tuple[slice, slice]) -> R:
+            rows, samples = task
+            draws = source(rows.start, rows.stop).draw(
+                samples, schemes, self._memo(shared, samples)
+            )
+            return use(draws, rows, samples)
+
+        tasks = [(r, s) for r in blocks(self.size, height) for s in blocks(self.samples, width)]
+        return self._map(work, tasks)
 
     def _memo(self, shared: dict[int, Memo] | None, samples: slice) -> Memo:
         """Draws that all rows share are kept for the next rows, as far as memory allows."""
