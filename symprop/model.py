@@ -77,9 +77,9 @@ class Model(Declares):
         for node in nodes.values():
             node.check_among(seen)
         self._has_units = declarations.uses_units(nodes, self._declared)
-        self._warned_relative: list[str] = vars(self).get("_warned_relative", [])
+        self._unit_warnings: list[str] = vars(self).get("_unit_warnings", [])
         if self._has_units:
-            self._warned_relative = self._unit_plan(None).issue_warnings(self._warned_relative)
+            self._unit_warnings = self._unit_plan(None).issue_warnings(self._unit_warnings)
         for cached in ("inputs", "outputs"):
             vars(self).pop(cached, None)
 
@@ -365,7 +365,7 @@ class Model(Declares):
         columns = {name: data.unit(name) for name in self.inputs if name in data.names}
         plan = self._unit_plan(columns) if self._has_units or any(columns.values()) else None
         if plan:
-            plan.issue_warnings(self._warned_relative)
+            plan.issue_warnings(self._unit_warnings)
         bound = Binding(self._nodes, self._order, self.inputs, data, groups, plan)
         if bound.may_share_errors and bound.generation < DEFERRED_FROM:
             bound.terms = with_shared_errors(bound.terms)

@@ -33,7 +33,7 @@ from symprop.nodes.rate import rate_nodes
 from symprop.nodes.solve import SolveNode
 from symprop.nodes.systems import Arrangement
 from symprop.nodes.systems import dependency_graph as dependency_graph
-from symprop.nodes.text import split_values, value_node
+from symprop.nodes.text import require_no_lost_product, split_values, value_node
 from symprop.nodes.values import ConstantNode, InputNode
 from symprop.units.unit import split_quantity
 
@@ -67,6 +67,7 @@ def compose(parts: Iterable[Any], keywords: Mapping[str, Any]) -> dict[str, Node
     formulas = {key: as_node(key, v) for key, v in keywords.items() if isinstance(v, str)}
     for name, value in as_typed({**keywords, **formulas}, {**nodes, **formulas}).items():
         define(name, as_node(name, value))
+    require_no_lost_product(formulas, nodes)
     _require_pi_unambiguous(nodes)
     return nodes
 

@@ -1,6 +1,7 @@
 """Values within a model's text, such as x = 5.0(1) mm, told apart from formulas."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -55,3 +56,15 @@ def split_values(text: str) -> tuple[str, list[tuple[str, Node]]]:
         return statement[0]
 
     return _STATEMENT.sub(without_value, text), values
+
+
+def require_no_lost_product(from_text: Mapping[str, Node], nodes: Mapping[str, Node]) -> None:
+    """y="2 m" is two metres, unless it leaves the model's own m without a use."""
+    for name, node in from_text.items():
+        unit = node.unit.text if isinstance(node, ConstantNode) and node.unit else name
+        is_rival = unit != name and unit in nodes and nodes[unit].declares_value
+        if is_rival and not any(unit in other.arguments for other in nodes.values()):
+            raise SympropError(
+                f"In {name} = {node!r}, {unit!r} may be the unit or the model's own {unit!r}. "
+                "Write a product with *, or spell the unit out."
+            )

@@ -180,7 +180,7 @@ def _unit_kept(operation: Operation, arguments: Sequence[_Argument], si: Unit) -
     if not units or not (operation in _KEEP_UNIT or is_multiple):
         return si
     # Of a temperature and a difference, the temperature gives the scale.
-    unit = min(units, key=lambda unit: unit.is_difference != si.is_difference)
+    unit = min(units, key=lambda own: (own.is_difference != si.is_difference, not own.offset))
     if si.is_difference:
         return unit.difference
     # What may be a temperature or a difference stays in kelvin, which is right for both.

@@ -86,7 +86,9 @@ class Trial:
             return cls(values)
         is_temperature = unit.dimensions == TEMPERATURE
         if unit.is_reading:
-            return cls(values + np.array([0, 1, 1]), frozenset([name]), is_linear=is_temperature)
+            # One that is already in kelvin may be added to another, or doubled.
+            is_on_scale = bool(unit.offset)
+            return cls(values + np.array([0, 1, 1]), frozenset([name]), is_linear=is_on_scale)
         if is_temperature and not unit.is_difference and (size is None or size >= COLDEST_READING):
             values[2] += 1
         is_slope = power == -1 and unit.dimensions not in _ENTROPIES and not unit.is_open
@@ -192,7 +194,7 @@ def _doubted(
                 doubt=f"multiplies the temperature {name} by a coefficient in {per_degree}",
                 is_refused=per_degree.is_difference and per_degree.dimensions not in _ENTROPIES,
             )
-        if operation in _SELECTIONS and constants[other_place] == 0 and own.is_linear:
+        if operation in _SELECTIONS and constants[other_place] == 0 and own.moves_by(1).all():
             return replace(result, doubt=f"compares the temperature {name} with a bare 0")
         is_offset = operation is functions.ADD or not other.readings
         is_scaled = not (own.moves_by(1).any() or own.has_kelvin or own.readings & other.readings)
@@ -262,7 +264,8 @@ def converted(unit: Unit, target: Unit, what: str) -> tuple[Unit, Conversion]:
         return target, _ToScale(conversion.scale, conversion.offset, unit.scale, target.text, what)
     if unit.is_difference or target.offset:
         return (target.difference if unit.is_difference else target), conversion
-    return replace(target, from_scale=unit.is_reading, is_open=unit.is_open), conversion
+    # Whoever asks for kelvin means the absolute temperature, so a reading is one no more.
+    return replace(target, is_open=unit.is_open), conversion
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,9 @@ def test_an_exact_value_may_have_a_unit():
     assert Model("y = R", R="8.314 kJ/(mol*K)").propagate()["y"].value == pytest.approx(8314)
     with pytest.raises(SympropError, match="operator is missing"):
         Model("F = 2 m")
+    with pytest.raises(SympropError, match="may be the unit"):
+        Model(F="2 m", m=3)
+    assert Model("y = m*h", h="2 m", m="3 kg").propagate()["y"].value == pytest.approx(6)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,8 @@ import pandas as pd
 import pint
 import pint_pandas  # noqa: F401 (it registers the dtype)
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from symprop import DomainWarning, Model, Normal, SympropError, load
 
@@ -96,3 +98,28 @@ def test_slips_in_data_and_names():
     np.testing.assert_array_equal(y.value, [2, np.nan])
     with pytest.raises(SympropError, match=r"product x\*y"):
         Model("z = xy", x=1, y=2).propagate()
+
+
+# Each with its size in SI, from the definitions of the units.
+LENGTHS = {"m": 1, "µm": 1e-6, "in": 0.0254, "km": 1e3}
+DENSITIES = {"kg/m3": 1, "g cm-3": 1e3, "mg/100mL": 1e-2, "lb/ft³": 0.45359237 / 0.3048**3}
+VISCOSITIES = {"Pa s": 1, "mPas": 1e-3, "cP": 1e-3, "Ns/m2": 1}
+PRESSURES = {"Pa": 1, "Torr": 101325 / 760, "N/mm2": 1e6, "mbar": 100}
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(
+    *(st.sampled_from([*sizes.items()]) for sizes in (LENGTHS, DENSITIES, VISCOSITIES, PRESSURES))
+)
+def test_a_model_gives_the_same_result_in_any_units(length, density, viscosity, pressure):
+    def stated(value, unit):
+        return f"{value / unit[1]!r} +- 1% {unit[0]}"
+
+    inputs = {
+        "d": stated(0.02, length),
+        "rho": stated(800, density),
+        "mu": stated(0.002, viscosity),
+    }
+    model = Model("Re = d*sqrt(2*p*rho)/mu", p=stated(400, pressure), **inputs)
+    Re = model.propagate()["Re"]
+    assert (Re.value, Re.std, Re.unit) == (pytest.approx(8000), pytest.approx(80 * 2.5**0.5), "")

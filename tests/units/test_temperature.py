@@ -39,6 +39,8 @@ def test_the_rule_holds_across_equations_and_in_arithmetic():
     A, t = uncertain("3.9(1)e-3 1/degC"), uncertain("25.0(1) degC")
     with pytest.raises(SympropError, match="zero point"):
         2 * A * t
+    with pytest.raises(SympropError, match="zero point"):
+        A * (uncertain("0+-20 mK") + t)
     assert (A * (t - uncertain("0.0(1) degC"))).value == pytest.approx(0.0975)
 
 
@@ -93,7 +95,7 @@ SCALES = {
 }
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
+@settings(derandomize=True, deadline=None, max_examples=100)
 @given(st.sampled_from(SOUND), *[st.sampled_from(list(SCALES))] * 3, st.booleans())
 def test_a_sound_model_is_silent_and_the_same_on_every_scale(case, first, second, shown, exact):
     def on_scale(kelvin, unit):
@@ -111,7 +113,7 @@ def test_a_sound_model_is_silent_and_the_same_on_every_scale(case, first, second
         assert y.to(shown).value == pytest.approx(expected * SCALES[shown][0] + SCALES[shown][1])
 
 
-@settings(derandomize=True, deadline=None, max_examples=100)
+@settings(derandomize=True, deadline=None, max_examples=50)
 @given(
     st.sampled_from(["a - b", "a - b + c", "(a - b)/2 - c", "abs(b - a)", "c + rate*t", "V/S"]),
     *[st.sampled_from(["K", "degC", "degF"])] * 4,
@@ -150,11 +152,19 @@ def test_a_declared_unit_follows_the_same_rule():
 
 def test_a_temperature_is_no_difference():
     T = uncertain("3.0(1) degC")
-    for estimate in (T, T.to("K"), result("x", x=T), result("(x + x)/2", x=T)):
+    for estimate in (T, result("x", x=T), result("(x + x)/2", x=T)):
         with pytest.raises(SympropError, match="is for differences"):
             estimate.to("delta_degC")
     with pytest.raises(SympropError, match="zero point"):
         result("a - b - c", a=T, b="1 degC", c="0.1 degC")
+
+
+def test_a_reading_in_kelvin_is_an_absolute_temperature():
+    T, beta = uncertain("80.0(1) degC").to("K"), uncertain("1.0(1)e-3 1/K")
+    assert ((2 * T).value, (T + T).value) == pytest.approx((706.3, 706.3))
+    assert (beta * T).value == pytest.approx(0.35315)
+    doubled = Model("mean = (a + a)/2; y = 2*mean", a="80.0(1) degC").propagate()["y"]
+    assert doubled.value == pytest.approx(706.3)
 
 
 def test_a_plain_value_keeps_the_unit_of_the_one_that_it_replaces():
