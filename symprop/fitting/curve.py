@@ -19,7 +19,7 @@ from symprop.core.formula.formula import Formula
 from symprop.core.noise import Draw, Noise, Population, sources_of
 from symprop.core.replay import Replay
 from symprop.core.rewriting import substitute
-from symprop.core.routines import Call, NumericalSlope, as_column
+from symprop.core.routines import Call, Jacobian, NumericalSlope, as_column
 from symprop.core.source import Source
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, upstream
 from symprop.errors import SympropError, suggestion
@@ -118,6 +118,12 @@ class Curve:
         calls = [term for term in reached if term.uncertain and isinstance(term, Call)]
         self.has_routines = bool(calls)
         self._has_no_slopes = any(isinstance(call.routine, NumericalSlope) for call in calls)
+        # A solver gives values and slopes in one pass, and is slow enough to be worth remembering.
+        self.has_solver = any(isinstance(call.routine, Jacobian) for call in calls)
+        self._both = (
+            Replay([*self.rights, *self.slope_terms], given, _ENGINE) if self.has_solver else None
+        )
+        self._remembered: list[tuple[Array, Columns, list[Array]]] = []
         self.may_have_kinks = self.has_routines or any(
             isinstance(t, Apply) and (t.operation.branches or t.operation is functions.ABS)
             for t in reached
@@ -283,15 +289,35 @@ class Curve:
 
     def values(self, x: Sequence[Array] | Array, columns: Columns) -> list[Array]:
         """Each response's right side. Each parameter `x[i]` broadcasts with the columns."""
+        if self.has_solver:
+            return self._solved(x, columns)[: len(self.rights)]
+        return self.values_alone(x, columns)
+
+    def values_alone(self, x: Sequence[Array] | Array, columns: Columns) -> list[Array]:
+        """The same, where no slopes will be asked for."""
         return self._values.run(self._given(x, columns))
 
+    def _solved(self, x: Sequence[Array] | Array, columns: Columns) -> list[Array]:
+        """The values, and then the slopes."""
+        assert self._both
+        for known, own, found in self._remembered:
+            if own is columns and np.array_equal(known, x):
+                return found
+        found = self._both.run(self._given(x, columns))
+        self._remembered = [(np.array(x), columns, found), *self._remembered[:2]]
+        return found
+
     def _table(self, x: Sequence[Array] | Array, columns: Columns, shape: tuple[int, ...]) -> Array:
-        return np.array([np.broadcast_to(values, shape) for values in self.values(x, columns)])
+        return np.array(
+            [np.broadcast_to(values, shape) for values in self.values_alone(x, columns)]
+        )
 
     def slopes(self, x: Array, columns: Columns) -> list[list[Array]]:
         """For each parameter, each response's derivative."""
         if self._has_no_slopes:
             return [list(self._differences(x, columns, place)) for place in range(len(x))]
+        if self.has_solver:
+            return self._by_response(self._solved(x, columns)[len(self.rights) :])
         return self._by_response(self._slopes.run(self._given(x, columns)))
 
     def input_slopes(self, x: Array, columns: Columns) -> list[list[Array]]:

@@ -17,6 +17,7 @@ from symprop.core.formula.symbolic import from_sympy
 from symprop.errors import SympropError, listing, suggestion
 from symprop.fitting.left_side import LeftSide
 from symprop.inputs.base import Input
+from symprop.lazy import cached_property
 from symprop.model import Model
 from symprop.nodes.base import Defines, Node
 from symprop.nodes.composition import as_node, dependency_graph
@@ -82,7 +83,7 @@ class FitEquation:
         names = {*left.formula.names}
         return names.union(*(nx.ancestors(graph, name) for name in names if name in graph))
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The columns that the equation uses, besides the response."""
         used = [

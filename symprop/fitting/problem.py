@@ -84,7 +84,7 @@ class Problem:
         """A copy with the uncertain inputs shifted, and other values for the curve to meet."""
         other = copy.copy(self)
         other.whitening, other._targets, other._with_prior = whitening, targets, with_prior
-        other._columns = self.curve.columns(self._rows, shifts)
+        other._columns = self.curve.columns(self._rows, shifts) if shifts else self._columns
         return other
 
     def _picked(self, responses: list[Array]) -> Array:
@@ -137,12 +137,19 @@ class Problem:
         sizes = abs(self.whitening(self._targets))
         size = float(np.median(sizes)) * len(sizes) ** 0.5 if loss else length(sizes)
         return Objective(
-            residuals, jacobian, parameters.low, parameters.high, size, self.rank_tolerance
+            residuals,
+            jacobian,
+            parameters.low,
+            parameters.high,
+            size,
+            self.rank_tolerance,
+            self.curve.has_solver,
         )
 
     def solve(self, loss: Loss | None) -> Minimum:
         """From the user's start, and if that fails or stalls, from others."""
-        require_sound_start(self.curve, self.observations)
+        if not self._starts_finite():
+            require_sound_start(self.curve, self.observations)
         try:
             first = self.minimum_from(self.parameters.start, loss)
         except NoConvergence as failure:
@@ -156,6 +163,13 @@ class Problem:
         if self._explains_little(first):
             return self._from_other_starts(loss, first.misfit / 2, "missed the data") or first
         return first
+
+    def _starts_finite(self) -> bool:
+        start, rows = self.parameters.start, self.observations % max(self.curve.size, 1)
+        columns = [column[rows] for named in self.curve.named_columns for column in named.values()]
+        with np.errstate(all="ignore"):
+            parts = [self.raw_residuals(start), self.raw_jacobian(start)] if rows.size else [np.nan]
+        return all(np.isfinite(part).all() for part in parts) and not np.isinf(columns).any()
 
     def _from_other_starts(self, loss: Loss | None, to_beat: float, why: str) -> Minimum | None:
         """A loss may have another scale at another point, so plain squares decide."""

@@ -15,7 +15,7 @@ from scipy.optimize import least_squares, lsq_linear
 from symprop.arrays import Array
 
 EPS = float(np.finfo(float).eps)
-_EVALUATIONS = 5_000
+_EVALUATIONS, _COSTLY_EVALUATIONS = 5_000, 250
 _ROUNDS = 4
 _POLISHING_STEPS = 40
 
@@ -32,6 +32,8 @@ class Objective:
     size: float
     # Singular values of the scaled Jacobian below this share of the largest count as zero.
     rank_tolerance: float
+    # It comes from a numerical solver, which is slow and good to about nine digits.
+    is_costly: bool = False
 
 
 class Newton(NamedTuple):
@@ -113,10 +115,10 @@ def _trust_region(objective: Objective, start: Array) -> tuple[Array, bool]:
             jacobian,
             (objective.low / typical, objective.high / typical),
             x_scale="jac",
-            ftol=1e-15,
-            xtol=1e-15,
+            ftol=1e-7 if objective.is_costly else 1e-15,
+            xtol=1e-9 if objective.is_costly else 1e-15,
             gtol=None,
-            max_nfev=_EVALUATIONS,
+            max_nfev=_COSTLY_EVALUATIONS if objective.is_costly else _EVALUATIONS,
         )
         return best, found.status > 0
     return best, True
@@ -131,6 +133,8 @@ def polished(objective: Objective, x: Array) -> Newton:
     """The sum of squares is flat to rounding after half the digits. Its gradient is not."""
     best = newton(objective, x)
     for _ in range(_POLISHING_STEPS):
+        if objective.is_costly and best.is_within(1e-7):
+            break
         trial = newton(objective, best.target)
         slack = 1e-10 * best.misfit + best.rounding
         closer = trial.reach < best.reach and trial.misfit <= best.misfit + slack

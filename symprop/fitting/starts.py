@@ -11,22 +11,27 @@ from symprop.fitting.curve import Curve
 
 _MOST_ROWS = 200
 _DECADES = 10.0 ** np.array([-1, 1, -2, 2, -3, 3, -4, 4, -5, 5, -6, 6])
-# How many starts are screened, and with how many steps. A routine may be slow to call.
-_FOR_FORMULAS, _FOR_ROUTINES = (128, 30), (24, 8)
-_KEPT = 3
+_CANDIDATES, _STEPS, _KEPT = 128, 30, 3
+# A routine may be slow to call, so it gets fewer starts, of which only the nearest take steps.
+_CANDIDATES_OF_ROUTINES, _NEAREST, _STEPS_OF_ROUTINES = 48, 6, 8
 
 
 def other_starts(curve: Curve, observations: Array, root: Array) -> list[Array]:
     """The few best points that a short search reaches from many starts, on some of the rows."""
-    count, steps = _FOR_ROUTINES if curve.has_routines else _FOR_FORMULAS
     rows = np.unique(observations % curve.size)
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_ROWS), dtype=int)]
     weights = np.zeros(len(curve.observed))
     weights[observations] = root
     weights = weights.reshape(-1, curve.size)[:, rows].ravel()
-    starts = _candidates(curve, rows, count)
+    steps = _STEPS_OF_ROUTINES if curve.has_routines else _STEPS
+    starts = _candidates(
+        curve, rows, _CANDIDATES_OF_ROUTINES if curve.has_routines else _CANDIDATES
+    )
+    if curve.has_routines:
+        misfits = np.array([_misfit(curve, rows, weights, start) for start in starts])
+        starts = starts[np.argsort(misfits, kind="stable")[:_NEAREST]]
     try:
-        tiled = np.tile(rows, (count, 1)), np.tile(weights, (count, 1))
+        tiled = np.tile(rows, (len(starts), 1)), np.tile(weights, (len(starts), 1))
         batch = solve_together(curve, *tiled, starts, most_steps=steps)
     except (SympropError, np.linalg.LinAlgError):  # a function that refuses one refuses all
         return list(starts[:_KEPT])
@@ -34,6 +39,17 @@ def other_starts(curve: Curve, observations: Array, root: Array) -> list[Array]:
     # Of starts that do equally well, the earliest are the most like the user's own.
     order = np.argsort(np.round(np.log(misfits), 3), kind="stable")[:_KEPT]
     return [batch.x[place] for place in order if np.isfinite(misfits[place])]
+
+
+def _misfit(curve: Curve, rows: Array, weights: Array, x: Array) -> float:
+    try:
+        values = [
+            np.broadcast_to(v, rows.shape) for v in curve.values_alone(x, curve.columns(rows))
+        ]
+    except SympropError:
+        return np.inf
+    misses = (values - curve.observed.reshape(len(values), -1)[:, rows]).ravel()
+    return float(np.linalg.norm((misses * weights)[weights > 0]))
 
 
 def _candidates(curve: Curve, rows: Array, count: int) -> Array:
