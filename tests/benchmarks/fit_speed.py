@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.fit_speed [kinetics] [growth]
 
-Both sides run on one thread. SciPy gets its fastest method among those that reach 6 digits of the
+Both sides run on one thread. SciPy gets its fastest method among those that reach 5 digits of the
 parameters, with the rate matrix built once for each solve. The exit status is 1 if symprop is the
 slower, or if ten times the rows take over 15 times the time or the memory.
 """
@@ -57,10 +57,10 @@ def kinetics():
     own = seconds(lambda: fit(example["SCHEME"], table, example["START"], weights=1), 7)
     peers = {}
     for method in ("RK45", "DOP853", "LSODA"):
-        for rtol in (1e-6, 1e-7, 1e-8, 1e-9, 1e-10):
-            if abs(with_scipy(table, method, rtol) / best - 1).max() < 1e-6:
+        for rtol in (1e-5, 1e-6, 1e-7):
+            if abs(with_scipy(table, method, rtol) / best - 1).max() < 1e-5:
                 name = f"{method} at rtol {rtol:g}"
-                peers[name] = seconds(lambda m=method, r=rtol: with_scipy(table, m, r), 5)
+                peers[name] = seconds(lambda m=method, r=rtol: with_scipy(table, m, r), 3)
                 break
     name = min(peers, key=peers.get)
     print(

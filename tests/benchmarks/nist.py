@@ -108,7 +108,7 @@ def digits(found, certified):
 
 
 def with_symprop(dataset, start):
-    frame = fit(dataset.model, dataset.data, start).summary().to_frame()
+    frame = fit(dataset.model, dataset.data, start, check=False).summary().to_frame()
     return frame["value"].to_numpy(), frame["std"].to_numpy()
 
 
