@@ -25,6 +25,7 @@ from symprop.cli.values import parse_definitions
 from symprop.core.formula.formula import quoted
 from symprop.core.formula.parser import parse_condition
 from symprop.errors import SympropError, SympropWarning, listing, printable, suggestion
+from symprop.fitting.fitted import Fit
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal
 from symprop.model import Model
@@ -69,7 +70,7 @@ def evaluate(options: Namespace, cautions: list[SympropWarning]) -> None:
 def run(options: Namespace, cautions: list[SympropWarning]) -> None:
     require_apart([options.model, options.data], [options.output, options.report])
     equations, values = parse_definitions(options.definitions, options.aleatoric)
-    model = _opened(options.model)
+    model = _backwards(_opened(options.model), options)
     model = Model(model, *equations) if equations else model
     model = _with_units(model.replace(**values) if values else model, options.unit)
     inputs = _needed_inputs(model, options)
@@ -172,6 +173,19 @@ def _with_units(model: Model, pairs: list[str]) -> Model:
             raise SympropError(f"--unit got {pair!r}. Give NAME=UNIT, as in --unit rho=g/mL.")
         units[name.strip()] = unit
     return model.with_units(units) if units else model
+
+
+def _backwards(model: Model, options: Namespace) -> Model:
+    """With --inverse, the model from a fit's response to one of its inputs."""
+    if not options.inverse:
+        if options.readings != 1 or options.response:
+            raise SympropError("--readings and --response need --inverse NAME, the input to find.")
+        return model
+    if not isinstance(model, Fit):
+        raise SympropError(
+            f"--inverse needs a fit saved by symprop fit, and {options.model} is none."
+        )
+    return model._backwards(options.inverse, options.readings, options.response)
 
 
 def _opened(path: str) -> Model:

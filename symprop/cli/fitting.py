@@ -8,15 +8,17 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.cli.columns import Columns, uncertainty_pairs
 from symprop.cli.commands import has_units
-from symprop.cli.messages import in_shell_terms
-from symprop.cli.output import as_json, require_apart, write
+from symprop.cli.messages import in_shell_terms, note
+from symprop.cli.output import as_csv, as_json, require_apart, write
 from symprop.cli.sheet import Layout, Sheet
 from symprop.cli.values import parse_definitions
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.parser import parse_equations, parse_formula
 from symprop.core.formula.statements import Equation, Rate, with_rates
 from symprop.errors import FitWarning, SympropError, SympropWarning, listing, warn
+from symprop.fitting.groups import fit_groups
 from symprop.fitting.least_squares import fit
+from symprop.fitting.summary import Summary
 from symprop.inputs.distributions import Normal
 from symprop.model import Model
 from symprop.nodes.text import split_values
@@ -24,40 +26,47 @@ from symprop.nodes.values import ConstantNode
 
 
 def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
-    require_apart([options.data], [options.save, options.report])
+    require_apart([options.data, options.cov], [options.save, options.report, options.output])
     equations, values = parse_definitions(options.definitions, [])
     starts = _starts(options.start)
     model, lefts = _outline(equations, values)
     features = [name for name in model.inputs if name not in starts]
-    stated = [parse_formula(text) for text in (options.sigma, options.weights) if text]
+    given, weights = (
+        _by_response(options.sigma, "--sigma"),
+        _by_response(options.weights, "--weights"),
+    )
+    stated = [parse_formula(text) for own in (given, weights) if own for text in _texts(own)]
+    stated += [Formula((options.autocorrelation,))] if options.autocorrelation else []
+    labels = [*options.by, *([options.groups] if options.groups else [])]
     others = _names([*lefts.values(), *stated], {*model.graph, *starts} - {*lefts})
     wanted = list(dict.fromkeys([*features, *others]))
-    sheet = Sheet(options.data, wanted, Layout.of(options))
+    sheet = Sheet(options.data, [*wanted, *labels], Layout.of(options))
     # Of the states of a system, only those that were measured are fitted.
     measured = {name: left for name, left in lefts.items() if sheet.find(name, wanted) is not None}
-    responses = measured or lefts
-    wanted = [name for name in wanted if name in responses or name not in lefts]
+    # An intermediate result must match a title exactly, lest k be fitted to a column K.
+    between = {*model.graph} - {*lefts, *model.inputs}
+    exact = [t.name for t in sheet.titles if t.name in between and model.graph.pred[t.name]]
+    responses = (measured | {name: Formula((name,)) for name in exact}) or lefts
+    if len(responses) > 1:
+        note(f"the responses are {listing(responses)}")
+    wanted = [name for name in (*wanted, *exact) if name in responses or name not in lefts]
     columns = Columns(sheet, wanted, has_units(model))
     data = {n: columns.measured(n, columns[n].values, columns[n].unit) for n in wanted}
     modelled = [*features, *responses]
     _warn_of_summary_rows(columns, modelled)
     errors = uncertainty_pairs(options.uncertainty, features)
     data |= {name: _with_errors(name, columns, errors) for name in features}
-    sigma = _sigma(responses, modelled, columns, data, options)
+    sigma = _sigma(responses, modelled, columns, data, given, bool(weights or options.cov))
+    data |= {name: sheet.labels(columns.place(name)) for name in labels if name not in data}
     columns.note_unused_units()
-    fitted = fit(
-        [*equations, values], data, starts, sigma=sigma, weights=options.weights, loss=options.loss
-    )
-    summary = fitted.summary(options.level)
-    if options.save:
-        fitted.save(options.save)
-    if options.report:
-        from symprop.report.page import write_report
-
-        result = fitted.propagate(
-            {name: data[name] for name in fitted.inputs}, method=options.method
-        )
-        write_report(result, options.report, options.level, summary=summary)
+    common = {
+        "sigma": sigma,
+        "weights": weights,
+        "loss": options.loss,
+        "bounds": _bounds(options.bounds),
+    }
+    run = _fit_by if options.by else _fit_one
+    summary = run([*equations, values], data, starts, common, options)
     if options.json:
         record = {
             "parameters": summary.to_frame().to_dict("index"),
@@ -72,11 +81,109 @@ def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
         print(summary)
 
 
+def _fit_one(
+    model: Any, data: dict[str, Any], starts: Any, common: dict[str, Any], options: Namespace
+) -> Summary:
+    if options.shared:
+        raise SympropError("--shared needs --by, the column that tells the groups apart.")
+    rejected, prior = parse_definitions(options.prior, [])
+    if rejected:
+        raise SympropError(f"--prior got {listing(rejected)}. Give values, as in k=0.05+-0.01.")
+    fitted = fit(
+        model,
+        data,
+        starts,
+        cov=options.cov and _matrix(options.cov),
+        groups=options.groups,
+        autocorrelation=options.autocorrelation,
+        prior=prior or None,
+        check=not options.no_check,
+        **common,
+    )
+    if options.save:
+        fitted.save(options.save)
+    if options.output:
+        residuals = fitted.residuals
+        write(as_csv({name: residuals[name].to_numpy() for name in residuals}), options.output)
+    if options.report:
+        from symprop.report.page import write_report
+
+        result = fitted.propagate(
+            {name: data[name] for name in fitted.inputs}, method=options.method
+        )
+        write_report(result, options.report, options.level, summary=fitted.summary(options.level))
+    return fitted.summary(options.level)
+
+
+def _fit_by(
+    model: Any, data: dict[str, Any], starts: Any, common: dict[str, Any], options: Namespace
+) -> Summary:
+    flags = ("groups", "autocorrelation", "cov", "prior", "report")
+    if given := [f"--{flag}" for flag in flags if getattr(options, flag)]:
+        raise SympropError(f"--by fits each group apart, and takes no {given[0]}. Leave one out.")
+    by = options.by if len(options.by) > 1 else options.by[0]
+    found = fit_groups(model, data, starts, by, shared=options.shared, **common)
+    if options.save:
+        Model(found.parameters).save(options.save)
+    if options.output:
+        index = found.values.index
+        table = {name: index.get_level_values(name).to_numpy() for name in options.by}
+        for name in starts:
+            table |= {
+                name: found.values[name].to_numpy(),
+                f"{name}_std": found.std[name].to_numpy(),
+            }
+        write(as_csv(table), options.output)
+    return found.summary(options.level)
+
+
 def _starts(arguments: list[str]) -> dict[str, float]:
     rejected, starts = parse_definitions(arguments, [])
     if rejected or not all(isinstance(s, ConstantNode) and not s.unit for s in starts.values()):
         raise SympropError(f"--start got {listing(arguments)}. Give plain numbers, as in a=1.5.")
     return {name: float(start.value) for name, start in starts.items()}
+
+
+def _bounds(arguments: list[str]) -> dict[str, tuple[float | None, float | None]]:
+    bounds = {}
+    for argument in arguments:
+        name, _, ends = argument.partition("=")
+        try:
+            low, high = (float(end) if end.strip() else None for end in ends.split(":"))
+        except ValueError:
+            raise SympropError(
+                f"--bounds got {argument!r}. Give NAME=LOW:HIGH, as in k=0:1, or k=0: for one end."
+            ) from None
+        bounds[name.strip()] = low, high
+    return bounds
+
+
+def _by_response(arguments: list[str], flag: str) -> str | dict[str, str] | None:
+    """One formula for all responses, or RESPONSE=FORMULA for each."""
+    pairs = [argument.partition("=") for argument in arguments]
+    named = {
+        a.strip(): b
+        for a, is_pair, b in pairs
+        if is_pair and a.strip().isidentifier() and b[:1] != "="
+    }
+    if named and len(named) < len(arguments):
+        raise SympropError(f"Give {flag} once, or as {flag} RESPONSE=FORMULA once for each.")
+    return named or (arguments[-1] if arguments else None)
+
+
+def _texts(option: str | dict[str, str]) -> list[str]:
+    return [option] if isinstance(option, str) else list(option.values())
+
+
+def _matrix(path: str) -> Any:
+    with open(path, encoding="utf-8-sig") as file:
+        try:
+            return np.loadtxt((line.replace(",", " ") for line in file), ndmin=2)
+        except ValueError as error:
+            raise SympropError(
+                f"{path} is no matrix: {error!s:.100}. Give numbers between commas or spaces, "
+                "with a line for each row of the data, and no header."
+            ) from None
 
 
 def _outline(equations: list[str], values: dict[str, Any]) -> tuple[Model, dict[str, Formula]]:
@@ -107,23 +214,24 @@ def _sigma(
     modelled: list[str],
     columns: Columns,
     data: dict[str, Any],
-    options: Namespace,
+    given: str | dict[str, str] | None,
+    is_weighted: bool,
 ) -> Any:
     """The standard uncertainty of the left side: as --sigma says, or else as the table does."""
-    found = {}
-    for name, left in responses.items() if not (options.sigma or options.weights) else ():
-        if (std := columns.found_uncertainty(name, "--sigma ")) is not None:
+    found: dict[str, Any] = dict(given) if isinstance(given, dict) else {}
+    for name, left in () if isinstance(given, str) or is_weighted else responses.items():
+        if name not in found and (std := columns.found_uncertainty(name, "--sigma ")) is not None:
             found[name] = _carried(std, left, name, columns)
-    if len(responses) != 1:
-        return found or options.sigma
+    if len(responses) != 1 or not isinstance(given, str):
+        return found or given
     [(response, left)] = responses.items()
-    if options.sigma and left.steps == (response,):
+    if left.steps == (response,):
         # The columns that only state the uncertainty may have another unit than the response.
-        for name in parse_formula(options.sigma).names:
+        for name in parse_formula(given).names:
             if name in data and name not in modelled and columns[name].unit:
                 widths = columns.in_unit_of(columns[name], response, name)
                 data[name] = columns.measured(name, widths, columns[response].unit, is_width=True)
-    return found.get(response, options.sigma)
+    return given
 
 
 def _carried(std: Array, left: Formula, response: str, columns: Columns) -> Array:

@@ -34,6 +34,11 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("model", help="a saved model, or a hand-written .toml file")
     run.add_argument("definitions", nargs="*", help=f"further equations, and new values {_VALUES}")
     run.add_argument("--output", metavar="FILE", help="write here, not to standard output")
+    run.add_argument("--inverse", metavar="NAME", help="read a saved fit backwards, for this input")
+    run.add_argument(
+        "--readings", type=int, default=1, help="with --inverse: readings in each mean"
+    )
+    run.add_argument("--response", metavar="NAME", help="with --inverse: which one was observed")
     run.add_argument("--groups", metavar="COLUMN", help="rows with one label share a fit's scatter")
     run.add_argument("--budget", action="store_true", help="print the budget instead of CSV")
     _add_list(run, "--uncertainty", "X=COLUMN", "X's standard uncertainty (default: u_X or X_std)")
@@ -43,9 +48,22 @@ def _parser() -> argparse.ArgumentParser:
     _add_list(
         fit, "--start", "NAME=NUMBER", "the parameters and their first guesses", required=True
     )
-    fit.add_argument("--sigma", help="the left side's standard uncertainty: a column or a formula")
+    for flag, text in [
+        ("--sigma", "the left side's standard uncertainty"),
+        ("--weights", "relative weights"),
+    ]:
+        text = f"{text}: a column or a formula, or RESPONSE=FORMULA once for each"
+        fit.add_argument(flag, action="append", default=[], help=text)
     _add_list(fit, "--uncertainty", "X=COLUMN", "the standard uncertainty of an input X")
-    fit.add_argument("--weights", help="relative weights: a column or a formula")
+    fit.add_argument("--cov", metavar="FILE", help="the response's covariance matrix, as text")
+    fit.add_argument("--groups", metavar="COLUMN", help="rows with one label share some scatter")
+    fit.add_argument("--autocorrelation", metavar="COLUMN", help="the scatter drifts along this")
+    _add_list(fit, "--prior", "NAME=VALUE", "what was known of parameters, as in k=0.05+-0.01")
+    _add_list(fit, "--bounds", "NAME=LOW:HIGH", "limits of parameters; an end may be empty")
+    _add_list(fit, "--by", "COLUMN", "fit the rows of each label apart")
+    _add_list(fit, "--shared", "NAME", "with --by, the parameters common to all labels")
+    fit.add_argument("--no-check", action="store_true", help="do not test the residuals")
+    fit.add_argument("--output", metavar="FILE", help="CSV of the residuals, or of --by's fits")
     fit.add_argument("--loss", default="linear", help="linear, huber, soft_l1, cauchy or arctan")
     fit.add_argument("--save", metavar="FILE", help="save the fitted model")
 

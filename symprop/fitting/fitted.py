@@ -10,7 +10,7 @@ import numpy as np
 
 from symprop.arrays import Numbers
 from symprop.errors import SympropError, collected_warnings
-from symprop.fitting.inverse import inverse
+from symprop.fitting.inverse import InverseNode, inverse
 from symprop.fitting.node import FittedNode
 from symprop.fitting.observations import Observations
 from symprop.fitting.scatter import ScatterSetting
@@ -227,6 +227,10 @@ class Fit(Model):
         [3.158, 3.827]
         """
         return inverse(self, self._details.observations(), name, observed, readings, data, response)
+
+    def _backwards(self, name: str, readings: int, response: str | None) -> Model:
+        """The same as a model, whose data holds the response."""
+        return InverseNode.model(self, self._details.observations(), name, readings, response)
 
     def plot_fit(self, x: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
         """Draw the data with the curve and its bands, above the standardised residuals.
