@@ -17,6 +17,7 @@ from symprop.adapters.pipelines.link import Link
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.arrays import Array, Numbers, public
 from symprop.core.formula import functions
+from symprop.core.formula.parser import parse_formula
 from symprop.core.noise import Draw, Noise, Population
 from symprop.core.source import Source
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, total
@@ -97,6 +98,14 @@ class Adapted(FittedModel, FitDetails):
         self.ranges.check_once(binding, features, self.features, self.name)
         prediction = self.predictor.predict(features, self.fit, self.name)
         return self._observed(prediction, self._scatter(prediction, setting, binding), draw)
+
+    def as_measured(self, setting: ScatterSetting) -> tuple[FittedModel, ScatterSetting]:
+        if self.predictor.has_binary_outcomes:
+            # One outcome says as much of the logit as a reading with the variance 1/(p(1 − p)).
+            std = parse_formula("2*cosh(logit/2)").renamed({"logit": self.outputs[0]})
+            return self, ScatterSetting(std)
+        # A new label has an error of its own again, like those that y_cov described.
+        return replace(self, shrinkage=None), super().as_measured(setting)[1]
 
     def _shrunk(self, scatter: Factor) -> Factor:
         if self.shrinkage is None:

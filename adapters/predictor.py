@@ -57,6 +57,11 @@ class Predictor(ABC):
     mean_scatter: Array
 
     @property
+    def has_binary_outcomes(self) -> bool:
+        """Whether it predicts the logit of a yes or a no, and so has no scatter."""
+        return False
+
+    @property
     def scatter_laws(self) -> tuple[Law, ...]:
         return (NORMAL,) * len(self.mean_scatter)
 

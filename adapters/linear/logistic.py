@@ -11,6 +11,7 @@ from scipy import special
 
 from symprop.adapters.families import is_one_of, register_family
 from symprop.adapters.linear.fit import LinearFit, ran_out
+from symprop.adapters.linear.predictor import LOGISTIC
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
@@ -74,7 +75,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     unseen = design.unseen(np.array([ridge**-0.5]) if ridge else None)
     fit.weighted, nothing = False, np.zeros((1, 1))
     predictor = fit.predictor(
-        "logistic regression",
+        LOGISTIC,
         design,
         [factor],
         unseen,

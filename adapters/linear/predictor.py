@@ -36,6 +36,7 @@ _WRITTEN_OUT_FEATURES = 16
 _PROBED_ROWS = 256
 # Beyond so many coefficients of all outputs, their errors take every row to scatter alike.
 _MOST_REFITTED = 1000
+LOGISTIC = "logistic regression"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,6 +56,10 @@ class LinearPredictor(Predictor):
     exact_in_training_rows: bool = False
     figures: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    @property
+    def has_binary_outcomes(self) -> bool:
+        return self.title == LOGISTIC
 
     def takes(self) -> tuple[Basis, int]:
         return self.errors.basis, len(self.errors.centre)

@@ -180,6 +180,7 @@ class _Spanned(Field):
         for reference, span in zip(error.references, own, strict=True):
             ranks[reference.outputs] = span.rank
         self.places, self.rank = spans(ranks.tolist()), int(ranks.sum()) + 1
+        self.bias_variables = (self.rank - 1,)
 
     def row_factor(self, columns: Sequence[Array]) -> Array:
         return self.error.row_factor(columns)

@@ -144,6 +144,9 @@ class Field(ABC):
     rank: int  # the length of z
     # Whether draws of the features move the loadings, which must then be cheap to compute.
     follows_features: bool = False
+    # The positions in z that stand for a model's bias. All rows share them so that sums keep the
+    # bias, but a measurement in one row does not reveal it in the others.
+    bias_variables: tuple[int, ...] = ()
     cost: float = 100  # of `row_factor` for one row, as in `Routine`
 
     @abstractmethod

@@ -76,21 +76,36 @@ def _on_shared_variables(
         start += size
     with np.errstate(all="ignore"):
         columns = [
-            _written_out(own, total)
+            _written_out(own, total, sizes[0])
             for source, part in stacked.items()
             for own in loadings(part, source.factor, total, engine)
         ]
     return np.hstack([np.zeros((total, 0)), *columns])
 
 
-def _written_out(own: Loadings, size: int) -> Array:
+def _written_out(own: Loadings, size: int, targets: int) -> Array:
     if isinstance(own, FieldLoadings):
         _require_room(size, own.rank)
-        return np.concatenate([vectors for _, vectors in own.vectors()])
+        vectors = np.concatenate([vectors for _, vectors in own.vectors()])
+        biases = {at for field, _ in own.points.values() for at in field.bias_variables}
+        return _without_biases(vectors, sorted(biases), targets) if biases else vectors
     assert isinstance(own, SparseLoadings)
     _require_room(size, own.blocks[0].width)
     dense = sum(block.weights[:, None] * block.matrix[block.rows].toarray() for block in own.blocks)
     return np.asarray(own.scale[:, None] * dense)
+
+
+def _without_biases(vectors: Array, biases: list[int], targets: int) -> Array:
+    """Let the bias in the first rows, the targets, fall in step with the rest of their error.
+
+    A refit mends a bias only near the new rows. Left as one variable, any measurement anywhere
+    would seem to remove it all: for boosting that promised 0.13 of the variance, and 0.68 stayed.
+    """
+    whole = np.linalg.norm(vectors[:targets], axis=1, keepdims=True)
+    vectors[:, biases] = 0
+    rest = np.linalg.norm(vectors[:targets], axis=1, keepdims=True)
+    vectors[:targets] *= np.where(rest > 0, whole / rest, 0.0)
+    return vectors
 
 
 def _require_room(size: int, rank: int) -> None:

@@ -13,7 +13,6 @@ from symprop.core.source import Source
 from symprop.core.terms import Term
 from symprop.errors import FitWarning, SympropError, collected_warnings, listing, suggestion, warn
 from symprop.fitting.node import FittedNode
-from symprop.fitting.scatter import ScatterSetting
 from symprop.model import Model
 from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
@@ -152,9 +151,8 @@ class _Use:
 
 
 def _as_measured(node: FittedNode) -> FittedNode:
-    """A measurement has scatter of its own, even where the estimate is of the bare curve."""
-    setting = ScatterSetting() if node.setting.is_bare else replace(node.setting, per_row=None)
-    return replace(node, setting=setting)
+    model, setting = node.model.as_measured(node.setting)
+    return replace(node, model=model, setting=setting)
 
 
 def _upstream(

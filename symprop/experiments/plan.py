@@ -11,7 +11,7 @@ import pandas
 
 from symprop.arrays import Array, is_from
 from symprop.core.evaluation import evaluate
-from symprop.core.noise import sources_of
+from symprop.core.noise import FieldError, error_terms, sources_of
 from symprop.core.rewriting import select_rows
 from symprop.core.source import ALEATORIC
 from symprop.core.terms import RowPicker, Term
@@ -19,7 +19,8 @@ from symprop.errors import DomainWarning, SympropError, collected_warnings, warn
 from symprop.experiments.greedy import choose
 from symprop.experiments.linearised import linearise
 from symprop.experiments.measurements import measurements
-from symprop.joint.meeting import with_shared_errors
+from symprop.joint.cohorts import with_separate_fits
+from symprop.joint.pooled import SummedField
 from symprop.methods.base import TOTAL, Propagation, root_mean_square
 from symprop.methods.linear import FirstOrder
 from symprop.model import Model
@@ -48,10 +49,13 @@ def next_experiments(
     target, std = _sample(propagation.term, std)
     outputs = _outputs(name, propagation, models, data)
     with collected_warnings():  # the estimate has had its own, and candidates may be unusual
-        target, *outputs = with_shared_errors(dict(enumerate([target, *outputs]))).values()
-        targets, measured, noise = linearise(target, outputs, len(table), propagation.engine)
+        # Models of the same rows have joint errors, but each refit learns from its own labels.
+        apart = with_separate_fits(target)
+        targets, measured, noise = linearise(apart, outputs, len(table), propagation.engine)
         values = evaluate(outputs, propagation.engine, (len(table),))
-        first_order = FirstOrder(target, propagation.engine).std(TOTAL).ravel()
+        first_order = _first_order_std(target, propagation.engine)
+        if apart is not target:
+            targets = _rescaled(targets, first_order, _first_order_std(apart, propagation.engine))
 
     is_usable = np.isfinite(values).all(axis=0)
     is_usable &= np.isfinite(measured).all(axis=(1, 2)) & np.isfinite(noise).all(axis=(1, 2))
@@ -68,6 +72,18 @@ def next_experiments(
     rows, shares = zip(*choose(targets, measured[usable], noise[usable], n), strict=True)
     std_after = now * np.sqrt(np.maximum(1 - np.cumsum(shares), 0))
     return table.iloc[usable[list(rows)]].assign(std_after=std_after)
+
+
+def _first_order_std(term: Term, engine: str) -> Array:
+    return FirstOrder(term, engine).std(TOTAL).ravel()
+
+
+def _rescaled(targets: Array, joint_std: Array, separate_std: Array) -> Array:
+    """Give each row's loadings the variance that the fits' errors have jointly."""
+    with np.errstate(all="ignore"):
+        own = np.sum((targets / separate_std[:, None]) ** 2, axis=1)
+        ratio = np.maximum(own + (joint_std / separate_std) ** 2 - 1, 0) / own
+    return np.asarray(targets * np.sqrt(np.where(own > 0, ratio, 0.0))[:, None])
 
 
 def _read(candidates: Any) -> tuple[Data, pandas.DataFrame]:
@@ -106,6 +122,13 @@ def _sample(term: Term, std: Array) -> tuple[Term, Array]:
 def _outputs(
     name: str, propagation: Propagation, models: Iterable[Model], data: Data
 ) -> list[Term]:
+    for error in error_terms([propagation.term]):
+        is_summed = isinstance(error, FieldError) and isinstance(error.place.field, SummedField)
+        if is_summed and error.source.parts:
+            raise SympropError(
+                f"{name!r} is a sum over a Dask frame, which no longer tells the errors of its "
+                "fitted models apart. Take the sum over a sample of the rows, in memory."
+            )
     found = measurements(models, propagation.sources, data)
     if not found and any(source.role == "fit" for source in propagation.sources):
         raise SympropError(

@@ -163,7 +163,7 @@ def _solved(
     binding = bound(bare if reading.uncertain else _mean_of(node, int(readings)), found)
     term = _following(binding.terms[response] - reading, binding.terms[name], shape)
     index = binding.data.index if index is None else index
-    return EstimateNode(term, index, unit=binding.units.get(name)), [
+    return EstimateNode(term, index, unit=binding.units.get(name), fits={node: fit}), [
         DomainWarning(
             f"{count:,} of {found.size:,} readings have no result. {fault}",
             names=(name,),

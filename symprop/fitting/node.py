@@ -78,6 +78,13 @@ class FittedModel(ABC):
     def check_setting(self, setting: ScatterSetting) -> None:  # noqa: B027
         """Raise if `Fit.with_scatter` asks for something that this model cannot give."""
 
+    def as_measured(self, setting: ScatterSetting) -> tuple[FittedModel, ScatterSetting]:
+        """Return the model and the setting of a further training row, given those of predictions.
+
+        A measurement has scatter of its own, even where the predictions are of the bare curve.
+        """
+        return self, ScatterSetting() if setting.is_bare else replace(setting, per_row=None)
+
     @abstractmethod
     def renamed(self, mapping: Mapping[str, str]) -> FittedModel: ...
 

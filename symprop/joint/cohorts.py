@@ -61,6 +61,13 @@ def with_joint_errors(terms: dict[Any, Term]) -> dict[Any, Term]:
     return terms
 
 
+def with_separate_fits(term: Term) -> Term:
+    """Return the term with each fit's own error independent again. Scatter stays joint."""
+    from symprop.joint import places
+
+    return _rewritten({"": term}, places.separate(error_terms([term])))[""]
+
+
 class Merger:
     """A cohort, with the "fit" source of each of its members."""
 

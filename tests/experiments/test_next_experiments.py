@@ -2,16 +2,17 @@
 
 import pickle
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import pint
 import polars
 import pytest
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -306,3 +307,55 @@ def test_errors_that_only_the_training_columns_state_raise_a_warning():
     with pytest.warns(FitWarning, match="had errors from 'offset'[.]"):
         plan_for({"x": x, "y": shifted.propagate()["y"]})
     assert plan_for({"x": x, "y": Normal(1 + 2 * x, 0.1)}).index.tolist() == [0]
+
+
+def test_responses_with_one_scatter_are_all_measured():
+    table = X.assign(y=Y["y"], z=Y["y"] + 0.1 * np.cos(np.arange(40)))
+    model = "y = a + b*u + c*v; z = a + b*u + c*v"
+    both = fit(model, table, {"a": 0, "b": 1, "c": 1}, weights=1)
+    found = both.parameters["b"].next_experiments(POOL, 3)
+    sigma = np.ravel(both.sigma)[0] / 2**0.5
+    assert_plan(found, sigma, by_brute_force(np.array([[0, 1.0, 0]]), 3, 0))
+
+
+def test_a_new_label_has_the_error_of_the_old_ones():
+    noisy = adapted(y_cov=np.full(40, 0.2**2))
+    curve = noisy.with_scatter(std=0).propagate(TARGETS)["y"]
+    assert_plan(
+        curve.next_experiments(POOL, 5), LINEAR.sigma, by_brute_force(design(TARGETS), 5, 0)
+    )
+
+
+def test_a_binary_outcome_adds_its_fisher_information():
+    passed = (Y["y"] + 3 * np.cos(np.arange(40)) > 0).rename("p")
+    classifier = LogisticRegression(C=1e12, tol=1e-10).fit(X, passed)
+    p = from_sklearn(classifier, X, passed).propagate(TARGETS[:1], check=False)["p"]
+    found = p.next_experiments(POOL, 3)
+
+    def variance(rows):
+        chances, point = classifier.predict_proba(rows[["u", "v"]]), design(TARGETS)[0]
+        information = design(rows).T * chances.prod(axis=1) @ design(rows)
+        return point @ np.linalg.solve(information, point)
+
+    ratio = variance(pd.concat([X, found])) / variance(X)
+    assert found["std_after"].iloc[-1] == pytest.approx(p.std[0] * ratio**0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("joint", [False, True])
+def test_a_boosters_bias_is_not_mended_from_afar(joint):
+    model = adapted(estimator=GradientBoostingRegressor(n_estimators=20, random_state=0))
+    model = Model(model, adapted("z")) if joint else model
+    y = model.propagate({"u": 0.9, "v": 0.9})["y"]
+    far, near = (y.next_experiments({"u": [u], "v": [u]})["std_after"].item() for u in (-0.9, 0.9))
+    assert (y.var - far**2) / y.epistemic_var < 0.05 < (y.var - near**2) / y.epistemic_var
+
+
+def test_a_mean_over_a_dask_frame():
+    lazy = dask.dataframe.from_pandas(TARGETS, npartitions=2)
+    expected = by_brute_force(design(TARGETS).mean(axis=0, keepdims=True), 2, 1 / 9)
+    assert_plan(
+        LINEAR.propagate(lazy)["y"].mean().next_experiments(POOL, 2), LINEAR.sigma, expected
+    )
+    joint = Model(LINEAR, adapted("z"), "d = y - z").propagate(lazy)["d"].mean()
+    with pytest.raises(SympropError, match="sum over a Dask frame"):
+        joint.next_experiments(POOL)
