@@ -123,8 +123,8 @@ def _outputs(
     name: str, propagation: Propagation, models: Iterable[Model], data: Data
 ) -> list[Term]:
     for error in error_terms([propagation.term]):
-        is_summed = isinstance(error, FieldError) and isinstance(error.place.field, SummedField)
-        if is_summed and error.source.parts:
+        field = error.place.field if isinstance(error, FieldError) else None
+        if isinstance(field, SummedField) and len(field.fits) > 1:
             raise SympropError(
                 f"{name!r} is a sum over a Dask frame, which no longer tells the errors of its "
                 "fitted models apart. Take the sum over a sample of the rows, in memory."
