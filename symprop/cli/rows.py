@@ -57,8 +57,11 @@ class Rows:
     def text(self, column: int) -> list[str]:
         if column not in self._text:
             assert self._body
-            frame = self._body.read(usecols=[column], dtype=object, na_filter=False)
-            self._text[column] = list(map(str.strip, frame[column].tolist()))
+            # Each reading goes through the whole file, so a second one fetches all that is left.
+            rest = [place for place in range(self._width) if place not in self._text]
+            places = rest if self._text else [column]
+            frame = self._body.read(usecols=places, dtype=object, na_filter=False)
+            self._text |= {at: list(map(str.strip, frame[at].tolist())) for at in places}
         return self._text[column]
 
     def _regular(self, body: Body, mark: str, missing: Collection[str]) -> Any:

@@ -15,6 +15,7 @@ _DEFINITIONS = (
     "@alias volt = Volt = Vdc = Vac = Vrms",
     "@alias bar = bara",
     "@alias psi = psia",
+    "mmH2O = cmH2O / 10",
     "molal = mol / kg",
     "sccm = slpm / 1000",
     "ten = 10",
