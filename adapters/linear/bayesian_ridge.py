@@ -61,7 +61,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
         design.unseen(np.array([penalty**-0.5])),
         scatter,
         fit.rows - used,
-        [note],
+        [note, *fit.residual_doubts(design)],
         {"effective parameters": used},
     )
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symprop.adapters.linear.checks import check_residuals
 from symprop.adapters.linear.design import EPSILON, Design
 from symprop.adapters.linear.field import LinearField, Unseen, triangular
 from symprop.adapters.linear.predictor import LinearPredictor
@@ -137,6 +138,11 @@ class LinearFit:
         factor = np.zeros((count, count))
         factor[:, : len(triangle)] = triangle.T / np.sqrt(dofs)[:, None]
         return factor
+
+    def residual_doubts(self, design: Design) -> list[str]:
+        """Run the checks of `symprop.fit`, and return their warnings as notes."""
+        residuals = self.centred(design.centre)[1]
+        return check_residuals(self.training, self.matrix, self.intercept, self.weights, residuals)
 
     def predictor(
         self,

@@ -48,6 +48,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
         "independent rows, whose scatter is symmetric and does not depend on the features.",
         "The scatter includes the outliers, as new rows will. For rows known to be clean, set it "
         "with .with_scatter(std=...).",
+        *fit.residual_doubts(design),
     ]
     figures = {"robust scale": scale, "rows beyond epsilon": int(last_step.outliers_.sum())}
     return fit.predictor(

@@ -36,6 +36,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
         warn(FitWarning, f"{fit.label}: {notes[-1]} Drop those features to be rid of the bounds.")
     dof = fit.rows - design.rank
     _, residuals = fit.centred(design.centre)
+    notes += fit.residual_doubts(design)
     predictor = fit.predictor(
         "weighted least squares" if fit.weighted else "least squares",
         design,

@@ -72,7 +72,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     figures = {"alpha": float(penalty.alpha[0])} if len(_distinct(penalty.alpha)) == 1 else {}
     figures["effective parameters"] = float(max(used))
     title = f"{fit.kind}, {method} covariance"
-    notes = [_ASSUMPTIONS[method]]
+    notes = [_ASSUMPTIONS[method], *fit.residual_doubts(design)]
     return fit.predictor(title, design, factors, unseen, scatter, dofs.min(), notes, figures)
 
 

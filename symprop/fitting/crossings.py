@@ -10,7 +10,7 @@ from symprop.arrays import Array, Shape, blocks
 from symprop.errors import SympropError
 
 _CELLS = 64
-_BISECTIONS = 24  # the caller's chord method then adds the remaining digits
+_BISECTIONS = 24  # Newton's method then adds the remaining digits
 
 
 class Crossings:

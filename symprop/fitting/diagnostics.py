@@ -18,7 +18,7 @@ from symprop.arrays import Array
 from symprop.fitting.solver import column_lengths, length
 
 # The chance of a false alarm, for each test.
-_ORDER, _SHAPE, _GROWTH = 0.007, 0.008, 0.005
+_ORDER, _SHAPE, _GROWTH = 0.005, 0.007, 0.004
 _FEWEST_DOF = 6
 # Errors that are off by a smaller factor are not worth a warning.
 _MATTERS = 1.15
@@ -177,8 +177,8 @@ def _growth(residuals: Residuals, errors: Array, basis: Array, share: float) -> 
 def advised(findings: list[Finding], remedies: Mapping[str, str]) -> list[Finding]:
     """With each one's remedy. A pattern may be drift or a wrong law, so those two are joined."""
     patterns = [finding for finding in findings if finding.check != "growth"]
-    found = [own._replace(text=f"{own.text} {remedies['growth']}") for own in findings]
-    found = [own for own in found if own.check == "growth"]
+    growth = [finding for finding in findings if finding.check == "growth"]
+    found = [own._replace(text=f"{own.text} {remedies['growth']}") for own in growth]
     if patterns:
         # A wrong law also makes neighbours alike, and drift also makes patterns.
         first, other = patterns[0].check, {"order": "shape", "shape": "order"}[patterns[0].check]

@@ -10,16 +10,14 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from symprop.arrays import Array, Shape
-from symprop.core.chain_rule import derivatives
+from symprop.arrays import Array
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
-from symprop.core.noise import Draw, Noise, Population
 from symprop.core.replay import Replay
 from symprop.core.rewriting import substitute
 from symprop.core.routines import Call
-from symprop.core.terms import ONE, ZERO, Apply, Constant, ShapeMismatch, Term, upstream
+from symprop.core.terms import Apply, Constant, ShapeMismatch, Term, upstream
 from symprop.errors import (
     DomainWarning,
     NonlinearityWarning,
@@ -30,7 +28,7 @@ from symprop.errors import (
     suggestion,
 )
 from symprop.fitting.crossings import Crossings
-from symprop.fitting.curve import FREE, NodeColumn
+from symprop.fitting.curve import NodeColumn
 from symprop.fitting.node import FittedNode
 from symprop.fitting.observations import Observations
 from symprop.fitting.response import FittedEquation
@@ -42,10 +40,9 @@ from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
 from symprop.nodes.values import EstimateNode
 from symprop.results.estimate import Estimate
+from symprop.solvers.body import Body, placeholder, slopes_of
+from symprop.solvers.roots import NewtonRoot
 from symprop.units.unit import NO_UNIT
-
-# Steps of the chord method that follow the root as the errors move it. Two give second order.
-_CHORDS, _CHORDS_OF_ROUTINES = 8, 3
 
 
 def inverse(
@@ -161,7 +158,8 @@ def _solved(
         found, faults = roots.of(np.broadcast_to(evaluate([reading])[0], shape), response, name)
 
     binding = bound(bare if reading.uncertain else _mean_of(node, int(readings)), found)
-    term = _following(binding.terms[response] - reading, binding.terms[name], shape)
+    miss, width = binding.terms[response] - reading, float(np.ptp(seen) or abs(seen[0]) or 1)
+    term = _following(miss, binding.terms[name], width, f"{response} = the reading")
     index = binding.data.index if index is None else index
     return EstimateNode(term, index, unit=binding.units.get(name), fits={node: fit}), [
         DomainWarning(
@@ -222,13 +220,16 @@ def _mean_of(node: FittedNode, readings: int) -> FittedNode:
     return replace(node, model=node.model.mean_of(readings), setting=setting)
 
 
-def _following(miss: Term, root: Term, shape: Shape) -> Term:
-    """The root of `miss`, which `root` is at the inputs' values, as the errors move it."""
-    noise = Noise(Draw(Population(FREE)), 0, ZERO, ONE)
-    varied = substitute([miss], {root: root + noise})[miss]
-    slope = Constant(evaluate([derivatives(varied).get(noise, ZERO)], shape=shape)[0], root.node)
-    has_routines = any(isinstance(term, Call) for term in upstream([miss]))
-    x = root
-    for _ in range(_CHORDS_OF_ROUTINES if has_routines else _CHORDS):
-        x = x - substitute([miss], {root: x})[miss] / slope
-    return x
+def _following(miss: Term, root: Term, width: float, equation: str) -> Term:
+    """The root of `miss`, which `root` is at the inputs' values, as the errors move it.
+
+    `width` is a typical distance along the input.
+    """
+    unknown = placeholder(root.node)
+    moved = substitute([miss], {root: unknown})[miss]
+    (slope,) = slopes_of([moved], [unknown])[0]
+    if slope is None or unknown not in upstream([slope]):  # a straight line
+        step = Constant(width, root.node)
+        return root - miss * step / (substitute([miss], {root: root + step})[miss] - miss)
+    body, arguments = Body.cut([moved], [unknown], ())
+    return Call(NewtonRoot(body, equation), [root, *arguments], root.node).outputs[0]

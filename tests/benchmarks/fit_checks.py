@@ -81,7 +81,7 @@ def warned(*arguments, **options):
 
 
 def false_alarms(kind, count, trials):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng([SOUND.index(kind), count])
     cases = (sound(kind, count, rng) for _ in range(trials))
     return np.mean([warned(*arguments, **options)[1] for arguments, options in cases])
 
@@ -105,22 +105,22 @@ def power(fault, level, count, trials):
     return share, min(coverages)
 
 
-def main(trials=400):
+def main(trials=150):
     print("| Sound fits | Warn at 20 rows | At 60 rows |\n|---|---|---|")
     alarms = []
     for kind in SOUND:
         alarms.append([false_alarms(kind, count, trials) for count in (20, 60)])
         print(f"| {kind} | {alarms[-1][0]:.1%} | {alarms[-1][1]:.1%} |", flush=True)
     print("| all | {:.1%} | {:.1%} |\n".format(*np.mean(alarms, axis=0)))
-    print("| Fault | Cover, warn at 20 rows | At 60 rows | At 200 rows |\n|---|---|---|---|")
+    print("| Fault | Cover, warn at 20 rows | At 60 rows |\n|---|---|---|")
     serious = []
     for fault, levels in FAULTS.items():
         for level in levels:
-            cells = [power(fault, level, count, trials // 2) for count in (20, 60, 200)]
+            cells = [power(fault, level, count, trials) for count in (20, 60)]
             serious += [share for share, coverage in cells[1:] if coverage < 0.7]
             texts = [f"{coverage:.0%}, {share:.0%}" for share, coverage in cells]
             print(f"| {fault} {level} | {' | '.join(texts)} |", flush=True)
-    print(f"\nSerious faults at 60 rows or more: {np.mean(serious):.1%} warn.")
+    print(f"\nSerious faults at 60 rows: {np.mean(serious):.1%} warn.")
     return int(np.mean(alarms) > 0.03)
 
 

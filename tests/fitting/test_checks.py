@@ -8,8 +8,10 @@ import statsmodels.api as sm
 from matplotlib.figure import Figure
 from pytest import approx
 from scipy import signal
+from sklearn.linear_model import LinearRegression, Ridge
 
 from symprop import FitWarning, Function, Model, SympropError, fit
+from symprop.adapters import from_sklearn
 
 LINE, START = "y = a + b*x", {"a": 1, "b": 1}
 X, NOISE = np.linspace(1, 10, 60), np.random.default_rng(0).normal(0, 0.1, 60)
@@ -174,3 +176,15 @@ def test_the_notebook_and_the_report_show_the_residuals(tmp_path):
     assert abs(figures["largest standardised residual"]) == approx(
         max(abs(line.residuals.standardised))
     )
+
+
+@pytest.mark.parametrize("estimator", [LinearRegression(), Ridge(0.1)])
+def test_linear_estimators_get_the_same_checks(estimator):
+    def adapted(errors):
+        return from_sklearn(estimator.fit(X[:, None], X + errors), X[:, None], X + errors)
+
+    adapted(NOISE)
+    with pytest.warns(FitWarning, match="correlated in their order.*autocorrelation="):
+        adapted(signal.lfilter([1], [1, -0.75], NOISE))
+    with pytest.warns(FitWarning, match="pattern along 'x0'"):
+        assert "pattern" in str(adapted(NOISE + 0.02 * X**2).summary())

@@ -129,3 +129,15 @@ def test_readings_off_the_curve():
 def test_errors_name_the_cause(name, observed, options, message):
     with pytest.raises(SympropError, match=message):
         line.inverse(name, observed, **options)
+
+
+def test_draws_near_a_plateau_follow_the_curve():
+    with pytest.warns(NonlinearityWarning):
+        found = saturating.inverse("x", 1.8)
+    scatter = Normal(1.8, saturating.sigma * 1.000001, dof=10)
+    written = Model(saturating.parameters, "x = b*y/(a - y)", y=scatter)
+    ours, theirs = (
+        model.propagate(method="montecarlo", samples=20_000, check=False)["x"].interval(0.9)
+        for model in (Model(x=found), written)
+    )
+    assert ours == approx(theirs, rel=0.02)

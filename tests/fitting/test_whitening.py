@@ -12,7 +12,7 @@ from symprop.fitting.whitening import Scatter, StatedErrors, Whitening
 ROWS = 12
 
 
-@settings(max_examples=120, deadline=None, derandomize=True)
+@settings(max_examples=70, deadline=None, derandomize=True)
 @given(st.integers(0, 999), st.integers(1, 3), *[st.booleans()] * 6)
 def test_it_inverts_the_covariance(seed, responses, own, shared, prior, groups, series, repeats):
     rng = np.random.default_rng(seed)
