@@ -29,7 +29,7 @@ _SIGNS = {operation: sign for sign, operation in functions.COMPARISONS.items()}
 _EXAMPLE = "'conversion > 0.9 and cost < 5'"
 
 
-def condition_term(text: Any, term_of: Callable[[str], Term], units: Mapping[str, Unit]) -> Apply:
+def _condition_term(text: Any, term_of: Callable[[str], Term], units: Mapping[str, Unit]) -> Apply:
     """A term that is one where the condition holds, and zero where it does not."""
     if not isinstance(text, str):
         raise SympropError(f"A condition must be text, such as {_EXAMPLE}, but got {text!r:.60}.")
@@ -84,8 +84,11 @@ def _comparison(
     return term
 
 
-def probability(condition: Apply, method: Method) -> Array:
+def probability(
+    text: Any, term_of: Callable[[str], Term], units: Mapping[str, Unit], method: Method
+) -> Array:
     """One inequality is about a difference, which any method answers. All else is drawn."""
+    condition = _condition_term(text, term_of, units)
     name, sign = condition.node, _SIGNS.get(condition.operation)
     if not condition.uncertain:
         return evaluate([condition], method.engine)[0]
@@ -99,6 +102,10 @@ def probability(condition: Apply, method: Method) -> Array:
         return found[name].probability(*map(np.asarray, limits))
     chances, undefined = joint.probability_of(condition, _settings(method))
     report_undefined_draws({name: undefined})
+    # "and" and "or" may decide without their second part, which must not hide a missing row.
+    if undefined.any():
+        for values in evaluate(list(map(term_of, parse_condition(text).names)), method.engine):
+            chances = np.where(np.isnan(values) & (undefined != 0), np.nan, chances)
     return chances
 
 

@@ -238,8 +238,7 @@ class Result(Declares, Mapping[str, Estimate]):
         >>> round(result.probability("a > 0 and s > 0"), 3)
         0.375
         """
-        term = chances.condition_term(condition, self._term_of, self._units)
-        return public(chances.probability(term, self._method))
+        return public(chances.probability(condition, self._term_of, self._units, self._method))
 
     def draws(self, samples: int, names: Sequence[str] | str | None = None) -> dict[str, Array]:
         """Return random draws, with their true dependence between names and between rows.

@@ -6,6 +6,7 @@ python -m tests.benchmarks.out_of_core [rows]
 import resource
 import sys
 import time
+from functools import partial
 
 import dask.dataframe as dd
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.linear_model import LinearRegression
 
 from symprop import Model, Normal
 from symprop.adapters import from_sklearn
+from tests.benchmarks.timing import print_header, print_row
 
 FEATURES = ["loading", "acidity", "area"]
 PARTITION_ROWS = 1_000_000
@@ -83,22 +85,32 @@ def main(rows=100_000_000):
     model, *training = hybrid()
     frame = dd.from_map(catalysts, range(partitions), meta=catalysts(0, 0))
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with (
-        LocalCluster(n_workers=2, memory_limit="2GB", **options) as cluster,
-        Client(cluster) as client,
-    ):
-        expected, peer_wall, peer_cpu = measured(
-            client, lambda: budget_by_hand(frame, rows, *training)
-        )
-        budget, wall, cpu = measured(client, lambda: model.propagate(frame)["k"].mean().budget())
-        peak = max(memory for _, memory in client.run(usage).values())
-    error = max(abs(budget.variances[name] / variance - 1) for name, variance in expected.items())
-    print(budget)
-    print(f"{rows:,} rows ({rows * 24 / 1e9:.1f} GB) on two workers of 2 GB each")
-    print(f"symprop: {wall:.1f} s, {cpu:.1f} s of worker CPU, compilation included")
-    print(f"The same four variances by hand: {peer_wall:.1f} s, {peer_cpu:.1f} s of worker CPU")
-    print(f"Peak worker memory: {peak / 1e9:.2f} GB. Largest relative difference: {error:.1e}")
-    assert error < 1e-8
+
+    def ours(data=frame):
+        return model.propagate(data)["k"].mean().budget()
+
+    print(f"{rows:,} rows ({rows * 24 / 1e9:.1f} GB), on workers of one thread and 2 GB each")
+    print_header("Workers", "Start-up", "symprop", "By hand", "Ratio", "Of CPU time", "Peak memory")
+    for workers in (1, 2):
+        with (
+            LocalCluster(n_workers=workers, memory_limit="2GB", **options) as cluster,
+            Client(cluster) as client,
+        ):
+            # Both sides first import what they need, and symprop compiles, on a few partitions.
+            few = frame.partitions[:4]
+            budget_by_hand(few, rows, *training)
+            start = measured(client, partial(ours, few))[1]
+            expected, peer, peer_cpu = measured(
+                client, partial(budget_by_hand, frame, rows, *training)
+            )
+            budget, wall, cpu = measured(client, ours)
+            peak = max(memory for _, memory in client.run(usage).values())
+        times = [f"{seconds:.1f} s" for seconds in (start, wall, peer)]
+        ratios = [f"{wall / peer:.2g}", f"{cpu / peer_cpu:.2g}"]
+        print_row([str(workers), *times, *ratios, f"{peak / 1e9:.2f} GB"])
+        error = max(abs(budget.variances[name] / own - 1) for name, own in expected.items())
+        assert error < 1e-8
+    print(f"\nThe target is a ratio of 2. Largest relative difference: {error:.1e}")
 
 
 if __name__ == "__main__":

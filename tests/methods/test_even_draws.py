@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from scipy import special, stats
+from sklearn.ensemble import RandomForestRegressor
 
 from symprop import Function, Model, Normal, Uniform
+from symprop.adapters import from_sklearn
 from symprop.core.routines import Call, Routine
 from symprop.methods.monte_carlo import MonteCarlo
 from symprop.methods.monte_carlo.points import even_scores
@@ -68,6 +70,17 @@ def test_a_costly_solver_gets_few_draws_and_one_trajectory_for_all_times():
     found = MonteCarlo().propagate(term)
     assert found.value == approx(np.exp(-times * [[1], [2]] + (0.2 * times) ** 2 / 2), rel=0.005)
     assert sum(rates) <= 2 * (256 + 1024 + 2048)
+
+
+def test_a_forest_with_an_uncertain_feature_is_walked_sparingly():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 1, (100, 1))
+    target = 3 * X[:, 0] + rng.normal(0, 0.3, 100)
+    forest = RandomForestRegressor(50, random_state=0).fit(X, target)
+    fitted = from_sklearn(forest, X, target, features=["x"], outputs=["f"])
+    model = Model(fitted, "y = exp(f)", x=Normal(np.linspace(0.2, 0.8, 10), 0.05))
+    y = model.propagate(method="auto", check=False)["y"]
+    assert y.method == "montecarlo" and y._propagation.samples <= 4096
 
 
 @pytest.mark.parametrize(

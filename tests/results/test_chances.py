@@ -34,6 +34,14 @@ def test_one_inequality_agrees_with_the_estimate_and_keeps_small_digits():
     assert result.probability("n == 3") == 1
 
 
+def test_a_missing_row_has_no_probability_and_a_guard_protects_a_logarithm():
+    result = Model(a=Normal(0, 1), cost=Normal("c", 1)).propagate({"c": [5, np.nan]}, outputs="a")
+    with pytest.warns(DomainWarning):
+        found = result.probability("a > 0 and cost < 5")
+    assert found == approx([0.25, np.nan], abs=1e-3, nan_ok=True)
+    assert result.probability("a > 0 and log(a) < 0") == approx(0.341345, abs=1e-4)
+
+
 def test_numbers_are_in_the_unit_of_their_node():
     lengths = {"a": Normal(1, 0.003, unit="m"), "b": Normal(995, 4, unit="mm")}
     result = Model(lengths, T=Normal(80, 1, unit="degC")).propagate()

@@ -34,7 +34,7 @@ from symprop.methods.monte_carlo.sampler import (
 
 _STEP = 0.1  # standard deviations, for the slopes that choose the rotation
 # Each engine works through this many draws at a time, which stay in the processor's cache.
-_TILE = {"numpy": 16_384, "numba": 32_768}
+_TILE = {"numpy": 16_384, "numba": 65_536}
 # BLAS does a product of up to this many operations in the calling thread.
 _SMALL_PRODUCT = 262_144
 # Rotating rows has a fixed cost, so a block holds this many if they are not too long.

@@ -23,6 +23,8 @@ def moments(draws: Array, fewest: int = FEWEST_VALID_DRAWS) -> Moments:
     if len(draws) > 1 and draws.size > _CACHED_DRAWS:
         parts = blocks(len(draws), _CACHED_DRAWS // draws.shape[1])
         return Moments(*np.hstack([moments(draws[rows], fewest) for rows in parts]))
+    if draws.size > 4 * _CACHED_DRAWS and (found := _of_a_long_row(draws[0])):
+        return found
     with np.errstate(all="ignore"):
         # Measured from one draw, a constant row has exactly no spread.
         origin = draws[:, :1]
@@ -49,6 +51,22 @@ def moments(draws: Array, fewest: int = FEWEST_VALID_DRAWS) -> Moments:
             np.where(count > 0, scale * np.sqrt(second / (count - 1)), np.nan),
             np.where(second > 0, count * fourth / second**2, 1),
         )
+
+
+def _of_a_long_row(draws: Array) -> Moments | None:
+    """In blocks that stay in the cache. None if a draw is invalid, or a power is out of range."""
+    with np.errstate(all="ignore"):
+        mean, sums = draws.mean(), np.zeros(3)
+        for some in blocks(len(draws), _CACHED_DRAWS // 2):
+            deviations = draws[some] - mean
+            first, squares = deviations.sum(), np.square(deviations, out=deviations)
+            sums += first, squares.sum(), np.einsum("i,i", squares, squares)
+        count, (first, second, fourth) = len(draws), sums
+        # The mean's own rounding must be far below the spread, which a constant row's is not.
+        if not (1e-140 < second < 1e140 and first**2 < 1e-12 * count * second):
+            return None
+    figures = count, mean + first / count, np.sqrt(second / (count - 1)), count * fourth / second**2
+    return Moments(*np.array(figures)[:, None])
 
 
 def in_order(draws: Array, tails_only: bool = False) -> tuple[Array, Array]:
