@@ -32,6 +32,7 @@ def public_objects():
         "an estimate": result["y"],
         "a budget": result["y"].budget(),
         "advice": result["y"].advice(),
+        "a certificate": result["y"][0].certificate(),
         "an action": result["y"].advice().actions[0],
         "coverage": result["y"].coverage(table["y"]),
         "sampling": drawn.sampling,

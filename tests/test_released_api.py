@@ -94,7 +94,9 @@ def test_released_attributes_and_base_classes_stay():
 def test_a_released_flag_means_the_same(flag):
     count, default, choices, required = flags()[flag]
     old_count, old_default, old_choices, was_required = RELEASED["flags"][flag]
-    assert (count, default) == (old_count, old_default)
+    assert count == old_count
+    # A flag that becomes repeatable stands for nothing given by [] instead of None.
+    assert default == old_default or (default, old_default) == ([], None)
     assert not choices or set(choices) >= set(old_choices) > set()
     assert was_required or not required
 

@@ -288,7 +288,17 @@ class Fit(Model):
         )
 
     def rename(self, mapping: Mapping[str, str]) -> Self:
-        """Return a copy with other names, as `Model.rename` does, in its summary too."""
+        """Return a copy with other names and the same sources. Its summary follows.
+
+        Parameters
+        ----------
+        mapping : dict
+            From a present name, of a node or an input, to its new one.
+
+        Returns
+        -------
+        Fit
+        """
         renamed = super().rename(mapping)
         renamed._details = self._details.renamed(mapping)
         return renamed

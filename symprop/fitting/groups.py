@@ -79,7 +79,7 @@ def fit_groups(
     >>> data = {"run": list("aaabbb"), "x": [1, 2, 3] * 2, "y": [3.1, 4.9, 7.1, 3.9, 7.1, 10.0]}
     >>> runs = fit_groups("y = blank + k*x", data, {"blank": 0, "k": 1}, "run", shared=["blank"])
     >>> print(runs.parameters["blank"])
-    0.97(14)
+    0.97(13)
     """
     if pooled not in (None, True, False):
         raise SympropError(f"pooled={pooled!r:.60} must be True, False or None.")

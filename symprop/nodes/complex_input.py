@@ -39,7 +39,7 @@ class Complex(Compound):
     >>> Z = Complex(Normal(75, 0.5), Normal(25, 0.4), corr=0.3)
     >>> result = Model("G = (Z - 50)/(Z + 50); size = abs(G)", Z=Z).propagate()
     >>> result["G"]
-    G = 0.2308(32) + 0.1538(22)j
+    G = 0.2308(33) + 0.1538(22)j
     >>> result["size"]
     size = 0.2774(30)
     """

@@ -67,8 +67,9 @@ def scaling_rule(factors: Mapping[Source, float]) -> Callable[[Term], Term]:
 
 
 class Action(NamedTuple):
-    """`factor` scales the source's standard deviation, and `std` is the result's afterwards.
+    """One thing to do about a `source`, in words, and what it would gain.
 
+    `factor` scales the source's standard deviation, `std` is the result's afterwards, and
     `reduction` is the share of today's that goes. All three are NaN if they cannot be predicted.
     """
 
