@@ -15,6 +15,7 @@ from symprop.distributed.job import Job, Partitions
 from symprop.distributed.sums import Ledger
 from symprop.distributed.tallies import Summand
 from symprop.errors import SympropError, collected_warnings, reissue, suggestion
+from symprop.fitting.new_rows import optional_columns
 from symprop.results.result import Result
 
 if TYPE_CHECKING:
@@ -53,13 +54,19 @@ def propagate_lazily(
         raise SympropError(
             f"For a Dask frame, groups={groups!r:.60} must name a column, or be False."
         )
+    labels, times = optional_columns(model._as_nodes().values())
+    if groups is None and (found := [name for name in frame.columns if name in labels]):
+        raise SympropError(
+            f"The model was fitted with groups={found[0]!r}, which is a column of this Dask frame "
+            f"too. Pass groups={found[0]!r}, or groups=False if each row is a group of its own."
+        )
     job = Job(model, groups=groups, **settings)
     with collected_warnings() as found:
         template = job.bind(make_meta(frame), outputs)
     # The partitions will repeat these warnings, but a scalar never reads the partitions.
     if not all(template._terms[name].shape for name in outputs):
         reissue(found)
-    used = [name for name in frame.columns if name in model.inputs or name == groups]
+    used = [name for name in frame.columns if name in (*model.inputs, *times, groups)]
     return LazyResult(Partitions.of(frame[used] if used else frame, job, template), groups)
 
 

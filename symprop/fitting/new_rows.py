@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,9 +15,11 @@ from symprop.core.source import Source, new_identity
 from symprop.core.terms import ONE, ZERO, Constant, Term
 from symprop.errors import FitWarning, warn
 from symprop.fitting.dependence import as_times
+from symprop.fitting.node import FittedNode
 from symprop.fitting.response import FittedEquation
 from symprop.fitting.scatter import ScatterSetting
 from symprop.fitting.series import Drift
+from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
 from symprop.nodes.formula import formula_term
 from symprop.nodes.groups import read_groups
@@ -155,6 +157,16 @@ class StructuredEquation(FittedEquation):
             ),
             series=series and replace(series, column=column(series.column)),
         )
+
+
+def optional_columns(nodes: Iterable[Node]) -> tuple[set[str | None], set[str | None]]:
+    """The columns of labels, and of times, that these nodes' fits read if the data has them."""
+    models = [node.model for node in nodes if isinstance(node, FittedNode)]
+    fits = [model for model in models if isinstance(model, StructuredEquation)]
+    return (
+        {fit.specimens.column for fit in fits if fit.specimens},
+        {fit.series.column for fit in fits if fit.series},
+    )
 
 
 def _renaming(mapping: Mapping[str, str]) -> Callable[[str | None], str | None]:

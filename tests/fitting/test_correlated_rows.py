@@ -1,5 +1,6 @@
 """Groups, autocorrelation, weights of new rows, and several responses."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -80,6 +81,15 @@ def test_new_rows_of_one_specimen_share_its_part_of_the_scatter():
     later = found.propagate({"x": [4], "g": ["a"]})["y"][0]
     assert (later - found.propagate(new)["y"][0]).aleatoric_var == approx(2 * within)
     assert found.inputs == ("x",)
+
+
+def test_a_dask_frame_shares_a_group_s_scatter_too():
+    found, new = fit(LINE, specimens(0), START, groups="g"), specimens(1)[["g", "x"]]
+    frame = dd.from_pandas(new, 2)
+    lazy = found.propagate(frame, groups="g")["y"].mean()
+    assert lazy.std == approx(found.propagate(new)["y"].mean().std)
+    with pytest.raises(SympropError, match="Pass groups='g'"):
+        found.propagate(frame)
 
 
 def test_autocorrelation_is_the_reml_estimate_in_any_order_of_rows():
