@@ -10,6 +10,7 @@ from scipy import optimize, sparse
 
 from symprop.adapters.forests.bootstrap import Bootstrap
 from symprop.adapters.forests.trees import Leaves, Tally, Votes, row_blocks
+from symprop.adapters.forests.wide import WIDE_FROM, WideLeaves
 from symprop.arrays import Array
 from symprop.joint.roots import matrix_power, whitening
 
@@ -73,8 +74,13 @@ def calibrate(bootstrap: Bootstrap, Y: Array, variance: str) -> tuple[Calibratio
 
     own = np.column_stack([np.ones(rows), products.reshape(rows, -1)]) * usable[:, None]
     shares = votes.shares(len(values))
-    evidence = shares.sign().T @ own
-    others = shares @ evidence - own
+    is_wide = outputs >= WIDE_FROM and rows < outputs**2 * 10  # it takes a matrix of rows × rows
+    evidence = shares.sign().T @ own[:, : 0 if is_wide else None]
+    others = (shares @ shares.sign().T @ own if is_wide else shares @ evidence) - own
+
+    def leaves_of(memberships: Any, member_scatter: Array) -> Leaves:
+        leaves = _leaves(evidence, memberships, member_scatter)
+        return WideLeaves(**vars(leaves), votes=votes, row_evidence=own) if is_wide else leaves
 
     mean_spread = _transformed(whiten, covariance[usable].mean(axis=0))
     spread_to_error = colour @ matrix_power(mean_spread, -0.5) @ whiten
@@ -83,13 +89,13 @@ def calibrate(bootstrap: Bootstrap, Y: Array, variance: str) -> tuple[Calibratio
         guides = calibration.guides(others[usable], covariance[usable])
         calibration = replace(calibration, blend=_fit_blend(products[usable], guides, whiten))
     if variance == "trees":
-        leaves = _leaves(evidence, sparse.csr_array((len(values), 0)), covariance[:0])
+        leaves = leaves_of(sparse.csr_array((len(values), 0)), covariance[:0])
         return calibration, leaves, Tally(mean, covariance, others, np.zeros_like(covariance))
 
     scatter = calibration.local_error(others, covariance)
     scatter[~usable] = overall
     memberships, chance = _memberships(bootstrap)
-    leaves = _leaves(evidence, memberships, factor(scatter / weight / chance[:, None, None]))
+    leaves = leaves_of(memberships, factor(scatter / weight / chance[:, None, None]))
     label_noise = np.concatenate([leaves.label_noise(votes[part]) for part in parts])
     tally = Tally(mean, covariance, others, label_noise)
 

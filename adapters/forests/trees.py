@@ -231,6 +231,10 @@ class Leaves:
     def __reduce__(self) -> tuple[Any, ...]:
         return Leaves, (self.evidence, self.starts, self.members, self.weights, self.member_scatter)
 
+    @property
+    def evidence_columns(self) -> int:
+        return int(self.evidence.shape[1])
+
     def require_match(self, trees: Trees) -> None:
         count, outputs = trees.values.shape
         require_intact(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas
 from sklearn.compose import ColumnTransformer
-from sklearn.decomposition import NMF, KernelPCA
+from sklearn.decomposition import NMF, PCA, KernelPCA
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectorMixin, VarianceThreshold
 from sklearn.frozen import FrozenEstimator
@@ -106,7 +106,10 @@ class StepReader:
             self.encoded.update(column.origin for column in sample.columns)
         if isinstance(step, SelectorMixin) and not isinstance(step, VarianceThreshold):
             self.notes.append(SELECTION_NOTE)
-        is_randomised = getattr(step, "_fit_svd_solver", None) == "randomized"
+        solver = step.svd_solver if isinstance(step, PCA) else None
+        is_randomised = solver == "randomized" or (
+            solver == "auto" and max(sample.matrix.shape) > 500
+        )
         if is_randomised or isinstance(step, NMF | KernelPCA):
             self.is_inexact = True
         self.encodes_targets |= isinstance(step, TargetEncoder)

@@ -48,6 +48,8 @@ class Foreign(MeanFunction):
     output_count: int
     # Rows like those of the training, on which a plain form of it must agree with it.
     probes: Array
+    # Of all entries of the training design, from which SVR takes its default kernel width.
+    design_variance: float
     is_smooth: bool = True
 
     @property
@@ -97,12 +99,16 @@ def title_of(estimator: Any) -> str:
     return str(getattr(estimator, "symprop_title", type(estimator).__name__))
 
 
-def read_function(estimator: Any, layout: Layout, design: Array, outputs: int) -> MeanFunction:
-    """Return a copy of the estimator as a function. `design` holds rows like its training's."""
+def read_function(
+    estimator: Any, layout: Layout, design: Array, unusual: Array, outputs: int
+) -> MeanFunction:
+    """Return a copy of the estimator as a function. `design` is that of its training.
+
+    `unusual` are further rows, with the gaps and the new categories that it takes.
+    """
     spaced = np.linspace(0, len(design) - 1, _PROBED_ROWS).astype(int)
-    gaps = np.isnan(design)
-    rows = design[np.unique([*spaced, *gaps.argmax(axis=0)[gaps.any(axis=0)], len(design) - 1])]
-    foreign = Foreign(copy.deepcopy(estimator), layout, outputs, rows)
+    rows = np.vstack([design[np.unique(spaced)], unusual[:_PROBED_ROWS]])
+    foreign = Foreign(copy.deepcopy(estimator), layout, outputs, rows, float(design.var()))
     _require_repeatable(foreign)
     lines = _lines(rows, layout)
     if _has_steps(foreign, *lines):
@@ -217,7 +223,9 @@ def _formula(estimator: Any, like: Foreign) -> MeanFunction | None:
             kernel, points = read_kernel(estimator.kernel_), np.array(estimator.X_train_, float)
             return _rescaled_sum(estimator, like, kernel, points, as_table(estimator.alpha_))
         case svm.SVR(kernel="rbf") | svm.NuSVR(kernel="rbf"):
-            kernel = Kernel("matern inf", scales=np.array((2 * estimator._gamma) ** -0.5))
+            rules = {"scale": 1 / (width * like.design_variance + 1e-300), "auto": 1 / width}
+            gamma = rules.get(estimator.gamma, estimator.gamma)
+            kernel = Kernel("matern inf", scales=np.array((2 * gamma) ** -0.5))
             points = np.array(estimator.support_vectors_)
             return KernelSum(kernel, points, estimator.dual_coef_.T, estimator.intercept_)
         case kernel_ridge.KernelRidge(kernel="rbf"):

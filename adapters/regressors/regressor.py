@@ -37,9 +37,10 @@ class Regressor:
     @classmethod
     def of(cls, parts: Unwrapped, training: Training) -> Regressor:
         assert parts.layout
-        spaced = training.X[:: max(len(training.X) // 1000, 1)]
-        design = parts.lenient_basis.transform(np.vstack([spaced, parts.unusual_rows]))
-        function = read_function(parts.last_step, parts.layout, design, len(training.outputs))
+        design = parts.lenient_basis.transform(np.vstack([training.X, parts.unusual_rows]))
+        usual, unusual = np.split(design, [len(training.X)])
+        count = len(training.outputs)
+        function = read_function(parts.last_step, parts.layout, usual, unusual, count)
         return cls(title_of(parts.last_step), function, parts.lenient_basis, training.feature_std)
 
     @property

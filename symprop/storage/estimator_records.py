@@ -89,7 +89,7 @@ def _check_coefficient(own: ParameterField) -> None:
 
 def _check_forest(forest: Forest) -> None:
     count, trees = forest.output_count, forest.trees
-    require(forest.leaves.evidence.shape[1] == 1 + count**2, "its evidence has other outputs")
+    require(forest.leaves.evidence_columns == 1 + count**2, "its evidence has other outputs")
     require(forest.training_moments.shape[1] == count + 2 * count**2, "its moments are miscounted")
     require(len(forest.importance) == trees.feature_count, "its importances are miscounted")
     index = forest.training_index

@@ -1,5 +1,7 @@
 """Scatter that varies, rows far from the data, unequal labels, and logistic regression."""
 
+import pickle
+
 import numpy as np
 import pandas
 import pytest
@@ -175,3 +177,15 @@ def test_coverage_counts_specimens_and_not_their_rows():
 
     assert found.coverage(found.value).standard_error[3] == pytest.approx(0.3 / 40**0.5)
     assert sum(marked(1) for _ in range(60)) <= 4 and marked(3)
+
+
+def test_a_forest_of_many_outputs_keeps_no_covariance_for_each_leaf(monkeypatch):
+    X, y = lines(60, 11, fanning)
+    Y = y.to_numpy()[:, None] + np.random.default_rng(0).normal(size=(60, 12))
+    forest = RandomForestRegressor(30, random_state=0).fit(X, Y)
+    wide = from_sklearn(forest, X, Y)
+    monkeypatch.setattr("symprop.adapters.forests.calibration.WIDE_FROM", 100)
+    plain = from_sklearn(forest, X, Y)
+    found, expected = (fit.propagate(X[:5]).to_frame() for fit in (wide, plain))
+    pandas.testing.assert_frame_equal(found, expected, rtol=1e-6)
+    assert len(pickle.dumps(wide)) < len(pickle.dumps(plain)) / 2

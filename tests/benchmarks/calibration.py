@@ -65,12 +65,14 @@ def process():
 def boosting(X, y):
     cut = 2 * len(y) // 3
     estimator = GradientBoostingRegressor(n_estimators=60, random_state=0).fit(X[:cut], y[:cut])
-    return from_sklearn(estimator, X[:cut], y[:cut], holdout=(X[cut:], y[cut:]))
+    return from_sklearn(
+        estimator, X[:cut], y[:cut], holdout=(X[cut:], y[cut:]), variance="marginal"
+    )
 
 
 def support_vectors(X, y):
     estimator = scaled(SVR(C=3 * y.std(), epsilon=0.1 * y.std())).fit(X, y)
-    return from_sklearn(estimator, X, y, cv=5, groups=False)
+    return from_sklearn(estimator, X, y, cv=5, groups=False, variance="marginal")
 
 
 FAMILIES = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas
-from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression
@@ -36,4 +36,9 @@ def held_out():
     return Model(*fits), ROWS
 
 
-KINDS = {"boosted": boosted, "held_out": held_out}
+def wide_forest():
+    targets = X[["u"]].to_numpy() + np.random.default_rng(1).normal(0, 0.3, (40, 8))
+    return from_sklearn(RandomForestRegressor(20, random_state=0).fit(X, targets), X, targets), ROWS
+
+
+KINDS = {"wide_forest": wide_forest, "boosted": boosted, "held_out": held_out}
