@@ -12,7 +12,8 @@ from symprop.adapters.held_out import one_variance
 from symprop.adapters.label_errors import LabelErrors, doubt_of_no_scatter, shrinkage
 from symprop.adapters.lineage import EstimatorLineage
 from symprop.adapters.long_tables import warn_of_long_table
-from symprop.adapters.node import Adapted, Naming
+from symprop.adapters.node import Adapted
+from symprop.fitting.node import Naming
 from symprop.adapters.novelty import Neighbourhood
 from symprop.adapters.pipelines.categories import encode
 from symprop.adapters.pipelines.layout import Sample

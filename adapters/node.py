@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, cast
 
 import numpy as np
 import sympy
 
-from symprop.adapters.novelty import Neighbourhood, NoveltyNode, WithGaps
+from symprop.adapters.novelty import Neighbourhood, NoveltyNode
 from symprop.adapters.pipelines.basis import GAP, Basis
 from symprop.adapters.pipelines.categories import encode
 from symprop.adapters.pipelines.link import Link
 from symprop.adapters.predictor import Prediction, Predictor
 from symprop.arrays import Array, Numbers, public
+from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
 from symprop.core.formula.parser import parse_formula
 from symprop.core.noise import Draw, Noise, Population
 from symprop.core.source import Source
-from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, total
+from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, total, upstream
 from symprop.fitting.fitted import FitDetails
 from symprop.fitting.node import FittedModel, Naming
 from symprop.fitting.ranges import Ranges
@@ -39,6 +40,15 @@ def _is(term: Term, number: float) -> bool:
     return isinstance(term, Constant) and not term.shape and term.value == number
 
 
+def _missing_data(term: Term) -> Any:
+    """Where it has no value for lack of data, and not because a formula failed."""
+    gaps = [np.isnan(one.value) for one in upstream([term]) if isinstance(one, Constant)]
+    gaps = [own for own in gaps if own.any()]
+    if not gaps:
+        return np.False_
+    return np.isnan(evaluate([term], "numpy")[0]) & reduce(np.logical_or, gaps)
+
+
 def feature_terms(
     binding: Binding,
     features: Sequence[str],
@@ -51,16 +61,14 @@ def feature_terms(
         if place in categories:
             known = categories[place]
             read = partial(encode, binding.categories(name), known, name)
-            values, gaps = binding.once((encode, name, known), read)
-            term: Term = Constant(values, name)
+            codes, gaps = binding.once((encode, name, known), read)
+            term: Term = Constant(codes, name)
         else:
             term = binding[name]
-            if place not in may_lack or not isinstance(term, Constant):
-                terms.append(term)
-                continue
-            values, gaps = term.value, np.isnan(term.value)
-        is_marked = place in may_lack and gaps.any()
-        terms.append(WithGaps(np.where(gaps, GAP, values), name) if is_marked else term)
+            gaps = _missing_data(term) if place in may_lack else np.False_
+        if place in may_lack and gaps.any():
+            term = Apply(functions.CHOOSE, (Constant(gaps * 1.0), Constant(GAP), term), name)
+        terms.append(term)
     return terms
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from symprop.adapters.coordinates import Coordinates, distances
-from symprop.adapters.pipelines.basis import as_matrix, with_gaps
+from symprop.adapters.pipelines.basis import GAP, as_matrix, with_gaps
 from symprop.adapters.training import Training
 from symprop.arrays import Array, blocks
 from symprop.core.evaluation import evaluate
@@ -59,7 +59,7 @@ class Neighbourhood(Ranges):
         some = np.arange(0, len(X), max(len(X) // (5 * _KEPT_ROWS), 1))
         kept = some[np.unique(row_hashes(X[some]), return_index=True)[1][:_KEPT_ROWS]]
         specimens = kept if training.groups is None else training.groups[kept]
-        coordinates, gaps = Coordinates.of(training, some), np.isnan(X).any(axis=0)
+        coordinates, gaps = Coordinates.of(training, some), np.asarray(np.isnan(X).any(axis=0))
         return cls(ranges.seen, ranges.tolerated, coordinates, X[kept], specimens, gaps, widens)
 
     @cached_property
@@ -107,7 +107,7 @@ class Neighbourhood(Ranges):
             np.asarray(term.value if isinstance(term, Constant) else evaluate([term], "numpy")[0])
             for term in features
         ]
-        gaps = [p for p, term in enumerate(features) if isinstance(term, WithGaps)]
+        gaps = [p for p, term in enumerate(features) if not isinstance(term, Constant) and (columns[p] == GAP).any()]
         for place in gaps:
             columns[place] = with_gaps(columns[place])
         with collected_warnings() as found:
@@ -169,12 +169,6 @@ def _chance(count: int, size: int, rank: int, known: int) -> float:
     choices = -np.log(size + 1) - special.betaln(k + 1, size - k + 1)
     logs = choices + special.betaln(k + rank, size - k + rest) - special.betaln(rank, rest)
     return float(np.exp(logs).sum())
-
-
-class WithGaps(Constant):
-    """A column of data with `GAP` for its missing values, so that those rows get a result."""
-
-    __slots__ = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,7 +101,7 @@ def _penalties(estimator: Any) -> tuple[float, float]:
         0 if kind is None else 1 / float(np.ravel(getattr(estimator, "C_", None) or estimator.C)[0])
     )
     ratio = getattr(estimator, "l1_ratio_", getattr(estimator, "l1_ratio", None))
-    share = {"l1": 1.0, "l2": 0.0}.get(kind, float(np.ravel(ratio)[0] or 0))
+    share = {"l1": 1.0, "l2": 0.0}.get(kind, float(np.ravel(ratio or 0)[0] or 0))
     return strength * (1 - share), strength * share
 
 

@@ -280,5 +280,5 @@ def as_matrix(columns: Sequence[Array]) -> Array:
 
 def with_gaps(features: Array) -> Array:
     """Return the features with NaN in place of `GAP`."""
-    gaps = features == GAP
+    gaps = features < GAP / 10  # a finite difference may have moved it
     return np.where(gaps, np.nan, features) if gaps.any() else features

@@ -78,7 +78,7 @@ def unwrap(estimator: Any, X: Any, y: Any, held_out: bool = False) -> Unwrapped:
     for step in decoding:
         for place, values in zip(step.features, step.values, strict=True):
             unusual[:, place] = positions(unusual[:, place], values.tolist())
-    filled = np.isfinite(design.matrix[size:]).all(axis=1)
+    filled = np.asarray(np.isfinite(design.matrix[size:]).all(axis=1))
 
     def taking_gaps(features: list[int]) -> Basis:
         first = [Gaps(tuple(features))] if features else []

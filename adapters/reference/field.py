@@ -18,6 +18,7 @@ from symprop.adapters.pipelines.basis import as_matrix
 from symprop.adapters.reference.process import Process, kernel
 from symprop.adapters.regressors.regressor import Regressor, check_regressor
 from symprop.adapters.scatter_pattern import ScatterPattern
+from symprop.adapters.linear.field import triangular
 from symprop.arrays import Array, blocks
 from symprop.core.noise import Field
 from symprop.core.threads import map_threaded
@@ -36,7 +37,7 @@ from symprop.records import (
 )
 
 # Errors shared between rows are exact up to this many distinct rows. Of more rows, half as many
-# are pivots, and what those leave unexplained in a row counts as that row's alone.
+# are pivots, and what those leave unexplained is shared by the rows nearest to one pivot.
 EXACT_POINTS = 2000
 _ROWS_AT_ONCE = 256
 
@@ -103,7 +104,7 @@ class ReferenceError(Field):
         if self.output_count == 1:
             return np.asarray(np.hypot(local.error * self.scatter, local.gap)[:, :, None])
         parts = [local.error[:, :, None] * self.scatter, local.gap[:, :, None]]
-        return np.asarray(np.linalg.qr(np.concatenate(parts, axis=2).mT, mode="r").mT)
+        return np.asarray(triangular(np.concatenate(parts, axis=2).mT).mT)
 
     def row_factor(self, columns: Sequence[Array]) -> Array:
         return self.factor_at(self.local(as_matrix(columns)))
@@ -117,8 +118,17 @@ class ReferenceError(Field):
         is_exact = len(distinct) <= EXACT_POINTS
         # Rows are in the order of their hashes, so the first are a random sample.
         points = self.coordinates(features[distinct if is_exact else distinct[: EXACT_POINTS // 2]])
-        spare = 0 if is_exact else EXACT_POINTS // 2
-        return _Spanned(self, [_Span(own.process, points, spare) for own in self.references])
+        return _Spanned(self, [_Span(own.process, points, is_exact) for own in self.references])
+
+    def fixed_basis(self) -> Field:
+        """The pivots are training rows, and random points between and around those."""
+        rng, found = np.random.default_rng(0), []
+        for own in self.references:
+            known = own.process.points / own.process.scales
+            starts, ends = known[rng.integers(len(known), size=(2, EXACT_POINTS // 2))]
+            points = starts + rng.normal(0, 0.3, (len(starts), 1)) * (ends - starts)
+            found.append(_Span(own.process, points, is_exact=False))
+        return _Spanned(self, found)
 
     def check_features(self, count: int) -> None:
         check_regressor(self.regressor, count, self.output_count)
@@ -128,8 +138,8 @@ class ReferenceError(Field):
 class _Span:
     """A process's error over its standard deviation, as a regression on its values at pivots."""
 
-    def __init__(self, process: Process, points: Array, spare: int) -> None:
-        self.process, self.spare = process, spare
+    def __init__(self, process: Process, points: Array, is_exact: bool) -> None:
+        self.process = process
         points = points if len(points) else np.zeros((1, len(process.scales)))
         self.pivots = points * process.scales
         self.explained = process.explained(process.near(points))
@@ -145,7 +155,8 @@ class _Span:
             self.explained[kept],
             self.stds[kept],
         )
-        self.lower, self.rank = np.tril(lower[:rank, :rank]), rank + spare
+        self.spare = 0 if is_exact else rank
+        self.lower, self.rank = np.tril(lower[:rank, :rank]), rank + self.spare
 
     def _stds(self, explained: Array) -> Array:
         return np.asarray(np.sqrt(self.process.variance(explained) * self.process.noise))
@@ -164,10 +175,8 @@ class _Span:
         squares = np.einsum("ij,ij->i", spanned, spanned)
         if not self.spare:
             return np.asarray(spanned / np.sqrt(np.maximum(squares, 1e-300))[:, None])
-        # A row's hash picks one of the spare variables and a sign, so that sums come out right.
-        hashes, rest = row_hashes(points), np.zeros((len(points), self.spare))
-        signs, places = 1 - 2.0 * (hashes % 2), (hashes // 2 % self.spare).astype(int)
-        rest[np.arange(len(points)), places] = signs * np.sqrt(np.maximum(1 - squares, 0))
+        rest, nearest = np.zeros((len(points), self.spare)), between.argmax(axis=0)
+        rest[np.arange(len(points)), nearest] = np.sqrt(np.maximum(1 - squares, 0))
         return np.hstack([spanned, rest])
 
 

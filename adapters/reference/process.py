@@ -13,6 +13,7 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 
 from symprop.adapters.coordinates import distances
+from symprop.adapters.linear.field import triangular
 from symprop.arrays import Array
 from symprop.records import POSITIVE, Record, floats, register, require
 
@@ -241,7 +242,7 @@ def _by_inducing_points(observations: Observations, settings: Settings) -> tuple
     gains, directions = np.maximum(gains, 0), axes.T @ whiten
     weights = directions.T @ (axes.T @ everything[:, rank:] / (1 + gains)[:, None])
     explained = np.sqrt(gains / (1 + gains))[:, None] * directions
-    factor = np.linalg.qr(explained[:, ::-1], mode="r")[::-1, ::-1]
+    factor = triangular(explained[:, ::-1])[::-1, ::-1]
     return points, weights, factor, residuals, total
 
 

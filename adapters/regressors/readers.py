@@ -158,7 +158,7 @@ def _beyond(function: Foreign, starts: Array, ends: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(rows[np.isfinite(function.values(rows)).all(axis=1)])
     except SympropError:
-        return rows[:0]
+        return np.asarray(rows[:0])
 
 
 def _has_steps(function: Foreign, starts: Array, ends: Array) -> bool:
@@ -215,7 +215,7 @@ def _formula(estimator: Any, like: Foreign) -> MeanFunction | None:
         case neural_network.MLPRegressor():
             kinds = [estimator.activation] * (estimator.n_layers_ - 2) + [estimator.out_activation_]
             parts = zip(estimator.coefs_, estimator.intercepts_, kinds, strict=True)
-            return DenseNetwork(tuple(Layer(np.float64(w), np.float64(b), f) for w, b, f in parts))
+            return DenseNetwork(tuple(Layer(w.astype(float), b.astype(float), f) for w, b, f in parts))
         case NonlinearRegressor():
             exact = Model(estimator.fit_.with_scatter(std=0).replace(**estimator.parameters_))
             return Curve(exact, estimator.response_, estimator.columns_, width)

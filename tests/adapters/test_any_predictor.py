@@ -300,3 +300,13 @@ def test_a_float32_network_as_a_function_has_its_slope():
     expected = (at[:, None] * first + bias > 0) @ (first * last)
     # A row within a step of one of the 64 kinks gets a slope between those of its two sides.
     assert (found != 0).all() and np.mean(abs(found - expected) < 0.01 * expected.std()) > 0.97
+
+
+def test_a_feature_with_gaps_keeps_its_error_in_the_other_rows():
+    fit = from_sklearn(booster("sklearn").fit(MIXED, MIXED_Y), MIXED, MIXED_Y)
+    rows = {"u": [np.nan, 0.2], "v": 0.5, "metal": "Pt"}
+    slopes = fit.propagate(rows)["y"].sensitivity("u")
+    assert slopes[0] == 0 and slopes[1] > 0.5
+    model = Model(fit, u=Normal("u", 0.05))
+    found, alone = (model.propagate(each, check=False)["y"] for each in (rows, rows | {"u": 0.2}))
+    assert found.std == pytest.approx([fit.propagate(rows)["y"].std[0], alone.std])

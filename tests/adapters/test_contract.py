@@ -200,6 +200,8 @@ def test_dask_gives_the_numbers_of_pandas(family):
     fit, lazy = adapted(family), dask.dataframe.from_pandas(NEW, npartitions=2)
     found = fit.propagate(lazy, check=False)
     np.testing.assert_allclose(found.to_frame().compute().s_std, predicted(fit).std, rtol=1e-9)
+    if family != "process":  # its errors have no basis that serves all partitions
+        assert found["s"].mean().compute().std == pytest.approx(predicted(fit).mean().std, rel=0.02)
 
 
 def test_it_appears_in_a_report(family, tmp_path):
