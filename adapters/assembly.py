@@ -13,7 +13,6 @@ from symprop.adapters.label_errors import LabelErrors, doubt_of_no_scatter, shri
 from symprop.adapters.lineage import EstimatorLineage
 from symprop.adapters.long_tables import warn_of_long_table
 from symprop.adapters.node import Adapted
-from symprop.fitting.node import Naming
 from symprop.adapters.novelty import Neighbourhood
 from symprop.adapters.pipelines.categories import encode
 from symprop.adapters.pipelines.layout import Sample
@@ -31,6 +30,7 @@ from symprop.arrays import Array, index_of
 from symprop.core.source import ALEATORIC, Source, new_identity
 from symprop.errors import SympropError, collected_warnings, reissue
 from symprop.fitting.fitted import Fit
+from symprop.fitting.node import Naming
 from symprop.joint.lineage import label_hashes
 
 

@@ -107,7 +107,11 @@ class Neighbourhood(Ranges):
             np.asarray(term.value if isinstance(term, Constant) else evaluate([term], "numpy")[0])
             for term in features
         ]
-        gaps = [p for p, term in enumerate(features) if not isinstance(term, Constant) and (columns[p] == GAP).any()]
+        gaps = [
+            p
+            for p, term in enumerate(features)
+            if not isinstance(term, Constant) and (columns[p] == GAP).any()
+        ]
         for place in gaps:
             columns[place] = with_gaps(columns[place])
         with collected_warnings() as found:

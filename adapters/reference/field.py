@@ -14,11 +14,11 @@ import numpy as np
 from scipy import linalg, sparse
 
 from symprop.adapters.coordinates import Coordinates
+from symprop.adapters.linear.field import triangular
 from symprop.adapters.pipelines.basis import as_matrix
 from symprop.adapters.reference.process import Process, kernel
 from symprop.adapters.regressors.regressor import Regressor, check_regressor
 from symprop.adapters.scatter_pattern import ScatterPattern
-from symprop.adapters.linear.field import triangular
 from symprop.arrays import Array, blocks
 from symprop.core.noise import Field
 from symprop.core.threads import map_threaded

@@ -215,7 +215,9 @@ def _formula(estimator: Any, like: Foreign) -> MeanFunction | None:
         case neural_network.MLPRegressor():
             kinds = [estimator.activation] * (estimator.n_layers_ - 2) + [estimator.out_activation_]
             parts = zip(estimator.coefs_, estimator.intercepts_, kinds, strict=True)
-            return DenseNetwork(tuple(Layer(w.astype(float), b.astype(float), f) for w, b, f in parts))
+            return DenseNetwork(
+                tuple(Layer(w.astype(float), b.astype(float), f) for w, b, f in parts)
+            )
         case NonlinearRegressor():
             exact = Model(estimator.fit_.with_scatter(std=0).replace(**estimator.parameters_))
             return Curve(exact, estimator.response_, estimator.columns_, width)

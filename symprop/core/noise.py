@@ -163,6 +163,13 @@ class Field(ABC):
         """
         return self
 
+    def fixed_basis(self) -> Field | None:
+        """Return a field of finite rank that serves any points about as well, or None.
+
+        Partitions of a table use it to agree on z without seeing each other's rows.
+        """
+        return self if self.rank else None
+
     def project(self, columns: Sequence[Array], weights: Any) -> Array:
         """Return weighted sums of the loadings, as sums × rank.
 

@@ -320,8 +320,8 @@ class _Slopes:
 
 
 def _projected(error: FieldError, slope: Array, engine: str) -> Array:
-    field, columns = field_points([error.place], engine)[error.place]
-    if field is not error.place.field or not field.rank:
+    columns = field_points([error.place], engine)[error.place][1]
+    if (field := error.place.field.fixed_basis()) is None:
         raise SympropError(
             f"{error.source.label!r} has no finite set of errors that all rows share, so it cannot "
             "be summed partition by partition. Propagate the rows in memory: frame.compute()."

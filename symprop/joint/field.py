@@ -55,7 +55,14 @@ class JointField(Field):
         self.rank = sum(sizes)
 
     def basis_for(self, columns: Sequence[Array]) -> Field:
-        fields = {part: part.field.basis_for(part.own(columns)) for part in self.parts}
+        return self._of({part: part.field.basis_for(part.own(columns)) for part in self.parts})
+
+    def fixed_basis(self) -> Field | None:
+        fields = {part: own for part in self.parts if (own := part.field.fixed_basis())}
+        return self._of(fields) if len(fields) == len(self.parts) else None
+
+    def _of(self, fields: dict[Part, Field]) -> Field:
+        """The same joint field, with these in place of its parts' own."""
         if all(field is part.field for part, field in fields.items()):
             return self
         parts = {part: replace(part, field=field) for part, field in fields.items()}

@@ -201,7 +201,7 @@ def test_dask_gives_the_numbers_of_pandas(family):
     found = fit.propagate(lazy, check=False)
     np.testing.assert_allclose(found.to_frame().compute().s_std, predicted(fit).std, rtol=1e-9)
     if family != "process":  # its errors have no basis that serves all partitions
-        assert found["s"].mean().compute().std == pytest.approx(predicted(fit).mean().std, rel=0.02)
+        assert found["s"].mean().std == pytest.approx(predicted(fit).mean().std, rel=0.02)
 
 
 def test_it_appears_in_a_report(family, tmp_path):
