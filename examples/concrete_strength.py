@@ -4,6 +4,7 @@ The data are real tests by I-Cheng Yeh (1998). See data/README.md.
 """
 
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -59,3 +60,34 @@ coverage = held_out["strength"].between(held_out["low"], held_out["high"]).mean(
 error = np.sqrt(np.mean((held_out["predicted"] - held_out["strength"]) ** 2))
 print(f"90% intervals hold {coverage:.1%} of {len(held_out)} held-out tests.")
 print(f"The typical error is {error:.1f} MPa.")
+
+
+def draw(strength, tested, at_28_days, path):
+    import matplotlib.pyplot as plt
+
+    figure, (left, right) = plt.subplots(
+        1, 2, figsize=(10, 3.6), width_ratios=(3, 2), layout="constrained"
+    )
+    strength.plot("age", (tested["age"], tested["strength"]), level=0.9, ax=left)
+    left.set(xlabel="age (days)", ylabel="strength (MPa)", ylim=(0, None))
+    left.set_title(f"A new concrete: a forest predicts A and B of {LAW}", loc="left", size=11)
+    at_28_days.budget().plot(ax=right)
+    right.set_title("Where the variance at 28 days comes from", loc="left", size=11)
+    figure.savefig(path, dpi=110)
+
+
+if __name__ == "__main__":
+    # The held-out mixture with the most tests, over all its ages.
+    tested = max((rows for _, rows in new.groupby(ingredients)), key=len)
+    mixture = tested[ingredients].iloc[0].to_dict()
+    ages = np.geomspace(tested["age"].min(), tested["age"].max(), 80)
+    curve = model.propagate({**mixture, "age": ages})
+
+    folder = Path("build", "demo")
+    folder.mkdir(parents=True, exist_ok=True)
+    curve.report(folder / "report.html", level=0.9)
+    print(f"The report is {folder / 'report.html'}")
+    if find_spec("matplotlib"):
+        at_28_days = model.propagate({**mixture, "age": 28})["strength"]
+        draw(curve["strength"], tested, at_28_days, folder / "strength.png")
+        print(f"The plot is {folder / 'strength.png'}")

@@ -1,39 +1,50 @@
-"""Every Python snippet of the manual runs, in the order of its page."""
+"""The manual's snippets run and print what it shows, and its reference is complete."""
 
+import inspect
 import re
-from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 import symprop
 import symprop.adapters
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from docs.snippets import PAGES, ROOT, run, snippets
 
 
-def snippets(page):
-    return list(re.finditer(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda p: p.name)
-def test_snippets_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
-    for snippet in snippets(page):
-        padding = "\n" * snippet.string.count("\n", 0, snippet.start(1))
-        exec(compile(padding + snippet[1], str(page), "exec"), namespace)
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=name_of)
+def test_snippets_run_and_print_what_the_page_shows(page, tmp_path):
+    for snippet, printed in run(page, tmp_path):
+        if snippet["output"] is not None:
+            assert printed == snippet["output"], "python docs/snippets.py rewrites the outputs"
+        if snippet["picture"]:
+            assert plt.get_fignums(), f"The snippet above {snippet['picture']} draws nothing"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_every_snippet_is_found(page):
+    fences = page.read_text(encoding="utf-8").count("```python")
+    assert sum(snippet["code"] is not None for snippet in snippets(page)) == fences
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_api_page_lists_every_public_name():
-    text = (ROOT / "docs" / "api.md").read_text()
+def test_the_reference_lists_every_public_name():
+    listed = set(re.findall(r"^   ([\w.]+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE))
     names = {*symprop.__all__, *symprop.adapters.__all__}
     for kind in (symprop.Model, symprop.Fit, symprop.Result, symprop.Estimate, symprop.Budget):
-        names |= {name for name in vars(kind) if not name.startswith("_")}
-    assert sorted(name for name in names if not re.search(rf"[`.]{name}\b", text)) == []
+        # A fit's inherited members are listed under Model, and a result's are those of any mapping.
+        inherited = {"Fit": dir(symprop.Model), "Result": dir(dict)}.get(kind.__name__, [])
+        names |= {
+            f"{kind.__name__}.{name}"
+            for name, _ in inspect.getmembers(kind)
+            if not name.startswith("_") and name not in inherited
+        }
+    assert sorted(names - listed) == []

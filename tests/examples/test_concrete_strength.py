@@ -4,8 +4,10 @@ from pathlib import Path
 EXAMPLE = Path(__file__).parents[2] / "examples" / "concrete_strength.py"
 
 
-def test_intervals_cover_the_tests_of_held_out_mixtures():
-    found = runpy.run_path(str(EXAMPLE))
+def test_intervals_cover_the_tests_of_held_out_mixtures(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = runpy.run_path(str(EXAMPLE), run_name="__main__")
+    assert {path.name for path in tmp_path.glob("build/demo/*")} == {"report.html", "strength.png"}
     assert len(found["held_out"]) == 675
     assert 0.86 <= found["coverage"] <= 0.95
     assert found["error"] < found["tests"]["strength"].std() / 2
