@@ -8,8 +8,8 @@ import numpy as np
 from numba import types
 
 from symprop.solvers.brackets import VANISHES, WIDE
+from symprop.solvers.pointers import inner
 from symprop.solvers.program import run_program
-from symprop.solvers.steppers import inner
 
 MODES = ("", "smallest", "largest", "near")
 _ONLY, _SMALLEST, _LARGEST, _NEAR = range(4)

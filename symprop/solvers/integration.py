@@ -8,13 +8,13 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.compiler.cache import kernel
+from symprop.solvers.pointers import Pointer, ahead, compile_quickly, inner, with_pointers
 from symprop.solvers.steppers import (
     STAGES,
-    Rates,
+    System,
     differentiate,
     explicit_step,
     implicit_step,
-    inner,
     interpolate,
 )
 
@@ -34,67 +34,89 @@ class Job(NamedTuple):
 
     # A row for each trajectory: the start; the initial values; the time, interval and amount of
     # each event; then the parameters.
-    arguments: Array
+    arguments: Pointer
+    argument_count: int
     # For each of those, its column in z, or 0 if its sensitivities are not wanted.
-    columns: Array
+    columns: Pointer
     # For each event: its kind, and which switch or state it acts on.
-    events: Array
-    # A row for each trajectory, or one for all: sorted times at which a step must end.
-    stops: Array
+    events: Pointer
+    event_count: int
+    switch_count: int
+    # Sorted times at which a step must end. They are a row for each trajectory, this far apart.
+    stops: Pointer
+    stop_count: int
+    stop_stride: int
     # Trajectory r is wanted at times[starts[r]:starts[r + 1]], which lead away from its start.
-    starts: Array
-    times: Array
-    # States × columns × times. A column beyond those of z gets the rates.
-    results: Array
-    width: int
+    starts: Pointer
+    times: Pointer
+    time_count: int
+    # For each entry of z, and then with `wants_rates` for each rate: its value at all the times.
+    results: Pointer
+    wants_rates: bool
     fewest_steps: int
     most_steps: int
     # For each trajectory: how it ended, and at what time.
-    outcomes: Array
-    reached: Array
+    outcomes: Pointer
+    reached: Pointer
     # Another thread sets its one element to abandon the job.
-    cancelled: Array
+    cancelled: Pointer
 
 
-class Room(NamedTuple):
-    """The working arrays of one thread."""
+class Ledger(NamedTuple):
+    """What one thread notes down along a trajectory."""
 
-    # Four arrays like z.
-    work: Array
     # For each entry of z: its peak so far, its forgiven error, and its rounding noise.
-    books: Array
-    slopes: Array
-    spare_slopes: Array
-    # For each event: when it is due next, and how often it has happened.
-    due: Array
-    decay: Array
-    # For each column of z, the size of its argument.
-    sizes: Array
+    peaks: Pointer
+    debts: Pointer
+    noise: Pointer
+    # For each column of z, one over the size of its argument.
+    per_argument: Pointer
+    # For each event: when it is due next, times the direction, and how often it has happened.
+    due: Pointer
+    counts: Pointer
+    # Room for two more arrays like z.
+    between: Pointer
+    spare: Pointer
 
-    @classmethod
-    def for_job(cls, job: Job) -> "Room":
-        z = len(job.results), job.width
-        like_z = [(count, *z) for count in (4, 3, STAGES, 1)]
-        return cls(*map(np.empty, [*like_z, (len(job.events), 2), *z]))
+
+def workspace(
+    job: Job, address: int, shape: tuple[int, int], places: Array, by_state: int
+) -> tuple[System, Ledger]:
+    """Return room for one thread, for a z of this shape. The rest is as in `System`."""
+    states, width = shape
+    size = states * width
+    inputs, outputs = np.empty(job.argument_count + 1), np.empty(states + len(places))
+    like_z = (np.empty(count * size) for count in (1, 1, 1, STAGES, 3, 3))
+    matrix, pivots = np.empty(9 * states**2), np.empty(3 * states, np.int64)
+    counts = by_state, len(places) - by_state
+    system = System(
+        address, *shape, inputs, outputs, places, *counts, *like_z, matrix, pivots, np.empty(3)
+    )  # type: ignore[call-arg]
+    lengths = size, size, size, width, job.event_count, job.event_count, size, size
+    return system, Ledger(*map(np.empty, lengths))
 
 
 @inner
-def _begin(job: Job, row: int, rates: Rates, sign: float, z: Array, due: Array) -> bool:
-    """Set the initial values, and for each event when it is due, as sign × time."""
-    arguments, states = job.arguments[row], len(z)
-    start, first = arguments[0], 1 + states + 3 * len(job.events)
-    for place in range(first, len(arguments)):
-        rates.inputs[len(rates.inputs) - len(arguments) + place] = arguments[place]
+def _begin(job: Job, arguments: Pointer, system: System, ledger: Ledger, sign: float) -> bool:
+    """Set the initial values and the first time of each event. False if an interval is bad."""
+    compile_quickly()
+    states, width, start = system.states, system.width, arguments[0]
+    sides, first = ahead(system.inputs, 1 + states), 1 + states + 3 * job.event_count
+    for place in range(job.argument_count):
+        ledger.per_argument[job.columns[place]] = 1 / (abs(arguments[place]) + 1e-290)
+        if place >= first:
+            sides[job.switch_count + place - first] = arguments[place]
+    for e in range(states * width):
+        system.z[e] = ledger.peaks[e] = ledger.debts[e] = 0.0
     for i in range(states):
-        for k in range(z.shape[1]):
-            z[i, k] = 1.0 if k == job.columns[1 + i] else 0.0
-        z[i, 0] = arguments[1 + i]
-    for event in range(len(job.events)):
-        kind, place = job.events[event, 0], 1 + states + 3 * event
+        system.z[i * width + job.columns[1 + i]] = 1.0
+        system.z[i * width] = arguments[1 + i]
+    for event in range(job.event_count):
+        kind, place = job.events[2 * event], 1 + states + 3 * event
         time, interval, count = arguments[place], arguments[place + 1], 0.0
         if kind == SWITCH:
-            ahead = time > start if sign > 0 else time < start
-            rates.inputs[1 + states + job.events[event, 1]] = -sign if ahead else sign
+            is_ahead = time > start if sign > 0 else time < start
+            sides[job.events[2 * event + 1]] = -sign if is_ahead else sign
         else:
             earliest = start - _SAME_TIME * max(abs(start), abs(time))
             if kind == REPEATED_DOSE:
@@ -102,226 +124,223 @@ def _begin(job: Job, row: int, rates: Rates, sign: float, z: Array, due: Array) 
                     return False
                 count = max(np.ceil((earliest - time) / interval), 0.0)
                 time += count * interval
-            ahead = sign > 0 and time >= earliest
-        due[event, 0], due[event, 1] = sign * time if ahead else np.inf, count
+            is_ahead = sign > 0 and time >= earliest
+        ledger.due[event], ledger.counts[event] = sign * time if is_ahead else np.inf, count
+    system.last_step[0] = system.last_step[1] = np.nan
+    differentiate(system, start, system.z, system.slopes)
+    for i in range(states if job.columns[0] else 0):
+        system.z[i * width + job.columns[0]] = -system.slopes[i * width]
     return True
 
 
 @inner
 def _take_event(
-    job: Job, row: int, rates: Rates, event: int, t: float, z: Array, slopes: Array, due: Array
+    job: Job, arguments: Pointer, system: System, ledger: Ledger, event: int, t: float
 ) -> None:
     """A later event leaves the old rates to act for longer, so the sensitivities jump too."""
-    kind, target, states = job.events[event, 0], job.events[event, 1], len(z)
-    place, count = 1 + states + 3 * event, due[event, 1]
+    compile_quickly()
+    kind, target, z = job.events[2 * event], job.events[2 * event + 1], system.z
+    width, place, count = system.width, 1 + system.states + 3 * event, ledger.counts[event]
     by_time, by_interval = job.columns[place], job.columns[place + 1]
-    by_amount = job.columns[place + 2]
-    differentiate(rates, t, z, slopes, np.int64(0))
+    differentiate(system, t, z, ledger.between)
     if kind == SWITCH:
-        rates.inputs[1 + states + target] *= -1
+        system.inputs[1 + system.states + target] *= -1
     else:
-        z[target, 0] += job.arguments[row, place + 2]
-        if by_amount:
-            z[target, by_amount] += 1
-    differentiate(rates, t, z, slopes, np.int64(1))
-    for i in range(states):
+        z[target * width] += arguments[place + 2]
+        if job.columns[place + 2]:
+            z[target * width + job.columns[place + 2]] += 1
+    differentiate(system, t, z, ledger.spare)
+    for e in range(0, system.states * width, width):
         if by_time:
-            z[i, by_time] += slopes[0, i, 0] - slopes[1, i, 0]
+            z[e + by_time] += ledger.between[e] - ledger.spare[e]
         if by_interval:
-            z[i, by_interval] += count * (slopes[0, i, 0] - slopes[1, i, 0])
-    following = job.arguments[row, place] + (count + 1) * job.arguments[row, place + 1]
-    due[event, 0], due[event, 1] = following if kind == REPEATED_DOSE else np.inf, count + 1
+            z[e + by_interval] += count * (ledger.between[e] - ledger.spare[e])
+    following = arguments[place] + (count + 1) * arguments[place + 1]
+    ledger.due[event] = following if kind == REPEATED_DOSE else np.inf
+    ledger.counts[event] += 1
 
 
 @inner
-def _record(job: Job, rates: Rates, output: int, z: Array, slopes: Array) -> None:
-    results = job.results
-    for i in range(len(z)):
-        for k in range(job.width):
-            results[i, k, output] = z[i, k]
-    if results.shape[1] > job.width:
-        differentiate(rates, job.times[output], z, slopes, np.int64(0))
-        for i in range(len(z)):
-            results[i, job.width, output] = slopes[0, i, 0]
+def _record(job: Job, system: System, output: int, z: Pointer, spare: Pointer) -> None:
+    compile_quickly()
+    size = system.states * system.width
+    for e in range(size):
+        job.results[e * job.time_count + output] = z[e]
+    if job.wants_rates:
+        differentiate(system, job.times[output], z, spare)
+        for i in range(system.states):
+            job.results[(size + i) * job.time_count + output] = spare[i * system.width]
 
 
 @inner
-def _rounding_noise(rates: Rates, h: float, z: Array, noise: Array, decay: Array) -> float:
+def _rounding_noise(system: System, ledger: Ledger, h: float) -> float:
     """Bound the rounding error of a step, where a rate is a small difference of large terms.
 
     Return the fastest rate of decay on the diagonal of J.
     """
-    states, width = z.shape
-    by_state, outputs, fastest = rates.by_state, rates.outputs, 0.0
-    for i in range(states):
-        decay[i] = 0.0
-        for k in range(width):
-            noise[i, k] = 0.0
-    for entry in range(len(by_state)):
-        i, j, slope = by_state[entry, 0], by_state[entry, 1], outputs[states + entry]
+    compile_quickly()
+    states, width, decay, fastest = system.states, system.width, ledger.spare, 0.0
+    for e in range(states * width):
+        ledger.noise[e] = decay[e] = 0.0
+    for entry in range(system.by_state):
+        i, j = system.places[2 * entry], system.places[2 * entry + 1]
+        slope = system.outputs[states + entry]
         if np.isfinite(slope):
             if i == j:
-                decay[i], fastest = abs(slope), max(fastest, -slope * np.sign(h))
+                decay[i], fastest = abs(slope), max(fastest, -slope if h > 0 else slope)
             for k in range(width):
-                noise[i, k] += abs(slope * z[j, k])
+                ledger.noise[i * width + k] += abs(slope * system.z[j * width + k])
     for i in range(states):
         lasting = 20 * _EPSILON * abs(h) / (1 + abs(h) * decay[i])
         for k in range(width):
-            noise[i, k] *= lasting
+            ledger.noise[i * width + k] *= lasting
     return fastest
 
 
 @inner
-def _excess(
-    tolerance: float, new: Array, z: Array, error: Array, books: Array, sizes: Array
-) -> tuple[float, float]:
+def _excess(system: System, ledger: Ledger, tolerance: float) -> tuple[float, float]:
     """Return the largest error over its allowance: of entries that have moved, and of the rest.
 
     Allowances follow each entry's own size, so no result depends on the units.
     """
+    compile_quickly()
     moved = fresh = 0.0
-    for i in range(z.shape[0]):
-        for k in range(z.shape[1]):
-            peak, debt, noise = books[0, i, k], books[1, i, k], books[2, i, k]
-            size = max(abs(new[i, k]), abs(z[i, k]), peak * (_SLOPE_FLOOR if k else _VALUE_FLOOR))
-            allowed = tolerance * size + noise + (debt if size >= peak else 0.0) + 1e-305
-            if k:  # a slope that cannot move the value's last digits may be rounding noise
-                allowed += min(1e-3 * size, 1e-13 * abs(z[i, 0]) / (sizes[k] + 1e-305))
-            excess = abs(error[i, k]) / allowed
-            if not np.isfinite(new[i, k]) or excess != excess:
+    for i in range(system.states):
+        value = abs(system.z[i * system.width])
+        for k in range(system.width):
+            e = i * system.width + k
+            peak, new = ledger.peaks[e], abs(system.new[e])
+            size = max(new, abs(system.z[e]), peak * (_SLOPE_FLOOR if k else _VALUE_FLOOR))
+            allowed = tolerance * size + ledger.noise[e] + 1e-305
+            allowed += ledger.debts[e] if size >= peak else 0.0
+            # A slope that cannot move the value's last digits may be rounding noise.
+            allowed += min(1e-3 * size, 1e-13 * value * ledger.per_argument[k]) if k else 0.0
+            excess = abs(system.error[e]) / allowed
+            if not (new < np.inf and excess >= 0):
                 return np.nan, np.nan
-            if peak > 0:
-                moved = max(moved, excess)
-            else:
-                fresh = max(fresh, excess)
+            moved, fresh = (max(moved, excess), fresh) if peak > 0 else (moved, max(fresh, excess))
     return moved, fresh
 
 
 @cache
-def integrator(stiff: bool) -> Callable[[Job, Rates, Room, Array], None]:
+def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
     """Return the compiled function that solves some rows of a job.
 
     The explicit one gives up on a stiff row. The implicit one compiles only if some row needs it.
     """
     step: Any = implicit_step if stiff else explicit_step
     # Radau's estimate is two orders below its true error.
-    tolerance, power = (1e-7, 1 / 4) if stiff else (1e-8, 1 / 5)
+    tolerance, power = (1e-6, 1 / 4) if stiff else (1e-8, 1 / 5)
 
     @inner
-    def follow(job: Job, row: int, rates: Rates, room: Room, patience: int) -> int:
+    def follow(
+        job: Job, system: System, ledger: Ledger, row: int, patience: int
+    ) -> tuple[int, int]:
+        """Return how one trajectory ended, and the first of its outputs that was not reached."""
+        compile_quickly()
         times, output, last = job.times, job.starts[row], job.starts[row + 1]
-        arguments, stops = job.arguments[row], job.stops[row % len(job.stops)]
-        states, width = len(job.results), job.width
-        work, books, slopes, spare, due, decay, sizes = room
-        z, new, error, between, noise = work[0], work[1], work[2], work[3], books[2]
-        for i in range(states):
-            for k in range(width):
-                books[0, i, k] = books[1, i, k] = 0.0
-        for place in range(len(arguments)):
-            sizes[job.columns[place]] = abs(arguments[place])
+        arguments, stops = (
+            ahead(job.arguments, row * job.argument_count),
+            ahead(job.stops, row * job.stop_stride),
+        )
+        z, slopes, peaks, size = system.z, system.slopes, ledger.peaks, system.states * system.width
         # From here on, a time is multiplied by the direction of travel.
         sign = -1.0 if times[output] < arguments[0] else 1.0
         now, final = sign * arguments[0], sign * times[last - 1]
         job.reached[row] = arguments[0]
-        if not _begin(job, row, rates, sign, z, due):
-            return BAD_INTERVAL
-        differentiate(rates, sign * now, z, slopes, np.int64(0))
-        for i in range(states if job.columns[0] else 0):
-            z[i, job.columns[0]] = -slopes[0, i, 0]
+        if not _begin(job, arguments, system, ledger, sign):
+            return BAD_INTERVAL, output
         longest = (final - now) / job.fewest_steps
-        h = min(longest / 20, 0.05 / _rounding_noise(rates, sign, z, noise, decay))
+        h = min(longest / 20, 0.05 / _rounding_noise(system, ledger, sign))
         steps = stop = strained = 0
         while True:
             target, present = final, now + _SAME_TIME * abs(now)
-            for event in range(len(due)):
-                while due[event, 0] <= present and steps <= job.most_steps:
-                    _take_event(job, row, rates, event, sign * now, z, slopes, due)
+            for event in range(job.event_count):
+                while ledger.due[event] <= present:
+                    _take_event(job, arguments, system, ledger, event, sign * now)
                     steps += 1
-                target = min(target, due[event, 0])
-            if steps > job.most_steps:
-                return TOO_MANY_STEPS
+                    if steps > job.most_steps:
+                        return TOO_MANY_STEPS, output
+                target = min(target, ledger.due[event])
             while output < last and sign * times[output] <= present:
-                _record(job, rates, output, z, spare)
+                _record(job, system, output, z, ledger.spare)
                 output += 1
             if output == last:
                 break
-            while stop < len(stops):
-                place = stop if sign > 0 else len(stops) - 1 - stop
-                if sign * stops[place] > present:
-                    target = min(target, sign * stops[place])
+            while stop < job.stop_count:
+                place = sign * stops[stop if sign > 0 else job.stop_count - 1 - stop]
+                if place > present:
+                    target = min(target, place)
                     break
                 stop += 1
             if stiff:  # it has no interpolant of its own accuracy
                 target = min(target, sign * times[output])
-            differentiate(rates, sign * now, z, slopes, np.int64(0))
-            for i in range(states):
-                for k in range(width):
-                    books[0, i, k] = max(books[0, i, k], abs(z[i, k]))
+            differentiate(system, sign * now, z, slopes)
+            for e in range(size):
+                peaks[e] = max(peaks[e], abs(z[e]))
             # Time counts from the last stop, so a fast response to a late dose is still resolved.
             elapsed, span = 0.0, target - now
             while elapsed < span:
                 steps += 1
                 if steps > job.most_steps or job.cancelled[0]:
-                    return TOO_MANY_STEPS
+                    return TOO_MANY_STEPS, output
                 arrives = elapsed + 1.01 * h >= span
                 taken = span - elapsed if arrives else h
-                t, end = now + elapsed, target if arrives else now + elapsed + taken
-                step(rates, sign * t, sign * end, sign * taken, z, slopes, new, error)
-                fastest = _rounding_noise(rates, sign * taken, z, noise, decay)
-                excess, fresh = _excess(tolerance, new, z, error, books, sizes)
+                t, end = now + elapsed, target if arrives else now + (elapsed + taken)
+                step(system, sign * t, sign * end, sign * taken)
+                fastest = _rounding_noise(system, ledger, sign * taken)
+                excess, fresh = _excess(system, ledger, tolerance)
                 # No step gets t⁶ right as it leaves 0. After some tries that error is forgiven,
                 # and judged at the end against the size that the entry has reached.
                 if patience > 0 or fresh <= 1:
-                    if excess <= 1 < fresh:
-                        patience -= 1
+                    patience -= excess <= 1 < fresh
                     excess = max(excess, fresh)
                 if not excess <= 1:
                     h = taken * (max(0.9 / excess**power, 0.2) if excess > 1 else 0.2)
                     if h < max(_EPSILON * elapsed, 1e-300):
-                        return BLOWS_UP if excess > 1 else UNDEFINED
+                        return BLOWS_UP if excess > 1 else UNDEFINED, output
                     continue
-                while not stiff and sign * times[output] < min(
-                    end, target - _SAME_TIME * abs(target)
-                ):
-                    share = (sign * times[output] - t) / taken
-                    interpolate(share, sign * taken, z, slopes, new, between)
-                    _record(job, rates, output, between, spare)
+                if taken < _EPSILON * elapsed and not arrives:
+                    return BLOWS_UP, output
+                passed = min(end, target - _SAME_TIME * abs(target))
+                while not stiff and sign * times[output] < passed:
+                    interpolate(
+                        system, (sign * times[output] - t) / taken, sign * taken, ledger.between
+                    )
+                    _record(job, system, output, ledger.between, ledger.spare)
                     output += 1
-                for i in range(states):
-                    for k in range(width):
-                        if fresh > 1 and books[0, i, k] == 0:
-                            books[1, i, k] = abs(error[i, k])
-                        books[0, i, k] = max(books[0, i, k], abs(new[i, k]))
-                        z[i, k], slopes[0, i, k] = new[i, k], slopes[STAGES - 1, i, k]
-                    if abs(z[i, 0]) > 1e290 or (taken < _EPSILON * elapsed and not arrives):
-                        return BLOWS_UP
+                for e in range(size):
+                    if fresh > 1 and peaks[e] == 0:
+                        ledger.debts[e] = abs(system.error[e])
+                    z[e], slopes[e] = system.new[e], slopes[(STAGES - 1) * size + e]
+                    peaks[e] = max(peaks[e], abs(z[e]))
+                    if peaks[e] > 1e290:
+                        return BLOWS_UP, output
                 elapsed, job.reached[row] = span if arrives else elapsed + taken, sign * end
                 proposed = taken * min(0.9 / excess**power, 5.0)
                 h = min(max(proposed, h) if arrives else proposed, longest)
                 # However smooth z is, an explicit step cannot outlast the fastest decay.
-                if not stiff and taken * fastest > 0.5:
-                    strained += 1
-                    if strained > 15 and final - end > 1000 * h:
-                        return STIFF
+                strained += taken * fastest > 0.5
+                if not stiff and strained > 15 and taken * fastest > 0.5 and final - end > 1000 * h:
+                    return STIFF, output
             now = target
-        for i in range(states):
-            for k in range(width):
-                if books[1, i, k] > tolerance * books[0, i, k]:
-                    return _HASTY
-        return SOLVED
+        for e in range(size):
+            if ledger.debts[e] > 1e-8 * peaks[e]:
+                return _HASTY, output
+        return SOLVED, output
 
-    def integrate(job: Job, rates: Rates, room: Room, rows: Array) -> None:
-        results = job.results
+    def integrate(whole: Job, room: System, notes: Ledger, rows: Array) -> None:
+        compile_quickly()
+        job, system, ledger = with_pointers(whole), with_pointers(room), with_pointers(notes)
         for row in rows:
-            outcome, patience = _HASTY, np.int64(1)
+            outcome, reached, patience = _HASTY, 0, np.int64(3 if stiff else 1)
             while outcome == _HASTY:
-                for i in range(results.shape[0]):
-                    for k in range(results.shape[1]):
-                        for output in range(job.starts[row], job.starts[row + 1]):
-                            results[i, k, output] = np.nan
                 patience *= 3
-                outcome = follow(job, row, rates, room, patience)
+                outcome, reached = follow(job, system, ledger, row, patience)
             job.outcomes[row] = outcome
+            for output in range(reached, job.starts[row + 1]):
+                for e in range(system.states * (system.width + job.wants_rates)):
+                    job.results[e * job.time_count + output] = np.nan
 
-    whole: Callable[[Job, Rates, Room, Array], None] = kernel(integrate, f"stiff={stiff}")
-    return whole
+    compiled: Callable[[Job, System, Ledger, Array], None] = kernel(integrate, f"stiff={stiff}")
+    return compiled

@@ -46,17 +46,10 @@ def compile_program(outputs: Sequence[Term], inputs: Sequence[Term]) -> Program:
 
 @intrinsic
 def run_program(context: Any, address: Any, inputs: Any, outputs: Any) -> Any:
-    """In compiled code, run the program at `address` on two contiguous arrays, or pointers."""
+    """In compiled code, run the program at `address` on two pointers to floats."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        arrays = zip(signature.args[1:], args[1:], strict=True)
-        pointers = [
-            context.make_array(kind)(context, builder, own).data
-            if isinstance(kind, types.Array)
-            else own
-            for kind, own in arrays
-        ]
-        builder.call(builder.inttoptr(args[0], _PROGRAM.as_pointer()), pointers)
+        builder.call(builder.inttoptr(args[0], _PROGRAM.as_pointer()), args[1:])
         return context.get_dummy_value()
 
     return types.void(types.int64, inputs, outputs), generate

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,6 @@ from symprop.solvers.roots import Root
 if TYPE_CHECKING:
     from symprop.solvers.integration import Job
     from symprop.solvers.program import Program
-    from symprop.solvers.steppers import Rates
 
 MOST_STATES = 200
 # The bounds on the work for one trajectory. An implicit step costs about ten explicit ones.
@@ -104,7 +104,7 @@ class Trajectories(JacobianRoutine):
         self._is_forced = body.variables[0] in upstream(self._rates)
         landmarks = body.terms[states:]
         self._landmarks = Replay(landmarks, body.parameters, "numpy") if landmarks else None
-        self._programs: dict[tuple[int, ...], tuple[Rates, Program]] = {}
+        self._programs: dict[tuple[int, ...], tuple[Program, Array, int]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_programs": {}}  # addresses mean nothing to another process
@@ -113,14 +113,17 @@ class Trajectories(JacobianRoutine):
         return self.jacobian(columns, ())
 
     def jacobian(self, columns: Sequence[Array], by: Sequence[int]) -> Sequence[Array]:
+        """`by` is in rising order."""
         rows = _Rows(columns)
-        results = self._solved(rows, by).results
-        if by and np.isnan(results[0, 0]).any():  # a value may exist where a slope does not
-            failed = np.flatnonzero(np.isnan(results[0, 0]))
+        results, states = self._solved(rows, by).results, self.output_count
+        width = 1 + len(by) - (0 in by)
+        z, rates = results[: states * width].reshape(states, width, -1), results[states * width :]
+        if by and (failed := np.flatnonzero(np.isnan(z[0, 0]))).size:
+            # A value may exist where a slope does not.
             owners = np.unique(np.searchsorted(rows.starts, failed, side="right") - 1)
-            results[:, 0, failed] = self._solved(rows, (), owners).results[:, 0, failed]
-        order = [0, *(-1 if place == 0 else 1 + k - (0 in by) for k, place in enumerate(by))]
-        return [rows.spread(state[column]) for column in order for state in results]
+            z[:, 0, failed] = self._solved(rows, (), owners).results[:, failed]
+        found = [*z[:, 0], *rates, *(own for k in range(1, width) for own in z[:, k])]
+        return list(map(rows.spread, found))
 
     def _solved(self, rows: _Rows, by: Sequence[int], chosen: Array | None = None) -> Job:
         from numba import config
@@ -136,31 +139,39 @@ class Trajectories(JacobianRoutine):
         columns[[place - 1 for place in wanted]] = range(1, 1 + len(wanted))
         events = [(solver.SWITCH, switch) for switch in range(self._switches)]
         events += [(solver.REPEATED_DOSE if again else solver.DOSE, i) for i, again in self.doses]
-        count = len(rows.arguments)
+        count, stops = len(rows.arguments), self._stops(rows.arguments)
         job = solver.Job(
-            rows.arguments,
-            columns,
-            np.array(events, np.int64).reshape(-1, 2),
-            self._stops(rows.arguments),
-            rows.starts,
-            rows.times,
-            np.empty((self.output_count, 1 + len(by), len(rows.times))),
-            1 + len(wanted),
-            _FEWEST_FORCED_STEPS if self._is_forced else 1,
-            MOST_EXPLICIT_STEPS,
-            np.full(count, solver.SOLVED),
-            np.empty(count),
-            np.zeros(1, np.int64),
+            arguments=rows.arguments,
+            argument_count=len(columns),
+            columns=columns,
+            events=np.array(events, np.int64).reshape(-1),
+            event_count=len(events),
+            switch_count=self._switches,
+            stops=stops,
+            stop_count=stops.shape[1],
+            stop_stride=stops.shape[1] * (len(stops) > 1),
+            starts=rows.starts,
+            times=rows.times,
+            time_count=len(rows.times),
+            results=np.empty((self.output_count * (1 + len(by)), len(rows.times))),
+            wants_rates=0 in by,
+            fewest_steps=_FEWEST_FORCED_STEPS if self._is_forced else 1,
+            most_steps=MOST_EXPLICIT_STEPS,
+            outcomes=np.full(count, solver.SOLVED),
+            reached=np.empty(count),
+            cancelled=np.zeros(1, np.int64),
         )
-        rates = self._program(wanted)
-        _run(solver.integrator(False), job, rates, np.arange(count) if chosen is None else chosen)
+        program, places, by_state = self._program(wanted)
+        shape = self.output_count, 1 + len(wanted)
+        room = partial(solver.workspace, job, program.address, shape, places, by_state)
+        _run(solver.integrator(False), job, room, np.arange(count) if chosen is None else chosen)
         # The diagonal of the Jacobian does not show every kind of stiffness.
         stiff = np.flatnonzero(
             (job.outcomes == solver.STIFF) | (job.outcomes == solver.TOO_MANY_STEPS)
         )
         if stiff.size:
             most = MOST_IMPLICIT_STEPS + int(np.diff(rows.starts).max())
-            _run(solver.integrator(True), job._replace(most_steps=most), rates, stiff)
+            _run(solver.integrator(True), job._replace(most_steps=most), room, stiff)
         return job
 
     def _stops(self, arguments: Array) -> Array:
@@ -173,9 +184,9 @@ class Trajectories(JacobianRoutine):
         count = max(map(len, found))
         return np.sort(np.hstack([np.broadcast_to(own, (count, own.shape[1])) for own in found]))
 
-    def _program(self, wanted: tuple[int, ...]) -> Rates:
+    def _program(self, wanted: tuple[int, ...]) -> tuple[Program, Array, int]:
+        """The compiled rates and slopes, the places of those slopes, and how many are in J."""
         from symprop.solvers.program import compile_program
-        from symprop.solvers.steppers import Rates
 
         if wanted not in self._programs:
             body, count, first = self.body, self.output_count, self._first_parameter
@@ -195,15 +206,9 @@ class Trajectories(JacobianRoutine):
                 for columns, part in ((range(count), slice(count)), (moving, slice(count, None)))
             )
             outputs = [*self._rates, *by_state.values(), *by_parameter.values()]
-            program = compile_program(outputs, body.inputs)
-            rates = Rates(
-                program.address,
-                np.empty(len(body.inputs)),
-                np.empty(len(outputs)),
-                *(np.array([*own], np.int64).reshape(-1, 2) for own in (by_state, by_parameter)),
-            )
-            self._programs[wanted] = rates, program
-        return self._programs[wanted][0]
+            places = np.array([*by_state, *by_parameter], np.int64).reshape(-1, 2)
+            self._programs[wanted] = compile_program(outputs, body.inputs), places, len(by_state)
+        return self._programs[wanted]
 
     def fault(self, row: Sequence[float]) -> tuple[str, str] | None:
         from symprop.solvers import integration as solver
@@ -233,21 +238,11 @@ class Trajectories(JacobianRoutine):
         return kind, f"{self.equations} {cause}"
 
 
-def _run(integrate: Any, job: Job, rates: Rates, rows: Array) -> None:
+def _run(integrate: Any, job: Job, room: Callable[[], Any], rows: Array) -> None:
     """Solve on another thread, since compiled code would not let Ctrl-C through on this one."""
 
-    from symprop.solvers.integration import Room
-
     def solve(block: slice) -> None:
-        size = 3 * len(job.results)
-        own = rates._replace(
-            inputs=rates.inputs.copy(),
-            outputs=rates.outputs.copy(),
-            stages=np.empty((2, size, job.width)),
-            matrix=np.empty((size, size)),
-            pivots=np.empty(size, np.int64),
-        )
-        integrate(job, own, Room.for_job(job), rows[block])
+        integrate(job, *room(), rows[block])
 
     solve(slice(0))  # compiling can be interrupted here
     with ThreadPoolExecutor(1, "symprop") as pool:
