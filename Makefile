@@ -17,6 +17,7 @@ lint: .venv/has-test .venv/has-lint
 
 bench: .venv/has-bench
 	$(BIN)/python -m tests.benchmarks.speed
+	$(BIN)/python -m tests.benchmarks.physics
 	$(BIN)/python -m tests.benchmarks.out_of_core
 	$(BIN)/python -m tests.benchmarks.tables
 

@@ -22,7 +22,7 @@ from symprop.nodes.complex_parts import part_names
 from symprop.nodes.composition import as_node, as_typed, compose, value_kinds
 from symprop.nodes.data import Data
 from symprop.nodes.declared_units import Declared
-from symprop.nodes.systems import Arrangement, dependency_graph
+from symprop.nodes.systems import Arrangement, dependency_graph, integrated_away
 from symprop.nodes.unit_plan import UnitPlan
 from symprop.nodes.values import terms_to_pickle_first
 from symprop.results.result import DEFERRED_FROM, Result
@@ -96,6 +96,13 @@ class Model(Declares):
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The names that the data must supply."""
+        names = self._undefined_names()
+        if all(node.is_real for node in self._nodes.values()):
+            return names
+        optional = integrated_away(self._graph, self.outputs)
+        return tuple(name for name in names if name not in optional)
+
+    def _undefined_names(self) -> tuple[str, ...]:
         used = ((name, used) for name, node in self._nodes.items() for used in node.arguments)
         return tuple(dict.fromkeys(b for a, b in used if b == a or b not in self._nodes))
 
@@ -353,6 +360,12 @@ class Model(Declares):
         given = {name: data[name] for name in self.inputs if name in data}
         return {n: v for n, v in given.items() if isinstance(v, Compound)}
 
+    def _acts_through_solver(self, name: str, output: str) -> bool:
+        """Whether `output` depends on `name` in a model where some solver may lie between them."""
+        has_solver = any(node.implicit or not node.is_real for node in self._nodes.values())
+        known = name in self._graph and output in self._graph
+        return has_solver and known and name in nx.ancestors(self._graph, output)
+
     def _real_outputs(self, names: Sequence[str]) -> list[str]:
         """A complex name stands for its two parts, which may also be asked for by themselves."""
         kinds = value_kinds(self._nodes, self._order)
@@ -362,11 +375,12 @@ class Model(Declares):
         return list(dict.fromkeys(part for name in names for part in parts.get(name, [name])))
 
     def _bind(self, data: Data, groups: Any) -> Binding:
-        columns = {name: data.unit(name) for name in self.inputs if name in data.names}
+        inputs = self._undefined_names()
+        columns = {name: data.unit(name) for name in inputs if name in data.names}
         plan = self._unit_plan(columns) if self._has_units or any(columns.values()) else None
         if plan:
             plan.issue_warnings(self._unit_warnings)
-        bound = Binding(self._nodes, self._order, self.inputs, data, groups, plan)
+        bound = Binding(self._nodes, self._order, inputs, data, groups, plan)
         if bound.may_share_errors and bound.generation < DEFERRED_FROM:
             bound.terms = with_shared_errors(bound.terms)
         return bound

@@ -16,6 +16,8 @@ from symprop.inputs.base import Input
 from symprop.inputs.correlated import Correlated
 from symprop.inputs.readings import Readings
 from symprop.model import Model
+from symprop.nodes.complex_input import Complex
+from symprop.nodes.table import Table
 from symprop.nodes.values import ConstantNode
 from symprop.units.unit import parse_unit
 
@@ -92,6 +94,12 @@ def _input(name: str, given: Any) -> Any:
         _require(type(given) in (int, float), what, "a number, text or a table")
         return given
     lowered = {key.casefold(): value for key, value in given.items()}
+    if "y" in given:
+        return _points(name, _fields(given, ("x", "y", "method"), what))
+    if "imag" in given:
+        parts = _fields(given, ("real", "imag", "corr"), what)
+        real, imag = (_input(f"{name}.{key}", parts.get(key, 0)) for key in ("real", "imag"))
+        return Complex(real, imag, parts.get("corr", 0))
     if "value" in lowered:
         options = _lowercase_kind(_fields(given, ("value", *_OPTIONS), what))
         value = parse_value(name, str(options.pop("value")), **options)
@@ -115,6 +123,14 @@ def _input(name: str, given: Any) -> Any:
         return kind(**options)
     except SympropError as error:
         raise SympropError(f"{what}: {error}") from None
+
+
+def _points(name: str, fields: dict[str, Any]) -> Table:
+    """Each column is a list of numbers, or a distribution whose parameters are lists."""
+    _require("x" in fields, f"The table {name!r}", "given x")
+    x, y = (fields.pop(key) for key in "xy")
+    x, y = (own if isinstance(own, list) else _input(name, own) for own in (x, y))
+    return Table(x, y, **fields)
 
 
 def _lowercase_kind(options: dict[str, Any]) -> dict[str, Any]:

@@ -7,15 +7,13 @@ import numpy as np
 from symprop.core.evaluation import evaluate, leaf_values
 from symprop.core.formula import functions
 from symprop.core.rewriting import select_rows
+from symprop.core.routines import NO_SLOPE as NO_SLOPE
 from symprop.core.routines import Output
 from symprop.core.tape import Tape, Values
 from symprop.core.terms import Apply, RowPicker, RowSum, SlopeOf, Term, upstream
 from symprop.core.wide import Wide, narrowed
 
 _OUT_OF_RANGE = "its value is out of the range of float64. Use logarithms"
-
-
-NO_SLOPE = "no slope"
 
 
 class Fault(NamedTuple):

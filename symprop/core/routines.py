@@ -13,6 +13,9 @@ from symprop.arrays import Array, Shape
 from symprop.core.differences import EVALUATIONS, differentiate
 from symprop.core.terms import RowPicker, Term
 
+# The kind of fault of a row that has a value, which Monte Carlo can still handle.
+NO_SLOPE = "no slope"
+
 
 class Routine(ABC):
     """Vectorised code in which each row depends on that row alone, such as a forest or a solver.
@@ -26,6 +29,8 @@ class Routine(ABC):
     smooth: bool = True
     # Roughly, the elementary operations for one row. It sizes the linearity check and Monte Carlo.
     cost: float = 100
+    # The relative error of its values beyond rounding. The check ignores changes smaller than this.
+    accuracy: float = 0
     # Whether `compute` takes the arguments as they are, so that rows can share work.
     keeps_shapes: bool = False
 
@@ -59,6 +64,9 @@ class Routine(ABC):
 class JacobianRoutine(Routine):
     """A routine that finds its values and all their slopes in one pass, as a solver can."""
 
+    # For a row that has a value but no slope.
+    no_slope = "its function has no finite slope at this point"
+
     @abstractmethod
     def jacobian(self, columns: Sequence[Array], by: Sequence[int]) -> Sequence[Array]:
         """Return the outputs, then all their derivatives by each argument in `by`, in one list."""
@@ -84,6 +92,9 @@ class Jacobian(Routine):
 
     def warn_about(self, columns: Sequence[Array]) -> None:
         self.routine.warn_about(columns)
+
+    def fault(self, row: Sequence[float]) -> tuple[str, str]:
+        return NO_SLOPE, f"{self.routine.no_slope}, so first order has no answer"
 
 
 class Call(Term):

@@ -97,7 +97,13 @@ class LazyResult(Result):
     def __getitem__(self, name: str) -> Any:
         if name in self._terms and self._terms[name].shape:
             return LazyEstimate(name, Summand(name, None), self._partitions, self._ledger)
-        return self._partitions.template[name]
+        found = self._partitions.template[name]
+        if found.shape:
+            raise SympropError(
+                f"{name!r} is complex, and a Dask frame holds real columns. Use its parts, "
+                f"'{name}.real' and '{name}.imag'."
+            )
+        return found
 
     def to_frame(
         self, names: Sequence[str] | str | None = None, *, level: float | None = None

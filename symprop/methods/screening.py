@@ -139,7 +139,8 @@ def rounding_error(target: Term) -> Term:
     """A running bound on the error of floating point in the target (Higham, 2002, 3.3)."""
 
     def own(term: Term) -> Term:
-        error = abs(term) * Constant(2.3e-16)
+        accuracy = term.call.routine.accuracy if isinstance(term, Output) else 0
+        error = abs(term) * Constant(2.3e-16 + accuracy)
         if isinstance(term, RowSum):
             of_rows = bound[term.args[0]] + zeros(term.args[0].shape)
             return error + RowSum(of_rows, term.rows, abs(term.weight), term.node)

@@ -130,9 +130,9 @@ class Node(ABC):
         return ()
 
     @property
-    def integrates(self) -> bool:
-        """Whether it has an integral, which may supply a name that its arguments lack."""
-        return False
+    def formulas(self) -> tuple[Formula, ...]:
+        """Its formulas, if they are all that it consists of."""
+        return ()
 
     def units_of_parts(self, name: str) -> Mapping[str, Unit]:
         """Return the units of names such as "table.x", which differ from its own."""

@@ -96,8 +96,10 @@ class Binding:
 
     def _bind(self, name: str, node: Node) -> None:
         try:
-            for argument in node.arguments if self.lacking and not node.integrates else ():
-                self._require_present(argument)
+            # Other nodes are checked as they are read, since an integral may supply what they lack.
+            for argument in node.arguments if self.lacking else ():
+                if argument not in self.nodes:
+                    self._require_present(argument)
             self._current = name
             term = self._term_of(name, node, node.bind_value)
         except _Lacking as lacking:
@@ -182,6 +184,8 @@ class Binding:
         self._require_present(name)
         if name in self.composites:
             raise not_real(self._current, name, self.composites[name].kind)
+        if name not in self.terms and name not in self.data.names:
+            raise _Lacking(name)  # it is no input, as only an integral over it is wanted
         term = self.terms[name] if name in self.terms else self._column(name)
         return self.conversion(self._current, name)(term) if self._plan else term
 

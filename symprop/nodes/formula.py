@@ -38,12 +38,12 @@ class FormulaNode(Node):
         return self.formula.names
 
     @property
-    def is_real(self) -> bool:
-        return self.formula.is_plain
+    def formulas(self) -> tuple[Formula, ...]:
+        return (self.formula,)
 
     @property
-    def integrates(self) -> bool:
-        return not self.formula.is_plain and bool(self.formula.variables)
+    def is_real(self) -> bool:
+        return self.formula.is_plain
 
     def bind(self, name: str, binding: Binding) -> Term:
         value = self.bind_value(name, binding)

@@ -115,8 +115,10 @@ class RateNode(ImplicitNode):
         return RateNode(
             mapping.get(self.state, self.state),
             mapping.get(self.along, self.along),
-            *(part.renamed(mapping) for part in (self.rate, self.start, self.initial)),
-            doses=tuple(own.renamed(mapping) for own in self.doses),
+            self.rate.renamed(mapping),
+            self.start.renamed(mapping),
+            self.initial.renamed(mapping),
+            tuple(own.renamed(mapping) for own in self.doses),
         )
 
     def infer_unit(self, name: str, operand: Callable[[str], Operand]) -> Operand:
@@ -146,7 +148,7 @@ class RateNode(ImplicitNode):
         for own in self.doses:
             times = signs[","].join(map(notation.formula, own.times))
             every = own.interval and notation.spaced("every") + notation.formula(own.interval)
-            amount = signs["+"] + signs["="] + notation.formula(own.amount)
+            amount = notation.spaced("+=") + notation.formula(own.amount)
             parts.append(state + amount + notation.spaced("at") + times + (every or ""))
         derivative = notation.fraction.format(d + state, d + notation.name(self.along))
         return derivative, (signs[","] + notation.spaced("")).join(parts)
@@ -167,10 +169,8 @@ def rate_nodes(statements: Sequence[Rate | InitialValue | Dosing]) -> Iterator[t
     for statement in statements:
         by_state.setdefault(statement.state, []).append(statement)
     for state, own in by_state.items():
-        rates, values = (
-            list(dict.fromkeys(part for part in own if isinstance(part, kind)))
-            for kind in (Rate, InitialValue)
-        )
+        rates = list(dict.fromkeys(part for part in own if isinstance(part, Rate)))
+        values = list(dict.fromkeys(part for part in own if isinstance(part, InitialValue)))
         if not rates:
             raise SympropError(
                 f"{state!r} has {'an initial value' if values else 'a dose'}, but no rate. Write "
@@ -201,7 +201,7 @@ def _bind_system(members: Sequence[str], binding: Binding) -> Sequence[Term]:
         trajectories.Dose(
             place,
             lowering.term_for(binding, node.state, when),
-            own.interval and lowering.term_for(binding, node.state, own.interval),
+            lowering.term_for(binding, node.state, own.interval) if own.interval else None,
             lowering.amount_for(binding, node.state, own.amount, is_change=True),
         )
         for place, node in enumerate(nodes)
@@ -217,9 +217,9 @@ def _bind_system(members: Sequence[str], binding: Binding) -> Sequence[Term]:
 
 
 def _require_solvable(node: RateNode, breaks: Breaks, moved: Mapping[Term, None]) -> None:
-    for term in breaks.unplaced:
+    for test in breaks.unplaced:
         raise SympropError(
-            f"In {term.node or node.state!r}, a rate jumps at a time that is not known in advance, "
+            f"In {test.node or node.state!r}, a rate jumps at a time that is not known in advance, "
             f"so its slopes would be wrong. A test may compare {node.along!r} with a constant, as "
             f"in {node.along} < T. For a limit on a state use min or max, or a smooth step such as "
             "expit((x - limit)/width)."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -57,15 +58,15 @@ class ImplicitNode(Node):
         return tuple(name for name in names if name != self.own_name)
 
     @property
-    def is_real(self) -> bool:
-        return all(own.is_plain for own in (*self.equation_formulas, *self.fixed_formulas))
+    def formulas(self) -> tuple[Formula, ...]:
+        return *self.equation_formulas, *self.fixed_formulas
 
     @property
-    def integrates(self) -> bool:
-        return any(own.variables for own in (*self.equation_formulas, *self.fixed_formulas))
+    def is_real(self) -> bool:
+        return all(formula.is_plain for formula in self.formulas)
 
     def value_kind(self, name: str, kinds: Mapping[str, str]) -> str:
-        for formula in (*self.equation_formulas, *self.fixed_formulas):
+        for formula in self.formulas:
             lowering.require_real(formula, name, kinds)
         return REAL
 
@@ -220,6 +221,22 @@ class Arrangement:
             own in self.systems and self.is_backward(first, own) for own in users
         )
         return inside.issuperset(users) and not is_within_another
+
+
+def integrated_away(graph: Any, outputs: Collection[str]) -> set[str]:
+    """Return the names that reach the outputs only as the variables of integrals."""
+    nodes = {name: own for name, own in graph.nodes(data="definition") if own and not own.is_real}
+    variables = {name for own in nodes.values() for part in own.formulas for name in part.variables}
+
+    def feeds(variable: str, used: str, user: str) -> bool:
+        formulas = nodes[user].formulas if user in nodes else ()
+        return not formulas or any(used in own.names_outside(variable) for own in formulas)
+
+    def is_needed(variable: str) -> bool:
+        edges = nx.subgraph_view(graph, filter_edge=partial(feeds, variable))
+        return not _reached(edges.succ, [variable]).isdisjoint(outputs)
+
+    return {name for name in variables if not is_needed(name)}
 
 
 def _reached(neighbours: Any, starts: Iterable[str], ends: Collection[str] = ()) -> set[str]:

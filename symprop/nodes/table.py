@@ -92,8 +92,10 @@ def _unlabelled(column: Node) -> Node:
 
 def _alike(x: Input, y: Input) -> bool:
     """Whether both hold numbers alone, for equally many points."""
-    shapes = [np.broadcast_shapes(*map(np.shape, own.parameters.values())) for own in (x, y)]
-    return not (x.names or y.names) and shapes[0] == shapes[1]
+    if x.names or y.names:
+        return False
+    shapes = ([np.asarray(value).shape for value in own.parameters.values()] for own in (x, y))
+    return len({np.broadcast_shapes(*own) for own in shapes}) == 1
 
 
 @dataclass(frozen=True, eq=False)

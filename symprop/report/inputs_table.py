@@ -15,6 +15,8 @@ from symprop.inputs.distributions import Normal
 from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
 from symprop.nodes.base import Node
+from symprop.nodes.complex_input import ComplexNode
+from symprop.nodes.complex_parts import part_names
 from symprop.nodes.formula import FormulaNode
 from symprop.nodes.values import ConstantNode, InputNode
 from symprop.printing.escaping import shortened
@@ -38,7 +40,10 @@ _COLUMNS = [
 def inputs_table(result: Result) -> Table:
     """The distributions, constants and data that the outputs use. Arrays show their range."""
     names = _inputs(result)
-    nodes = result._model._nodes if result._model else {}
+    nodes = dict(result._model._nodes) if result._model else {}
+    for name, node in list(nodes.items()):
+        if isinstance(node, ComplexNode):
+            nodes |= zip(part_names(name), node.parts, strict=True)
     rows = []
     for name in names[:MOST_INPUTS]:
         found = FirstOrder(result._terms[name], "numpy")
@@ -67,11 +72,12 @@ def _inputs(result: Result) -> list[str]:
         return [name for name, t in result._terms.items() if isinstance(t, Constant) and t in used]
     nodes = result._model._nodes
     users = result._model._graph.reverse(copy=False)
-    needed = {
-        name for layer in nx.bfs_layers(users, list(result.outputs or result)) for name in layer
-    }
-    given = (name for name in result if name not in nodes or not is_equation(nodes[name]))
-    return [name for name in given if name in needed]
+    # The parts of a complex quantity belong to its node.
+    owner = {name: name if name in users else name.rpartition(".")[0] for name in result}
+    ends = [*dict.fromkeys(owner[name] for name in result.outputs or result)]
+    needed = {name for layer in nx.bfs_layers(users, ends) for name in layer}
+    given = (name for name, own in owner.items() if own not in nodes or not is_equation(nodes[own]))
+    return [name for name in given if owner[name] in needed]
 
 
 def _range(values: Array, text: Callable[[float], str]) -> str:

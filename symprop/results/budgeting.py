@@ -61,20 +61,22 @@ def by_source(propagation: Propagation) -> list[Line]:
 
 def _member_lines(propagation: Propagation) -> dict[Source, list[Line]]:
     """Each input's value, uncertainty and slope, where its rows agree on them."""
-    noises: dict[tuple[Source, int], Noise] = {}
+    noises: dict[tuple[Source, int], list[Noise]] = {}
     for error in error_terms([propagation.term]):
         if isinstance(error, Noise) and (error.source.members or not error.source.role):
-            noises.setdefault((error.source, error.member), error)
+            noises.setdefault((error.source, error.member), []).append(error)
     parts: list[tuple[list[Term], bool]] = [([], False)] * len(noises)
     slopes = iter(list[RowSummary]())
     if isinstance(propagation, FirstOrder):
         parts = [propagation.contributions.of_member(*key) for key in noises]
         slopes = iter(propagation.summarise([part for own, _ in parts for part in own]))
-    inputs = _input_summaries(list(noises.values()), propagation.engine)
+    inputs = iter(_input_summaries([n for own in noises.values() for n in own], propagation.engine))
     lines: dict[Source, list[Line]] = {}
-    for (source, member), (own, signed), (centre, deviation) in zip(
-        noises, parts, inputs, strict=True
-    ):
+    for ((source, member), entering), (own, signed) in zip(noises.items(), parts, strict=True):
+        # Several elements of one input may enter a row, as the points of a table do.
+        centres, deviations = zip(*(next(inputs) for _ in entering), strict=True)
+        deviation, values = deviations[0], {centre.common for centre in centres}
+        typical = math.hypot(*(one.root_mean_square for one in deviations)) / len(deviations) ** 0.5
         summaries = [next(slopes) for _ in own]
         slope = summaries[0].common if signed else None
         # The standardised members of a fit need not have unit variance.
@@ -83,9 +85,9 @@ def _member_lines(propagation: Propagation) -> dict[Source, list[Line]]:
             Line(
                 source.members[member] if source.members else source.label,
                 scale * math.hypot(*(summary.root_mean_square for summary in summaries)),
-                value=centre.common,
+                value=values.pop() if len(values) == 1 else None,
                 unit=source.units[member] if source.units else "",
-                std=scale * deviation.root_mean_square,
+                std=scale * typical,
                 sensitivity=slope / deviation.common
                 if slope is not None and deviation.common
                 else None,

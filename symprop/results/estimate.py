@@ -18,7 +18,7 @@ from symprop.arrays import (
     require_memory,
 )
 from symprop.core.formula.formula import ATOM
-from symprop.core.terms import Term
+from symprop.core.terms import Term, upstream
 from symprop.errors import (
     NonlinearityWarning,
     SympropError,
@@ -133,7 +133,16 @@ class Estimate(Planning):
                 + " Arithmetic keeps no name that means two things, or whose rows were selected."
                 * isinstance(self._terms, UpstreamNodes)
             )
-        return self._terms[name]
+        term, model = self._terms[name], self._model
+        # Its term is its value in this row, and the solver has a copy of its own.
+        may_be_within = model and model._acts_through_solver(name, self._root.node)
+        if may_be_within and term not in upstream([self._root]):
+            raise SympropError(
+                f"{name!r} changes within a rate, a solve or an integral on its way to "
+                f"{self.name!r}, so there is no one slope by it. Use the constants in its "
+                "formula, or multiply it by a factor of 1 and use that."
+            )
+        return term
 
     def __getitem__(self, key: Any) -> Estimate:
         """Select rows by position, as in NumPy. They keep the errors that they share."""

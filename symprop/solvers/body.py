@@ -10,12 +10,15 @@ import numpy as np
 
 from symprop.arrays import Array, Shape
 from symprop.core.chain_rule import adjoints
+from symprop.core.evaluation import evaluate
 from symprop.core.noise import Draw, Noise, Population
 from symprop.core.rewriting import substitute
 from symprop.core.routines import Call, as_column
 from symprop.core.source import Source
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, upstream
+from symprop.errors import SympropError, collected_warnings
 
+_MOST_COST = 1e9
 _MOVED = Draw(Population(Source("solver's variables", ())))
 
 
@@ -76,7 +79,23 @@ class Body:
         parameters = {term: placeholder(term.node) for term in reached if is_argument(term)}
         loose = substitute(terms, parameters)
         body = cls([loose[term] for term in terms], list(variables), list(parameters.values()))
+        if body.cost > _MOST_COST:
+            raise SympropError(
+                f"The solvers within the one for {variables[0].node!r} nest too deep: one value "
+                "would take minutes. Give the innermost a closed form, or make it a Table."
+            )
         return body, list(parameters)
+
+    def try_out(self, variables: Sequence[Array], parameters: Sequence[float]) -> None:
+        """Let the routines within refuse a few points, as a `Function` that mixes rows does.
+
+        While solving, their errors only mark places that have no value.
+        """
+        if any(isinstance(term, Call) for term in upstream(self.terms)):
+            values = map(Constant, [*variables, *parameters])
+            there = substitute(self.terms, dict(zip(self.inputs, values, strict=True)))
+            with collected_warnings():  # these points are none of the user's
+                evaluate([there[term] for term in self.terms], "numpy")
 
     @property
     def inputs(self) -> list[Term]:

@@ -44,9 +44,9 @@ def _polished(
         f, slope = _at(address, inputs, outputs, x)
         step = f / slope
         if abs(step) <= 1e-8 * min(abs(x), width) and (slope > 0) == (fb > 0) and slope != np.inf:
-            return x - step
+            return float(x - step)
         if f == 0 or x in (a, b):
-            return x if abs(f) <= VANISHES * min(abs(fa), abs(fb)) else np.nan
+            return float(x) if abs(f) <= VANISHES * min(abs(fa), abs(fb)) else np.nan
         a, b = (a, x) if (f > 0) == (fb > 0) else (x, b)
         x -= step
         if not a < x < b or (attempt > 8 and attempt % 2):
@@ -61,7 +61,7 @@ def _from_guess(address: int, inputs: Any, outputs: Any, guess: float) -> float:
     for _ in range(200):
         step = 0.0 if f == 0 else f / slope
         if abs(step) <= 1e-10 * abs(x):
-            return x - step
+            return float(x - step)
         before, damping = abs(f), 1.0
         while True:
             f, slope = _at(address, inputs, outputs, x - damping * step)
@@ -69,14 +69,14 @@ def _from_guess(address: int, inputs: Any, outputs: Any, guess: float) -> float:
                 break
             damping /= 2
             if damping < 1e-9:
-                return x if abs(step) <= 1e-9 * max(abs(x), abs(guess)) else np.nan
+                return float(x) if abs(step) <= 1e-9 * max(abs(x), abs(guess)) else np.nan
         x -= damping * step
     return np.nan
 
 
 def _root(address: int, inputs: Any, outputs: Any, one: float, other: float, mode: int) -> float:
     if mode == _NEAR:
-        return _from_guess(address, inputs, outputs, one)
+        return float(_from_guess(address, inputs, outputs, one))
     low, high, found = min(one, other), max(one, other), np.nan
     a = low
     fa, slope_a = _at(address, inputs, outputs, a)
@@ -99,7 +99,7 @@ def _root(address: int, inputs: Any, outputs: Any, one: float, other: float, mod
             root = _polished(address, inputs, outputs, a, b, fa, fb)
             if not np.isnan(root) and root != found:
                 if mode == _SMALLEST:
-                    return root
+                    return float(root)
                 if mode == _ONLY and not np.isnan(found):
                     return np.nan
                 found = root

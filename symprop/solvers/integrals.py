@@ -56,6 +56,11 @@ class Integral(JacobianRoutine):
     """The body's terms are the integrand, the two limits, and each landmark's offset and slope."""
 
     keeps_shapes = True
+    accuracy = 1e-11
+    no_slope = (
+        "the integral of the integrand's slope diverges (if the integrand is infinite at an "
+        "uncertain limit, write it in that limit's own name)"
+    )
 
     def __init__(self, body: Body, levels: Sequence[Array]) -> None:
         self.body, self.levels = body, levels
@@ -75,6 +80,12 @@ class Integral(JacobianRoutine):
                 Replay([*ends, *(s or ZERO for s in speeds)], body.parameters, "numpy"),
             )
         return self._replays[by]
+
+    def warn_about(self, columns: Sequence[Array]) -> None:
+        row = [np.ravel(column)[0] for column in columns]
+        with np.errstate(all="ignore"):
+            ends = self._ends(Columns.of(row), ())[0][0]
+            self.body.try_out([_spread(ends[0], ends[-1], 3)], row)
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         return self.jacobian(columns, ())
@@ -168,8 +179,7 @@ class Integral(JacobianRoutine):
         rows, name = Columns.of([np.asarray(value) for value in row]), self.body.variables[0].node
         with np.errstate(all="ignore"):
             low, high = self._ends(rows, ())[0][0, [0, -1]]
-            x = np.tan(np.linspace(np.arctan(low), np.arctan(high), 1002))
-            x = (np.linspace(low, high, 1002) if np.isfinite(high - low) else x)[1:-1]
+            x = _spread(low, high, 1000)
             undefined = np.isnan(self._at((), rows, x[None])[0][0])
         integral = f"the integral over {name} from {low:.6g} to {high:.6g}"
         if undefined.sum() > 1:
@@ -181,6 +191,13 @@ class Integral(JacobianRoutine):
             f"{integral} diverges, or oscillates too much to be found. Check it for a pole, and "
             "for a tail that falls too slowly"
         )
+
+
+def _spread(low: float, high: float, count: int) -> Array:
+    """Points strictly within a range, which may be infinite."""
+    if np.isfinite(high - low):
+        return np.linspace(low, high, count + 2)[1:-1]
+    return np.asarray(np.tan(np.linspace(np.arctan(low), np.arctan(high), count + 2)[1:-1]))
 
 
 def _arms(ends: Array, speeds: Array) -> _Arms:

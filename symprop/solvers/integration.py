@@ -26,7 +26,10 @@ _EPSILON = 2.0**-52
 # Times that differ by less than this share are one time: 3 × 0.1 is 0.3.
 _SAME_TIME = 8 * _EPSILON
 # A value keeps its relative accuracy down to this share of its own peak, and a sensitivity to this.
-_VALUE_FLOOR, _SLOPE_FLOOR = 1e-12, 1e-5
+_VALUE_FLOOR, _SLOPE_FLOOR = 1e-20, 1e-5
+# Below these shares few digits are right. Such an output is given as 0, so that its logarithm is a
+# bad row and no wrong number.
+_VALUE_LOST, _SLOPE_LOST = 1e-23, 1e-12
 
 
 class Job(NamedTuple):
@@ -161,11 +164,14 @@ def _take_event(
 
 
 @inner
-def _record(job: Job, system: System, output: int, z: Pointer, spare: Pointer) -> None:
+def _record(job: Job, system: System, ledger: Ledger, output: int, z: Pointer) -> None:
     compile_quickly()
-    size = system.states * system.width
-    for e in range(size):
-        job.results[e * job.time_count + output] = z[e]
+    size, peaks, spare = system.states * system.width, ledger.peaks, ledger.spare
+    for first in range(0, size, system.width):
+        is_gone = abs(z[first]) < _VALUE_LOST * peaks[first]
+        for e in range(first, first + system.width):
+            is_lost = is_gone and abs(z[e]) < _SLOPE_LOST * peaks[e]
+            job.results[e * job.time_count + output] = 0.0 if is_lost else z[e]
     if job.wants_rates:
         differentiate(system, job.times[output], z, spare)
         for i in range(system.states):
@@ -263,7 +269,7 @@ def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
                         return TOO_MANY_STEPS, output
                 target = min(target, ledger.due[event])
             while output < last and sign * times[output] <= present:
-                _record(job, system, output, z, ledger.spare)
+                _record(job, system, ledger, output, z)
                 output += 1
             if output == last:
                 break
@@ -307,7 +313,7 @@ def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
                     interpolate(
                         system, (sign * times[output] - t) / taken, sign * taken, ledger.between
                     )
-                    _record(job, system, output, ledger.between, ledger.spare)
+                    _record(job, system, ledger, output, ledger.between)
                     output += 1
                 for e in range(size):
                     if fresh > 1 and peaks[e] == 0:

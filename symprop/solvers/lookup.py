@@ -48,7 +48,7 @@ class Locate(Lookup):
         if knots.ndim == 1:
             place = np.searchsorted(knots[1:-1], x, side="right")
         else:
-            place = sum((x >= knots[..., k] for k in range(1, knots.shape[-1] - 1)), np.intp(0))
+            place = np.asarray(sum(x >= knots[..., k] for k in range(1, knots.shape[-1] - 1)))
         first, last = knots[..., 0], knots[..., -1]
         inside = (first - SLACK * (last - first) <= x) & (x <= last + SLACK * (last - first))
         if self.exact is None:  # draws of the knots may change their order

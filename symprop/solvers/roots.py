@@ -8,10 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from symprop.arrays import Array, blocks
-from symprop.core.diagnosis import NO_SLOPE
 from symprop.core.replay import Replay
 from symprop.core.rewriting import substitute
-from symprop.core.routines import Call, Routine
+from symprop.core.routines import NO_SLOPE, Call, Routine
 from symprop.core.terms import ZERO, Term, total, upstream
 from symprop.core.threads import map_threaded
 from symprop.solvers.body import Body, Columns, slopes_of
@@ -56,6 +55,12 @@ class Root(Routine):
         else:
             map_threaded(fill, parts)
         return [own.reshape(rows.shape) for own in found]
+
+    def warn_about(self, columns: Sequence[Array]) -> None:
+        row = [np.ravel(column)[0] for column in columns]
+        first = len(row) - len(self.body.parameters)
+        ends = np.reshape(row[:first], (self.output_count, -1))
+        self.body.try_out([np.linspace(own[0], own[-1], 5)[1:-1] for own in ends], row[first:])
 
     @abstractmethod
     def _solved(self, rows: Columns) -> Array:
@@ -108,7 +113,8 @@ class BracketedRoot(Root):
 
     def _solved(self, rows: Columns) -> Array:
         roots, found = self._roots(rows), np.full(rows.count, np.nan)
-        is_first, is_last = (np.diff(roots.rows, **{end: -1}) != 0 for end in ("prepend", "append"))  # type: ignore[arg-type]
+        is_first = np.diff(roots.rows, prepend=-1) != 0
+        is_last = np.diff(roots.rows, append=-1) != 0
         chosen = {"smallest": is_first, "largest": is_last}.get(self.which, is_first & is_last)
         found[roots.rows[chosen]] = roots.values[chosen]
         found[roots.crowded] = np.nan
@@ -249,7 +255,7 @@ def _inverted(matrices: Array) -> Array:
         rows *= np.sqrt(sizes.max(axis=2, keepdims=True))
         columns *= np.sqrt(sizes.max(axis=1, keepdims=True))
     scaled = matrices / rows / columns
-    usable = np.isfinite(scaled).all(axis=(1, 2))
+    usable = np.asarray(np.isfinite(scaled).all(axis=(1, 2)))
     usable[usable] = np.linalg.slogdet(scaled[usable])[0] != 0
     inverses = np.full_like(matrices, np.nan)
     inverses[usable] = np.linalg.inv(scaled[usable])

@@ -67,7 +67,7 @@ def states_at(
 ) -> Sequence[Term]:
     """Return the term of each state at `time`. `equations` is their text, for messages."""
     sides = [placeholder("side") for _ in breaks.jumps]
-    tests = {
+    tests: dict[Term, Term] = {
         test: decided(test, line, side)
         for (test, line), side in zip(breaks.jumps.items(), sides, strict=True)
     }
@@ -92,6 +92,8 @@ class Trajectories(JacobianRoutine):
     """
 
     keeps_shapes = True
+    accuracy = 1e-9
+    no_slope = "a rate has no finite slope somewhere along the trajectory"
 
     def __init__(
         self, body: Body, levels: Sequence[Array], doses: Sequence[tuple[int, bool]], equations: str
@@ -182,7 +184,8 @@ class Trajectories(JacobianRoutine):
         with np.errstate(all="ignore"):
             found = places_of(self._landmarks.run(values, careful=False), self._levels)
         count = max(map(len, found))
-        return np.sort(np.hstack([np.broadcast_to(own, (count, own.shape[1])) for own in found]))
+        stops = np.hstack([np.broadcast_to(own, (count, own.shape[1])) for own in found])
+        return np.sort(np.ascontiguousarray(stops))
 
     def _program(self, wanted: tuple[int, ...]) -> tuple[Program, Array, int]:
         """The compiled rates and slopes, the places of those slopes, and how many are in J."""
@@ -268,7 +271,7 @@ class _Rows:
         times = np.broadcast_to(time, self.shape).reshape(-1)
         # The flat positions of the rows, in the order of their results. None if that is all, as is.
         self._order: Array | None = None
-        usable = np.isfinite(arguments).all(axis=1)
+        usable = np.asarray(np.isfinite(arguments).all(axis=1))
         if not (usable.all() and np.isfinite(time).all()):
             self._order = np.flatnonzero(usable[owners] & np.isfinite(times))
             owners, times = owners[self._order], times[self._order]

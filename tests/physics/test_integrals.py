@@ -105,6 +105,7 @@ def test_an_integral_within_a_solve():
         ("a, x, 0, inf", "diverges"),
         ("sin(x), x, a, inf", "oscillates"),
         ("sqrt(0.5 - x), x, 0, a", "has none at x = 0.5"),
+        ("integral(" * 5 + "x*a" + ", x, 0, 1)" * 5 + ", x, 0, 1", "nest too deep"),
         ("floor(x), x, 0, a", "not known in advance"),
     ],
 )
@@ -151,6 +152,7 @@ def test_values_from_a_table_share_its_points():
     assert result.corr("a", "b") == close(0.47058824, 1e-7)
     assert is_estimate(result["d"], 0.18, 0.016970563)
     assert list(result["d"].budget().variances) == ["y"]
+    assert result["d"].budget().to_frame()["value"].isna().all()  # no one point stands for it
     rows = found("interp(y, x)", y=TABLE, x=[12, 18])
     assert is_estimate(rows[1] - rows[0], 0.18, 0.016970563)
 

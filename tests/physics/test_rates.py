@@ -185,6 +185,13 @@ def test_stable_linear_systems_follow_the_matrix_exponential(seed, spread, unit)
     assert stds == pytest.approx(abs(slope), abs=1e-6 * abs(slope).max())
 
 
+def test_a_decay_keeps_its_digits_or_becomes_zero():
+    x = Model(DECAY, k=Normal(1, 1e-4), t=[45, 100, 1e6]).propagate()["x"]
+    assert (x.value, x.std) == (near([np.exp(-45), 0, 0]), near([45e-4 * np.exp(-45), 0, 0]))
+    drained = Model("dx/dt = -k*sqrt(max(x, 0)); x(0) = 1", k=Normal(1, 0.001), t=[1, 3])
+    assert drained.propagate()["x"].value == near([0.25, 0])
+
+
 def test_a_long_chain_from_zero():
     links = [f"dx{i}/dt = k*(x{i - 1} - x{i}); x{i}(0) = 0" for i in range(1, 13)]
     model = Model("dx0/dt = -k*x0; x0(0) = 1", *links, k=Normal(1, 0.01), t=[3, 20])
@@ -215,6 +222,10 @@ def test_units_follow_the_state_and_the_variable():
     assert found["B"].value == near(1 + 0.002 * (1 - 1 / np.e))
     with pytest.raises(SympropError, match="differ in dimension"):
         Model(DECAY, k=Normal(1, 0.1, unit="m"), t=Normal(1, 0.1, unit="s"))
+
+
+def test_a_state_may_have_a_functions_name():
+    assert solved("dgamma/dt = 2; gamma(0) = gamma(3)", t=1)["gamma"].value == near(4)
 
 
 def test_it_composes_renames_and_pickles():

@@ -153,6 +153,14 @@ def test_solving_through_a_function():
     assert is_estimate(x, root, 0.01 * np.sqrt(np.pi) / 2 * np.exp(root**2))
 
 
+def test_a_function_within_a_solver_is_still_checked():
+    for text in ("solve x in (0, 3): g = 1", "y = integral(g, x, 0, 1)"):
+        with pytest.raises(SympropError, match="treat each row on its own"):
+            solved(text, g=Function(np.cumsum, "x"))
+        with pytest.raises(SympropError, match="raised ZeroDivisionError"):
+            solved(text, g=Function(lambda x: 1 // 0, "x"))
+
+
 def test_solving_through_a_trajectory():
     decay = "dA/dt = -k*A; A(0) = 1; "
     half_life = solved(decay + "solve t in (0, 20): A = 0.5", k=Normal(0.5, 0.01))["t"]

@@ -101,6 +101,15 @@ class Formula:
             found |= {name for operand in operands for name in operand.variables}
         return found
 
+    def names_outside(self, variable: str) -> set[str]:
+        """Return the names that it uses other than in an integrand over this variable."""
+        rest, lifted = self.lifted
+        names = {*rest.names} - lifted.keys()
+        for operation, operands in lifted.values():
+            is_bound = operation is extras.INTEGRAL and operands[1].names == (variable,)
+            names = names.union(*(own.names_outside(variable) for own in operands[2 * is_bound :]))
+        return names
+
     def fold(
         self, number: Callable[[float], T], name: Callable[[str], T], apply: Callable[..., T]
     ) -> T:

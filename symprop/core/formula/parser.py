@@ -21,6 +21,7 @@ from symprop.core.formula.statements import (
     with_rates,
 )
 from symprop.errors import SympropError, printable, suggestion
+from symprop.lazy import cached_property
 
 MAX_FORMULA_LENGTH = 100_000
 MAX_TEXT_LENGTH = 10_000_000
@@ -225,10 +226,14 @@ class _Parser:
 
     def is_state(self, name: _Token) -> bool:
         """Whether name(...) begins an initial value, and not the left side of a fit."""
-        if name.kind == "quoted" or re.search(rf"\bd{name.text}\s*/\s*d", self.text):
-            return True
-        is_known = name.text in _FUNCTIONS or name.text == "pi"
-        return not is_known and bool(_START.match(self.text, name.end))
+        if name.text in _FUNCTIONS or name.text == "pi":
+            return name.text in self.states
+        return name.kind == "quoted" or bool(_START.match(self.text, name.end))
+
+    @cached_property
+    def states(self) -> set[str]:
+        """The names that have something like a rate in this text."""
+        return set(re.findall(r"(?:^|[;\n])[^\S\n]*+d(\w++)[^\S\n]*+/\s*+d\w++\s*+=", self.text))
 
     def initial_value(self) -> InitialValue:
         state = _name_in(self.advance())
