@@ -105,7 +105,7 @@ def test_an_integral_within_a_solve():
         ("a, x, 0, inf", "diverges"),
         ("sin(x), x, a, inf", "oscillates"),
         ("sqrt(0.5 - x), x, 0, a", "has none at x = 0.5"),
-        ("integral(" * 5 + "x*a" + ", x, 0, 1)" * 5 + ", x, 0, 1", "nest too deep"),
+        ("integral(" * 5 + "x*a" + ", x, 0, x)" * 5 + ", x, 0, 1", "nest too deep"),
         ("floor(x), x, 0, a", "not known in advance"),
     ],
 )
