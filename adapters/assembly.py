@@ -155,6 +155,11 @@ def _by_general_method(
             + ("with holdout or cv" if request.is_held_out else f"to a {title_of(parts.last_step)}")
             + '. Use "reference", or "marginal" with holdout or cv.'
         )
+    if method == "marginal" and request.holdout and training.groups is not None:
+        raise SympropError(
+            'groups applies only with cv or with variance="reference", since one variance comes '
+            "from the holdout alone. Leave groups out."
+        )
     regressor = Regressor.of(parts, training)
     residuals = holdout = None
     if request.cv is not None:

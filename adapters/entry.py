@@ -240,7 +240,7 @@ def _require_fitted_regressor(estimator: Any, what: str) -> None:
         if is_classifier(estimator) or is_clusterer(estimator):
             raise SympropError(
                 f"{what}, a {kind}, is a classifier: it predicts labels, which have no variance. "
-                "Train a regressor on the quantity itself, or a LogisticRegression of two classes."
+                "Train a regressor on the quantity itself, or fit a two-class LogisticRegression."
             )
         try:
             check_is_fitted(estimator)

@@ -57,6 +57,7 @@ def feature_terms(
 ) -> list[Term]:
     """Return the features, with categories as numbers, and gaps marked where they are allowed."""
     terms, may_lack = [], {*basis.gap_features}
+    gaps: Any
     for place, name in enumerate(features):
         if place in categories:
             known = categories[place]

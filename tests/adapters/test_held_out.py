@@ -98,6 +98,7 @@ def test_a_dict_on_one_holdout_has_joint_errors():
         ({"holdout": (HELD, HELD_Y)}, "same outputs"),
         ({"holdout": (HELD.where(HELD.u > 0.1), HELD_Y.lnA)}, "cannot predict"),
         ({"holdout": (HELD, HELD_Y.lnA), "sample_weight": 1}, "does not apply"),
+        ({"holdout": (HELD, HELD_Y.lnA), "variance": "marginal", "groups": "u"}, "only with cv"),
         ({"cv": 1}, "cannot split"),
         ({"cv": "five"}, "cannot split"),
         ({"cv": GroupKFold()}, "cannot split"),
