@@ -55,8 +55,8 @@ class FitDetails(ABC):
     def novelty(self) -> list[Node]:
         """Return nodes that are 1 in the rows far from the training rows."""
         raise NotApplicable(
-            "This fit keeps no training rows to measure distances to. Those from from_sklearn and "
-            "from_predictor do, unless an earlier release saved them."
+            "A formula's fit, or a model that an earlier release saved, cannot flag novel rows. "
+            'Adapt an estimator with from_sklearn, with variance="reference" if it is a formula.'
         )
 
     def profile_intervals(self, fit: Fit, level: float) -> dict[str, tuple[float, float]]:
