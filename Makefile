@@ -23,6 +23,7 @@ bench: .venv/has-bench
 
 calibration: .venv/has-bench
 	$(BIN)/python -m tests.benchmarks.calibration
+	$(BIN)/python -m tests.benchmarks.experiments
 
 fuzz: .venv/has-fuzz
 	$(BIN)/python -m tests.fuzz

@@ -145,7 +145,7 @@ class Planning(Arithmetic):
             Those rows in the order chosen, on the candidates' index. The added column `std_after`
             predicts this quantity's standard uncertainty, scatter included, once that row and
             those above it are measured and the models refitted. Over many rows it is their root
-            mean square.
+            mean square. For forests and boosting it tends to be optimistic.
 
         Examples
         --------
