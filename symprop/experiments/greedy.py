@@ -25,7 +25,7 @@ def choose(
     """
     size, width, rank = measured.shape
     if len(targets) > rank:  # the sum needs only TᵀT, which this triangle keeps
-        targets = np.linalg.qr(targets, mode="r")
+        targets = np.asarray(np.linalg.qr(targets, mode="r"))
     # Each output is scaled to a variance of 1, so that its unit does not matter.
     own = measured @ measured.mT + noise
     deviations = np.sqrt(np.einsum("coo->co", own))

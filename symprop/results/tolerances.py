@@ -56,7 +56,7 @@ def tolerances(
         raise SympropError(
             f"{name!r} cannot reach {figure(target)}. Even with {names} exact, it has a floor of "
             f"{figure(floor)}, from "
-            f"{listing(map(label_of.get, causes or others))}. Ask for more than that, or see "
+            f"{listing(map(label_of.get, causes or others))}. Give a std above that, or see "
             ".advice() for what would lower the floor."
         )
 
