@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench calibration fuzz
+.PHONY: demo test lint docs bench calibration fuzz
 
 demo: .venv/has-plot
 	$(BIN)/python examples/concrete_strength.py
@@ -14,6 +14,12 @@ lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# From scratch, so that no stale page hides a warning.
+docs: .venv/has-docs
+	rm -rf build/docs docs/reference
+	$(BIN)/python -m sphinx --fail-on-warning --quiet docs build/docs
+	@echo "The manual is at build/docs/index.html"
 
 bench: .venv/has-bench
 	$(BIN)/python -m tests.benchmarks.speed

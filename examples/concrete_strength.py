@@ -70,15 +70,17 @@ def draw(strength, tested, at_28_days, path):
     )
     strength.plot("age", (tested["age"], tested["strength"]), level=0.9, ax=left)
     left.set(xlabel="age (days)", ylabel="strength (MPa)", ylim=(0, None))
-    left.set_title(f"A new concrete: a forest predicts A and B of {LAW}", loc="left", size=11)
+    left.set_title(f"A forest predicts A and B of {LAW}", loc="left", size=11)
     at_28_days.budget().plot(ax=right)
-    right.set_title("Where the variance at 28 days comes from", loc="left", size=11)
+    right.set_title("The budget at 28 days", loc="left", size=11)
     figure.savefig(path, dpi=110)
 
 
 if __name__ == "__main__":
-    # The held-out mixture with the most tests, over all its ages.
-    tested = max((rows for _, rows in new.groupby(ingredients)), key=len)
+    # A typical mixture of the last fold: half of the others are predicted better, and half worse.
+    mixtures = [rows for _, rows in held_out.loc[new.index].groupby(ingredients)]
+    mixtures.sort(key=lambda rows: (rows["predicted"] - rows["strength"]).abs().mean())
+    tested = mixtures[len(mixtures) // 2]
     mixture = tested[ingredients].iloc[0].to_dict()
     ages = np.geomspace(tested["age"].min(), tested["age"].max(), 80)
     curve = model.propagate({**mixture, "age": ages})

@@ -87,13 +87,13 @@ def write_report(
             "Fit": fit_html(result._model, level)
             or [own._repr_html_() for own in [summary] if own],
             "Inputs": [table.html() for table in [inputs_table(result)] if table.sections[0]],
-            "Certificate": [
-                block
-                for one in estimates[:MOST_DETAILED]
-                if one._term.uncertain and not summary
-                for block in certificate_html(one, level, k)
-            ],
         }
+        certificates = [
+            block
+            for one in estimates[:MOST_DETAILED]
+            if one._term.uncertain and not summary
+            for block in certificate_html(one, level, k)
+        ]
         details = "".join(_details([one for one in estimates if one._term.uncertain], level))
         method = _section("Method", map(_paragraph, _method_notes(estimates, level)))
     sections["Warnings"] = _warnings([*result._warnings, *cautions])
@@ -102,6 +102,7 @@ def write_report(
         f"{_HEAD}<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>\n",
         *(_section(heading, blocks) for heading, blocks in sections.items()),
         details,
+        _section("Certificate", certificates),  # after the plots, as it may have 200 rows
         method,
         f"<footer>Written by symprop {symprop.__version__}.</footer>\n</body>\n</html>\n",
     ]
