@@ -162,7 +162,13 @@ FREE = {
     *[("sum term", "rows"), ("numbered index", "values"), ("empirical law", "residuals")],
     *[("kernel", "scales"), ("category values", "values")],
 }
-FREE_AXES = {("source", "factor", 1), ("source", "undetermined", 1), ("unseen", "span", 0)}
+FREE_AXES = {
+    ("tree sum", "roots", 0),
+    ("held-out regressor", "residuals", 0),  # without a lineage, nothing else counts the rows
+    ("source", "factor", 1),
+    ("source", "undetermined", 1),
+    ("unseen", "span", 0),
+}
 FREE_AXES |= {("covariance", "factor", 1), ("covariance", "undetermined", 1)}
 FREE_AXES |= {("linear errors", "factors", 1)}
 
