@@ -25,11 +25,13 @@ bench: .venv/has-bench
 	$(BIN)/python -m tests.benchmarks.speed
 	$(BIN)/python -m tests.benchmarks.physics
 	$(BIN)/python -m tests.benchmarks.out_of_core
+	$(BIN)/python -m tests.benchmarks.any_model_speed
 	$(BIN)/python -m tests.benchmarks.tables
 
 calibration: .venv/has-bench
 	$(BIN)/python -m tests.benchmarks.calibration
 	$(BIN)/python -m tests.benchmarks.experiments
+	$(BIN)/python -m tests.benchmarks.any_model
 
 fuzz: .venv/has-fuzz
 	$(BIN)/python -m tests.fuzz
