@@ -63,7 +63,8 @@ class FittedEquation(FittedModel):
         for user in users:
             arguments = binding.nodes[user].arguments if user in binding.nodes else ()
             if feature in arguments and user != feature:
-                return binding.conversion(user, feature)(binding[feature])
+                converted: Term = binding.conversion(user, feature)(binding[feature])
+                return converted
             users += [name for name in arguments if name not in users]
         return binding[feature]
 
