@@ -152,9 +152,8 @@ def by_diffrax(problem):
             diffrax.ODETerm(lambda t, y, row: jax.numpy.array(f(t, y, row))),
             diffrax.Kvaerno5() if is_stiff else diffrax.Tsit5(),
             *(0.0, problem.end, None, jax.numpy.array(first(row), float), row),
-            stepsize_controller=diffrax.PIDController(
-                1e-7 if is_stiff else 1e-8, problem.tolerances[1]
-            ),
+            stepsize_controller=diffrax.PIDController(1e-8, 1e-10),
+            max_steps=20_000,
             adjoint=diffrax.ForwardMode(),
         )
         return found.ys[0], found.ys[0]
