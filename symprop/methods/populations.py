@@ -24,10 +24,13 @@ def representatives(
         by_source.setdefault(population.source, []).append(population)
     found: dict[Population, Population] = {}
     for rivals in by_source.values():
+        if len(rivals) == 1:
+            found[rivals[0]] = rivals[0]
+            continue
         _warn_of_rival_poolings(rivals)
         first: dict[Hashable, Population] = {}
         for population in rivals:
-            key = (identify or _fingerprint)(population) if len(rivals) > 1 else None
+            key = (identify or _fingerprint)(population)
             found[population] = first.setdefault(key, population)
     return found
 
