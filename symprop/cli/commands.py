@@ -34,6 +34,7 @@ from symprop.nodes.declared_units import uses_units
 from symprop.nodes.values import InputNode
 from symprop.printing.rounding import figure_beside
 from symprop.results.result import Result
+from symprop.results.views import view
 from symprop.units.unit import InUnit
 
 _FORMS = {".csv": "to_csv", ".md": "to_markdown", ".tex": "to_latex"}
@@ -185,7 +186,7 @@ def _backwards(model: Model, options: Namespace) -> Model:
         raise SympropError(
             f"--inverse needs a fit saved by symprop fit, and {options.model} is none."
         )
-    return model._backwards(options.inverse, options.readings, options.response)
+    return view(model).backwards(options.inverse, options.readings, options.response)
 
 
 def _opened(path: str) -> Model:

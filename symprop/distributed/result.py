@@ -17,6 +17,7 @@ from symprop.distributed.tallies import Summand
 from symprop.errors import SympropError, collected_warnings, reissue, suggestion
 from symprop.fitting.new_rows import optional_columns
 from symprop.results.result import Result
+from symprop.results.views import view
 
 if TYPE_CHECKING:
     from symprop.model import Model
@@ -38,7 +39,7 @@ def propagate_lazily(
             "A Dask frame has only method='linear', 'auto' and 'montecarlo'. Try second order on "
             "a sample: frame.sample(frac=0.001).compute()."
         )
-    for name, node in model._nodes.items():
+    for name, node in view(model).nodes.items():
         if any(node.shapes()):
             raise SympropError(
                 f"{name!r} holds an array of the shape {max(node.shapes())}, which cannot be "
@@ -54,7 +55,7 @@ def propagate_lazily(
         raise SympropError(
             f"For a Dask frame, groups={groups!r:.60} must name a column, or be False."
         )
-    labels, times = optional_columns(model._as_nodes().values())
+    labels, times = optional_columns(view(model).nodes.values())
     if groups is None and (found := [name for name in frame.columns if name in labels]):
         raise SympropError(
             f"The model was fitted with groups={found[0]!r}, which is a column of this Dask frame "
@@ -64,7 +65,7 @@ def propagate_lazily(
     with collected_warnings() as found:
         template = job.bind(make_meta(frame), outputs)
     # The partitions will repeat these warnings, but a scalar never reads the partitions.
-    if not all(template._terms[name].shape for name in outputs):
+    if not all(view(template).terms[name].shape for name in outputs):
         reissue(found)
     used = [name for name in frame.columns if name in (*model.inputs, *times, groups)]
     return LazyResult(Partitions.of(frame[used] if used else frame, job, template), groups)
@@ -90,8 +91,8 @@ class LazyResult(Result):
 
     def __init__(self, partitions: Partitions, groups: Any) -> None:
         template = partitions.template
-        self.outputs, self._terms = template.outputs, template._terms
-        self._units, self._model = template._units, template._model
+        self.outputs, self._terms = template.outputs, view(template).terms
+        self._units, self._model = view(template).units, view(template).model
         self._partitions, self._ledger = partitions, Ledger(partitions, groups)
 
     def __getitem__(self, name: str) -> Any:

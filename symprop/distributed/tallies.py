@@ -29,6 +29,7 @@ from symprop.methods.loadings import field_points
 from symprop.methods.populations import row_hashes
 from symprop.methods.variables import entries_of, variables_of
 from symprop.results.result import Result
+from symprop.results.views import view
 
 T = TypeVar("T")
 # Between partitions, repeated rows are sought among this many with the lowest hashes.
@@ -52,7 +53,7 @@ class Summand(NamedTuple):
 
 def apart(result: Result) -> Mapping[str, Term]:
     """Return its terms without the matching of specimens, which would differ by partition."""
-    return unmatched(result._terms, draws_in(result._terms.values()))
+    return unmatched(view(result).terms, draws_in(view(result).terms.values()))
 
 
 def _identity(population: Population) -> Hashable:
@@ -207,10 +208,10 @@ class Tallying:
         self.summands, self.groups = summands, groups
 
     def __call__(self, result: Result, rows: Any) -> Tally:
-        terms, engine = apart(result), result._method.engine
+        terms, engine = apart(result), view(result).method.engine
         keys, last = keys_of(terms), _Slopes(terms, engine, rows, self.summands[-1])
         # Variances row by row are no part of a sum. They serve the check, or explain a bad row.
-        if result._method.check or math.isnan(last.value):
+        if view(result).method.check or math.isnan(last.value):
             result[self.summands[-1].node]
         shared: dict[Hashable, Any] = {}
         spreads: dict[tuple[Hashable, int], Spread] = {}
@@ -227,7 +228,7 @@ class Tallying:
                 shared[keys[entry]] = _projected(entry, slope, engine)
             elif isinstance(entry, Noise):
                 populations[keys[entry.draw.population]] = entry.draw.population
-        _warn_of_lost_matches(result._terms[self.summands[-1].node], populations.values())
+        _warn_of_lost_matches(view(result).terms[self.summands[-1].node], populations.values())
         every = [*(_Slopes(terms, engine, rows, summand) for summand in self.summands[:-1]), last]
         hashes: dict[tuple[Term, ...], Array] = {}
         pools = {}

@@ -11,6 +11,7 @@ from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
 from symprop.methods.monte_carlo import Simulation
 from symprop.results.estimate import Estimate
+from symprop.results.views import view
 
 MOST_LAYERS = 8
 
@@ -23,7 +24,7 @@ class Layer(NamedTuple):
 
 def row_shares(estimate: Estimate, smallest: float) -> list[Layer]:
     """Of an estimate with one axis. Sources whose share stays below `smallest` are summed."""
-    propagation = estimate._propagation
+    propagation = view(estimate).propagation
     std = propagation.std(TOTAL)
     known = (std > 0) & (std < np.inf)
     with np.errstate(all="ignore"):
@@ -44,7 +45,7 @@ def row_shares(estimate: Estimate, smallest: float) -> list[Layer]:
 
 
 def _by_source(estimate: Estimate) -> dict[Source, Array]:
-    propagation = estimate._propagation
+    propagation = view(estimate).propagation
     std = propagation.std(TOTAL)
     if isinstance(propagation, Simulation):
         return dict(zip(propagation.sources, propagation.sobol.first, strict=True))
@@ -57,7 +58,7 @@ def _by_source(estimate: Estimate) -> dict[Source, Array]:
             for source, parts in by_source.items()
         }
     # Every method can give the budget of one row.
-    rows = [row._propagation.source_deviations() for row in estimate]
+    rows = [view(row).propagation.source_deviations() for row in estimate]
     return {
         source: (np.array([row.get(source, 0.0) for row in rows]) / std) ** 2
         for source in propagation.sources

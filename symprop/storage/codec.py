@@ -21,6 +21,7 @@ from symprop.fitting.fitted import Fit
 from symprop.joint.matching import MatchedDraw
 from symprop.model import Model
 from symprop.records import Invalid, Record, Size, TooNew, Unstorable, require
+from symprop.results.views import view
 from symprop.storage import input_records
 from symprop.storage.catalogue import find_record
 from symprop.storage.refusals import refusal
@@ -32,7 +33,7 @@ MAX_DEPTH, MAX_PARTS = 50, 1_000_000
 def encode(model: Model) -> tuple[list[dict[str, Any]], list[Array]]:
     """The records, of which the last is the model itself, and the arrays that they number."""
     writer = Writer()
-    for name, node in model._nodes.items():
+    for name, node in view(model).nodes.items():
         with _blaming(repr(name)):
             writer.number_of(node)
     with _blaming("The fit"):

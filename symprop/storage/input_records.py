@@ -42,6 +42,7 @@ from symprop.records import (
     register,
     require,
 )
+from symprop.results.views import view
 from symprop.storage.labels import INDEX
 from symprop.storage.refusals import unstorable_estimate
 from symprop.units.unit import Dimensions, Unit, parse_unit
@@ -78,7 +79,7 @@ def _restored(made: Input, identity: str, indexes: tuple[Any, ...] | None = None
     made.identity = identity
     if indexes is not None:
         made.indexes = list(indexes)
-    made._check()
+    view(made).check()
     return made
 
 

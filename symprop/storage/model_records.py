@@ -30,6 +30,7 @@ from symprop.records import (
     require_below,
     require_small,
 )
+from symprop.results.views import view
 from symprop.storage.estimate_records import TERM, require_values
 from symprop.storage.former_nodes import with_features
 from symprop.storage.input_records import NUMBERS, SOURCE, UNIT
@@ -45,7 +46,7 @@ def _model(cls: type[Model], _nodes: Any, _declared: Any, **others: Any) -> Mode
         if isinstance(node, FittedNode):
             require(node.model.outputs[node.output] == name, f"{name!r:.60} is another's output")
     model = cls.__new__(cls)
-    model._define(with_features(_nodes, _declared), _declared)
+    view(model).define(with_features(_nodes, _declared), _declared)
     vars(model).update(others)
     return model
 
