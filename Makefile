@@ -25,6 +25,7 @@ bench: .venv/has-bench
 	$(BIN)/python -m tests.benchmarks.speed
 	$(BIN)/python -m tests.benchmarks.physics
 	$(BIN)/python -m tests.benchmarks.out_of_core
+	$(BIN)/python -m tests.benchmarks.sampling_errors
 	$(BIN)/python -m tests.benchmarks.fit_speed
 	$(BIN)/python -m tests.benchmarks.fit_groups
 	$(BIN)/python -m tests.benchmarks.any_model_speed
