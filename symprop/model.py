@@ -351,6 +351,7 @@ class Model(Declares):
             self,
             bound.generation,
             bound.fits(self),
+            bound.solvers_of,
         )
         result._warnings[:0] = cautions
         return result

@@ -64,6 +64,8 @@ class Binding:
         self.composites: dict[str, Composite] = {}
         # For each solver that is being bound, outermost first, the names that it varies.
         self.varied: tuple[Collection[str], ...] = ()
+        # For each formula that a solver computes anew at every step, those solvers' nodes.
+        self.solvers_of: dict[str, set[str]] = {}
         # The nodes that may hold a fit's errors, with any estimates that came as data.
         self._fitted = [
             own for node in nodes.values() for own in node.parts or [node] if own.may_hold_fit
@@ -136,6 +138,7 @@ class Binding:
         self.lacking = {name: cause for name, cause in self.lacking.items() if name not in anew}
         try:
             for name in names:
+                self.solvers_of.setdefault(name, set()).add(before[3])
                 self._bind(name, self.nodes[name])
             self._current = before[3]
             yield

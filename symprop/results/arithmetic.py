@@ -190,7 +190,10 @@ def _unit_kept(operation: Operation, arguments: Sequence[_Argument], si: Unit) -
 
 def _origin(estimate: Figures) -> Origin:
     selects = any(isinstance(step, Selection | RunningSum) for step in estimate._steps)
-    return Origin(estimate.name, estimate._operand, estimate._terms, selects)
+    nodes = estimate._terms
+    if estimate._solvers_of:  # a slope by such a node would miss its way through the solver
+        nodes = {name: term for name, term in nodes.items() if name not in estimate._solvers_of}
+    return Origin(estimate.name, estimate._operand, nodes, selects)
 
 
 def common_method(methods: Sequence[Method]) -> Method:

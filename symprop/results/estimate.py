@@ -18,6 +18,7 @@ from symprop.arrays import (
     require_memory,
 )
 from symprop.core.formula.formula import ATOM
+from symprop.core.routines import Call
 from symprop.core.terms import Term, upstream
 from symprop.errors import (
     NonlinearityWarning,
@@ -136,7 +137,11 @@ class Estimate(Planning):
         term, model = self._terms[name], self._model
         # Its term is its value in this row, and the solver has a copy of its own.
         may_be_within = model and model._acts_through_solver(name, self._root.node)
-        if may_be_within and term not in upstream([self._root]):
+        solvers = self._solvers_of.get(name, ())
+        used = upstream([self._root]) if may_be_within or solvers else []
+        if (may_be_within and term not in used) or any(
+            isinstance(part, Call) and part.node in solvers for part in used
+        ):
             raise SympropError(
                 f"{name!r} changes within a rate, a solve or an integral on its way to "
                 f"{self.name!r}, so there is no one slope by it. Use the constants in its "

@@ -52,6 +52,8 @@ class Figures(Defines):
     _binding: int = ATOM
     # Each fitted node that it may depend on, and a model that holds it, for `next_experiments`.
     _fits: Mapping[Node, Model] = field(default_factory=dict)
+    # For each node that changes within a rate, a solve or an integral, the names of those.
+    _solvers_of: Mapping[str, set[str]] = field(default_factory=dict)
 
     @cached_property
     def _operand(self) -> Term:

@@ -74,7 +74,9 @@ class Result(Declares, Mapping[str, Estimate]):
         model: Model | None = None,
         generation: int = 0,
         fits: Mapping[Node, Model] | None = None,
+        solvers_of: Mapping[str, set[str]] | None = None,
     ) -> None:
+        self._solvers_of = solvers_of or {}
         self._units, self._model, self._fits = units or {}, model, fits or {}
         self.outputs = tuple(outputs)
         self._bound_terms, self._method, self._index = terms, method, index
@@ -105,6 +107,7 @@ class Result(Declares, Mapping[str, Estimate]):
             _is_deferred=is_deferred,
             _generation=self._generation,
             _fits=self._fits,
+            _solvers_of=self._solvers_of,
         )
 
     def _compute(self, names: Sequence[str]) -> Method:

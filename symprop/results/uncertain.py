@@ -11,6 +11,8 @@ from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal
 from symprop.methods.linear import Linear
 from symprop.model import Model
+from symprop.nodes.base import Node
+from symprop.nodes.formula import FormulaNode
 from symprop.printing.rounding import measurement
 from symprop.results.estimate import Estimate
 
@@ -54,6 +56,8 @@ def uncertain(value: Any, std: Any = None, *, name: str | None = None, **options
             "error, or use .named() to rename it."
         )
     label = _label(value, std) if name is None else name
+    if isinstance(value, Node):
+        raise SympropError(f"Declare {value!r:.60} in a Model, which gives it a name.")
     if isinstance(value, str | Input):
         stated = _as_stated(value, std, options)
     else:
@@ -62,9 +66,9 @@ def uncertain(value: Any, std: Any = None, *, name: str | None = None, **options
             raise SympropError(f"uncertain has no option {option!r}. {suggestion(option, known)}")
         stated = Normal(value, std, **options)
     model = Model({label: stated})
-    if model.inputs:
+    if model.inputs or (isinstance(value, str) and isinstance(model._nodes[label], FormulaNode)):
         raise SympropError(
-            f"uncertain got {value!r:.60}, which uses other names. Give a value with its "
+            f"uncertain got {value!r:.60}, which is or uses a formula. Give a value with its "
             "uncertainty, such as '1.23(4) mm', or declare it in a Model."
         )
     estimate = model.propagate(outputs=[])._estimate_of(label, Linear(check=True), is_deferred=True)

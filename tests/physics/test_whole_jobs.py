@@ -47,6 +47,24 @@ def test_a_name_within_a_solver_has_no_one_slope():
             ask()
 
 
+@pytest.mark.parametrize(
+    "solver",
+    [
+        "dw/dt = -x; w(0) = 0; dx/dt = -k*x + w; x(0) = 1",
+        "x = integral(k, t, 0, 2)",
+        "solve t in (0, 9): k = 2; x = t",
+    ],
+)
+def test_a_name_both_within_and_beside_a_solver_has_no_one_slope(solver):
+    model = Model(f"{solver}; k = a*t; y = x + k; z = 2*k", a=Normal(1, 0.01))
+    result = model.propagate({} if "solve" in solver else {"t": 1})
+    with pytest.raises(SympropError, match="'k' changes within"):
+        result["y"].sensitivity("k")
+    with pytest.raises(SympropError, match="no node"):
+        (2 * result["y"]).sensitivity("k")
+    assert "solve" in solver or result["z"].sensitivity("k") == 2
+
+
 def test_an_integrals_variable_is_no_input_but_may_be_given():
     model = Model("cp = 2*T; H = integral(cp, T, 0, end)")
     assert model.inputs == ("end",)

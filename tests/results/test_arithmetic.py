@@ -90,7 +90,7 @@ def test_an_estimate_is_made_from_a_value_a_distribution_or_text():
     [
         (lambda: uncertain(1.0), "standard deviation is missing"),
         (lambda: uncertain(1.0, -1), "negative"),
-        (lambda: uncertain("x"), "uses other names"),
+        (lambda: uncertain("x"), "uses a formula"),
         (lambda: uncertain(Normal(1, 1), 2), "states its own uncertainty"),
         (lambda: uncertain(1, 1, sigma=2), "no option 'sigma'"),
         (lambda: uncertain(uncertain(1, 1), 2), "an estimate already"),

@@ -244,7 +244,7 @@ def blamed(term: Term, row: Array | None, finding: str, order: str = "first") ->
 def _place(term: Term, row: Array | None) -> str:
     if row is None:
         return ""
-    return f" in row {', '.join(map(str, np.unravel_index(int(row[0]), term.shape)))}"
+    return f" in row {', '.join(map(str, np.unravel_index(int(row[0]), term.shape)))}, at least"
 
 
 def doubt_of_second_order(term: Term, rows: Array | None, mean: Array, std: Array) -> Doubt | None:
