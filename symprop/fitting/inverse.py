@@ -57,10 +57,10 @@ def inverse(
     node, faults = _solved(fit, rows, name, observed, readings, data, response)
     with collected_warnings() as cautions:
         estimate = Model({name: node}).propagate()[name]
-    for caution in cautions:
-        if isinstance(caution, NonlinearityWarning):
-            advice = f" Here, that is Model({{{name!r}: estimate}}).propagate(method='auto')."
-            caution.args = (f"{caution}{advice}",)
+    for place, caution in enumerate(cautions):
+        if isinstance(caution, NonlinearityWarning):  # its advice is for propagate's arguments
+            advice = f"For Monte Carlo, use Model({{{name!r}: estimate}}).propagate(method='auto')."
+            cautions[place] = NonlinearityWarning(f"{caution.finding} {advice}", names=(name,))
     reissue([*faults, *(c for c in cautions if not (faults and isinstance(c, DomainWarning)))])
     return estimate
 
