@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import numpy as np
 import pandas as pd
 
-from symprop import Model, Normal
+from symprop import Model, Normal, set_threads
 from tests.benchmarks.timing import close, compare
 
 ROWS = 10_000_000
@@ -53,8 +53,19 @@ def arrhenius():
         return [A * np.exp(-Ea / (R * T))]
 
     yield compare(work, "NumPy, the value alone", ours, value, _SAME, 1.0)
+    set_threads(1)
+    yield compare("The same on one thread", "NumPy, the value alone", ours, value, _SAME)
+    set_threads(None)
+    few = data[:100_000]
+    yield compare(
+        "The same for 100,000 rows, which are not compiled",
+        "NumPy, the value alone",
+        lambda: three_arrays(ARRHENIUS, few),
+        lambda: [A * np.exp(-EA / (R * T[:100_000]))],
+        _SAME,
+    )
     by_hand = "NumPy, all three by hand"
-    yield compare("The same", by_hand, ours, lambda: _arrhenius_by_hand(T), _SAME, 1 / 3)
+    yield compare(work, by_hand, ours, lambda: _arrhenius_by_hand(T), _SAME, 1 / 3)
     yield compare(
         "The same from a dict, which is copied",
         "NumPy, the value alone",

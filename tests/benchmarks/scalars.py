@@ -89,6 +89,17 @@ def chain():
         yield compare(work, peer, lambda: chain_budget(EQUATIONS), theirs, close(1e-9), target, 3)
         work = "The same"
 
+    def uncertainty_alone():
+        end = chain_model(EQUATIONS).propagate({"x0": 1.0})[f"x{EQUATIONS}"]
+        return end.value, end.std
+
+    def by_gtc_alone():
+        x = last([GTC.ureal(0.01, 0.001) for _ in range(EQUATIONS)], GTC.exp)
+        return x.x, x.u
+
+    work = "The same without the budget"
+    yield compare(work, "GTC", uncertainty_alone, by_gtc_alone, close(1e-9), pairs=3)
+
 
 def repeated():
     def again():

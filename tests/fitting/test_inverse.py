@@ -104,7 +104,7 @@ def test_readings_off_the_curve():
         saturating.inverse("x", 2.5)
     with pytest.warns(DomainWarning, match="1 of 3 readings have no result.*never"):
         assert saturating.inverse("x", [0.5, 2.5, np.nan]).valid.tolist() == [True, False, False]
-    with pytest.warns(NonlinearityWarning, match="Here, that is Model"):
+    with pytest.warns(NonlinearityWarning, match=r"For Monte Carlo, use Model\("):
         saturating.inverse("x", 1.8)
     with pytest.warns(ExtrapolationWarning):
         assert line.inverse("x", 200).value == approx(199.95 / 1.99)
