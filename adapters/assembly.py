@@ -9,7 +9,7 @@ import numpy as np
 from symprop.adapters import measuring
 from symprop.adapters.families import family_of
 from symprop.adapters.held_out import one_variance
-from symprop.adapters.label_errors import LEAST_SCATTER, LabelErrors, doubt_of_no_scatter, shrinkage
+from symprop.adapters.label_errors import LabelErrors, doubt_of_no_scatter, shrinkage
 from symprop.adapters.lineage import EstimatorLineage
 from symprop.adapters.long_tables import warn_of_long_table
 from symprop.adapters.node import Adapted
@@ -292,5 +292,5 @@ def _label_notes(
         "are for true values, not for new labels."
     )
     return [report], [
-        doubt_of_no_scatter(n) for n, x in zip(outputs, left, strict=True) if x < LEAST_SCATTER
+        doubt_of_no_scatter(n) for n, x in zip(outputs, left, strict=True) if x < 1e-12
     ]

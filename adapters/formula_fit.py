@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symprop.adapters.label_errors import LEAST_SCATTER, LabelErrors, doubt_of_no_scatter
+from symprop.adapters.label_errors import LabelErrors, doubt_of_no_scatter
 from symprop.adapters.node import feature_terms
 from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
 from symprop.adapters.pipelines.link import Link
@@ -133,7 +133,7 @@ def _without_label_errors(response: FittedEquation, request: Request) -> FittedE
         labels = response.deviation**2 - errors.scatter_of(residuals[:, None]).item()
     else:
         labels = errors.typical.item()
-    if labels and labels > (1 - LEAST_SCATTER) * response.deviation**2:
+    if labels and labels >= response.deviation**2:
         doubt_of_no_scatter(request.outputs[0])
     return replace(response, deviation=max(response.deviation**2 - labels, 0) ** 0.5)
 

@@ -168,15 +168,11 @@ def shrinkage(scatter: Array, labels: Array) -> Array:
     return np.asarray(root @ matrix_power(left, 0.5) @ inverse)
 
 
-# Where less than this share of the variance is left, the stated errors decide the whole interval.
-LEAST_SCATTER = 0.02
-
-
 def doubt_of_no_scatter(output: str) -> str:
     """Warns, and returns the same words for the summary and the budget."""
     doubt = (
-        f"y_cov accounts for all the scatter of {output}, so next to none is left. If the stated "
-        "errors are too large, intervals are too narrow."
+        f"y_cov accounts for all the scatter of {output}, so none is left. If the stated errors "
+        "are too large, intervals are too narrow."
     )
     warn(FitWarning, f"{doubt} y_cov takes variances, not standard deviations.")
     return doubt

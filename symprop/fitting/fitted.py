@@ -118,7 +118,8 @@ class Fit(Model):
         fits: dict[Node, Model] = {
             n: self for n in self._nodes.values() if isinstance(n, FittedNode)
         }
-        return Result(result._terms, result.outputs, result._method, units=units, fits=fits)
+        with collected_warnings():  # the fit has already named what it cannot estimate
+            return Result(result._terms, result.outputs, result._method, units=units, fits=fits)
 
     @property
     def sigma(self) -> Numbers:

@@ -33,7 +33,8 @@ from symprop import DomainWarning, ExtrapolationWarning, FitWarning, Model, Norm
 from symprop.adapters import FourierFeatures, from_sklearn
 
 # Much of this data is not what the model assumes, so that its residuals differ in size.
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:The scatter of")
+# These pipelines misfit their data on purpose.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:The (scatter|residuals) of")
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.uniform(1, 5, (90, 2)), columns=["a", "b"])

@@ -88,7 +88,7 @@ def test_advice_says_when_it_cannot_predict_a_gain():
     X = rng.normal(size=(200, 3))
     y = X[:, 0] + rng.normal(size=200)
     boosted = GradientBoostingRegressor(n_estimators=10).fit(X[:100], y[:100])
-    model = from_sklearn(boosted, X[:100], y[:100], holdout=(X[100:], y[100:]))
+    model = from_sklearn(boosted, X[:100], y[:100], holdout=(X[100:], y[100:]), variance="marginal")
     text = " ".join(model.propagate(NEW)["y"].advice().notes)
     assert "cannot be predicted" in text
     assert "pointless" not in text

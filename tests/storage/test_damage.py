@@ -165,6 +165,7 @@ FREE = {
 FREE_AXES = {
     ("tree sum", "roots", 0),
     ("held-out regressor", "residuals", 0),  # without a lineage, nothing else counts the rows
+    ("fitted rows", "residuals", 1),  # each column is compared with other fits' on its own
     ("source", "factor", 1),
     ("source", "undetermined", 1),
     ("unseen", "span", 0),
