@@ -176,8 +176,8 @@ class LazyResult(Result):
     def _node_of(self, one: Any) -> str:
         if isinstance(one, str):
             return one
-        is_own = isinstance(one, LazyEstimate) and one._ledger is self._ledger
-        if is_own and not (one._columns or one._unit):
+        is_own = isinstance(one, LazyEstimate) and one._ledger is self._ledger  # noqa: SLF001
+        if is_own and not (one._columns or one._unit):  # noqa: SLF001
             return str(one.name)
         raise SympropError(
             f"{one!r:.60} cannot be paired with lazy rows. Name two nodes of this result."
