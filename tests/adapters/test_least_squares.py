@@ -16,6 +16,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from symprop import ExtrapolationWarning, FitWarning, Model, Normal, SympropError
 from symprop.adapters import from_sklearn
+from tests.shorthand import needs
 
 # Much of this data is not what the model assumes, so that its residuals differ in size.
 pytestmark = pytest.mark.filterwarnings("ignore:The scatter of")
@@ -133,6 +134,7 @@ def test_collinear_columns_estimate_only_what_keeps_their_relation():
     assert "collinear" in str(fit.summary())
 
 
+@needs("scikit-learn", "1.8", "its fit of these columns gives errors that differ by 4e-5")
 def test_collinearity_is_seen_through_rounding_and_constant_columns():
     X, y, _ = simulated(2, features=2)
     wider = np.column_stack([X, 0.1 * X[:, 0] + 1e7, np.full(len(X), 0.1)])

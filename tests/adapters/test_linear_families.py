@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from symprop import FitWarning, Normal, SympropError
 from symprop.adapters import from_sklearn
+from tests.shorthand import needs
 
 # Much of this data is not what the model assumes, so that its residuals differ in size.
 pytestmark = pytest.mark.filterwarnings("ignore:The scatter of")
@@ -159,6 +160,7 @@ def test_bayesian_ridge_adds_the_intercept_to_its_own_posterior():
     assert_allclose(found.aleatoric_var, 1 / estimator.alpha_)
 
 
+@needs("scikit-learn", "1.8", "its weighted fit gives errors 0.2% from statsmodels'")
 def test_bayesian_ridge_takes_weights_as_precisions():
     X, y, w = simulated(rows=200)
     fit = adapted(lm.BayesianRidge(), X, y, 100 * w)[1]
