@@ -72,7 +72,10 @@ class Model(Declares):
         self._nodes = nodes
         self._graph = dependency_graph(nodes)
         self._order = Arrangement(self._graph).checked().order
-        value_kinds(nodes, self._order)
+        kinds = value_kinds(nodes, self._order)
+        self._complex_parts = {n: part_names(n) for n, kind in kinds.items() if kind == COMPLEX}
+        used = ((name, used) for name, node in nodes.items() for used in node.arguments)
+        self._undefined = tuple(dict.fromkeys(b for a, b in used if b == a or b not in nodes))
         seen: dict[Hashable, Any] = {}
         for node in nodes.values():
             node.check_among(seen)
@@ -96,15 +99,11 @@ class Model(Declares):
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The names that the data must supply."""
-        names = self._undefined_names()
+        names = self._undefined
         if all(node.is_real for node in self._nodes.values()):
             return names
         optional = integrated_away(self._graph, self.outputs)
         return tuple(name for name in names if name not in optional)
-
-    def _undefined_names(self) -> tuple[str, ...]:
-        used = ((name, used) for name, node in self._nodes.items() for used in node.arguments)
-        return tuple(dict.fromkeys(b for a, b in used if b == a or b not in self._nodes))
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
@@ -369,14 +368,13 @@ class Model(Declares):
 
     def _real_outputs(self, names: Sequence[str]) -> list[str]:
         """A complex name stands for its two parts, which may also be asked for by themselves."""
-        kinds = value_kinds(self._nodes, self._order)
-        parts = {name: part_names(name) if own == COMPLEX else () for name, own in kinds.items()}
+        parts = self._complex_parts
         known = {part for own in parts.values() for part in own}
         self._require_known([name for name in names if name not in known] if known else names)
         return list(dict.fromkeys(part for name in names for part in parts.get(name, [name])))
 
     def _bind(self, data: Data, groups: Any) -> Binding:
-        inputs = self._undefined_names()
+        inputs = self._undefined
         columns = {name: data.unit(name) for name in inputs if name in data.names}
         plan = self._unit_plan(columns) if self._has_units or any(columns.values()) else None
         if plan:
