@@ -131,7 +131,8 @@ class Model(Declares):
         Returns
         -------
         sympy.Expr
-            What has no formula, such as a forest, stands in it as an undefined function.
+            What has no formula, such as a forest, stands in it as an undefined function. It holds
+            no conversions of units, so in a model with units its symbols are in SI.
 
         Examples
         --------

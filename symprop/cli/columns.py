@@ -52,6 +52,17 @@ class Columns:
         parsed = parse_unit(unit, f"the column {name!r}")
         return InUnit(values, parsed.difference if is_width else parsed)
 
+    def keep_readable_units(self) -> None:
+        """Use the columns' units if all can be read, so that later data is converted to them."""
+        stated = {name: unit for name in self._wanted if (unit := self[name].unit)}
+        try:
+            for name, unit in stated.items():
+                parse_unit(unit, f"the column {name!r}")
+        except SympropError as error:
+            note(f"the fit keeps no units. {error}".rstrip("."))
+        else:
+            self.has_units = bool(stated)
+
     def note_unused_units(self) -> None:
         stated = [
             f"{self.sheet.titles[place].name} in {column.unit}"

@@ -80,7 +80,7 @@ def run(options: Namespace, cautions: list[SympropWarning]) -> None:
     if options.data:
         wanted = [*inputs, *([options.groups] if options.groups else [])]
         sheet = Sheet(options.data, wanted, Layout.of(options))
-        columns = Columns(sheet, wanted, has_units(model))
+        columns = Columns(sheet, wanted, _has_units(model))
         data = _data(model, inputs, columns, options.groups)
         errors = _column_errors(model, inputs, columns, data, options)
         columns.note_unused_units()
@@ -145,7 +145,7 @@ def _nodes(model: Model) -> dict[str, Node]:
     return dict(nx.get_node_attributes(model.graph, "definition"))
 
 
-def has_units(model: Model) -> bool:
+def _has_units(model: Model) -> bool:
     return uses_units(_nodes(model), nx.get_node_attributes(model.graph, "units"))
 
 

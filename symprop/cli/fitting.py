@@ -7,7 +7,6 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.cli.columns import Columns, uncertainty_pairs
-from symprop.cli.commands import has_units
 from symprop.cli.messages import in_shell_terms, note
 from symprop.cli.output import as_csv, as_json, require_apart, write
 from symprop.cli.sheet import Layout, Sheet
@@ -50,7 +49,8 @@ def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
     if len(responses) > 1:
         note(f"the responses are {listing(responses)}")
     wanted = [name for name in (*wanted, *exact) if name in responses or name not in lefts]
-    columns = Columns(sheet, wanted, has_units(model))
+    columns = Columns(sheet, wanted, has_units=False)
+    columns.keep_readable_units()
     data = {n: columns.measured(n, columns[n].values, columns[n].unit) for n in wanted}
     modelled = [*features, *responses]
     _warn_of_summary_rows(columns, modelled)

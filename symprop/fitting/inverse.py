@@ -38,6 +38,7 @@ from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
 from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
+from symprop.nodes.declared_units import Declared
 from symprop.nodes.values import EstimateNode
 from symprop.results.estimate import Estimate
 from symprop.solvers.body import Body, placeholder, slopes_of
@@ -88,7 +89,8 @@ class InverseNode(Node):
         declared = fit._declared
         units = {own: unit for node in declared.values() for own, unit in node.arguments.items()}
         units |= {own: node.unit for own, node in declared.items() if node.unit}
-        model = Model({name: cls(fit, rows, response, readings, names)})
+        nodes: dict[str, Node] = {name: cls(fit, rows, response, readings, names)}
+        model = Model(nodes)._with_nodes(nodes, {name: Declared(fitted=True)})
         known = {own: units[own].text for own in (name, *names) if own in units}
         return model.with_units(known) if known else model
 

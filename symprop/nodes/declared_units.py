@@ -66,7 +66,8 @@ def after_with_units(
             name, before, unit = conflict
             raise SympropError(
                 f"{node!r} was fitted with {name!r} in {before}, which cannot change to {unit}. "
-                "Pass pint quantities, which are converted, and use .to() on the estimate."
+                "Pass pint quantities or columns with their units, which are converted. For the "
+                "result, use .to() on the estimate, or add an equation and declare its unit."
             )
         changed[node] = old.updated(new)
     return changed

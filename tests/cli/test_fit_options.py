@@ -97,3 +97,32 @@ def test_a_saved_calibration_is_read_backwards(symprop):
 def test_errors_name_the_cause(symprop, command, message):
     status, _, messages = symprop(command, rows_csv=TABLE.to_csv())
     assert status == 1 and message in messages
+
+
+def test_a_saved_fit_keeps_the_units_of_its_header(symprop):
+    rows = TABLE[["x", "y"]].set_axis(["x (mg/L)", "y (mV)"], axis=1).to_csv(index=False)
+    assert symprop(f"{FIT} --save line.symprop", rows_csv=rows)[0] == 0
+    slope, intercept = np.polyfit(X, TABLE["y"], 1)
+    backwards = "run line.symprop --inverse x --data samples.csv"
+
+    def result(command, name, samples):
+        status, output, messages = symprop(command, samples_csv=samples)
+        assert (status, messages) == (0, "")
+        row = pd.read_csv(io.StringIO(output)).iloc[0]
+        return row[name], row[f"{name}_unit"]
+
+    x = (7 - intercept) / slope
+    assert result(backwards, "x", "y (V)\n0.007\n") == (approx(x), "mg/L")
+    assert result(backwards, "x", "y\n7\n") == (approx(x), "mg/L")
+    assert result(f"{backwards} c=x --unit c=g/L", "c", "y\n7\n") == (approx(x / 1000), "g/L")
+    forwards = "run line.symprop --data samples.csv"
+    assert result(forwards, "y", "x (g/L)\n0.003\n") == (approx(intercept + 3 * slope), "mV")
+    status, _, messages = symprop(f"{backwards} --unit x=g/L", samples_csv="y\n7\n")
+    assert status and "cannot change to g/L" in messages
+
+
+def test_a_header_with_a_unit_that_is_none_is_fitted_as_plain_numbers(symprop):
+    rows = TABLE[["x", "y"]].set_axis(["x (mg/L)", "y (peak area)"], axis=1).to_csv(index=False)
+    status, output, messages = symprop(f"{FIT} --json", rows_csv=rows)
+    assert status == 0 and "the fit keeps no units" in messages
+    assert same(output, fit(LINE, TABLE, START, check=False))
