@@ -14,7 +14,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils import get_tags
 
 from symprop.adapters.pipelines.link import Link
 from symprop.adapters.regressors.functions import as_table
@@ -150,14 +150,14 @@ def folds(request: Request) -> list[tuple[Array, Array]]:
 
 def _refit_and_predict(request: Request, train: Array, test: Array) -> Array:
     estimator, X = request.estimator, request.X
-    X = X.tocsr() if hasattr(X, "tocsr") else X
-    rows, weights = (_safe_indexing(X, train), request.y[train]), request.weights
+    X = X.tocsr() if hasattr(X, "tocsr") else getattr(X, "iloc", X)  # to index by position
+    rows, weights = (X[train], request.y[train]), request.weights
     try:
         if weights is None:
             refit = clone(estimator).fit(*rows)
         else:
             refit = _fit_weighted(estimator, rows, weights[train])
-        return as_table(refit.predict(_safe_indexing(X, test)))
+        return as_table(refit.predict(X[test]))
     except (ValueError, TypeError) as error:
         raise SympropError(
             f"A copy of the {type(estimator).__name__} failed on a fold of cv: {error} Use more "

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from symprop.adapters.gaussian_kernels import Kernel, read_kernel
 from symprop.adapters.regressors.dense import DenseNetwork, Layer
@@ -228,14 +229,19 @@ def _formula(estimator: Any, like: Foreign) -> MeanFunction | None:
             rules = {"scale": 1 / (width * like.design_variance + 1e-300), "auto": 1 / width}
             gamma = rules.get(estimator.gamma, estimator.gamma)
             kernel = Kernel("matern inf", scales=np.array((2 * gamma) ** -0.5))
-            points = np.array(estimator.support_vectors_)
-            return KernelSum(kernel, points, estimator.dual_coef_.T, estimator.intercept_)
+            points, weights = _dense(estimator.support_vectors_), _dense(estimator.dual_coef_)
+            return KernelSum(kernel, points, weights.T, estimator.intercept_)
         case kernel_ridge.KernelRidge(kernel="rbf"):
             scale = (2 * (estimator.gamma or 1 / width)) ** -0.5
             kernel, weights = Kernel("matern inf", scales=np.array(scale)), estimator.dual_coef_
             level = np.zeros(as_table(weights).shape[1])
-            return KernelSum(kernel, np.array(estimator.X_fit_, float), as_table(weights), level)
+            return KernelSum(kernel, _dense(estimator.X_fit_), as_table(weights), level)
     return _linear(estimator, like)
+
+
+def _dense(attribute: Any) -> Array:
+    """A copy. An estimator that was trained on a sparse matrix may keep its attributes so."""
+    return np.array(attribute.toarray() if issparse(attribute) else attribute, dtype=float)
 
 
 def _rescaled_sum(
@@ -250,7 +256,7 @@ def _rescaled_sum(
 
 def _linear(estimator: Any, like: Foreign) -> DenseNetwork | None:
     try:
-        slopes = np.array(estimator.coef_, dtype=float, ndmin=2).T
+        slopes = np.atleast_2d(_dense(estimator.coef_)).T
         if len(slopes) != like.widths()[0]:
             return None
         bias = np.broadcast_to(estimator.intercept_, slopes.shape[1]).astype(float)

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas
 import pytest
+import scipy.sparse
 import sklearn
 from sklearn import ensemble, linear_model
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
@@ -19,6 +20,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
+from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 from symprop import ExtrapolationWarning, Function, Model, Normal, SympropError, load
@@ -310,3 +312,13 @@ def test_a_feature_with_gaps_keeps_its_error_in_the_other_rows():
     model = Model(fit, u=Normal("u", 0.05))
     found, alone = (model.propagate(each, check=False)["y"] for each in (rows, rows | {"u": 0.2}))
     assert found.std == pytest.approx([fit.propagate(rows)["y"].std[0], alone.std])
+
+
+@pytest.mark.parametrize("estimator", [SVR(), KernelRidge(kernel="rbf"), SVR(kernel="linear")])
+def test_an_estimator_trained_on_a_sparse_matrix_is_read_as_a_formula(estimator, tmp_path):
+    sparse = scipy.sparse.csr_matrix(X.to_numpy())
+    estimator.fit(sparse, y)
+    fit = from_sklearn(estimator, sparse, y, features=["u", "v"], cv=3, variance="marginal")
+    fit.save(tmp_path / "sparse.symprop")
+    found = load(tmp_path / "sparse.symprop").propagate(NEW)["y"].value
+    np.testing.assert_allclose(found, estimator.predict(NEW.to_numpy()), rtol=1e-9)

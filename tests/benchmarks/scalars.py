@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 
@@ -89,16 +90,19 @@ def chain():
         yield compare(work, peer, lambda: chain_budget(EQUATIONS), theirs, close(1e-9), target, 3)
         work = "The same"
 
-    def uncertainty_alone():
-        end = chain_model(EQUATIONS).propagate({"x0": 1.0})[f"x{EQUATIONS}"]
+    def uncertainty_alone(equations):
+        end = chain_model(equations).propagate({"x0": 1.0})[f"x{equations}"]
         return end.value, end.std
 
-    def by_gtc_alone():
-        x = last([GTC.ureal(0.01, 0.001) for _ in range(EQUATIONS)], GTC.exp)
+    def by_gtc_alone(equations):
+        x = last([GTC.ureal(0.01, 0.001) for _ in range(equations)], GTC.exp)
         return x.x, x.u
 
-    work = "The same without the budget"
-    yield compare(work, "GTC", uncertainty_alone, by_gtc_alone, close(1e-9), pairs=3)
+    # GTC's time grows as the square of the inputs, so one length alone would mislead.
+    for equations in (EQUATIONS, 200, 20):
+        ours, theirs = partial(uncertainty_alone, equations), partial(by_gtc_alone, equations)
+        work = f"Build {equations:,} chained equations, for the uncertainty alone"
+        yield compare(work, "GTC", ours, theirs, close(1e-9), pairs=3)
 
 
 def repeated():
