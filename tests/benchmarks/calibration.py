@@ -130,9 +130,13 @@ def measure():
 
 def report_families():
     by_set = measure().groupby(["family", "data", "set"], sort=False).mean()
-    means = by_set.groupby(["family", "data"], sort=False).mean()
+    families = by_set.groupby(["family", "data"], sort=False)
+    means = families.mean().assign(lowest=families[0.9].min(), highest=families[0.9].max())
     print(f"{len(SIMULATED)} simulated and {len(REAL)} real sets, {SPLITS} splits of each.")
-    print((100 * means).round(1).sort_index(level="data", sort_remaining=False), end="\n\n")
+    print(
+        (100 * means).round(1).sort_index(level="data", sort_remaining=False).to_string(),
+        end="\n\n",
+    )
 
     def is_off(table):
         return (abs(table[list(LEVELS)] - np.array(LEVELS)) > TOLERANCE).any(axis=1)
