@@ -97,9 +97,11 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
 def _penalties(estimator: Any) -> tuple[float, float]:
     """The weights of ½‖β‖² and of ‖β‖₁ beside the log-likelihood."""
     kind = getattr(estimator, "penalty", "deprecated")
-    strength = (
-        0 if kind is None else 1 / float(np.ravel(getattr(estimator, "C_", None) or estimator.C)[0])
-    )
+    # scikit-learn 1.10 replaces C by alpha = 1/C, and leaves the text "deprecated" in C.
+    own = vars(estimator)
+    name = next(n for n in ("alpha_", "C_", "C", "alpha") if not isinstance(own.get(n, ""), str))
+    value = float(np.ravel(own[name])[0])
+    strength = 0 if kind is None else 1 / value if name[0] == "C" else value
     ratio = getattr(estimator, "l1_ratio_", getattr(estimator, "l1_ratio", None))
     share = {"l1": 1.0, "l2": 0.0}.get(kind, float(np.ravel(ratio or 0)[0] or 0))
     return strength * (1 - share), strength * share

@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from scipy import optimize, special, stats
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, LogisticRegressionCV
 from sklearn.neighbors import KNeighborsRegressor
 
 from symprop import ExtrapolationWarning, FitWarning, Model, load
@@ -154,12 +154,26 @@ def test_logistic_regression_equals_statsmodels(tmp_path):
     np.testing.assert_allclose(found["p"].std, expected.se, rtol=1e-6)
 
 
-def test_a_logistic_penalty_is_a_prior_and_too_strong_a_one_is_warned_of():
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("estimator", "penalty"),
+    [
+        (LogisticRegression(), 1),
+        (LogisticRegression(C=5), 0.2),
+        (LogisticRegressionCV(Cs=[5]), 0.2),
+    ],
+)
+def test_a_logistic_penalty_is_a_prior(estimator, penalty):
     X, y = outcomes(300)
-    estimator = LogisticRegression(C=5).fit(X, y)
+    estimator.fit(X, y)
     design, chances = sm.add_constant(X).to_numpy(), estimator.predict_proba(X).prod(axis=1)
-    expected = np.linalg.inv(design.T * chances @ design + np.diag([0, 0.2, 0.2])).diagonal() ** 0.5
-    np.testing.assert_allclose(from_sklearn(estimator, X, y).summary().to_frame()["std"], expected)
+    information = design.T * chances @ design + np.diag([0, penalty, penalty])
+    found = from_sklearn(estimator, X, y).summary().to_frame()["std"]
+    np.testing.assert_allclose(found, np.linalg.inv(information).diagonal() ** 0.5)
+
+
+def test_too_strong_a_logistic_penalty_is_warned_of():
+    X, y = outcomes(300)
     with pytest.warns(FitWarning, match="Raise C"):
         fit = from_sklearn(LogisticRegression(C=0.03).fit(X, y), X, y)
     assert "Raise C" in " ".join(fit.summary().notes)
