@@ -40,7 +40,6 @@ _NAMED = (
     "Pa*s",
 )
 _POWER = re.compile(r"(?:\*\*|\^)\s*(?:[-+]?\d{1,2}(?:\.\d+)?|\([-+]?\d{1,2}(?:[./]\d+)?\))")
-_TOWER = re.compile(r"\*\*|\^|\0[\s)\d]*[\0\d]")
 # A unit from another registry carries its definition: barrel [0.158987294928 m**3].
 _DEFINED = re.compile(r"\S+ \[(?P<scale>(?=[0.]*[1-9])\d+\.?\d*(?:e[-+]\d\d)?) (?P<si>[^\[]*)\]")
 _SHARE = re.compile(r"[%‰]|percent|permille|pp[mbt]")
@@ -274,11 +273,24 @@ def _registry() -> Any:
 def _read(text: str) -> Unit:
     if len(text) <= MAX_LENGTH and (defined := _DEFINED.fullmatch(text)):
         return Unit(text, _read(defined["si"]).dimensions, float(defined["scale"]))
-    # pint would work out 9**9**9.
-    if len(text) > MAX_LENGTH or _TOWER.search(_POWER.sub("\0", respelled(text))):
-        raise ValueError(f"It may have {MAX_LENGTH} characters, and powers below 100")
+    too_large = ValueError(f"It may have {MAX_LENGTH} characters, and powers below 100")
+    if len(text) > MAX_LENGTH or _may_be_tower(text):
+        raise too_large
     require_one_meaning(text)
-    return _measured(_registry().parse_units(text), text)
+    unit = _registry().parse_units(text)
+    if any(abs(power) >= 100 for _, power in _registry().Quantity(1, unit).unit_items()):
+        raise too_large
+    return _measured(unit, text)
+
+
+def _may_be_tower(text: str) -> bool:
+    """Whether a number may be raised twice, as in 9**9**9, which pint would work out exactly."""
+    from pint.util import string_preprocessor
+
+    # As pint will read it, with one mark for each small power.
+    marked, powers = _POWER.subn("\0", string_preprocessor(respelled(text)))
+    has_factor = re.search(r"(?<![\w.])\d\w*(?!\w|\s*/[^/])", marked)
+    return bool(re.search(r"\*\*|\0\s*[\0\d]", marked) or (powers > 1 and has_factor))
 
 
 def _measured(unit: Any, text: str) -> Unit:

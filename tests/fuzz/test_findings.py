@@ -6,6 +6,9 @@ from tests.fuzz.targets import TARGETS, attempt
 
 FINDINGS = [
     ("values", b"6j"),
+    ("values", "7 +/-1e302m +/-10²²6//+2 ;e".encode()),
+    ("units", b"((((10**99*m)**99*m)**99*m)**99*m)**99"),
+    ("units", b"m*9*,*9*,*9*,*9"),
 ]
 
 
