@@ -7,7 +7,7 @@ demo: .venv/has-plot
 	$(BIN)/python examples/concrete_strength.py
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -q -n 2 -rs
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -rs
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -5,5 +6,13 @@ import tempfile
 _cache = tempfile.TemporaryDirectory(prefix="symprop-tests-")
 os.environ.setdefault("SYMPROP_CACHE_DIR", _cache.name)
 os.environ.setdefault("MPLBACKEND", "agg")
-# Two test processes share the cores, and idle BLAS threads would spin on them.
+# Two test processes share the cores, and idle BLAS and OpenMP threads would spin on them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("SYMPROP_NUM_THREADS", "2")
+# The libraries and the collected tests are millions of objects, which each full collection walks.
+gc.set_threshold(50_000, 20, 20)
+
+
+def pytest_collection_finish():
+    gc.freeze()
