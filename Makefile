@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench calibration fuzz
+.PHONY: demo test test-all lint docs bench calibration fuzz
 
 demo: .venv/has-plot
 	$(BIN)/python examples/concrete_strength.py
 
 test: .venv/has-test
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -rs -m "not slow"
+
+test-all: .venv/has-test
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -rs
 
 lint: .venv/has-test .venv/has-lint

@@ -137,6 +137,7 @@ def test_an_uncertain_feature_is_never_dropped(family):
     assert found.budget().variances["u"] ** 0.5 == pytest.approx(4 * 0.15, rel=0.3)
 
 
+@pytest.mark.slow
 def test_label_errors_come_out_of_the_scatter(family):
     whole, less = (predicted(adapted(family, y_cov=stated)) for stated in (None, 0.03))
     assert np.mean(whole.aleatoric_var - less.aleatoric_var) == pytest.approx(0.03, rel=0.25)
@@ -158,6 +159,7 @@ def test_it_has_a_summary_and_a_sigma(family):
     assert isinstance(fit.sigma, float) and fit.sigma > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["quadratic", "montecarlo", "auto"])
 def test_every_method_agrees_with_first_order(family, method):
     model, rows = Model(adapted(family), "z = 2*s + u", v=Normal(0.5, 0.05)), NEW[["u"]][:2]
@@ -196,6 +198,7 @@ def test_the_gradient_never_contradicts_the_sensitivity(family):
         assert slope.has(sympy.Derivative)
 
 
+@pytest.mark.slow
 def test_dask_gives_the_numbers_of_pandas(family):
     fit, lazy = adapted(family), dask.dataframe.from_pandas(NEW, npartitions=2)
     found = fit.propagate(lazy, check=False)
@@ -204,6 +207,7 @@ def test_dask_gives_the_numbers_of_pandas(family):
         assert found["s"].mean().std == pytest.approx(predicted(fit).mean().std, rel=0.02)
 
 
+@pytest.mark.slow
 def test_it_appears_in_a_report(family, tmp_path):
     fit = adapted(family)
     fit.propagate(NEW.iloc[0], check=False).report(tmp_path / "report.html")

@@ -61,6 +61,7 @@ def walk(request, monkeypatch):
     monkeypatch.setattr(forest_trees, "COMPILE_FROM", 0 if request.param == "compiled" else 10**9)
 
 
+@pytest.mark.slow
 def test_new_rows_follow_the_formulas(pair, walk):
     fit, slow, outputs = pair
     result, points = fit.propagate(as_data(NEW)), slow.points(NEW)

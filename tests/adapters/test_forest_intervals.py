@@ -53,6 +53,7 @@ def test_variances_are_positive_repeatable_and_independent_of_the_batch(line):
         assert_allclose(few.var, many.var[:size], rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::symprop.ExtrapolationWarning")
 def test_95_percent_intervals_cover_about_95_percent_of_new_observations():
     covered = {"calibrated": [], "marginal": [], "trees": []}
@@ -200,6 +201,7 @@ def test_the_sensitivity_to_an_exact_feature_is_its_local_trend_in_any_unit(scal
     assert_allclose(estimate.sensitivity("x1") * scale, 0, atol=0.5)
 
 
+@pytest.mark.slow
 def test_monte_carlo_walks_the_trees_and_omits_the_steps_line(line):
     data = {**CENTRE, "x0": Normal(0.5, 0.1)}
     linear = line[1].propagate(data)["y"]

@@ -247,6 +247,7 @@ def test_monte_carlo_agrees_with_first_order(family):
     assert drawn.mean().std == pytest.approx(linear.mean().std, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correlation", [0.9, -0.9])
 @pytest.mark.parametrize(("family", "repeats"), [("linear", 20), ("forest", 6)])
 def test_intervals_cover_at_the_end_of_a_chain(family, repeats, correlation):

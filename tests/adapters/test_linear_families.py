@@ -135,6 +135,7 @@ def test_ridge_without_a_penalty_is_least_squares():
     assert_allclose(table["std"], sm.OLS(y, sm.add_constant(X)).fit().bse, rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator", [lm.RidgeCV(), lm.Lasso(0.1), lm.ElasticNet(0.1), lm.BayesianRidge()], ids=repr
 )
@@ -178,6 +179,7 @@ def with_outliers(rng, rows):
     return rng.normal(size=rows) * np.where(rng.random(rows) < 0.1, 15, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weighted", [False, True])
 def test_huber_errors_match_the_spread_under_refitting(weighted):
     X, _, w = simulated(rows=150, features=2)

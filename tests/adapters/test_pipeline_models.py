@@ -146,6 +146,7 @@ NUMERICAL = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*ANALYTIC, *NUMERICAL])
 def test_values_and_slopes_are_those_of_predict(name):
     estimator = {**ANALYTIC, **NUMERICAL}[name]()

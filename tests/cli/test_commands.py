@@ -35,6 +35,7 @@ def strict_json(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
+@pytest.mark.slow
 def test_eval_prints_the_result_and_budget_and_warns_on_standard_error():
     command = [sys.executable, "-m", "symprop", "eval", *shlex.split(ARRHENIUS)]
     done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT)

@@ -46,6 +46,7 @@ def is_loaded(factor):
     return bool(scaled.stats.cache_hits)
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing_unless_its_processor_differs(tmp_path):
     # A copy, since an edit to the source during the test would rightly change the key.
     shutil.copytree(Path(store.__file__).parents[1], tmp_path / "symprop")

@@ -47,6 +47,7 @@ def test_threads_may_compile_and_run_one_model_at_once():
         np.testing.assert_allclose(list(pool.map(std, columns)), 0.1 * (np.log(columns) + 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", multiprocessing.get_all_start_methods()[:2])
 def test_multiprocessing_workers_agree_with_their_parent(start):
     expected = stds()[:50]  # threads have run before the fork
@@ -56,6 +57,7 @@ def test_multiprocessing_workers_agree_with_their_parent(start):
     assert np.array_equal(found["y"].std, expected)
 
 
+@pytest.mark.slow
 def test_joblib_workers_agree_with_their_parent():
     parts = [X[:50], X[-50:]]
     propagate = joblib.delayed(MODEL.propagate)

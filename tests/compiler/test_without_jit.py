@@ -19,6 +19,7 @@ np.testing.assert_allclose([drawn.value, drawn.std], [2, 0.1], rtol=0.01)
 MOVED = "import numba.core.caching; del numba.core.caching.NullCache"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("disabled", "preamble"), [("1", ""), ("0", MOVED)], ids=["off", "moved"])
 def test_numpy_takes_over(disabled, preamble):
     environment = {**os.environ, "NUMBA_DISABLE_JIT": disabled}

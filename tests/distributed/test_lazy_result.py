@@ -136,6 +136,7 @@ def test_a_mean_has_its_closed_form():
     assert mean.budget().variances == approx(shares)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [None, "batch"])
 @pytest.mark.parametrize("name", MODELS)
 def test_sums_and_budgets_equal_those_in_memory(name, groups):
@@ -318,6 +319,7 @@ def test_a_mean_outlives_its_frame():
     assert_same(pickle.loads(pickle.dumps(mean)), mean)
 
 
+@pytest.mark.slow
 def test_two_worker_processes_give_the_result_in_memory(client):
     lazy, eager = both(MODELS["two fits"](), groups="batch")
     assert_same(lazy["y"].mean(), eager["y"].mean())
@@ -325,6 +327,7 @@ def test_two_worker_processes_give_the_result_in_memory(client):
     pd.testing.assert_frame_equal(lazy.to_frame().compute(), eager.to_frame())
 
 
+@pytest.mark.slow
 def test_each_worker_receives_the_model_once(client):
     class Identity:
         """Tells apart the processes, and the copies of itself in each."""

@@ -207,6 +207,7 @@ def chain(step, count):
     return Model("\n".join(lines), x0=Normal(1, 0.1))
 
 
+@pytest.mark.slow
 def test_a_deep_graph_propagates_and_pickles(engine):
     model = pickle.loads(pickle.dumps(chain("1.0001*x+0.001", 5000)))
     result = model.propagate(engine=engine, check=False)

@@ -2,6 +2,7 @@
 
 import mpmath as mp
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
@@ -68,6 +69,7 @@ def examples(count):
     return settings(max_examples=count, derandomize=True, deadline=None)
 
 
+@pytest.mark.slow
 @given(graphs())
 @examples(20)
 def test_the_engines_agree(equations):
@@ -76,6 +78,7 @@ def test_the_engines_agree(equations):
         assert getattr(compiled, figure) == approx(getattr(plain, figure), rel=1e-11)
 
 
+@pytest.mark.slow
 @given(graphs())
 @examples(60)
 def test_gradients_and_variances_match_mpmath(equations):

@@ -8,6 +8,7 @@ from tests.benchmarks.fit_coverage import coverage
 from tests.benchmarks.fit_groups import contenders
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "trials"), [("plain", 120), ("weights", 120), ("huber, 10% outliers", 60)]
 )

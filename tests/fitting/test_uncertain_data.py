@@ -196,6 +196,7 @@ def test_correlated_errors_of_x_and_y_follow_york():
     assert figures(fit(LINE, dict(both), START))[::2] == approx(peer.x, rel=1e-7)
 
 
+@pytest.mark.slow
 def test_a_profile_moves_the_true_values_too():
     x, y = PEARSON["x"].parameters, PEARSON["y"].parameters
 

@@ -133,7 +133,7 @@ def test_the_reference_derivatives_are_mpmaths_own(name):
         assert real(lambda *x: mp.diff(value, x, orders), point) == close(real(slope, point))  # noqa: B023
 
 
-@pytest.mark.parametrize("engine", ["numpy", "numba"])
+@pytest.mark.parametrize("engine", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", REFERENCES)
 def test_value_and_derivative_from_tiny_to_huge(name, engine):
     value, *slopes = REFERENCES[name]

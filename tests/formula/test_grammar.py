@@ -143,6 +143,7 @@ def test_nesting_works_up_to_its_limit_and_is_refused_beyond(nested):
         Model(y=nested(100 * MAX_NESTING))
 
 
+@pytest.mark.slow
 def test_length_is_limited():
     assert estimate("+".join("x" * 5000), x=Normal(1, 1)).std == 5000
     assert Model(y="x + " * (MAX_FORMULA_LENGTH // 4 - 1) + "x").inputs == ("x",)
@@ -197,6 +198,7 @@ WORDS = "x y 0 1 2.5 1e308 pi + - * / ** ( ) ( ) , < == = if else and not log( m
 soup = st.lists(st.sampled_from(WORDS) | st.characters(), max_size=8).map(" ".join)
 
 
+@pytest.mark.slow
 @given(soup | formulas)
 @settings(max_examples=300, derandomize=True, deadline=None)
 def test_any_text_gives_a_result_or_a_symprop_error(text):

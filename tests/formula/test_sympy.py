@@ -102,6 +102,7 @@ def test_an_expression_too_large_for_sympy_points_to_sensitivity(step, count):
         model.expression(f"x{count}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [

@@ -75,6 +75,7 @@ def test_a_renamed_copy_in_the_same_model_follows_the_rule(line):
 GRID = st.lists(st.integers(0, 9), min_size=1, max_size=6, unique=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(GRID, GRID, GRID, st.sampled_from(list(LINES)), st.booleans())
 def test_sums_over_any_overlapping_tables_match_the_textbook(first, second, third, name, labelled):

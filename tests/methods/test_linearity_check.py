@@ -20,6 +20,7 @@ from tests.benchmarks.linearity import score
 from tests.shorthand import needs
 
 
+@pytest.mark.slow
 def test_it_tells_wrong_random_graphs_from_right_ones():
     wrong, right = score(graphs=150, draws=50_000)
     assert min(len(wrong), len(right)) >= 30

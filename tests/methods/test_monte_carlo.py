@@ -301,6 +301,7 @@ def test_without_samples_it_draws_until_two_digits_are_stable():
     assert fine.interval() == pytest.approx((-18.4237, 18.4237), abs=0.1)
 
 
+@pytest.mark.slow
 def test_runs_repeat_on_any_threads_and_engine_and_after_pickling():
     def figures(threads, **options):
         symprop.set_threads(threads)

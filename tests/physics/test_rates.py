@@ -81,6 +81,7 @@ def test_a_cooled_batch_reactor():
     assert found["r"].value == close(0.05 * np.exp(8000 * (1 / 320 - 1 / T.value)) * c.value)
 
 
+@pytest.mark.slow
 def test_robertsons_stiff_reactions():
     k = {"k1": 0.04, "k2": 3e7, "k3": 1e4}
     found = solved(

@@ -153,6 +153,7 @@ def opened_in_chromium(path):
     return Page(run.stdout.decode())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH to open the report")
 def test_in_a_browser_it_renders_asks_for_nothing_and_keeps_names_as_text(tmp_path, server):
     address, asked = server

@@ -74,6 +74,7 @@ def test_equal_rows_share_the_win_and_bad_rows_have_none():
     assert chances == approx([0.5, 0, np.nan, 0.5], abs=0.005, nan_ok=True)
 
 
+@pytest.mark.slow
 def test_draws_keep_a_fits_error_between_rows_and_names():
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 1, (60, 1))

@@ -174,6 +174,7 @@ FREE_AXES |= {("covariance", "factor", 1), ("covariance", "undetermined", 1)}
 FREE_AXES |= {("linear errors", "factors", 1)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FIXTURES)
 def test_an_array_of_another_type_or_shape_is_refused(kind):
     """NumPy would broadcast a length of 1 without a word."""
@@ -224,6 +225,7 @@ def use(model):
     return [repr(view) for view in views]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FIXTURES)
 def test_random_edits_give_a_working_model_or_a_symprop_error(kind, path):
     rng = random.Random(0)

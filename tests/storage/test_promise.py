@@ -91,6 +91,7 @@ print(json.dumps({kind: numbers(load(f"{folder}/{kind}.symprop")) for kind in KI
 """
 
 
+@pytest.mark.slow
 def test_loading_and_propagating_need_no_scikit_learn():
     command = [sys.executable, "-c", WITHOUT_SKLEARN, str(VERSION_1)]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
