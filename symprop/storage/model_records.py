@@ -68,8 +68,16 @@ def _check_input(node: InputNode) -> None:
 
 _MODEL = {"nodes": MapOf(TEXT, NODE), "units": MapOf(TEXT, Ref("declared units"))}
 _MODEL_ATTRIBUTES = {"nodes": "_nodes", "units": "_declared", "details": "_details"}
-_MODEL_DERIVED = ("_graph", "_order", "_has_units", "_unit_warnings", "inputs", "outputs")
-_MODEL_DERIVED += ("_complex_parts", "_undefined")
+_MODEL_DERIVED = (
+    "_graph",
+    "_order",
+    "_has_units",
+    "_unit_warnings",
+    "_complex_parts",
+    "_undefined",
+    "inputs",
+    "outputs",
+)
 _INPUT = {
     "distribution": Ref("distribution"),
     "source": SOURCE,
