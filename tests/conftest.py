@@ -1,6 +1,10 @@
 import gc
 import os
+import signal
 import tempfile
+import threading
+
+import pytest
 
 # The tests must neither read nor fill the user's own kernel cache.
 _cache = tempfile.TemporaryDirectory(prefix="symprop-tests-")
@@ -16,3 +20,13 @@ gc.set_threshold(50_000, 20, 20)
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+@pytest.fixture
+def ctrl_c_interrupts():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("only the main thread receives signals")
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)

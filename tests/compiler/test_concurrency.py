@@ -94,9 +94,7 @@ def test_a_bad_number_of_threads_is_refused(count):
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="signals the main thread")
-def test_ctrl_c_drops_the_remaining_tasks_and_leaves_no_thread():
-    if threading.current_thread() is not threading.main_thread():
-        pytest.skip("only the main thread receives signals")
+def test_ctrl_c_drops_the_remaining_tasks_and_leaves_no_thread(ctrl_c_interrupts):
     started, before = [], set(threading.enumerate())
 
     def work(task):
@@ -106,12 +104,8 @@ def test_ctrl_c_drops_the_remaining_tasks_and_leaves_no_thread():
         time.sleep(0.02)
 
     set_threads(2)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            map_threaded(work, range(200))
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        map_threaded(work, range(200))
     assert len(started) < 200
     assert set(threading.enumerate()) <= before
 

@@ -334,7 +334,7 @@ def test_tabulated_quantiles_match_scipy(dof):
     assert deviation_ratio(scores, dof) == pytest.approx((dof / stats.chi2.ppf(below, dof)) ** 0.5)
 
 
-def test_an_interrupted_run_leaves_the_model_usable():
+def test_an_interrupted_run_leaves_the_model_usable(ctrl_c_interrupts):
     calls = []
 
     def square(x):
