@@ -39,7 +39,7 @@ def with_joint_errors(terms: dict[Any, Term]) -> dict[Any, Term]:
     from symprop.joint import places, specimens
     from symprop.joint.statistics import cohorts_among
 
-    fits = dict.fromkeys(part for source in found for part in source.parts or (source,))
+    fits = dict.fromkeys(part for source in found for part in _in_label_order(source))
     by_lineage = {fit.lineage: fit for fit in fits if isinstance(fit.lineage, Lineage)}
     cohorts = cohorts_among(tuple(by_lineage))
     _warn_of_unmeasured(by_lineage, cohorts)
@@ -100,6 +100,14 @@ class Merger:
             note=" ".join(dict.fromkeys(part.note for part in named if part.note)),
             parts=tuple(parts),
         )
+
+
+def _in_label_order(source: Source) -> list[Source]:
+    """The fits behind a source, in the order of its label. Its `parts` have the cohort's order."""
+    return sorted(
+        source.parts or (source,),
+        key=lambda part: [name not in part.subjects for name in source.subjects],
+    )
 
 
 def _digest(words: Iterable[str]) -> str:

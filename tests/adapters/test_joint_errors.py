@@ -174,6 +174,16 @@ def test_one_fit_stays_one_quantity_however_it_was_merged(family):
     np.testing.assert_allclose(difference({"a": versions[1]}, b).var, difference(a, b).var)
 
 
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_a_joint_source_keeps_its_label_when_it_meets_its_fits_again(names):
+    model = Model(*(adapted("line", name) for name in names), "d = a - b")
+    earlier, later = (model.propagate(rows)["d"] for rows in (NEW, NEW / 2))
+    label = ", ".join(names)
+    assert set((earlier - later).budget().variances) == {f"{label} fit", f"{label} scatter"}
+    again = Model(model, "e = m - d", m=earlier.mean()).propagate(NEW)["e"]
+    assert set(again.budget().variances) == {f"{label} fit", f"{label} scatter"}
+
+
 def test_selected_rows_and_means_keep_the_correlation():
     a, b = (adapted("line", name).propagate(NEW)[name] for name in "ab")
     whole = difference(adapted("line", "ab"))
