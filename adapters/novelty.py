@@ -30,6 +30,9 @@ _RIDGE = 0.01
 _NOVEL_SHARE, _FALSE_ALARMS = 0.01, 0.002
 # One row is enough if it passes the farthest training row by this many lengths of their tail.
 _TAIL_LENGTHS = 4
+# A larger product wakes OpenBLAS's threads, which then spin on the cores that the model needs.
+_UNTHREADED_PRODUCT = 2**18
+_FEWEST_AT_ONCE = 5  # with many features, smaller blocks would cost more than they save
 _OFFER = (
     ' Its intervals do not widen there; from_sklearn(..., variance="reference") has ones that do.'
 )
@@ -83,7 +86,8 @@ class Neighbourhood(Ranges):
 
     def _distances(self, features: Array, spread: _Spread) -> Array:
         found = np.empty(len(features))
-        for rows in blocks(len(features), 1000):
+        at_once = _UNTHREADED_PRODUCT // max(spread.points.size, 1)
+        for rows in blocks(len(features), at_once if at_once >= _FEWEST_AT_ONCE else 1000):
             points = self.coordinates(features[rows]) @ spread.whiten
             found[rows] = _to_nearest(distances(points, spread.points))
         return found
@@ -135,7 +139,7 @@ class Neighbourhood(Ranges):
         size = int(np.prod(shape))
         if not size or not (spread := self._spread):
             return
-        picked = np.arange(size)
+        picked = np.arange(min(size, _CHECKED_ROWS))
         if size > _CHECKED_ROWS:
             picked = np.random.default_rng(0).integers(size, size=_CHECKED_ROWS)
         sample = as_matrix([np.broadcast_to(column, shape).flat[picked] for column in columns])
