@@ -88,22 +88,23 @@ class Header:
 def find_header(grids: Collection[Grid], wanted: Sequence[str], columns: Sequence[str]) -> Header:
     """The row that holds the most wanted names. `columns` gives the titles instead."""
     names = {folded(name) for name in wanted}
-    best = []
+    by_grid = []
     for grid in grids:
         head: list[Record] = []
         with suppress(SympropError):  # the chosen grid reports it later
             head.extend(itertools.islice(grid.records(), MOST_ROWS_ABOVE_HEADER + 20))
         found = _given(grid, head, columns, names) if columns else _candidates(grid, head, names)
-        most = max((header.found for header in found), default=0)
-        contenders = [header for header in found if header.found == most][:_MOST_CONTENDERS]
-        best += [max(contenders, key=_merit)] if found else []
+        by_grid.append(found)
+    most = max((header.found for found in by_grid for header in found), default=0)
+    contenders = ([header for header in found if header.found == most] for found in by_grid)
+    best = [max(own[:_MOST_CONTENDERS], key=_merit) for own in contenders if own]
     if not best:
         lacking = f"has no row of {len(columns)} values for --columns" if columns else "is empty"
         raise SympropError(
             f"{next(iter(grids)).name} {lacking}. It needs a title for each column, and rows below."
         )
     header = max(best, key=_merit)
-    sheets = [one.grid.sheet for one in best if one.found == header.found and one.grid.sheet]
+    sheets = [one.grid.sheet for one in best if one.grid.sheet]
     if len(sheets) > 1 and header.found:
         raise SympropError(f"The sheets {listing(sheets)} all fit. Choose one with --sheet.")
     if not columns:
@@ -117,7 +118,7 @@ def _merit(header: Header) -> tuple[float, ...]:
     fits = sum(header.fitting_rows) / max(len(header.fitting_rows), 1)
     # With no name to go by, the header is the first row that spans the table.
     width = 0 if header.found else len(header.titles)
-    return header.found, fits, is_split, width, sum(map(is_number, first_row))
+    return fits, is_split, width, sum(map(is_number, first_row))
 
 
 def _candidates(grid: Grid, head: list[Record], names: Collection[str]) -> list[Header]:
