@@ -1,5 +1,7 @@
 """Time and peak memory at a usual size and at ten times it."""
 
+import numpy as np
+
 from symprop import Model, Normal, uncertain
 from symprop.adapters import from_sklearn
 from tests.benchmarks import estimators, formulas, scalars
@@ -69,16 +71,22 @@ JOBS = {
 }
 
 
-def _cost(work):
-    work()  # compiles
-    return min(seconds(work) for _ in range(3)), peak_bytes(work)
+def _times(small, large):
+    """The median of three rounds, in which ten small jobs stand against one large one.
+
+    A single short run would dodge the machine's slow spells and Python's full collections.
+    """
+    small(), large()  # compiles
+    rounds = [(np.mean([seconds(small) for _ in range(10)]), seconds(large)) for _ in range(3)]
+    return sorted(rounds, key=lambda pair: pair[1] / pair[0])[1]
 
 
 def main():
     print_header("What grows", "From", "Time", "At 10×", "Factor", "Memory", "At 10×", "Factor")
     peaks = {}
     for name, (job, size) in JOBS.items():
-        (time, memory), (longer, more) = _cost(job(size)), _cost(job(10 * size))
+        works = job(size), job(10 * size)
+        (time, longer), (memory, more) = _times(*works), map(peak_bytes, works)
         peaks[job] = more
         times = duration(time), duration(longer), f"{longer / time:.1f}"
         megabytes = (f"{peak / 1e6:.1f} MB" for peak in (memory, more))

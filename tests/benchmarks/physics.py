@@ -5,6 +5,7 @@ compiling. SciPy's solvers take one row at a time, so they are timed on the firs
 Name some of rates, diffrax, times and roots to run only those.
 """
 
+import os
 import sys
 from typing import NamedTuple
 
@@ -250,9 +251,9 @@ def roots():
 
 
 if __name__ == "__main__":
-    import os
-
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
+    # JAX takes several threads whatever its flags say, so both sides get one core.
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     set_threads(1)
     print(timing.hardware())
     timing.print_header("Work", "Peer", "symprop", "Peer's time", "Ratio", "At most")
