@@ -107,7 +107,7 @@ def _integral(
         found = value_of(integrand, node, binding)
 
     def integrated(part: Any) -> Term:
-        breaks = Breaks([part], x, (), outside)
+        breaks = Breaks([part], x, {}, outside)
         scope.require_no_errors([part], outside, f"the integral in {node!r}")
         for term in breaks.unplaced:
             raise SympropError(

@@ -17,7 +17,7 @@ from symprop.nodes.systems import Arrangement, ImplicitNode
 from symprop.records import FORMULA, TEXT, ListOf, Maybe, Record, Ref, register, require
 from symprop.solvers import trajectories
 from symprop.solvers.body import moved_by, placeholder
-from symprop.solvers.breaks import Breaks
+from symprop.solvers.breaks import Breaks, Line
 from symprop.units.inference import Operand
 
 if TYPE_CHECKING:
@@ -194,9 +194,7 @@ def _bind_system(members: Sequence[str], binding: Binding) -> Sequence[Term]:
     used = [name for node in nodes for name in node.rate.names]
     with scope.varying(binding, first.state, variables, used) as outside:
         rates = [lowering.term_for(binding, node.state, node.rate) for node in nodes]
-    breaks = Breaks(rates, time, states, outside)
     scope.require_no_errors(rates, outside, f"the trajectory of {first.state!r}")
-    _require_solvable(first, breaks, moved_by([time, *states], rates, outside))
     doses = [
         trajectories.Dose(
             place,
@@ -210,6 +208,14 @@ def _bind_system(members: Sequence[str], binding: Binding) -> Sequence[Term]:
     ]
     initial = [lowering.amount_for(binding, node.state, node.initial) for node in nodes]
     start = lowering.term_for(binding, first.state, first.start)
+    moved = moved_by([time, *states], rates, outside)
+    # A state with a constant rate, such as a ramped temperature, is as good a clock as time.
+    lines = {
+        state: None if rate in moved or node.doses else Line(value - rate * start, rate)
+        for node, state, rate, value in zip(nodes, states, rates, initial, strict=True)
+    }
+    breaks = Breaks(rates, time, lines, outside)
+    _require_solvable(first, breaks, moved)
     problem = trajectories.Problem(time, states, rates, start, initial, doses)
     wanted = lowering.term_for(binding, first.state, Formula((first.along,)))
     equations = "; ".join(node.rate_text[:80] for node in nodes[:4]) + "; ..." * (len(nodes) > 4)

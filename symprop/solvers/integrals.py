@@ -10,7 +10,7 @@ Unlike Leibniz's rule, this stays finite where f is infinite at a limit that mov
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ from symprop.solvers.body import Body, Columns, slopes_of
 from symprop.solvers.breaks import Breaks, Landmark, places_of
 
 _ARMS_AT_ONCE = 2048
+# A wave with more quarter periods in the range is left uncut.
+_MOST_QUARTERS = 20_000
 
 
 def integral(
@@ -36,9 +38,13 @@ def integral(
 ) -> Term:
     """Return the term of the integral over the placeholder `variable`."""
     marks = [*(Landmark(line) for line in breaks.jumps.values()), *breaks.landmarks]
-    terms = [integrand, *limits, *(term for mark in marks for term in mark.line)]
+    # Every range is cut at zero in any case.
+    marks = [mark for mark in marks if mark.line.offset is not ZERO or mark.levels.any()]
+    lines = [*breaks.waves.values(), *(mark.line for mark in marks)]
+    terms = [integrand, *limits, *(term for line in lines for term in line)]
     body, arguments = Body.cut(terms, [variable], outside)
-    return Call(Integral(body, [mark.levels for mark in marks]), arguments, node).outputs[0]
+    routine = Integral(body, len(breaks.waves), [mark.levels for mark in marks])
+    return Call(routine, arguments, node).outputs[0]
 
 
 class _Arms(NamedTuple):
@@ -53,7 +59,7 @@ class _Arms(NamedTuple):
 
 
 class Integral(JacobianRoutine):
-    """The body's terms are the integrand, the two limits, and each landmark's offset and slope."""
+    """The body's terms are the integrand, the two limits, and the lines of waves and landmarks."""
 
     keeps_shapes = True
     accuracy = 1e-11
@@ -62,10 +68,10 @@ class Integral(JacobianRoutine):
         "uncertain limit, write it in that limit's own name)"
     )
 
-    def __init__(self, body: Body, levels: Sequence[Array]) -> None:
-        self.body, self.levels = body, levels
+    def __init__(self, body: Body, waves: int, levels: Sequence[Array]) -> None:
+        self.body, self.waves, self.levels = body, waves, levels
         self._pieces = 1 + sum(map(len, levels))
-        self.cost = quadrature.EVALUATIONS * body.cost * self._pieces
+        self.cost = quadrature.EVALUATIONS * body.cost * (self._pieces + 4 * waves)
         self._replays: dict[tuple[int, ...], tuple[Replay, Replay]] = {}
 
     def _replay(self, by: tuple[int, ...]) -> tuple[Replay, Replay]:
@@ -94,9 +100,13 @@ class Integral(JacobianRoutine):
         rows = Columns.of(columns)
         found = np.empty((1 + len(by), rows.count))
         with np.errstate(all="ignore"):
-            for block in blocks(
-                rows.count, max(_ARMS_AT_ONCE // self._pieces // (1 + len(by) // 8), 1)
-            ):
+            pieces = self._pieces
+            if self.waves:
+                pieces += sum(
+                    count.max(initial=0)
+                    for _, count in _quarters(self._table(rows, ())[0], self.waves)
+                )
+            for block in blocks(rows.count, max(_ARMS_AT_ONCE // pieces // (1 + len(by) // 8), 1)):
                 found[:, block] = self._integrated(rows.block(block), tuple(by))
         return [own.reshape(rows.shape) for own in found]
 
@@ -108,12 +118,20 @@ class Integral(JacobianRoutine):
         found = self._replay(by)[0].run(dict(zip(self.body.inputs, values, strict=True)), careful)
         return [np.broadcast_to(own, x.shape) for own in found]
 
-    def _ends(self, rows: Columns, by: tuple[int, ...]) -> tuple[Array, Array, Array]:
-        """The pieces' ends in order, as rows × ends; their speeds; and each integral's sign."""
+    def _table(self, rows: Columns, by: tuple[int, ...]) -> Array:
+        """Columns of the limits and the lines; then the same of their slopes by each parameter."""
         found = self._replay(by)[1].run(dict(zip(self.body.parameters, rows.columns, strict=True)))
         table = np.array([np.broadcast_to(own, rows.count) for own in found])
-        values, *rates = table.reshape(1 + len(by), -1, rows.count, 1)
-        places = places_of(values[2:], self.levels)
+        return table.reshape(1 + len(by), len(found) // (1 + len(by)), rows.count, 1)
+
+    def _ends(self, rows: Columns, by: tuple[int, ...]) -> tuple[Array, Array, Array]:
+        """The pieces' ends in order, as rows × ends; their speeds; and each integral's sign."""
+        values, *rates = self._table(rows, by)
+        wholes = [
+            np.where(np.arange(count.max()) < count, first + np.arange(count.max()), np.nan)
+            for first, count in _quarters(values, self.waves)
+        ]
+        places = places_of(values[2:], [*wholes, *self.levels])
         # Zero is a landmark too, so that no piece is infinite at both ends.
         ends = np.hstack([*values[:2], np.zeros((rows.count, 1)), *places])
         speeds = np.zeros((len(by), *ends.shape))
@@ -191,6 +209,14 @@ class Integral(JacobianRoutine):
             f"{integral} diverges, or oscillates too much to be found. Check it for a pole, and "
             "for a tail that falls too slowly"
         )
+
+
+def _quarters(values: Array, waves: int) -> Iterator[tuple[Array, Array]]:
+    """For each wave: the first whole number that its line passes in the range, and how many."""
+    for offset, slope in zip(values[2::2][:waves], values[3::2], strict=False):
+        low, high = np.sort(offset + slope * values[:2], axis=0)
+        count = np.floor(high) + 1 - np.ceil(low)
+        yield np.ceil(low), np.where(count <= _MOST_QUARTERS, count, 0).astype(int)
 
 
 def _spread(low: float, high: float, count: int) -> Array:

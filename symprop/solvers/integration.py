@@ -45,8 +45,10 @@ class Job(NamedTuple):
     events: Pointer
     event_count: int
     switch_count: int
-    # Sorted times at which a step must end. They are a row for each trajectory, this far apart.
+    # Where a step must end: an offset and a slope for each wave, which stops wherever that line is
+    # whole, and then sorted times. The trajectories' rows lie `stop_stride` apart.
     stops: Pointer
+    wave_count: int
     stop_count: int
     stop_stride: int
     # Trajectory r is wanted at times[starts[r]:starts[r + 1]], which lead away from its start.
@@ -245,10 +247,9 @@ def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
         """Return how one trajectory ended, and the first of its outputs that was not reached."""
         compile_quickly()
         times, output, last = job.times, job.starts[row], job.starts[row + 1]
-        arguments, stops = (
-            ahead(job.arguments, row * job.argument_count),
-            ahead(job.stops, row * job.stop_stride),
-        )
+        arguments = ahead(job.arguments, row * job.argument_count)
+        waves = ahead(job.stops, row * job.stop_stride)
+        stops = ahead(waves, 2 * job.wave_count)
         z, slopes, peaks, size = system.z, system.slopes, ledger.peaks, system.states * system.width
         # From here on, a time is multiplied by the direction of travel.
         sign = -1.0 if times[output] < arguments[0] else 1.0
@@ -279,6 +280,13 @@ def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
                     target = min(target, place)
                     break
                 stop += 1
+            for wave in range(job.wave_count):
+                slope = sign * waves[2 * wave + 1]
+                phase = np.sign(slope) * (waves[2 * wave] + slope * now)
+                place = now + (np.floor(phase + 1e-6) + 1 - phase) / abs(slope)
+                if place <= present:
+                    return TOO_MANY_STEPS, output
+                target = place if place < target else target
             if stiff:  # it has no interpolant of its own accuracy
                 target = min(target, sign * times[output])
             differentiate(system, sign * now, z, slopes)

@@ -23,7 +23,9 @@ _RULES = np.column_stack(
 )
 # Errors as shares of the integral of |f|: the aim, and what passes where rounding prevents that.
 _TOLERANCE, _ACCEPTABLE = 1e-10, 1e-6
-_MOST_ROUNDS, _MOST_IDLE_ROUNDS, _MOST_SPLITS = 200, 4, 3000
+_MOST_ROUNDS, _MOST_IDLE_ROUNDS = 200, 4
+# A row's allowance grows by enough to close in on one kink in each arm.
+_MOST_SPLITS, _SPLITS_PER_ARM = 3000, 20
 _VALUES_AT_ONCE = 1_000_000
 # Where the search for the integrand's own scale looks: shares of a finite arm, or distances.
 _NEAR, _FAR = 100.0 ** np.arange(-15, 1), 10.0 ** np.arange(-40, 41)
@@ -92,6 +94,7 @@ def integrated(
     best, best_error = np.full(shape, np.nan), np.full(shape, _ACCEPTABLE)
     sums, splits = _applied(integrands, panels, shape[0]), np.zeros(shape[1])
     idle = np.zeros(shape)
+    most_splits = _MOST_SPLITS + _SPLITS_PER_ARM * np.bincount(rows, minlength=shape[1])
     for _ in range(_MOST_ROUNDS):
         owners = rows[panels.arm]
         counts = np.bincount(owners, minlength=shape[1])
@@ -103,7 +106,7 @@ def integrated(
         better = (relative < best_error) & (counts > 0) & np.isfinite(value)
         best[better], best_error[better] = value[better], relative[better]
         idle = np.where(better | np.isnan(best), 0, idle + 1)
-        is_open = (relative > _TOLERANCE) & (best_error > _TOLERANCE) & (splits < _MOST_SPLITS)
+        is_open = (relative > _TOLERANCE) & (best_error > _TOLERANCE) & (splits < most_splits)
         is_open &= idle < _MOST_IDLE_ROUNDS
         allowed = np.where(is_open, np.maximum(_TOLERANCE * size, error / 10) / counts, np.inf)
         split = (sums[1] > allowed[:, owners]).any(axis=0)

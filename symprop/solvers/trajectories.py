@@ -74,13 +74,15 @@ def states_at(
     switched = substitute(problem.rates, tests)
     terms = [
         *(switched[rate] for rate in problem.rates),
+        *(term for line in breaks.waves.values() for term in line),
         *(term for mark in breaks.landmarks for term in mark.line),
     ]
     body, parameters = Body.cut(terms, [problem.time, *problem.states, *sides], outside)
     events = [term for line in breaks.jumps.values() for term in (line.zero, ZERO, ZERO)]
     events += [term for d in problem.doses for term in (d.time, d.interval or ZERO, d.amount)]
     doses = [(dose.state, dose.interval is not None) for dose in problem.doses]
-    routine = Trajectories(body, [mark.levels for mark in breaks.landmarks], doses, equations)
+    levels = [mark.levels for mark in breaks.landmarks]
+    routine = Trajectories(body, len(breaks.waves), levels, doses, equations)
     arguments = [time, problem.start, *problem.initial, *events, *parameters]
     return Call(routine, arguments, problem.states[0].node).outputs
 
@@ -88,7 +90,8 @@ def states_at(
 class Trajectories(JacobianRoutine):
     """The states at a time. The arguments are that time, then those of `integration.Job`.
 
-    The body's terms are the rates, then each landmark's offset and slope. Steps end at those.
+    The body's terms are the rates, then the offset and slope of each wave and each landmark. Steps
+    end at those.
     """
 
     keeps_shapes = True
@@ -96,9 +99,15 @@ class Trajectories(JacobianRoutine):
     no_slope = "a rate has no finite slope somewhere along the trajectory"
 
     def __init__(
-        self, body: Body, levels: Sequence[Array], doses: Sequence[tuple[int, bool]], equations: str
+        self,
+        body: Body,
+        waves: int,
+        levels: Sequence[Array],
+        doses: Sequence[tuple[int, bool]],
+        equations: str,
     ) -> None:
-        self._levels, states = levels, len(body.terms) - 2 * len(levels)
+        self._waves, self._levels = waves, levels
+        states = len(body.terms) - 2 * (waves + len(levels))
         self.body, self.output_count, self.doses, self.equations = body, states, doses, equations
         self.cost = 400 * (body.cost + 10 * states)  # about 60 steps of 6 stages
         self._rates, self._switches = body.terms[:states], len(body.variables) - 1 - states
@@ -150,7 +159,8 @@ class Trajectories(JacobianRoutine):
             event_count=len(events),
             switch_count=self._switches,
             stops=stops,
-            stop_count=stops.shape[1],
+            wave_count=self._waves,
+            stop_count=stops.shape[1] - 2 * self._waves,
             stop_stride=stops.shape[1] * (len(stops) > 1),
             starts=rows.starts,
             times=rows.times,
@@ -182,10 +192,12 @@ class Trajectories(JacobianRoutine):
         columns = arguments.T[self._first_parameter - 1 :, :, None]
         values = dict(zip(self.body.parameters, columns, strict=True))
         with np.errstate(all="ignore"):
-            found = places_of(self._landmarks.run(values, careful=False), self._levels)
+            lines, split = self._landmarks.run(values, careful=False), 2 * self._waves
+            found = [*map(np.atleast_2d, lines[:split]), *places_of(lines[split:], self._levels)]
         count = max(map(len, found))
         stops = np.hstack([np.broadcast_to(own, (count, own.shape[1])) for own in found])
-        return np.sort(np.ascontiguousarray(stops))
+        stops[:, split:].sort()
+        return np.ascontiguousarray(stops)
 
     def _program(self, wanted: tuple[int, ...]) -> tuple[Program, Array, int]:
         """The compiled rates and slopes, the places of those slopes, and how many are in J."""
