@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
-from typing import NamedTuple
+from itertools import combinations
+from typing import NamedTuple, TypeAlias
 
-from symprop.core.formula import functions
+from symprop.core.formula import extras, functions
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.operation import Operation
 from symprop.errors import SympropError, listing
@@ -19,6 +20,8 @@ from symprop.fitting.equation import FitEquation
 from symprop.nodes.composition import dependency_graph, evaluation_order
 from symprop.nodes.data import Data
 from symprop.nodes.formula import FormulaNode
+from symprop.nodes.rate import RateNode
+from symprop.nodes.solve import SolveNode
 from symprop.units.unit import NO_UNIT, Unit
 
 _SIZE = "size"
@@ -34,6 +37,10 @@ class _Operand(NamedTuple):
     temperature: str | None = None
 
 
+# The variables of the integrals around a formula, outermost first.
+_Variables: TypeAlias = tuple[tuple[str, _Operand], ...]
+
+
 def require_consistent_units(equation: FitEquation, data: Data) -> None:
     units = {
         name: data.unit(name)
@@ -46,10 +53,17 @@ def require_consistent_units(equation: FitEquation, data: Data) -> None:
     formulas = {
         n: node.formula for n, node in equation.nodes.items() if isinstance(node, FormulaNode)
     }
-    check = _Check(units, [*formulas.values(), *(left.formula for left in equation.lefts)])
+    held = [formula for node in equation.nodes.values() for formula in node.formulas]
+    check = _Check(units, [*held, *(left.formula for left in equation.lefts)])
     for name in evaluation_order(dependency_graph(equation.nodes)):
         if name in formulas and formulas[name].names:
             check.computed[name] = check.of(formulas[name], name)
+    for name, node in equation.nodes.items():
+        if isinstance(node, RateNode):
+            check.rate(node, name)
+        elif isinstance(node, SolveNode):
+            check.alike([node.left, node.right], name)
+            check.alike([Formula((name,)), *node.bounds], name)
     for left in equation.lefts:
         if left.response in check.computed:
             right = check.computed[left.response]
@@ -62,8 +76,15 @@ def require_consistent_formula(formula: Formula, what: str, data: Data) -> None:
 
 
 def conversion_by_hand(factor: float, formulas: Iterable[Formula]) -> bool:
-    """Whether the formulas hold this factor between two units, as z/1000 does."""
-    literals = (step for formula in formulas for step in formula.steps if isinstance(step, float))
+    """Whether the formulas multiply or divide by this factor between two units, as z/1000 does."""
+    literals: list[float | None] = []
+
+    def apply(operation: Operation, *args: float | None) -> float | None:
+        literals.extend(args if operation in (functions.MULTIPLY, functions.DIVIDE) else ())
+        return args[0] if operation is functions.NEGATE else None
+
+    for formula in formulas:
+        formula.fold(lambda number: number, lambda _: None, apply)
     return any(math.isclose(abs(x) ** power, factor) for x in literals if x for power in (1, -1))
 
 
@@ -86,8 +107,17 @@ class _Check:
         # Each unknown that an equation has settled, with the equation scaled to its power of 1.
         self._settled: list[tuple[Hashable, dict[Hashable, float]]] = []
 
-    def of(self, formula: Formula, node: str) -> _Operand:
+    def of(self, formula: Formula, node: str, variables: _Variables = ()) -> _Operand:
+        rest, lifted = formula.lifted
+        bound = dict(variables)
+
         def named(name: str) -> _Operand:
+            if name in lifted:
+                operation, operands = lifted[name]
+                rule = self._integral if operation is extras.INTEGRAL else self._interp
+                return rule(node, variables, *operands)
+            if name in bound:
+                return bound[name]
             if name in self.computed and name != node:
                 return self.computed[name]
             if not (unit := self._units.get(name)):
@@ -97,11 +127,42 @@ class _Check:
             powers[_SIZE] = math.log(unit.scale)
             return _Operand(powers, (name,), temperature=name if is_temperature else None)
 
-        return formula.fold(
+        return rest.fold(
             lambda number: _Operand({}, literal=number),
             named,
             lambda operation, *args: self._applied(operation, args, node),
         )
+
+    def alike(self, formulas: Iterable[Formula], node: str, variables: _Variables = ()) -> _Operand:
+        """Return the unit that these formulas must share. A bare number takes it too."""
+        found = [self.of(formula, node, variables) for formula in formulas if formula.names]
+        for a, b in combinations(found, 2):
+            self.equate(a, b, node)
+        return found[0] if found else _Operand({(object(),): 1})
+
+    def rate(self, rate: RateNode, node: str) -> None:
+        times = [time for doses in rate.doses for time in doses.times]
+        along = self.alike([Formula((rate.along,)), rate.start, *times], node)
+        state = self.alike([Formula((node,)), rate.initial], node)
+        slope = self.alike([rate.rate], node)
+        changes = [(state, self._applied(functions.MULTIPLY, (slope, along), node))]
+        for doses in rate.doses:
+            changes.append((state, self.alike([doses.amount], node)))
+            changes.append((along, self.alike(filter(None, [doses.interval]), node)))
+        for whole, change in changes:  # a change has no zero point
+            self.equate(whole, change._replace(temperature=None), node)
+
+    def _integral(self, node: str, variables: _Variables, *operands: Formula) -> _Operand:
+        integrand, variable, *limits = operands
+        # A named formula within the integrand has been read with the variable's outer unit.
+        is_shared = any(name in self.computed for name in integrand.names)
+        along = self.alike([*limits, *[variable] * is_shared], node, variables)
+        within = self.alike([integrand], node, (*variables, (variable.names[0], along)))
+        return self._applied(functions.MULTIPLY, (within, along), node)._replace(temperature=None)
+
+    def _interp(self, node: str, variables: _Variables, table: Formula, x: Formula) -> _Operand:
+        self.alike([Formula((f"{table.names[0]}.x",)), x], node, variables)
+        return self.of(table, node)
 
     def _applied(self, operation: Operation, args: tuple[_Operand, ...], node: str) -> _Operand:
         first, last, rule = args[0], args[-1], operation.dimension
