@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from symprop.core.routines import as_column
 from symprop.core.terms import Term
 from symprop.errors import FitWarning, SympropError, listing, suggestion, warn
 from symprop.fitting.curve import Curve
+from symprop.fitting.magnitudes import require_consistent_units
 from symprop.fitting.whitening import Layout
 from symprop.inputs.correlated import Correlated
 from symprop.model import Model
@@ -55,7 +56,7 @@ class Dependence:
             None if cov is None else _square_matrix(cov, len(curve.observed)),
             None if groups is None else labelled(groups, "groups", curve)[0],
             None if autocorrelation is None else _times(autocorrelation, curve),
-            {} if prior is None else _priors(prior, curve.parameters.names),
+            {} if prior is None else _priors(prior, curve),
             groups if isinstance(groups, str) else None,
             autocorrelation if isinstance(autocorrelation, str) else None,
         )
@@ -175,7 +176,8 @@ def _times(given: Any, curve: Curve) -> Array:
     return times.ravel()
 
 
-def _priors(prior: Any, parameters: Sequence[str]) -> dict[str, Node]:
+def _priors(prior: Any, curve: Curve) -> dict[str, Node]:
+    parameters = curve.parameters.names
     if not isinstance(prior, Mapping | Correlated):
         raise SympropError(
             f"prior={prior!r:.60} must be a dict such as {{{parameters[0]!r}: Normal(1, 0.1)}}, "
@@ -194,6 +196,8 @@ def _priors(prior: Any, parameters: Sequence[str]) -> dict[str, Node]:
                 f"The prior of {name!r} is {node!r:.60}. Give one distribution or estimate, such "
                 "as Normal(1, 0.1)."
             )
+    if units := {name: node.unit for name, node in nodes.items() if node.unit}:
+        require_consistent_units(curve.equation, curve.data, units)
     shaped = [
         name
         for name, node in nodes.items()

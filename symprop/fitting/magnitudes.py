@@ -8,7 +8,7 @@ agree on the dimensions but not on the size mean that a conversion is missing.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
@@ -22,7 +22,7 @@ from symprop.nodes.data import Data
 from symprop.nodes.formula import FormulaNode
 from symprop.nodes.rate import RateNode
 from symprop.nodes.solve import SolveNode
-from symprop.units.unit import NO_UNIT, Unit
+from symprop.units.unit import NO_UNIT, TEMPERATURE, Unit
 
 _SIZE = "size"
 _LOGARITHMS = ("log", "log10", "log2")
@@ -41,20 +41,23 @@ class _Operand(NamedTuple):
 _Variables: TypeAlias = tuple[tuple[str, _Operand], ...]
 
 
-def require_consistent_units(equation: FitEquation, data: Data) -> None:
+def require_consistent_units(
+    equation: FitEquation, data: Data, priors: Mapping[str, Unit] | None = None
+) -> None:
     units = {
         name: data.unit(name)
         for name in (*equation.inputs, *equation.responses)
         if name in data.names
     }
     units |= {name: node.unit for name, node in equation.nodes.items() if node.unit}
-    if not any(units.values()):
+    if not (priors or any(units.values())):
         return
     formulas = {
         n: node.formula for n, node in equation.nodes.items() if isinstance(node, FormulaNode)
     }
     held = [formula for node in equation.nodes.values() for formula in node.formulas]
-    check = _Check(units, [*held, *(left.formula for left in equation.lefts)])
+    sought = *equation.parameters, *equation.responses
+    check = _Check(units, [*held, *(left.formula for left in equation.lefts)], sought)
     for name in evaluation_order(dependency_graph(equation.nodes)):
         if name in formulas and formulas[name].names:
             check.computed[name] = check.of(formulas[name], name)
@@ -68,6 +71,8 @@ def require_consistent_units(equation: FitEquation, data: Data) -> None:
         if left.response in check.computed:
             right = check.computed[left.response]
             check.equate(check.of(left.formula, left.response), right, left.response)
+    for name, unit in (priors or {}).items():
+        check.prior(name, unit)
 
 
 def require_consistent_formula(formula: Formula, what: str, data: Data) -> None:
@@ -101,8 +106,12 @@ def factors_to(response: Unit | None, formula: Formula, data: Data) -> dict[str,
 
 
 class _Check:
-    def __init__(self, units: Mapping[str, Unit | None], formulas: list[Formula]) -> None:
+    def __init__(
+        self, units: Mapping[str, Unit | None], formulas: list[Formula], sought: Sequence[str] = ()
+    ) -> None:
         self._units, self._formulas = units, formulas
+        # Equations are solved for these unknowns first, so that they follow from the others.
+        self._sought = [(name,) for name in sought]
         self.computed: dict[str, _Operand] = {}
         # Each unknown that an equation has settled, with the equation scaled to its power of 1.
         self._settled: list[tuple[Hashable, dict[Hashable, float]]] = []
@@ -122,10 +131,7 @@ class _Check:
                 return self.computed[name]
             if not (unit := self._units.get(name)):
                 return _Operand({(name,): 1})
-            powers: dict[Hashable, float] = {base: float(n) for base, n in unit.dimensions.powers}
-            is_temperature = [*powers.items()] == [("[temperature]", 1)] and not unit.is_difference
-            powers[_SIZE] = math.log(unit.scale)
-            return _Operand(powers, (name,), temperature=name if is_temperature else None)
+            return _Operand(_powers(unit), (name,), None, name if _is_temperature(unit) else None)
 
         return rest.fold(
             lambda number: _Operand({}, literal=number),
@@ -205,13 +211,45 @@ class _Check:
                 f"{name}.to('K'). If it is a difference, give it in 'delta_degC'."
             )
 
-    def equate(self, a: _Operand, b: _Operand, node: str, is_sum: bool = False) -> None:
-        rest = _plus(a.powers, b.powers, -1)
+    def _reduced(self, powers: dict[Hashable, float]) -> dict[Hashable, float]:
+        """The same unit, without the unknowns that are settled."""
         for unknown, equation in self._settled:
-            rest = _plus(rest, equation, -rest.get(unknown, 0))
-        unknowns = [key for key in rest if isinstance(key, tuple)]
-        if unknowns:
-            self._settled.append((unknowns[0], _plus({}, rest, 1 / rest[unknowns[0]])))
+            powers = _plus(powers, equation, -powers.get(unknown, 0))
+        return powers
+
+    def _settle(self, rest: dict[Hashable, float], unknowns: Iterable[Hashable]) -> bool:
+        """Solve rest = 0 for the first of these unknowns that it holds, if there is one."""
+        unknown = next((key for key in unknowns if key in rest), None)
+        if unknown:
+            self._settled.append((unknown, _plus({}, rest, 1 / rest[unknown])))
+        return bool(unknown)
+
+    def prior(self, name: str, unit: Unit) -> None:
+        """Refuse a prior in another unit than the one that the data implies for its parameter."""
+        rest = self._reduced(_plus({(name,): 1}, _powers(unit), -1))
+        zeros = {own.offset for own in self._units.values() if own and _is_temperature(own)}
+        if _is_temperature(unit) and zeros and unit.offset not in zeros:
+            fix = "Give it on the data's scale of temperature, or a difference in 'delta_degC'"
+        elif self._settle(rest, self._sought):
+            return
+        elif any(isinstance(key, str) and key != _SIZE for key in rest):
+            # A plain column, or a number such as 8.314, may have the dimensions that are missing.
+            steps = (step for formula in self._formulas for step in formula.steps)
+            if any(isinstance(part, tuple | float) for part in (*rest, *steps)):
+                return
+            fix = "Their dimensions differ, so correct its unit"
+        elif _SIZE in rest and not conversion_by_hand(math.exp(rest[_SIZE]), self._formulas):
+            fix = f"Give it in units of {math.exp(rest[_SIZE]):.6g} {unit}"
+        else:
+            return
+        raise SympropError(
+            f"The prior of {name!r} is in {unit}, but the data implies another unit for {name!r}, "
+            f"and a fit works on the bare numbers. {fix}."
+        )
+
+    def equate(self, a: _Operand, b: _Operand, node: str, is_sum: bool = False) -> None:
+        rest = self._reduced(_plus(a.powers, b.powers, -1))
+        if self._settle(rest, [*self._sought, *(key for key in rest if isinstance(key, tuple))]):
             return
         offsets = {self._offset(a), self._offset(b)}
         zeros_differ = len(offsets - {None}) == 2 and not (is_sum and 0 in offsets)
@@ -225,6 +263,14 @@ class _Check:
                 f"works on the bare numbers, so give {listing(columns)} in units that match, with "
                 ".to(). A difference of temperatures is in 'delta_degC', and an angle in 'rad'."
             )
+
+
+def _powers(unit: Unit) -> dict[Hashable, float]:
+    return {_SIZE: math.log(unit.scale)} | dict[Hashable, float](unit.dimensions.powers)
+
+
+def _is_temperature(unit: Unit) -> bool:
+    return unit.dimensions == TEMPERATURE and not unit.is_difference
 
 
 def _plus(

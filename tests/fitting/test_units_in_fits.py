@@ -5,7 +5,7 @@ import pint
 import pytest
 from pytest import approx
 
-from symprop import SympropError, fit
+from symprop import Normal, SympropError, fit
 
 Q = pint.UnitRegistry().Quantity
 LINE, START = "y = a + b*x", {"a": 0.5, "b": 1}
@@ -48,3 +48,36 @@ def test_states_that_feed_each_other_need_one_unit(law, z, y, sound):
         fit(law, data | {"y": Q(Y, y)}, START)
     found = fit(law, data | {"y": Q(Y, sound)}, START, check=False).parameters["b"]
     assert found.value == approx(2, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("law", "x", "y", "name", "wrong", "right", "fix"),
+    [
+        (LINE, None, "mV", "a", "V", "mV", "in units of 0.001 V"),
+        (LINE, None, "mV", "b", "V", "mV/s", "in units of 0.001 V"),
+        (LINE, "min", "mV", "b", "mV/s", "mV/min", "in units of 0.0166667 mV/s"),
+        (LINE, "min", "mV", "a", "kg", "mV", "dimensions differ"),
+        (LINE, "min", "degC", "a", "K", "degC", "scale of temperature"),
+        ("y = a*exp(b*x)", "min", "mV", "a", "V", "mV", "in units of 0.001 V"),
+        ("y = a*exp(b*x)", "min", "mV", "b", "1/h", "1/min", "in units of 60 1/h"),
+        ("dy/dx = b; y(0) = a", "min", "g", "b", "g/s", "g/min", "in units of"),
+        ("y = a + b/(8.314*x)", "K", "", "b", "mK", "J/mol", "in units of 1000 mK"),
+    ],
+)
+def test_a_prior_must_be_in_its_parameters_unit(law, x, y, name, wrong, right, fix):
+    data = {"x": Q(X, x) if x else X, "y": Q(Y, y)}
+
+    def fitted(unit):
+        prior = {name: Normal(1, 1000, unit=unit)}
+        return fit(law, data, {"a": 5, "b": 0.1}, prior=prior, check=False).parameters[name].value
+
+    with pytest.raises(SympropError, match=fix):
+        fitted(wrong)
+    assert fitted(right) == fitted(None)
+
+
+def test_an_earlier_fit_with_units_serves_as_a_prior():
+    data = {"x": Q(X, "s"), "y": Q(Y, "mV")}
+    first = fit(LINE, data, START, sigma=0.1).with_units({"a": "mV", "b": "mV/s"})
+    second = fit(LINE, data, START, sigma=0.1, prior=first.parameters).parameters["b"]
+    assert (second.value, second.std) == approx((SLOPE, 0.1 / (2 * 20 * X.var()) ** 0.5))
