@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.special import chdtrc, fdtrc
 
 from symprop.arrays import Array
 from symprop.core.source import ALEATORIC, Source, new_identity
@@ -29,12 +30,15 @@ from symprop.fitting.reporting import (
     figures_of,
     information_criteria,
 )
-from symprop.fitting.solver import length
+from symprop.fitting.solver import column_lengths, length
 from symprop.fitting.summary import by_output
 from symprop.fitting.variances import VarianceErrors, satterthwaite
 from symprop.fitting.weighting import Weighting
 from symprop.joint.lineage import Rows, label_hashes
 from symprop.nodes.base import Node
+
+# How often a sound prior is reported to conflict with the data.
+_CONFLICT = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +183,7 @@ def solve_adjusted(
         new_rows,
         figures,
         [*_notes(adjustment, state, list(found.corrections), new_rows), *minimum.notes],
-        doubts_about(problem, minimum, covariance),
+        [*doubts_about(problem, minimum, covariance), *_prior_conflict(adjustment, minimum)],
         found.corrections,
         {
             curve.name_of(input_.term) or input_.term.node: input_.value + shift
@@ -187,6 +191,35 @@ def solve_adjusted(
             if not input_.is_scalar
         },
     )
+
+
+def _prior_conflict(adjustment: Adjustment, minimum: Minimum) -> list[str]:
+    """An F test, to first order, of how much the priors add to the data's own misfit."""
+    if not adjustment.priors:
+        return []
+    count, priors = len(adjustment.layout.row), len(adjustment.priors)
+
+    def misfit(weights: Array) -> float:
+        slopes, residuals = minimum.jacobian * weights[:, None], minimum.residuals * weights
+        slopes /= column_lengths(slopes)
+        return length(residuals - slopes @ np.linalg.lstsq(slopes, residuals)[0])
+
+    is_data = np.arange(count + priors) < count
+    alone, dof = misfit(1.0 * is_data), count - len(minimum.x)
+    is_estimated = adjustment.scatter.has_unknowns
+    if is_estimated and dof < 1:
+        return []
+    # A conflict inflates an estimated scatter, so take that of the data without the priors.
+    scale = max(alone / math.sqrt(max(dof, 1)), 1e-6 if is_estimated else 1)
+    added = misfit(np.where(is_data, 1 / scale, 1)) ** 2 - (alone / scale) ** 2
+    chance = fdtrc(priors, dof, added / priors) if is_estimated else chdtrc(priors, added)
+    if not chance < _CONFLICT:
+        return []
+    return [
+        f"The prior of {listing(adjustment.priors)} lies {math.sqrt(added):.3g} standard errors "
+        "from what the data says, so the result suits neither. Check its value and its unit, or "
+        "fit without it."
+    ]
 
 
 def _fit_source(

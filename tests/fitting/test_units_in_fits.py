@@ -5,7 +5,7 @@ import pint
 import pytest
 from pytest import approx
 
-from symprop import Normal, SympropError, fit
+from symprop import FitWarning, Normal, SympropError, fit
 
 Q = pint.UnitRegistry().Quantity
 LINE, START = "y = a + b*x", {"a": 0.5, "b": 1}
@@ -81,3 +81,22 @@ def test_an_earlier_fit_with_units_serves_as_a_prior():
     first = fit(LINE, data, START, sigma=0.1).with_units({"a": "mV", "b": "mV/s"})
     second = fit(LINE, data, START, sigma=0.1, prior=first.parameters).parameters["b"]
     assert (second.value, second.std) == approx((SLOPE, 0.1 / (2 * 20 * X.var()) ** 0.5))
+
+
+def test_a_prior_that_conflicts_with_the_data_warns():
+    distance = INTERCEPT / (0.1 * (np.mean(X**2) / (20 * X.var())) ** 0.5)
+    prior = {"a": Normal(0, 1e-5)}
+    with pytest.warns(FitWarning, match=f"lies {distance:.3g} standard errors"):
+        fit(LINE, {"x": X, "y": Y}, START, sigma=0.1, prior=prior)
+    with pytest.warns(FitWarning, match="prior of 'a' lies"):
+        fit(LINE, {"x": X, "y": Y}, START, prior=prior)
+
+
+@pytest.mark.parametrize("rows", [3, 20])
+@pytest.mark.parametrize("sigma", [None, 0.1])
+def test_sound_priors_are_quiet(rows, sigma):
+    rng = np.random.default_rng(0)
+    for std in np.geomspace(1e-4, 10, 12):
+        data = {"x": X[:rows], "y": rng.normal(1 + 2 * X[:rows], 0.1)}
+        prior = {"a": Normal(rng.normal(1, std), std)}
+        fit(LINE, data, START, sigma=sigma, prior=prior, check=False)
