@@ -91,7 +91,7 @@ class InverseNode(Node):
         units |= {own: node.unit for own, node in declared.items() if node.unit}
         nodes: dict[str, Node] = {name: cls(fit, rows, response, readings, names)}
         model = Model(nodes)._with_nodes(nodes, {name: Declared(fitted=True)})
-        known = {own: units[own].text for own in (name, *names) if own in units}
+        known = {own: units[own] for own in (name, *names) if own in units}
         return model.with_units(known) if known else model
 
     @property

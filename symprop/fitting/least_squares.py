@@ -158,5 +158,5 @@ def fit(
     nodes = fitted_nodes(curve, solution, each, weights)
     fitted = Fit._of(nodes, details)
     used = [column for column in table.names if column in (*nodes, *fitted.inputs)]
-    units = {column: unit.text for column in used if (unit := table.unit(column))}
+    units = {column: unit for column in used if (unit := table.unit(column))}
     return fitted.with_units(units) if units else fitted

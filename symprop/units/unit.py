@@ -178,6 +178,8 @@ class MissingUnit(SympropError):
 
 def parse_unit(unit: Any, what: str) -> Unit:
     """From text or a pint unit. It warns of text that pint reads otherwise than people do."""
+    if isinstance(unit, Unit):  # its text would not tell a difference in degC from a temperature
+        return unit
     if is_from(unit, "pint", "Unit"):
         return _of_pint(unit, what, "D")
     if not isinstance(unit, str):

@@ -5,7 +5,7 @@ import pint
 import pytest
 from pytest import approx
 
-from symprop import FitWarning, Normal, SympropError, fit
+from symprop import FitWarning, Normal, SympropError, fit, load, uncertain
 
 Q = pint.UnitRegistry().Quantity
 LINE, START = "y = a + b*x", {"a": 0.5, "b": 1}
@@ -100,3 +100,21 @@ def test_sound_priors_are_quiet(rows, sigma):
         data = {"x": X[:rows], "y": rng.normal(1 + 2 * X[:rows], 0.1)}
         prior = {"a": Normal(rng.normal(1, std), std)}
         fit(LINE, data, START, sigma=sigma, prior=prior, check=False)
+
+
+def rise(values, std):
+    return uncertain(values + 20, std, unit="degC") - Q(20, "degC")
+
+
+def test_a_fitted_difference_of_temperatures_stays_one(tmp_path):
+    line = fit(LINE, {"x": X, "y": rise(Y, 0.1)}, START)
+    line.save(tmp_path / "line.symprop")
+    for own in line, load(tmp_path / "line.symprop"):
+        assert own.propagate({"x": 2})["y"].to("K").value == approx(INTERCEPT + 2 * SLOPE)
+    assert line.inverse("x", Q(5, "K")).value == approx((5 - INTERCEPT) / SLOPE)
+
+
+def test_a_difference_of_temperatures_as_an_input_stays_one():
+    line = fit(LINE, {"x": rise(X, 1e-9), "y": Y}, START)
+    assert line.propagate({"x": Q(2, "K")})["y"].value == approx(INTERCEPT + 2 * SLOPE)
+    assert line.inverse("x", 5).to("K").value == approx((5 - INTERCEPT) / SLOPE)
