@@ -217,6 +217,9 @@ class _Check:
             powers = _plus(powers, equation, -powers.get(unknown, 0))
         return powers
 
+    def _unknowns(self, rest: dict[Hashable, float]) -> list[Hashable]:
+        return [*self._sought, *(key for key in rest if isinstance(key, tuple))]
+
     def _settle(self, rest: dict[Hashable, float], unknowns: Iterable[Hashable]) -> bool:
         """Solve rest = 0 for the first of these unknowns that it holds, if there is one."""
         unknown = next((key for key in unknowns if key in rest), None)
@@ -230,8 +233,10 @@ class _Check:
         zeros = {own.offset for own in self._units.values() if own and _is_temperature(own)}
         if _is_temperature(unit) and zeros and unit.offset not in zeros:
             fix = "Give it on the data's scale of temperature, or a difference in 'delta_degC'"
-        elif self._settle(rest, self._sought):
-            return
+        elif self._settle(
+            rest, self._sought if any(self._units.values()) else self._unknowns(rest)
+        ):
+            return  # beside columns with units a plain one is a pure number, but else it is unknown
         elif any(isinstance(key, str) and key != _SIZE for key in rest):
             # A plain column, or a number such as 8.314, may have the dimensions that are missing.
             steps = (step for formula in self._formulas for step in formula.steps)
@@ -249,7 +254,7 @@ class _Check:
 
     def equate(self, a: _Operand, b: _Operand, node: str, is_sum: bool = False) -> None:
         rest = self._reduced(_plus(a.powers, b.powers, -1))
-        if self._settle(rest, [*self._sought, *(key for key in rest if isinstance(key, tuple))]):
+        if self._settle(rest, self._unknowns(rest)):
             return
         offsets = {self._offset(a), self._offset(b)}
         zeros_differ = len(offsets - {None}) == 2 and not (is_sum and 0 in offsets)

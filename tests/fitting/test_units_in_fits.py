@@ -118,3 +118,9 @@ def test_a_difference_of_temperatures_as_an_input_stays_one():
     line = fit(LINE, {"x": rise(X, 1e-9), "y": Y}, START)
     assert line.propagate({"x": Q(2, "K")})["y"].value == approx(INTERCEPT + 2 * SLOPE)
     assert line.inverse("x", 5).to("K").value == approx((5 - INTERCEPT) / SLOPE)
+
+
+def test_a_prior_may_have_a_unit_where_the_data_has_none():
+    prior = {"a": Normal(0, 1000, unit="percent")}
+    found = fit("y = b*(x + a)", {"x": X, "y": Y}, START, prior=prior).parameters["a"]
+    assert found.value == approx(INTERCEPT / SLOPE)
