@@ -6,7 +6,7 @@ Three walks go over such a formula: for its terms, for its unit, and for the kin
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from symprop.core.formula import extras
@@ -23,7 +23,7 @@ from symprop.solvers.body import placeholder
 from symprop.solvers.breaks import Breaks
 from symprop.solvers.integrals import integral
 from symprop.units.inference import Operand, infer
-from symprop.units.unit import NO_UNIT, Conversion, Unit
+from symprop.units.unit import NO_UNIT, TEMPERATURE, Conversion, Unit
 
 if TYPE_CHECKING:
     from symprop.nodes.binding import Binding
@@ -151,11 +151,38 @@ def _integral_unit(
     units = [(f"the limit {limit}", unit_of(limit, node, operand)) for limit in limits]
     own = operand(name).unit
     unit = scope.common_unit(node, [*units, (repr(name), own and scope.in_si(own))])
+    require_one_zero_point(limits, node, operand)
     unit = unit or (None if any(limit.names for limit in limits) else NO_UNIT)
     within = inferred(
         integrand, node, lambda used: Operand(unit) if used == name else operand(used)
     )
     return scope.product(within.unit, unit)
+
+
+def require_one_zero_point(points: Sequence[Formula], node: str, operand: OperandOf) -> None:
+    """Refuse a bare 0, or a difference, on an axis whose other points are readings in degC."""
+    units = {point: unit_of(point, node, operand) for point in points}
+    readings = [point for point, unit in units.items() if _is_reading(unit)]
+    for point, unit in units.items() if readings else ():
+        if point.steps == (0.0,) or (unit and unit.is_difference):
+            raise SympropError(
+                f"{node!r} runs between {point} and the temperature {readings[0]}, where it matters "
+                f"which zero point is meant. Replace {point} by a name with a unit, as in "
+                "T0='0 degC' or T0='0 K'."
+            )
+
+
+def require_change(formula: Formula, node: str, operand: OperandOf) -> None:
+    """Refuse a reading in degC as a dose or an interval, which would bring its zero point along."""
+    if _is_reading(unit_of(formula, node, operand)):
+        raise SympropError(
+            f"In {node!r}, {formula} is a change, but degC or degF makes it a temperature, whose "
+            "zero point would be added too. Give it in 'delta_degC', 'delta_degF' or 'K'."
+        )
+
+
+def _is_reading(unit: Unit | None) -> bool:
+    return unit is not None and unit.is_reading and unit.dimensions == TEMPERATURE
 
 
 def unit_of(formula: Formula, node: str, operand: OperandOf) -> Unit | None:

@@ -136,7 +136,13 @@ class RateNode(ImplicitNode):
             (f"the rate times {self.along!r}", change),
             *(("a dose", lowering.unit_of_amount(d.amount, name, operand)) for d in self.doses),
         ]
-        return Operand(scope.common_unit(name, units))
+        unit = scope.common_unit(name, units)
+        times = (time for doses in self.doses for time in doses.times)
+        lowering.require_one_zero_point([Formula((self.along,)), self.start, *times], name, operand)
+        for doses in self.doses:
+            for part in filter(None, [doses.amount, doses.interval]):
+                lowering.require_change(part, name, operand)
+        return Operand(unit)
 
     def equation(self, name: str) -> str:
         return repr(self)

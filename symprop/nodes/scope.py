@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from symprop.core.noise import FieldError, Noise
 from symprop.core.terms import Term, upstream
 from symprop.errors import SympropError
-from symprop.units.unit import Conversion, Unit
+from symprop.units.unit import TEMPERATURE, Conversion, Unit
 
 if TYPE_CHECKING:
     from symprop.nodes.binding import Binding
@@ -82,7 +82,13 @@ def in_si(unit: Unit) -> Unit:
 
 
 def product(first: Unit | None, second: Unit | None) -> Unit | None:
+    """Return the unit of the integral of `first` along `second`."""
     if first is None or second is None:
         return None
     dimensions = first.dimensions * second.dimensions
-    return Unit(dimensions.si_text(), dimensions)
+    # The steps along a variable are differences, so only `first` can hold a temperature.
+    is_difference = bool(dimensions.power("[temperature]")) and (
+        first.is_difference or not first.dimensions.power("[temperature]")
+    )
+    is_open = dimensions == TEMPERATURE and not is_difference
+    return Unit(dimensions.si_text(), dimensions, is_difference=is_difference, is_open=is_open)

@@ -174,3 +174,38 @@ def test_a_plain_value_keeps_the_unit_of_the_one_that_it_replaces():
             found = model.replace(**new).propagate()["y"]
             assert (found.value, found.unit) == (pytest.approx(y), "m")
         assert model.replace(z=3).propagate()["y"].unit == "m"
+
+
+@pytest.mark.parametrize(
+    ("text", "wrong", "right", "expected"),
+    [
+        ("dy/dt = r; y(0) = T; y += D at 0", "5 degC", "5 delta_degC", 338.15),
+        ("dy/dT = k; y(T0) = 0; y += 1 at T0 every D", "20 degC", "20 K", 3.5),
+        ("dy/dT = k; y(D) = 0", "10 delta_degC", "10 degC", 0.4),
+        ("y = integral(k, s, D, T)", "10 delta_degC", "283.15 K", 0.4),
+    ],
+)
+def test_a_solver_tells_a_temperature_from_a_change(text, wrong, right, expected):
+    given = {"r": "2 degC/min", "t": "5 min", "k": "0.01 1/degC", "T0": "0 degC", "T": "50 degC"}
+    with pytest.raises(SympropError, match="zero point"):
+        Model(text, **given, D=wrong)
+    assert Model(text, **given, D=right).propagate()["y"].value == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["y = integral(c, s, 0, T)", "dy/dT = c; y(0) = 0", "dy/dT = c; y(Z) = 0; y += c*Z at 0"],
+)
+def test_a_bare_zero_beside_degrees_is_refused_and_beside_kelvin_is_absolute(text):
+    with pytest.raises(SympropError, match="which zero point"):
+        Model(text, c="4.0(1) J/degC", Z="0 K", T="100 degC")
+    found = Model(text, c="4.0(1) J/degC", Z="0 K", T="100 K").propagate()["y"]
+    assert (found.value, found.std) == pytest.approx((400, 10))
+
+
+@pytest.mark.parametrize("text", ["y = integral(r, s, 0, t)", "dy/dt = r; y(0) = 0"])
+def test_a_rate_in_degrees_adds_up_to_a_difference(text):
+    found = Model(text, r="2.0(1) degC/min", t="5 min").propagate()["y"]
+    assert found.to("degC").value == pytest.approx(10)
+    with pytest.raises(SympropError, match="may be a difference"):
+        Model(text, r="2.0(1) K/min", t="5 min").propagate()["y"].to("degC")
