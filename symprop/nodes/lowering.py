@@ -193,8 +193,10 @@ def unit_of(formula: Formula, node: str, operand: OperandOf) -> Unit | None:
 
 def unit_of_amount(formula: Formula, node: str, operand: OperandOf) -> Unit | None:
     """Like `unit_of`, for what `amount_for` binds."""
-    unit = unit_of(formula, node, operand)
-    return scope.in_si(operand(node).unit or NO_UNIT) if unit and not formula.names else unit
+    unit, own = unit_of(formula, node, operand), operand(node)
+    if formula.names or not unit:
+        return unit
+    return None if own.awaits_unit else scope.in_si(own.unit or NO_UNIT)
 
 
 def kind_of(formula: Formula, node: str, kinds: Mapping[str, str]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from symprop.core.formula import functions
@@ -19,6 +19,7 @@ from symprop.solvers import trajectories
 from symprop.solvers.body import moved_by, placeholder
 from symprop.solvers.breaks import Breaks, Line
 from symprop.units.inference import Operand
+from symprop.units.unit import TEMPERATURE, Unit
 
 if TYPE_CHECKING:
     from symprop.nodes.binding import Binding
@@ -64,6 +65,11 @@ class RateNode(ImplicitNode):
     @property
     def own_name(self) -> str:
         return self.state
+
+    @property
+    def has_bare_amount(self) -> bool:
+        amounts = self.initial, *(own.amount for own in self.doses)
+        return any(not amount.names and amount.steps != (0.0,) for amount in amounts)
 
     @property
     def equation_formulas(self) -> tuple[Formula, ...]:
@@ -142,7 +148,22 @@ class RateNode(ImplicitNode):
         for doses in self.doses:
             for part in filter(None, [doses.amount, doses.interval]):
                 lowering.require_change(part, name, operand)
+        if unit and unit.dimensions == TEMPERATURE and not self.initial.names:
+            if operand(name).awaits_unit:  # a declaration may yet make it a temperature or a rise
+                return Operand(replace(unit, is_difference=False, is_open=True))
+            if unit.is_open:
+                self._require_rise(name, operand, unit)
         return Operand(unit)
+
+    def _require_rise(self, name: str, operand: Callable[[str], Operand], unit: Unit) -> None:
+        """A state from a bare 0, with no declared unit, must not be compared with degC."""
+        rise = Operand(unit.difference)
+        rate = lowering.unit_of(self.rate, name, lambda n: rise if n == name else operand(n))
+        if rate and rate.is_reading:
+            raise SympropError(
+                f"{name!r} starts at a bare 0, where it matters which zero point is meant. Declare "
+                f"its unit, as in model.with_units({{{name!r}: 'degC'}})."
+            )
 
     def equation(self, name: str) -> str:
         return repr(self)

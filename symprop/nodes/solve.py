@@ -46,6 +46,10 @@ class SolveNode(ImplicitNode):
         return self.bounds
 
     @property
+    def has_bare_amount(self) -> bool:
+        return not all(bound.names for bound in self.bounds)
+
+    @property
     def own_name(self) -> str:
         return self.unknown
 
@@ -88,7 +92,8 @@ class SolveNode(ImplicitNode):
         unit = scope.common_unit(name, [*units, ("the unknown", own and scope.in_si(own))])
         sides = {"the left side": self.left, "the right side": self.right}
         scope.common_unit(name, [(k, lowering.unit_of(f, name, operand)) for k, f in sides.items()])
-        return Operand(unit or (None if any(b.names for b in self.bounds) else NO_UNIT))
+        waits = operand(name).awaits_unit or any(b.names for b in self.bounds)
+        return Operand(unit or (None if waits else NO_UNIT))
 
     def equation(self, name: str) -> str:
         return repr(self)

@@ -45,6 +45,11 @@ class ImplicitNode(Node):
         """What is needed once, before solving, such as a bound or an initial value."""
 
     @property
+    @abstractmethod
+    def has_bare_amount(self) -> bool:
+        """Whether a bound, an initial value or a dose is a number in the node's declared unit."""
+
+    @property
     def equation_names(self) -> list[str]:
         return [name for formula in self.equation_formulas for name in formula.names]
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from symprop.errors import SympropError, SympropWarning, collected_warnings, reissue, warn
+from symprop.errors import SympropError, SympropWarning, collected_warnings, listing, reissue, warn
 from symprop.nodes.base import Node
 from symprop.nodes.declared_units import Declared
 from symprop.nodes.formula import FormulaNode
@@ -33,6 +34,7 @@ class UnitPlan:
         self.of_argument: dict[tuple[str, str], Conversion] = {}
         self.of_result: dict[str, Conversion] = {}
         self._nodes, self._declared, self._columns = nodes, declared, columns or {}
+        self._is_final = columns is not None
         self._expected: dict[str, list[Unit]] = {}
         for own in declared.values():
             for name, unit in own.arguments.items():
@@ -45,9 +47,29 @@ class UnitPlan:
         has_loops, known = any(node.implicit for node in nodes.values()), -1
         while known < 0 or (has_loops and known < len(self.units)):
             known = len(self.units)
-            with collected_warnings() as self._doubts:
+            with collected_warnings() as self._doubts, self._naming_bare_amounts():
                 for name in order:
                     self._add(name)
+
+    @contextmanager
+    def _naming_bare_amounts(self) -> Iterator[None]:
+        """Bare bounds and initial values turn into pure numbers only in the final plan."""
+        try:
+            yield
+        except SympropError as error:
+            solved = (
+                n for n, own in self._nodes.items() if own.implicit and own.implicit.has_bare_amount
+            )
+            bare = [name for name in solved if self._is_undeclared(name)]
+            if not (bare and self._is_final) or isinstance(error, MissingUnit):
+                raise
+            raise SympropError(
+                f"{error} A bare bound, initial value or dose makes {listing(bare)} a pure number, "
+                f"unless you declare its unit: model.with_units({{{bare[0]!r}: ...}})."
+            ) from None
+
+    def _is_undeclared(self, name: str) -> bool:
+        return not (self._of(name).unit or self._of(name).fitted)
 
     def issue_warnings(self, issued: Collection[str] = ()) -> list[str]:
         """Warn of each doubt whose message is not among those `issued`, and return them all."""
@@ -111,7 +133,9 @@ class UnitPlan:
             if unit is not None:
                 unit.to(declared.arguments.get(argument, unit), repr(argument))
                 self.of_argument[name, argument] = Conversion(unit.scale, unit.offset)
-            return Operand.named(unit, self._constants.get(argument), self._sizes.get(argument))
+            own = Operand.named(unit, self._constants.get(argument), self._sizes.get(argument))
+            is_early = argument == name and not (self._is_final or declared.unit)
+            return own._replace(awaits_unit=is_early)
 
         found = node.infer_unit(name, operand)
         unit = declared.unit or (self._as_expected(name) if node.declares_value else None)

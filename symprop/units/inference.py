@@ -23,6 +23,8 @@ class Operand(NamedTuple):
     size: float | None = None  # its rough value in SI
     is_literal_zero: bool = False
     trial: Trial | None = None
+    # It is a state or an unknown, whose unit `with_units` may still declare.
+    awaits_unit: bool = False
 
     @classmethod
     def named(

@@ -286,3 +286,11 @@ def test_units_and_other_columns_are_written_as_asked(symprop):
     assert output.startswith("rho = 3.000(25) g/mL")
     _, output, _ = symprop("run double.toml --data rows.csv", rows_csv="id;x;z\n007;1;2,84\n")
     assert (table(output)[0]["id"], table(output)[0]["z"]) == ("007", "2.84")
+
+
+def test_a_bare_bound_takes_the_declared_unit(symprop):
+    law, area = "solve x in (0, 10): x^2 = a", "4.0(1) mm**2"
+    toml = f'equations = "{law}"\n[inputs]\na = "{area}"\n[units]\nx = "mm"'
+    for command in f"eval '{law}' 'a={area}' --unit x=mm", "run root.toml --budget":
+        status, output, _ = symprop(command, root_toml=toml)
+        assert status == 0 and "2.000(25) mm" in output

@@ -286,3 +286,26 @@ def test_likely_slips_are_pointed_out(node, message):
     with pytest.warns(SympropWarning, match=message):
         Model(x=node)
     assert Model(x=Q(1, "C")).propagate()["x"].unit == "coulomb"
+
+
+COOLING = {"k": "0.50(1) 1/min", "t": "2 min", "Ta": "20 degC"}
+
+
+@pytest.mark.parametrize(
+    ("text", "given", "unit", "expected"),
+    [
+        ("solve x in (0, 10): x^2 = a", {"a": "4.0(1) mm**2"}, "mm", 2),
+        ("solve x near 0: x = a; y = x + a", {"a": "4.0(1) mm"}, "cm", 0.4),
+        ("solve x in (1, a): 2*x = a", {"a": "4.0(1) mm"}, "mm", 2),
+        ("dx/dt = -k*(x - Ta); x(0) = 90", COOLING, "degC", 20 + 70 / np.e),
+        ("dx/dt = -k*(x - Ta); x(0) = 0", COOLING, "degC", 20 - 20 / np.e),
+        ("q = k*(Ta - x); dx/dt = q; x(0) = 90", COOLING, "degF", 68 + 22 / np.e),
+        ("dx/dt = r; x(0) = 9; y = x - Ta", {**COOLING, "r": "2 degC/min"}, "degC", 13),
+        ("dx/dt = r; x(0) = 0; x += 3 at 0", {"r": "2 g/min", "t": "2 min"}, "g", 7),
+    ],
+)
+def test_a_bare_amount_takes_the_unit_that_is_declared_later(text, given, unit, expected):
+    model = Model(text, **given)
+    assert model.with_units({"x": unit}).propagate()["x"].value == pytest.approx(expected)
+    with pytest.raises(SympropError, match=r"with_units\(\{'x'"):
+        model.propagate()
