@@ -259,18 +259,39 @@ def _with_errors(name: str, columns: Columns, stated: dict[str, str]) -> Any:
 
 
 def _warn_of_summary_rows(columns: Columns, names: list[str]) -> None:
-    """A row of means or sums under any label, or none, would be fitted as if it were data."""
+    """Means, sums or a slope under any label, or none, would be fitted as if they were data."""
     if len(names) < 2:  # one column alone may well hold its own mean
         return
     table = np.column_stack([columns[name].values for name in names])
-    for row in range(max(len(table) - 4, 3), len(table)):
+    for row in range(max(len(table) - 6, 3), len(table)):
         above = table[:row][~np.isnan(table[:row]).any(axis=1)]
         if len(above) < 3:
             continue
-        for what, figures in (("mean", above.mean(axis=0)), ("sum", above.sum(axis=0))):
-            if (abs(table[row] - figures) < 0.005 * above.std(axis=0)).all():
-                warn(
-                    FitWarning,
-                    f"Line {columns.sheet.line_of(row)} of {columns.sheet.path} holds the {what} "
-                    "of the rows above it. If it is a summary and no measurement, delete it.",
-                )
+        holds = {
+            what: (abs(table[row] - figures) < 0.005 * above.std(axis=0)).all()
+            for what, figures in (("mean", above.mean(axis=0)), ("sum", above.sum(axis=0)))
+        }
+        holds["slope"] = len(names) == 2 and _holds_slope(table[row : row + 3], *above.T)
+        for what in (what for what, is_held in holds.items() if is_held):
+            warn(
+                FitWarning,
+                f"Line {columns.sheet.line_of(row)} of {columns.sheet.path}"
+                + ", or one just below," * (what == "slope")
+                + f" holds the {what} of the rows above it. If it is a summary and no "
+                "measurement, delete it.",
+            )
+            return
+
+
+def _holds_slope(cells: Array, x: Array, y: Array) -> bool:
+    """Whether the cells hold a straight line's slope and its error, to all their digits."""
+    x, y = x - x.mean(), y - y.mean()
+    with np.errstate(all="ignore"):
+        slope = x @ y / (x @ x)
+        error = np.sqrt(np.sum((y - slope * x) ** 2) / (len(x) - 2) / (x @ x))
+    roundings = (
+        [float(f"{figure:.{digits}g}") for digits in range(fewest, 10)]
+        for figure, fewest in ((slope, 3), (error, 2))
+    )
+    is_held = (np.isclose(cells[..., None], own, rtol=1e-8, atol=0).any() for own in roundings)
+    return bool(error > 0 and all(is_held))

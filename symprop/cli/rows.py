@@ -13,7 +13,9 @@ from symprop.arrays import Array
 from symprop.cli.grids import Body, Record
 from symprop.cli.header import Header, folded
 from symprop.cli.numerals import MISSING, starts_as_number
+from symprop.cli.results_below import refuse_summary, require_no_results
 
+_FOOT = 500  # the last rows, which are searched for results
 # Labels of rows that sum up the others. The first kind is never a sample's name; the second may
 # be one, and counts only at the foot of the table.
 _MEANS = (
@@ -44,6 +46,10 @@ class Rows:
         if self._body and self._parsed is not None:
             self.lines = self._body.lines
             self.skipped.update(self._body.skipped)
+            foot = self._parsed.tail(_FOOT).to_numpy(object)
+            cells = ([str(cell).strip() if cell == cell else "" for cell in row] for row in foot)
+            records = [*map(Record, self.lines[-_FOOT:].tolist(), cells)]
+            require_no_results(self._grid, records, used)
         else:
             self._sift()
 
@@ -103,6 +109,7 @@ class Rows:
             self.skipped[reason].insert(0, kept.pop().line)
         if not kept:
             self._grid.fail(self._header.line, 0, "there are no rows below the header. Add data")
+        require_no_results(self._grid, kept[-_FOOT:], self._used)
         names = {folded(self._header.titles[column].text) for column in self._used}
         for place, record in enumerate(kept):
             self._require_data(record, names, is_last=place == len(kept) - 1)
@@ -156,12 +163,7 @@ class Rows:
             if (_LAST_LABEL if is_last and not any(cells[:column]) else _MEAN_LABEL).fullmatch(
                 cell
             ):
-                self._grid.fail(
-                    line,
-                    column,
-                    f"{cell!r} starts a summary row. Delete it, or put # before it. If it is "
-                    "data, give it another label",
-                )
+                refuse_summary(self._grid, line, column, cell)
         if len(cells) < width or any(cells[width:]):
             self._grid.fail(
                 line,

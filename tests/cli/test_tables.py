@@ -294,3 +294,86 @@ def test_fit_takes_the_measured_states_of_a_system_of_rates(symprop):
     )
     assert status == 0, messages
     assert json.loads(output)["parameters"]["k"]["value"] == pytest.approx(0.3, abs=0.002)
+
+
+STANDARDS = [
+    [f"Std {x}", x, y]
+    for x, y in zip(range(0, 14, 2), [0.012, 0.197, 0.421, 0.598, 0.823, 1.004, 1.219], strict=True)
+]
+HEAD = ["id", "x", "y"]
+
+
+@pytest.fixture(params=["csv", "xlsx"])
+def fit_rows(request, symprop):
+    """Fits a line to rows in either kind of file, and gives the status, record and messages."""
+
+    def run(rows, flags=""):
+        text = io.StringIO()
+        csv.writer(text).writerows([HEAD, *rows])
+        content = text.getvalue() if request.param == "csv" else workbook(A=[HEAD, *rows])
+        command = f"{LINE.replace('csv', request.param)} --no-check {flags}"
+        status, output, messages = symprop(command, **{f"rows_{request.param}": content})
+        return status, json.loads(output or "{}"), messages
+
+    return run
+
+
+def is_line_of(record, rows):
+    expected = np.polyfit(*np.array([row[1:] for row in rows if row], dtype=float).T, 1)
+    return [record["parameters"][name]["value"] for name in "ba"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("labels", "line"),
+    [
+        (["", "Slope, SE", "Intercept, SE"], 10),
+        (["Slope", "y-intercept"], 9),
+        (["", "LOD"], 10),
+        (["", "LOD (3s)", "LOQ (10s)"], 10),
+        (["", "SE of slope", "R2"], 10),
+        (["", "Steigung m"], 10),
+        (["Limit of detection"], 9),
+        (["", "Slope", "", "Std 14", "Std 16"], 10),
+    ],
+)
+def test_results_below_a_table_are_refused(fit_rows, labels, line):
+    status, _, messages = fit_rows(STANDARDS + [[own, 0.38, 0.045] * bool(own) for own in labels])
+    assert status == 1
+    assert f"line {line}, column 1: {next(filter(None, labels))!r} starts a summary" in messages
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "Blank,LOD,LOQ,Mid,High",
+        "Ridge,Slope,Valley,,Ridge,Valley,Slope",
+        "R1,R1,R1,,R2,R2,R2",
+        "R0,R1,,R2,,R3",
+        "High,High,,LOQ,LOQ",
+        "Ridge,,Slope,,Valley,,Shore",
+        "Ridge,Valley,,North slope,Lodge",
+    ],
+)
+def test_samples_may_be_named_like_results(fit_rows, labels):
+    rows = [[own, *row[1:]] * bool(own) for own, row in zip(labels.split(","), STANDARDS)]  # noqa: B905
+    status, record, messages = fit_rows(rows)
+    assert status == 0 and is_line_of(record, rows)
+    assert "is a result" not in messages and "summary" not in messages
+
+
+def test_a_last_row_that_may_be_a_result_is_pointed_out(fit_rows):
+    status, _, messages = fit_rows([*STANDARDS, ["LOD", 0.38, 0.045]])
+    assert status == 0
+    assert re.search("line 9 of .* is taken as data. If 'LOD' is a result", messages)
+
+
+@pytest.mark.parametrize(
+    "foot",
+    [
+        [["m", 0.10066, 0.0011], ["c", 0.0066, 0.0079]],
+        [["c", 0.0066, 0.0079], ["m", 0.1007, 0.0011]],
+        [["", 0.100660714285714, 0.006607142857], ["", 0.001096, 0.007904]],
+    ],
+)
+def test_fit_warns_of_a_slope_under_any_label(fit_rows, foot):
+    assert re.search("Line 9 .* holds the slope", fit_rows(STANDARDS + foot)[2])
