@@ -1,5 +1,6 @@
 """Notes, warnings and errors, in the terms of the shell."""
 
+import shlex
 import sys
 
 from symprop.errors import SympropError, SympropWarning, printable
@@ -14,7 +15,8 @@ def in_shell_terms(problem: SympropError | SympropWarning) -> str:
     """The finding, with flags in place of the library's offer of other methods."""
     if isinstance(problem, MissingUnit):
         return (
-            f"{problem.finding} Put it in the header, or declare it with --unit or under [units]."
+            f"{problem.finding} Put it in the header, or declare it with --unit or under [units]. "
+            f"A pure number has the unit 1: pass --unit {shlex.quote(f'{problem.name}=1')}."
         )
     flags = " or ".join(f"--method {method}" for method in problem.methods)
     return f"{problem.finding} Use {flags}." if flags else problem.finding

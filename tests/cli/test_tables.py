@@ -377,3 +377,10 @@ def test_a_last_row_that_may_be_a_result_is_pointed_out(fit_rows):
 )
 def test_fit_warns_of_a_slope_under_any_label(fit_rows, foot):
     assert re.search("Line 9 .* holds the slope", fit_rows(STANDARDS + foot)[2])
+
+
+def test_the_message_for_a_plain_column_says_how_to_declare_a_pure_number(symprop):
+    command = "run v.toml w=v*n --data rows.csv --outputs w"
+    messages = symprop(command, v_toml=SPEED, rows_csv="s (m),t (s),n\n6,2,10\n")[2]
+    assert "pass --unit n=1." in messages
+    assert column(symprop(f"{command} --unit n=1")[1], "w") == [30]
