@@ -39,7 +39,7 @@ def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
     labels = [*options.by, *([options.groups] if options.groups else [])]
     others = _names([*lefts.values(), *stated], {*model.graph, *starts} - {*lefts})
     wanted = list(dict.fromkeys([*features, *others]))
-    sheet = Sheet(options.data, [*wanted, *labels], Layout.of(options))
+    sheet = Sheet(options.data, [*wanted, *labels], Layout.of(options), lefts)
     # Of the states of a system, only those that were measured are fitted.
     measured = {name: left for name, left in lefts.items() if sheet.find(name, wanted) is not None}
     # An intermediate result must match a title exactly, lest k be fitted to a column K.

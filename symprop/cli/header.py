@@ -77,6 +77,7 @@ class Header:
     above: list[Record]
     below: list[Record]  # the first few
     found: int = 0  # how many of the wanted names it holds
+    fillers: Sequence[int] = ()  # lines up to a row of units that state nothing
 
     @property
     def fitting_rows(self) -> list[bool]:
@@ -195,7 +196,8 @@ def with_units_row(header: Header, wanted: Sequence[str], missing: Collection[st
                 return header
             has_unit |= fits
         titles[column] = Title(f"{title.name} ({unit})", title.name, unit) if title.text else title
-    if not has_unit:
+    if not (has_unit or re.fullmatch(r"units?:?[-–— ]*", " ".join(cells).strip(), re.I)):
         return header
+    fillers = [own.line for own in header.below if own.line < line] + [line] * (not has_unit)
     below = [record for record in header.below if record.line > line]
-    return Header(header.grid, line, titles, header.above, below, header.found)
+    return Header(header.grid, line, titles, header.above, below, header.found, fillers)

@@ -15,6 +15,7 @@ from symprop.cli.header import Header, folded
 from symprop.cli.numerals import MISSING, starts_as_number
 from symprop.cli.results_below import refuse_summary, require_no_results
 
+_EMPTY = "without values"
 _FOOT = 500  # the last rows, which are searched for results
 # Labels of rows that sum up the others. The first kind is never a sample's name; the second may
 # be one, and counts only at the foot of the table.
@@ -34,18 +35,30 @@ class Rows:
 
     lines: Array  # of each row in the file
 
-    def __init__(self, header: Header, mark: str, missing: Collection[str], used: Collection[int]):
+    def __init__(
+        self,
+        header: Header,
+        mark: str,
+        missing: Collection[str],
+        used: Collection[int],
+        skips_empty: bool,
+    ) -> None:
         self._header, self._grid, self._width = header, header.grid, len(header.titles)
-        self._used = used
+        self._used, self._missing, self._skips_empty = used, missing, skips_empty
         # The lines that are not taken as data, by the reason.
         self.skipped: dict[str, list[int]] = defaultdict(list)
         self.skipped["above the header"] = [record.line for record in header.above]
+        self.skipped["beneath the header"] = [*header.fillers]
         self._text: dict[int, list[str]] = {}
+        self._kept: Array | slice = slice(None)  # of the rows that pandas reads
         self._body = self._grid.body(header.line + 1, self._width)
         self._parsed = self._regular(self._body, mark, missing) if self._body else None
         if self._body and self._parsed is not None:
             self.lines = self._body.lines
             self.skipped.update(self._body.skipped)
+            if skips_empty and (is_empty := _empty_rows(self._parsed)).any():
+                self._kept, self.skipped[_EMPTY] = ~is_empty, self.lines[is_empty].tolist()
+                self._parsed, self.lines = self._parsed[self._kept], self.lines[self._kept]
             foot = self._parsed.tail(_FOOT).to_numpy(object)
             cells = ([str(cell).strip() if cell == cell else "" for cell in row] for row in foot)
             records = [*map(Record, self.lines[-_FOOT:].tolist(), cells)]
@@ -66,7 +79,7 @@ class Rows:
             # Each reading goes through the whole file, so a second one fetches all that is left.
             rest = [place for place in range(self._width) if place not in self._text]
             places = rest if self._text else [column]
-            frame = self._body.read(usecols=places, dtype=object, na_filter=False)
+            frame = self._body.read(usecols=places, dtype=object, na_filter=False)[self._kept]
             self._text |= {at: list(map(str.strip, frame[at].tolist())) for at in places}
         return self._text[column]
 
@@ -103,6 +116,8 @@ class Rows:
                 self.skipped["blank"].append(record.line)
             elif not are_numbered and self._is_comment(record):
                 self.skipped["commented out"].append(record.line)
+            elif self._skips_empty and all(c.casefold() in self._missing for c in record.cells):
+                self.skipped[_EMPTY].append(record.line)
             else:
                 kept.append(record)
         while kept and (reason := self._why_below_the_data(kept[-1].cells)):
@@ -172,3 +187,12 @@ class Rows:
                 "or give a title for each with --columns; with decimal commas, separate the "
                 "columns by semicolons",
             )
+
+
+def _empty_rows(frame: Any) -> Array:
+    # Text is slow to search, so the numbers rule out most rows first.
+    is_empty = np.ones(len(frame), dtype=bool)
+    for _, numbers in frame.select_dtypes("number").items():
+        is_empty &= np.isnan(numbers.to_numpy())
+    is_empty[is_empty] = frame[is_empty].isna().all(axis=1).to_numpy()
+    return is_empty

@@ -47,9 +47,14 @@ class Column(NamedTuple):
 
 
 class Sheet:
-    """A table whose header is the row that holds the most `wanted` names."""
+    """A table whose header is the row that holds the most `wanted` names.
 
-    def __init__(self, path: str, wanted: Sequence[str], layout: Layout) -> None:
+    A fit names its `responses`. It has no results to keep in step, so empty rows are skipped.
+    """
+
+    def __init__(
+        self, path: str, wanted: Sequence[str], layout: Layout, responses: Collection[str] = ()
+    ) -> None:
         self.path, self._layout = path, layout
         self._missing = numerals.MISSING | {word.strip().casefold() for word in layout.missing}
         grids = grids_of(path, layout.sheet, layout.encoding)
@@ -69,7 +74,7 @@ class Sheet:
         names = {form for name in wanted for form in (folded(name), folded(f"u_{name}"))}
         self._used = [place for place, own in enumerate(self.titles) if folded(own.name) in names]
         self._mark = layout.decimal or self._mark_in_first_rows(self._used) or "."
-        self._rows = Rows(self._header, self._mark, self._missing, self._used)
+        self._rows = Rows(self._header, self._mark, self._missing, self._used, bool(responses))
         if header.grid.sheet and len(grids) > 1:
             note(f"the sheet {header.grid.sheet!r} is read")
         self._note_skipped()

@@ -384,3 +384,27 @@ def test_the_message_for_a_plain_column_says_how_to_declare_a_pure_number(sympro
     messages = symprop(command, v_toml=SPEED, rows_csv="s (m),t (s),n\n6,2,10\n")[2]
     assert "pass --unit n=1." in messages
     assert column(symprop(f"{command} --unit n=1")[1], "w") == [30]
+
+
+@pytest.mark.parametrize(
+    ("place", "cells", "reason"),
+    [
+        (3, ["", "", ""], "without values (line 5)"),
+        (0, ["-", "-", "-"], "without values (line 2)"),
+        (0, ["", "–", "–"], "without values (line 2)"),
+        (0, ["Units", "-", "-"], "beneath the header (line 2)"),
+    ],
+)
+def test_fit_skips_a_row_without_values(fit_rows, place, cells, reason):
+    rows = [*STANDARDS[:place], cells, *STANDARDS[place:]]
+    _, record, messages = fit_rows(rows)
+    assert is_line_of(record, STANDARDS) and not record["warnings"]
+    assert f"1 line is not taken as data: 1 {reason}" in messages
+    assert "Left out 1 of 8" in fit_rows([*rows, ["lost", 14, "-"]])[2]
+
+
+def test_labels_stay_with_their_rows_around_an_empty_one(symprop):
+    content = "id,x,y\na,1,2\na,2,4.1\n,,\nb,1,3\nb,2,6.1\n"
+    output = symprop("fit y=k*x --start k=1 --by id --json --data rows.csv", rows_csv=content)[1]
+    slopes = [own["value"] for own in json.loads(output)["parameters"].values()]
+    assert slopes == pytest.approx([10.2 / 5, 15.2 / 5])
