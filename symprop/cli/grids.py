@@ -8,7 +8,7 @@ import re
 import warnings
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -30,6 +30,7 @@ _OTHER_ENCODING = (
 )
 # Between spaces: a quoted cell, or a word with any unit in brackets after it.
 _WORD = re.compile(r'"([^"]*)"|([(\[]\S*|\S+(?: [(\[][^\s\d()\[\]][^()\[\]]*[)\]])?)')
+_HIDDEN = re.compile(rb'row (?=[^<>]*\bhidden="(?:1|true)")[^<>]*?\br="(\d+)"')
 
 
 class Record(NamedTuple):
@@ -43,6 +44,7 @@ class Grid(ABC):
     name: str
     delimiter = ""
     sheet = ""
+    hidden: Sequence[int] = ()  # lines
 
     @abstractmethod
     def records(self) -> Iterator[Record]:
@@ -142,8 +144,10 @@ class Body(NamedTuple):
 
 
 class Worksheet(Grid):
-    def __init__(self, path: str, sheet: str, frame: Any) -> None:
+    def __init__(self, path: str, sheet: str, frame: Any, xml: bytes) -> None:
         self.name, self.sheet, self._frame = f"{path}, sheet {sheet!r}", sheet, frame
+        # openpyxl tells these only if it holds every cell in memory, which is much slower.
+        self.hidden = [int(line) for line in _HIDDEN.findall(xml)]
 
     def records(self) -> Iterator[Record]:
         for line, cells in enumerate(self._frame.itertuples(index=False, name=None), 1):
@@ -182,6 +186,10 @@ def _worksheets(path: str, content: bytes, sheet: str | None) -> list[Grid]:
             for name in names:
                 _require_few_cells(path, book.book[name])
             frames = pandas.read_excel(book, names, header=None, dtype=object, na_filter=False)
+            return [
+                Worksheet(path, name, frame, book.book[name]._get_source().read())
+                for name, frame in frames.items()
+            ]
     except SympropError:
         raise
     except Exception as error:  # a damaged archive or its XML may raise anything
@@ -189,7 +197,6 @@ def _worksheets(path: str, content: bytes, sheet: str | None) -> list[Grid]:
             f"{path} cannot be read as a workbook ({error!s:.100}). Save it again as .xlsx "
             "without a password. If it is text, name it .csv."
         ) from None
-    return [Worksheet(path, name, frame) for name, frame in frames.items()]
 
 
 def _sheet_named(path: str, sheet: str, book: Any) -> str:

@@ -17,7 +17,7 @@ from symprop.cli.header import find_header, folded, is_unit, with_units_row
 from symprop.cli.messages import note
 from symprop.cli.numerals import is_ambiguous, is_number, mark_shown, number
 from symprop.cli.rows import Rows
-from symprop.errors import SympropError, listing, suggestion
+from symprop.errors import SympropError, SympropWarning, listing, suggestion, warn
 from symprop.inputs.notation import Stated, read_value
 from symprop.units.unit import parse_unit
 
@@ -78,19 +78,26 @@ class Sheet:
         if header.grid.sheet and len(grids) > 1:
             note(f"the sheet {header.grid.sheet!r} is read")
         self._note_skipped()
+        if self._grid.hidden and (hidden := sorted({*self._grid.hidden} & {*self.lines.tolist()})):
+            warn(
+                SympropWarning,
+                f"In {self._grid.name}, hidden rows are taken as data ({_named(hidden)}). To "
+                "leave one out, delete it or put # before it. To keep it, unhide it.",
+            )
 
     def _note_skipped(self) -> None:
         skipped = {reason: lines for reason, lines in self._rows.skipped.items() if lines}
         if count := sum(map(len, skipped.values())):
-            parts = [
-                f"{len(lines):,} {reason} (line{'s' * (len(lines) > 1)} {listing(lines, 5)})"
-                for reason, lines in skipped.items()
-            ]
+            parts = [f"{len(own):,} {reason} ({_named(own)})" for reason, own in skipped.items()]
             lines = "1 line is" if count == 1 else f"{count:,} lines are"
             note(f"in {self._grid.name}, {lines} not taken as data: {'; '.join(parts)}")
 
     def _fail_at_title(self, column: int, problem: str) -> NoReturn:
         self._grid.fail(self._title_line, column, problem)
+
+    @property
+    def lines(self) -> Array:
+        return self._rows.lines
 
     def line_of(self, row: int) -> int:
         return int(self._rows.lines[row])
@@ -264,6 +271,10 @@ class Sheet:
                 "--decimal ,",
             )
         return str(shown.pop())
+
+
+def _named(lines: Sequence[int]) -> str:
+    return f"line{'s' * (len(lines) > 1)} {listing(lines, 5)}"
 
 
 def _with_point(numeral: str, mark: str) -> str:

@@ -408,3 +408,21 @@ def test_labels_stay_with_their_rows_around_an_empty_one(symprop):
     output = symprop("fit y=k*x --start k=1 --by id --json --data rows.csv", rows_csv=content)[1]
     slopes = [own["value"] for own in json.loads(output)["parameters"].values()]
     assert slopes == pytest.approx([10.2 / 5, 15.2 / 5])
+
+
+def edited(rows, hidden=(), merged=()):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(A=rows)))
+    for line in hidden:
+        book["A"].row_dimensions[line].hidden = True
+    for cells in merged:
+        book["A"].merge_cells(cells)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def test_hidden_rows_of_data_are_named(symprop):
+    rows, command = [["Run 4"], HEAD, *STANDARDS], LINE.replace("csv", "xlsx")
+    _, output, messages = symprop(command, rows_xlsx=edited(rows, hidden=[1, 4, 9, 30]))
+    assert "hidden rows are taken as data (lines 4, 9)" in messages
+    assert is_line_of(json.loads(output), STANDARDS)
+    assert "hidden" not in symprop(command, rows_xlsx=edited(rows, hidden=[1, 30]))[2]
