@@ -7,6 +7,7 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.cli.columns import Columns, uncertainty_pairs
+from symprop.cli.header import folded
 from symprop.cli.messages import in_shell_terms, note
 from symprop.cli.output import as_csv, as_json, require_apart, write
 from symprop.cli.sheet import Layout, Sheet
@@ -39,11 +40,12 @@ def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
     labels = [*options.by, *([options.groups] if options.groups else [])]
     others = _names([*lefts.values(), *stated], {*model.graph, *starts} - {*lefts})
     wanted = list(dict.fromkeys([*features, *others]))
-    sheet = Sheet(options.data, [*wanted, *labels], Layout.of(options), lefts)
+    between = {*model.graph} - {*lefts, *model.inputs}
+    computed = [name for name in between if folded(name) not in map(folded, wanted)]
+    sheet = Sheet(options.data, [*wanted, *labels], Layout.of(options), [*lefts, *computed])
     # Of the states of a system, only those that were measured are fitted.
     measured = {name: left for name, left in lefts.items() if sheet.find(name, wanted) is not None}
     # An intermediate result must match a title exactly, lest k be fitted to a column K.
-    between = {*model.graph} - {*lefts, *model.inputs}
     exact = [t.name for t in sheet.titles if t.name in between and model.graph.pred[t.name]]
     responses = (measured | {name: Formula((name,)) for name in exact}) or lefts
     if len(responses) > 1:

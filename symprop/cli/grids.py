@@ -31,11 +31,20 @@ _OTHER_ENCODING = (
 # Between spaces: a quoted cell, or a word with any unit in brackets after it.
 _WORD = re.compile(r'"([^"]*)"|([(\[]\S*|\S+(?: [(\[][^\s\d()\[\]][^()\[\]]*[)\]])?)')
 _HIDDEN = re.compile(rb'row (?=[^<>]*\bhidden="(?:1|true)")[^<>]*?\br="(\d+)"')
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]+(\d+)"')
 
 
 class Record(NamedTuple):
     line: int
     cells: list[str]
+
+
+class Merged(NamedTuple):
+    """Merged cells. Only the first line of the first column holds their value."""
+
+    column: int
+    first: int
+    last: int
 
 
 class Grid(ABC):
@@ -45,6 +54,7 @@ class Grid(ABC):
     delimiter = ""
     sheet = ""
     hidden: Sequence[int] = ()  # lines
+    merged: Sequence[Merged] = ()
 
     @abstractmethod
     def records(self) -> Iterator[Record]:
@@ -145,9 +155,15 @@ class Body(NamedTuple):
 
 class Worksheet(Grid):
     def __init__(self, path: str, sheet: str, frame: Any, xml: bytes) -> None:
+        from openpyxl.utils import column_index_from_string
+
         self.name, self.sheet, self._frame = f"{path}, sheet {sheet!r}", sheet, frame
         # openpyxl tells these only if it holds every cell in memory, which is much slower.
         self.hidden = [int(line) for line in _HIDDEN.findall(xml)]
+        self.merged = [
+            Merged(column_index_from_string(letters.decode()) - 1, int(first), int(last))
+            for letters, first, last in _MERGED.findall(xml)
+        ]
 
     def records(self) -> Iterator[Record]:
         for line, cells in enumerate(self._frame.itertuples(index=False, name=None), 1):
@@ -187,7 +203,7 @@ def _worksheets(path: str, content: bytes, sheet: str | None) -> list[Grid]:
                 _require_few_cells(path, book.book[name])
             frames = pandas.read_excel(book, names, header=None, dtype=object, na_filter=False)
             return [
-                Worksheet(path, name, frame, book.book[name]._get_source().read())
+                Worksheet(path, name, frame, book.book[name]._get_source().read())  # noqa: SLF001
                 for name, frame in frames.items()
             ]
     except SympropError:

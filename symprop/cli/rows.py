@@ -41,10 +41,11 @@ class Rows:
         mark: str,
         missing: Collection[str],
         used: Collection[int],
-        skips_empty: bool,
+        responses: Collection[int],
     ) -> None:
         self._header, self._grid, self._width = header, header.grid, len(header.titles)
-        self._used, self._missing, self._skips_empty = used, missing, skips_empty
+        self._used, self._missing, self._responses = used, missing, responses
+        self.filled: set[int] = set()  # the lines that take a value from a merged cell
         # The lines that are not taken as data, by the reason.
         self.skipped: dict[str, list[int]] = defaultdict(list)
         self.skipped["above the header"] = [record.line for record in header.above]
@@ -56,7 +57,7 @@ class Rows:
         if self._body and self._parsed is not None:
             self.lines = self._body.lines
             self.skipped.update(self._body.skipped)
-            if skips_empty and (is_empty := _empty_rows(self._parsed)).any():
+            if responses and (is_empty := _empty_rows(self._parsed)).any():
                 self._kept, self.skipped[_EMPTY] = ~is_empty, self.lines[is_empty].tolist()
                 self._parsed, self.lines = self._parsed[self._kept], self.lines[self._kept]
             foot = self._parsed.tail(_FOOT).to_numpy(object)
@@ -108,15 +109,18 @@ class Rows:
 
     def _sift(self) -> None:
         records = [record for record in self._grid.records() if record.line > self._header.line]
+        repeats = self._fill_merged(records)
         filled = [cells for _, cells in records if any(cells)]
         are_numbered = all(cells[0].startswith("#") for cells in filled)  # samples #1, #2, ...
         kept: list[Record] = []
         for record in records:
             if not (record.cells or (self._width == 1 and kept)):
                 self.skipped["blank"].append(record.line)
+            elif record.line in repeats:
+                self.skipped["merged with the row above"].append(record.line)
             elif not are_numbered and self._is_comment(record):
                 self.skipped["commented out"].append(record.line)
-            elif self._skips_empty and all(c.casefold() in self._missing for c in record.cells):
+            elif self._responses and all(c.casefold() in self._missing for c in record.cells):
                 self.skipped[_EMPTY].append(record.line)
             else:
                 kept.append(record)
@@ -131,6 +135,23 @@ class Rows:
         rows = [cells if any(cells) else [""] * self._width for _, cells in kept]
         self._text = {column: [row[column] for row in rows] for column in range(self._width)}
         self.lines = np.array([record.line for record in kept])
+
+    def _fill_merged(self, records: Sequence[Record]) -> set[int]:
+        """Copy merged cells down. Return the lines that would only repeat a fit's observation."""
+        repeats, start = set(), self._header.line + 1
+        for column, first, last in self._grid.merged:
+            span = records[first - start : last - start + 1] if first >= start else []
+            if not (span and column < self._width and span[0].cells[column]):
+                continue
+            for line, cells in span[1:]:
+                if column in self._responses:  # one reading must not count twice
+                    if not any(cells[other] for other in self._responses):
+                        repeats.add(line)
+                elif any(cells):
+                    cells[column] = span[0].cells[column]
+                    self.filled.add(line)
+        self.filled -= repeats
+        return repeats
 
     def _is_comment(self, record: Record) -> bool:
         first = record.cells[0] if record.cells else ""

@@ -49,7 +49,7 @@ class Column(NamedTuple):
 class Sheet:
     """A table whose header is the row that holds the most `wanted` names.
 
-    A fit names its `responses`. It has no results to keep in step, so empty rows are skipped.
+    A fit names its `responses`. Its rows are observations, so those that hold none are skipped.
     """
 
     def __init__(
@@ -74,10 +74,14 @@ class Sheet:
         names = {form for name in wanted for form in (folded(name), folded(f"u_{name}"))}
         self._used = [place for place, own in enumerate(self.titles) if folded(own.name) in names]
         self._mark = layout.decimal or self._mark_in_first_rows(self._used) or "."
-        self._rows = Rows(self._header, self._mark, self._missing, self._used, bool(responses))
+        observed = {*map(folded, responses)}
+        fitted = [place for place, own in enumerate(self.titles) if folded(own.name) in observed]
+        self._rows = Rows(self._header, self._mark, self._missing, self._used, fitted)
         if header.grid.sheet and len(grids) > 1:
             note(f"the sheet {header.grid.sheet!r} is read")
         self._note_skipped()
+        if filled := sorted(self._rows.filled):
+            note(f"merged cells count in each of their rows, so also in {_named(filled)}")
         if self._grid.hidden and (hidden := sorted({*self._grid.hidden} & {*self.lines.tolist()})):
             warn(
                 SympropWarning,

@@ -426,3 +426,17 @@ def test_hidden_rows_of_data_are_named(symprop):
     assert "hidden rows are taken as data (lines 4, 9)" in messages
     assert is_line_of(json.loads(output), STANDARDS)
     assert "hidden" not in symprop(command, rows_xlsx=edited(rows, hidden=[1, 30]))[2]
+
+
+def test_a_merged_cell_counts_in_each_row_unless_it_is_the_response(symprop):
+    rows = [own for name, x, y in STANDARDS for own in ([name, x, y], ["again", x, y + 0.01])]
+    command, table = LINE.replace("csv", "xlsx"), [["Run 4"], HEAD, *rows]
+    xs, ys = ([f"{c}{line}:{c}{line + 1}" for line in range(3, 17, 2)] for c in "BC")
+    _, output, messages = symprop(command, rows_xlsx=edited(table, merged=["A1:C1", *xs]))
+    assert is_line_of(json.loads(output), rows) and "Left out" not in messages
+    assert "merged cells count in each of their rows, so also in lines 4, 6" in messages
+    output = symprop("run double.toml --data rows.xlsx")[1]
+    assert column(output, "y") == [2 * x for _, x, _ in rows]
+    _, output, messages = symprop(command, rows_xlsx=edited(table, merged=xs + ys))
+    assert is_line_of(json.loads(output), STANDARDS) and "7 merged with the row above" in messages
+    assert json.loads(output)["figures"]["degrees of freedom"] == 5
