@@ -1,13 +1,14 @@
 """The errors and warnings of symprop."""
 
 import difflib
+import math
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType, MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, SupportsIndex
 
 # Python calls these unprintable, but ordinary text needs them: fixed spaces, and joiners.
 _HARMLESS = "\u00a0\u2009\u202f\u3000\u200c\u200d"
@@ -149,6 +150,23 @@ def collected_warnings() -> Iterator[list[SympropWarning]]:
         yield collected
     finally:
         _collector.reset(token)
+
+
+# The line of each row in the file that the data came from. The command line sets it.
+file_lines: ContextVar[Sequence[int]] = ContextVar("file_lines", default=())
+
+
+def row_name(row: SupportsIndex, shape: tuple[int, ...] | None = None) -> str:
+    """Name a row for a message: "row 3", or its line in the data's file.
+
+    `shape` is for a flat index into an array that need not be a column of the data.
+    """
+    lines, place = file_lines.get(), int(row)
+    shape = (max(len(lines), place + 1),) if shape is None else shape
+    if shape == (len(lines),):
+        return f"line {lines[place]}"
+    indices = (place // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
+    return f"row {', '.join(map(str, indices)) or 0}"
 
 
 def printable(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from symprop.cli.messages import note
 from symprop.cli.sheet import Column, Sheet
 from symprop.core.formula.formula import quoted
 from symprop.core.formula.parser import parse_formula
-from symprop.errors import SympropError, listing, suggestion
+from symprop.errors import SympropError, file_lines, listing, suggestion
 from symprop.model import Model
 from symprop.units.unit import InUnit, parse_unit
 
@@ -31,6 +31,7 @@ class Columns:
         self.sheet, self._wanted, self.has_units = sheet, wanted, has_units
         self._places: dict[str, int] = {}
         self._read: dict[int, Column] = {}
+        file_lines.set(cast(Sequence[int], sheet.lines))  # for the library's messages
 
     def place(self, name: str) -> int:
         if name not in self._places:

@@ -1,6 +1,7 @@
 """What fit does."""
 
 from argparse import Namespace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from symprop.cli.values import parse_definitions
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.parser import parse_equations, parse_formula
 from symprop.core.formula.statements import Equation, Rate, with_rates
-from symprop.errors import FitWarning, SympropError, SympropWarning, listing, warn
+from symprop.errors import FitWarning, SympropError, SympropWarning, file_lines, listing, warn
 from symprop.fitting.groups import fit_groups
 from symprop.fitting.least_squares import fit
 from symprop.fitting.summary import Summary
@@ -23,6 +24,8 @@ from symprop.inputs.distributions import Normal
 from symprop.model import Model
 from symprop.nodes.text import split_values
 from symprop.nodes.values import ConstantNode
+
+_WORST_ROW = "row of that residual"
 
 
 def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
@@ -107,14 +110,26 @@ def _fit_one(
     if options.output:
         residuals = fitted.residuals
         write(as_csv({name: residuals[name].to_numpy() for name in residuals}), options.output)
+    summary = _with_line(fitted.summary(options.level), keeps_row=options.json)
     if options.report:
         from symprop.report.page import write_report
 
         result = fitted.propagate(
             {name: data[name] for name in fitted.inputs}, method=options.method
         )
-        write_report(result, options.report, options.level, summary=fitted.summary(options.level))
-    return fitted.summary(options.level)
+        write_report(result, options.report, options.level, summary=summary)
+    return summary
+
+
+def _with_line(summary: Summary, keeps_row: bool) -> Summary:
+    """The summary with its worst residual's line in the file. Programs may rely on the row."""
+    figures = {}
+    for key, figure in summary.figures.items():
+        if key != _WORST_ROW or keeps_row:
+            figures[key] = figure
+        if key == _WORST_ROW:
+            figures["line of that residual"] = int(file_lines.get()[int(figure)])
+    return replace(summary, figures=figures)
 
 
 def _fit_by(

@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextvars import copy_context
 
 from symprop.cli import commands, fitting
 from symprop.cli.messages import in_shell_terms
@@ -121,7 +122,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with collected_warnings() as cautions:
         try:
             require_level(options.level)
-            options.action(options, cautions)
+            copy_context().run(options.action, options, cautions)  # a table sets file_lines
             sys.stdout.flush()
         except BrokenPipeError:  # the reader has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

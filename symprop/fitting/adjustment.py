@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.errors import SympropError, listing
+from symprop.errors import SympropError, listing, row_name
 from symprop.fitting.covariance import inverse_factor
 from symprop.fitting.curve import Curve
 from symprop.fitting.dependence import Dependence
@@ -249,7 +249,7 @@ class Adjustment:
         if not (np.isfinite(offset).all() and np.isfinite(own).all() and np.isfinite(shared).all()):
             row = layout.row[np.isfinite(offset + own.sum(axis=1) + shared.sum(axis=1)).argmin()]
             raise NoConvergence(
-                f"In row {row}, the model has no finite slope by an uncertain input, at "
+                f"In {row_name(row)}, the model has no finite slope by an uncertain input, at "
                 f"{self.curve.shown(x)}. Give that row's input as exact, or drop the row."
             )
         stated = StatedErrors(own, shared, self._prior_loadings(), self._cov)

@@ -22,7 +22,7 @@ from symprop.core.rewriting import substitute
 from symprop.core.routines import Call, Jacobian, NumericalSlope, as_column
 from symprop.core.source import Source
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, upstream
-from symprop.errors import SympropError, suggestion
+from symprop.errors import SympropError, row_name, suggestion
 from symprop.fitting.equation import FitEquation
 from symprop.fitting.left_side import LeftSide
 from symprop.fitting.magnitudes import require_consistent_units
@@ -369,7 +369,8 @@ class Curve:
         if wrong.any():
             raise SympropError(
                 f"The left side {str(left.formula)!r:.80} loses the sign of {left.response!r}, "
-                f"which is negative in row {wrong.argmax()}. Write {left.response} = ... instead."
+                f"which is negative in {row_name(wrong.argmax())}. Write {left.response} = ... "
+                "instead."
             )
 
     def shown(self, x: Array) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.core.diagnosis import explain
 from symprop.core.terms import RowPicker, Term
-from symprop.errors import SympropError
+from symprop.errors import SympropError, row_name
 from symprop.fitting.curve import Curve
 
 
@@ -26,7 +26,7 @@ def _fault(curve: Curve, response: int, rows: Array) -> str | None:
     for name, column in named.items():
         if (infinite := np.isinf(column)).any():
             return (
-                f"{name!r} is infinite in row {rows[infinite.argmax()]}. Correct it, or set "
+                f"{name!r} is infinite in {row_name(rows[infinite.argmax()])}. Correct it, or set "
                 "it to NaN to leave the row out."
             )
     if (bad := ~np.isfinite(curve.observed[response * curve.size + rows])).any():
@@ -62,5 +62,5 @@ def _explained(curve: Curve, terms: list[Term], rows: Array, bad: Array) -> str:
     node, _, cause = explain(terms, RowPicker(curve.shape, row))
     return (
         f"{bad.sum():,} of {bad.size:,} rows. In {node or curve.equation.response!r}, "
-        f"row {row}: {cause.partition(', so first order')[0].partition('. ')[0]}"
+        f"{row_name(row)}: {cause.partition(', so first order')[0].partition('. ')[0]}"
     )

@@ -15,7 +15,7 @@ from symprop.core.formula.parser import parse_formula
 from symprop.core.noise import sources_of
 from symprop.core.routines import as_column
 from symprop.core.terms import Constant, upstream
-from symprop.errors import SympropError, listing, suggestion
+from symprop.errors import SympropError, listing, row_name, suggestion
 from symprop.fitting.curve import FREE, Curve
 from symprop.fitting.left_side import LeftSide
 from symprop.fitting.magnitudes import factors_to, require_consistent_formula
@@ -107,7 +107,7 @@ class Weighting:
             given = float(self.given[bad])
             raise SympropError(
                 f"{self.kind or 'sigma'} is {f'{given:g}' if given < np.inf else 'not finite'} in "
-                f"row {bad % row_count}. Give finite, positive numbers."
+                f"{row_name(bad % row_count)}. Give finite, positive numbers."
                 + " A formula such as 1/y has none at y = 0: give it a floor, as in 1/(y + 0.1), "
                 "or drop the row." * (given == np.inf)
             )

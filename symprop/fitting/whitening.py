@@ -20,7 +20,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from symprop.arrays import Array, require_memory
-from symprop.errors import SympropError
+from symprop.errors import SympropError, row_name
 
 
 class SingularCovariance(SympropError):
@@ -28,8 +28,9 @@ class SingularCovariance(SympropError):
 
     def __init__(self, row: int) -> None:
         super().__init__(
-            f"Row {row} has no error of its own, or only one that other rows determine, so the "
-            "fit would have to pass through it exactly. Give its response a positive uncertainty."
+            f"{row_name(row).capitalize()} has no error of its own, or only one that other rows "
+            "determine, so the fit would have to pass through it exactly. Give its response a "
+            "positive uncertainty."
         )
 
 

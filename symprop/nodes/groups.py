@@ -7,7 +7,7 @@ import numpy as np
 from symprop.arrays import Array, Shape, as_rows, index_of
 from symprop.core.noise import LABELS
 from symprop.core.terms import Constant, Term
-from symprop.errors import SympropError, suggestion
+from symprop.errors import SympropError, row_name, suggestion
 from symprop.nodes.data import Data
 
 
@@ -33,7 +33,7 @@ def read_groups(groups: Any, data: Data, rows: Shape) -> tuple[Array, Term]:
     codes, distinct = pandas.factorize(labels.ravel())
     if (codes < 0).any():
         raise SympropError(
-            f"groups has no label in row {np.argmax(codes < 0)}. Give every row a label."
+            f"groups has no label in {row_name(np.argmax(codes < 0))}. Give every row a label."
         )
     # Whole numbers are equal labels whether they come as integers or as floats.
     texts = [str(int(x) if isinstance(x, float) and x % 1 == 0 else x) for x in distinct.tolist()]

@@ -17,6 +17,7 @@ from symprop.errors import (
     SympropError,
     listing,
     reissue,
+    row_name,
     warn,
 )
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation
@@ -92,8 +93,7 @@ def _report_invalid(found: Mapping[str, Propagation], nodes: Mapping[str, Term] 
             if nodes is not None and not (shape and nodes.get(node, propagation.term).shape):
                 message = f"{name!r} has no value. In {node!r}, {reason}."
                 raise SympropError(message, methods=_methods_for([kind]))
-            place = ", ".join(map(str, np.unravel_index(row, shape))) if shape else "0"
-            examples.append(BadRow(node, kind, f"row {place}", reason))
+            examples.append(BadRow(node, kind, row_name(row, shape), reason))
     if counts:
         reissue([bad_rows_warning(counts, examples)])
 

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from symprop import Normal, fit
+from symprop import Normal, SympropError, fit
 
 RUN = "run double.toml --data rows.csv"
 LINE = "fit y=a+b*x --start a=0 b=1 --json --data rows.csv"
@@ -440,3 +440,21 @@ def test_a_merged_cell_counts_in_each_row_unless_it_is_the_response(symprop):
     _, output, messages = symprop(command, rows_xlsx=edited(table, merged=xs + ys))
     assert is_line_of(json.loads(output), STANDARDS) and "7 merged with the row above" in messages
     assert json.loads(output)["figures"]["degrees of freedom"] == 5
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run double.toml z=log(x)", "In 'z', line 5: log(-0.01)"),
+        ("run double.toml z=x**2 --uncertainty x=0.05", "first order in line 5,"),
+        ("fit y=a*sqrt(x) --start a=1", "line 5: sqrt(-0.01)"),
+        ("fit y=a*x --start a=1 --sigma x", "sigma is -0.01 in line 5."),
+        ("fit y=a*x --start a=1", "line of that residual: 5\n"),
+    ],
+)
+def test_a_row_is_named_by_its_line(symprop, command, message):
+    content = "Run 4\nx,y\n5,5\n\n-0.01,3\n6,6\n7,7\n"
+    _, output, messages = symprop(f"{command} --data rows.csv", rows_csv=content)
+    assert message in output + messages
+    with pytest.raises(SympropError, match="in row 1"):  # and Python still counts rows
+        fit("y = a*x", {"x": [1, 2], "y": [1, 2]}, {"a": 1}, sigma=[1, -1])

@@ -14,7 +14,7 @@ from symprop.core.evaluation import evaluate
 from symprop.core.noise import error_terms
 from symprop.core.routines import Call
 from symprop.core.terms import Constant, Term, upstream
-from symprop.errors import listing
+from symprop.errors import listing, row_name
 from symprop.methods.base import Doubt, root_mean_square
 from symprop.methods.linearity.points import stratified_scores, with_tails
 from symprop.methods.linearity.probe import Probe, shaped_noises
@@ -244,7 +244,7 @@ def blamed(term: Term, row: Array | None, finding: str, order: str = "first") ->
 def _place(term: Term, row: Array | None) -> str:
     if row is None:
         return ""
-    return f" in row {', '.join(map(str, np.unravel_index(int(row[0]), term.shape)))}, at least"
+    return f" in {row_name(row[0], term.shape)}, at least"
 
 
 def doubt_of_second_order(term: Term, rows: Array | None, mean: Array, std: Array) -> Doubt | None:
