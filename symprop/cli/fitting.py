@@ -1,12 +1,14 @@
 """What fit does."""
 
 from argparse import Namespace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from symprop.arrays import Array
 from symprop.cli.columns import Columns, uncertainty_pairs
+from symprop.cli.header import folded
 from symprop.cli.messages import in_shell_terms, note
 from symprop.cli.output import as_csv, as_json, require_apart, write
 from symprop.cli.sheet import Layout, Sheet
@@ -14,7 +16,7 @@ from symprop.cli.values import parse_definitions
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.parser import parse_equations, parse_formula
 from symprop.core.formula.statements import Equation, Rate, with_rates
-from symprop.errors import FitWarning, SympropError, SympropWarning, listing, warn
+from symprop.errors import FitWarning, SympropError, SympropWarning, file_lines, listing, warn
 from symprop.fitting.groups import fit_groups
 from symprop.fitting.least_squares import fit
 from symprop.fitting.summary import Summary
@@ -22,6 +24,8 @@ from symprop.inputs.distributions import Normal
 from symprop.model import Model
 from symprop.nodes.text import split_values
 from symprop.nodes.values import ConstantNode
+
+_WORST_ROW = "row of that residual"
 
 
 def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
@@ -39,11 +43,12 @@ def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
     labels = [*options.by, *([options.groups] if options.groups else [])]
     others = _names([*lefts.values(), *stated], {*model.graph, *starts} - {*lefts})
     wanted = list(dict.fromkeys([*features, *others]))
-    sheet = Sheet(options.data, [*wanted, *labels], Layout.of(options))
+    between = {*model.graph} - {*lefts, *model.inputs}
+    computed = [name for name in between if folded(name) not in map(folded, wanted)]
+    sheet = Sheet(options.data, [*wanted, *labels], Layout.of(options), [*lefts, *computed])
     # Of the states of a system, only those that were measured are fitted.
     measured = {name: left for name, left in lefts.items() if sheet.find(name, wanted) is not None}
     # An intermediate result must match a title exactly, lest k be fitted to a column K.
-    between = {*model.graph} - {*lefts, *model.inputs}
     exact = [t.name for t in sheet.titles if t.name in between and model.graph.pred[t.name]]
     responses = (measured | {name: Formula((name,)) for name in exact}) or lefts
     if len(responses) > 1:
@@ -105,14 +110,26 @@ def _fit_one(
     if options.output:
         residuals = fitted.residuals
         write(as_csv({name: residuals[name].to_numpy() for name in residuals}), options.output)
+    summary = _with_line(fitted.summary(options.level), keeps_row=options.json)
     if options.report:
         from symprop.report.page import write_report
 
         result = fitted.propagate(
             {name: data[name] for name in fitted.inputs}, method=options.method
         )
-        write_report(result, options.report, options.level, summary=fitted.summary(options.level))
-    return fitted.summary(options.level)
+        write_report(result, options.report, options.level, summary=summary)
+    return summary
+
+
+def _with_line(summary: Summary, keeps_row: bool) -> Summary:
+    """The summary with its worst residual's line in the file. Programs may rely on the row."""
+    figures = {}
+    for key, figure in summary.figures.items():
+        if key != _WORST_ROW or keeps_row:
+            figures[key] = figure
+        if key == _WORST_ROW:
+            figures["line of that residual"] = int(file_lines.get()[int(figure)])
+    return replace(summary, figures=figures)
 
 
 def _fit_by(
@@ -259,18 +276,39 @@ def _with_errors(name: str, columns: Columns, stated: dict[str, str]) -> Any:
 
 
 def _warn_of_summary_rows(columns: Columns, names: list[str]) -> None:
-    """A row of means or sums under any label, or none, would be fitted as if it were data."""
+    """Means, sums or a slope under any label, or none, would be fitted as if they were data."""
     if len(names) < 2:  # one column alone may well hold its own mean
         return
     table = np.column_stack([columns[name].values for name in names])
-    for row in range(max(len(table) - 4, 3), len(table)):
+    for row in range(max(len(table) - 6, 3), len(table)):
         above = table[:row][~np.isnan(table[:row]).any(axis=1)]
         if len(above) < 3:
             continue
-        for what, figures in (("mean", above.mean(axis=0)), ("sum", above.sum(axis=0))):
-            if (abs(table[row] - figures) < 0.005 * above.std(axis=0)).all():
-                warn(
-                    FitWarning,
-                    f"Line {columns.sheet.line_of(row)} of {columns.sheet.path} holds the {what} "
-                    "of the rows above it. If it is a summary and no measurement, delete it.",
-                )
+        holds = {
+            what: (abs(table[row] - figures) < 0.005 * above.std(axis=0)).all()
+            for what, figures in (("mean", above.mean(axis=0)), ("sum", above.sum(axis=0)))
+        }
+        holds["slope"] = len(names) == 2 and _holds_slope(table[row : row + 3], *above.T)
+        for what in (what for what, is_held in holds.items() if is_held):
+            warn(
+                FitWarning,
+                f"Line {columns.sheet.line_of(row)} of {columns.sheet.path}"
+                + ", or one just below," * (what == "slope")
+                + f" holds the {what} of the rows above it. If it is a summary and no "
+                "measurement, delete it.",
+            )
+            return
+
+
+def _holds_slope(cells: Array, x: Array, y: Array) -> bool:
+    """Whether the cells hold a straight line's slope and its error, to all their digits."""
+    x, y = x - x.mean(), y - y.mean()
+    with np.errstate(all="ignore"):
+        slope = x @ y / (x @ x)
+        error = np.sqrt(np.sum((y - slope * x) ** 2) / (len(x) - 2) / (x @ x))
+    roundings = (
+        [float(f"{figure:.{digits}g}") for digits in range(fewest, 10)]
+        for figure, fewest in ((slope, 3), (error, 2))
+    )
+    is_held = (np.isclose(cells[..., None], own, rtol=1e-8, atol=0).any() for own in roundings)
+    return bool(error > 0 and all(is_held))

@@ -17,7 +17,7 @@ from symprop.cli.header import find_header, folded, is_unit, with_units_row
 from symprop.cli.messages import note
 from symprop.cli.numerals import is_ambiguous, is_number, mark_shown, number
 from symprop.cli.rows import Rows
-from symprop.errors import SympropError, listing, suggestion
+from symprop.errors import SympropError, SympropWarning, listing, suggestion, warn
 from symprop.inputs.notation import Stated, read_value
 from symprop.units.unit import parse_unit
 
@@ -47,9 +47,14 @@ class Column(NamedTuple):
 
 
 class Sheet:
-    """A table whose header is the row that holds the most `wanted` names."""
+    """A table whose header is the row that holds the most `wanted` names.
 
-    def __init__(self, path: str, wanted: Sequence[str], layout: Layout) -> None:
+    A fit names its `responses`. Its rows are observations, so those that hold none are skipped.
+    """
+
+    def __init__(
+        self, path: str, wanted: Sequence[str], layout: Layout, responses: Collection[str] = ()
+    ) -> None:
         self.path, self._layout = path, layout
         self._missing = numerals.MISSING | {word.strip().casefold() for word in layout.missing}
         grids = grids_of(path, layout.sheet, layout.encoding)
@@ -69,23 +74,34 @@ class Sheet:
         names = {form for name in wanted for form in (folded(name), folded(f"u_{name}"))}
         self._used = [place for place, own in enumerate(self.titles) if folded(own.name) in names]
         self._mark = layout.decimal or self._mark_in_first_rows(self._used) or "."
-        self._rows = Rows(self._header, self._mark, self._missing, self._used)
+        observed = {*map(folded, responses)}
+        fitted = [place for place, own in enumerate(self.titles) if folded(own.name) in observed]
+        self._rows = Rows(self._header, self._mark, self._missing, self._used, fitted)
         if header.grid.sheet and len(grids) > 1:
             note(f"the sheet {header.grid.sheet!r} is read")
         self._note_skipped()
+        if filled := sorted(self._rows.filled):
+            note(f"merged cells count in each of their rows, so also in {_named(filled)}")
+        if self._grid.hidden and (hidden := sorted({*self._grid.hidden} & {*self.lines.tolist()})):
+            warn(
+                SympropWarning,
+                f"In {self._grid.name}, hidden rows are taken as data ({_named(hidden)}). To "
+                "leave one out, delete it or put # before it. To keep it, unhide it.",
+            )
 
     def _note_skipped(self) -> None:
         skipped = {reason: lines for reason, lines in self._rows.skipped.items() if lines}
         if count := sum(map(len, skipped.values())):
-            parts = [
-                f"{len(lines):,} {reason} (line{'s' * (len(lines) > 1)} {listing(lines, 5)})"
-                for reason, lines in skipped.items()
-            ]
+            parts = [f"{len(own):,} {reason} ({_named(own)})" for reason, own in skipped.items()]
             lines = "1 line is" if count == 1 else f"{count:,} lines are"
             note(f"in {self._grid.name}, {lines} not taken as data: {'; '.join(parts)}")
 
     def _fail_at_title(self, column: int, problem: str) -> NoReturn:
         self._grid.fail(self._title_line, column, problem)
+
+    @property
+    def lines(self) -> Array:
+        return self._rows.lines
 
     def line_of(self, row: int) -> int:
         return int(self._rows.lines[row])
@@ -259,6 +275,10 @@ class Sheet:
                 "--decimal ,",
             )
         return str(shown.pop())
+
+
+def _named(lines: Sequence[int]) -> str:
+    return f"line{'s' * (len(lines) > 1)} {listing(lines, 5)}"
 
 
 def _with_point(numeral: str, mark: str) -> str:

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from symprop import Normal, fit
+from symprop import Normal, SympropError, fit
 
 RUN = "run double.toml --data rows.csv"
 LINE = "fit y=a+b*x --start a=0 b=1 --json --data rows.csv"
@@ -294,3 +294,167 @@ def test_fit_takes_the_measured_states_of_a_system_of_rates(symprop):
     )
     assert status == 0, messages
     assert json.loads(output)["parameters"]["k"]["value"] == pytest.approx(0.3, abs=0.002)
+
+
+STANDARDS = [
+    [f"Std {x}", x, y]
+    for x, y in zip(range(0, 14, 2), [0.012, 0.197, 0.421, 0.598, 0.823, 1.004, 1.219], strict=True)
+]
+HEAD = ["id", "x", "y"]
+
+
+@pytest.fixture(params=["csv", "xlsx"])
+def fit_rows(request, symprop):
+    """Fits a line to rows in either kind of file, and gives the status, record and messages."""
+
+    def run(rows, flags=""):
+        text = io.StringIO()
+        csv.writer(text).writerows([HEAD, *rows])
+        content = text.getvalue() if request.param == "csv" else workbook(A=[HEAD, *rows])
+        command = f"{LINE.replace('csv', request.param)} --no-check {flags}"
+        status, output, messages = symprop(command, **{f"rows_{request.param}": content})
+        return status, json.loads(output or "{}"), messages
+
+    return run
+
+
+def is_line_of(record, rows):
+    expected = np.polyfit(*np.array([row[1:] for row in rows if row], dtype=float).T, 1)
+    return [record["parameters"][name]["value"] for name in "ba"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("labels", "line"),
+    [
+        (["", "Slope, SE", "Intercept, SE"], 10),
+        (["Slope", "y-intercept"], 9),
+        (["", "LOD"], 10),
+        (["", "LOD (3s)", "LOQ (10s)"], 10),
+        (["", "SE of slope", "R2"], 10),
+        (["", "Steigung m"], 10),
+        (["Limit of detection"], 9),
+        (["", "Slope", "", "Std 14", "Std 16"], 10),
+    ],
+)
+def test_results_below_a_table_are_refused(fit_rows, labels, line):
+    status, _, messages = fit_rows(STANDARDS + [[own, 0.38, 0.045] * bool(own) for own in labels])
+    assert status == 1
+    assert f"line {line}, column 1: {next(filter(None, labels))!r} starts a summary" in messages
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "Blank,LOD,LOQ,Mid,High",
+        "Ridge,Slope,Valley,,Ridge,Valley,Slope",
+        "R1,R1,R1,,R2,R2,R2",
+        "R0,R1,,R2,,R3",
+        "High,High,,LOQ,LOQ",
+        "Ridge,,Slope,,Valley,,Shore",
+        "Ridge,Valley,,North slope,Lodge",
+    ],
+)
+def test_samples_may_be_named_like_results(fit_rows, labels):
+    rows = [[own, *row[1:]] * bool(own) for own, row in zip(labels.split(","), STANDARDS)]  # noqa: B905
+    status, record, messages = fit_rows(rows)
+    assert status == 0 and is_line_of(record, rows)
+    assert "is a result" not in messages and "summary" not in messages
+
+
+def test_a_last_row_that_may_be_a_result_is_pointed_out(fit_rows):
+    status, _, messages = fit_rows([*STANDARDS, ["LOD", 0.38, 0.045]])
+    assert status == 0
+    assert re.search("line 9 of .* is taken as data. If 'LOD' is a result", messages)
+
+
+@pytest.mark.parametrize(
+    "foot",
+    [
+        [["m", 0.10066, 0.0011], ["c", 0.0066, 0.0079]],
+        [["c", 0.0066, 0.0079], ["m", 0.1007, 0.0011]],
+        [["", 0.100660714285714, 0.006607142857], ["", 0.001096, 0.007904]],
+    ],
+)
+def test_fit_warns_of_a_slope_under_any_label(fit_rows, foot):
+    assert re.search("Line 9 .* holds the slope", fit_rows(STANDARDS + foot)[2])
+
+
+def test_the_message_for_a_plain_column_says_how_to_declare_a_pure_number(symprop):
+    command = "run v.toml w=v*n --data rows.csv --outputs w"
+    messages = symprop(command, v_toml=SPEED, rows_csv="s (m),t (s),n\n6,2,10\n")[2]
+    assert "pass --unit n=1." in messages
+    assert column(symprop(f"{command} --unit n=1")[1], "w") == [30]
+
+
+@pytest.mark.parametrize(
+    ("place", "cells", "reason"),
+    [
+        (3, ["", "", ""], "without values (line 5)"),
+        (0, ["-", "-", "-"], "without values (line 2)"),
+        (0, ["", "–", "–"], "without values (line 2)"),
+        (0, ["Units", "-", "-"], "beneath the header (line 2)"),
+    ],
+)
+def test_fit_skips_a_row_without_values(fit_rows, place, cells, reason):
+    rows = [*STANDARDS[:place], cells, *STANDARDS[place:]]
+    _, record, messages = fit_rows(rows)
+    assert is_line_of(record, STANDARDS) and not record["warnings"]
+    assert f"1 line is not taken as data: 1 {reason}" in messages
+    assert "Left out 1 of 8" in fit_rows([*rows, ["lost", 14, "-"]])[2]
+
+
+def test_labels_stay_with_their_rows_around_an_empty_one(symprop):
+    content = "id,x,y\na,1,2\na,2,4.1\n,,\nb,1,3\nb,2,6.1\n"
+    output = symprop("fit y=k*x --start k=1 --by id --json --data rows.csv", rows_csv=content)[1]
+    slopes = [own["value"] for own in json.loads(output)["parameters"].values()]
+    assert slopes == pytest.approx([10.2 / 5, 15.2 / 5])
+
+
+def edited(rows, hidden=(), merged=()):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(A=rows)))
+    for line in hidden:
+        book["A"].row_dimensions[line].hidden = True
+    for cells in merged:
+        book["A"].merge_cells(cells)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def test_hidden_rows_of_data_are_named(symprop):
+    rows, command = [["Run 4"], HEAD, *STANDARDS], LINE.replace("csv", "xlsx")
+    _, output, messages = symprop(command, rows_xlsx=edited(rows, hidden=[1, 4, 9, 30]))
+    assert "hidden rows are taken as data (lines 4, 9)" in messages
+    assert is_line_of(json.loads(output), STANDARDS)
+    assert "hidden" not in symprop(command, rows_xlsx=edited(rows, hidden=[1, 30]))[2]
+
+
+def test_a_merged_cell_counts_in_each_row_unless_it_is_the_response(symprop):
+    rows = [own for name, x, y in STANDARDS for own in ([name, x, y], ["again", x, y + 0.01])]
+    command, table = LINE.replace("csv", "xlsx"), [["Run 4"], HEAD, *rows]
+    xs, ys = ([f"{c}{line}:{c}{line + 1}" for line in range(3, 17, 2)] for c in "BC")
+    _, output, messages = symprop(command, rows_xlsx=edited(table, merged=["A1:C1", *xs]))
+    assert is_line_of(json.loads(output), rows) and "Left out" not in messages
+    assert "merged cells count in each of their rows, so also in lines 4, 6" in messages
+    output = symprop("run double.toml --data rows.xlsx")[1]
+    assert column(output, "y") == [2 * x for _, x, _ in rows]
+    _, output, messages = symprop(command, rows_xlsx=edited(table, merged=xs + ys))
+    assert is_line_of(json.loads(output), STANDARDS) and "7 merged with the row above" in messages
+    assert json.loads(output)["figures"]["degrees of freedom"] == 5
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run double.toml z=log(x)", "In 'z', line 5: log(-0.01)"),
+        ("run double.toml z=x**2 --uncertainty x=0.05", "first order in line 5,"),
+        ("fit y=a*sqrt(x) --start a=1", "line 5: sqrt(-0.01)"),
+        ("fit y=a*x --start a=1 --sigma x", "sigma is -0.01 in line 5."),
+        ("fit y=a*x --start a=1", "line of that residual: 5\n"),
+    ],
+)
+def test_a_row_is_named_by_its_line(symprop, command, message):
+    content = "Run 4\nx,y\n5,5\n\n-0.01,3\n6,6\n7,7\n"
+    _, output, messages = symprop(f"{command} --data rows.csv", rows_csv=content)
+    assert message in output + messages
+    with pytest.raises(SympropError, match="in row 1"):  # and Python still counts rows
+        fit("y = a*x", {"x": [1, 2], "y": [1, 2]}, {"a": 1}, sigma=[1, -1])
