@@ -166,8 +166,8 @@ def require_one_zero_point(points: Sequence[Formula], node: str, operand: Operan
     for point, unit in units.items() if readings else ():
         if point.steps == (0.0,) or (unit and unit.is_difference):
             raise SympropError(
-                f"{node!r} runs between {point} and the temperature {readings[0]}, where it matters "
-                f"which zero point is meant. Replace {point} by a name with a unit, as in "
+                f"{node!r} runs between {point} and the temperature {readings[0]}, where it "
+                f"matters which zero point is meant. Replace {point} by a name with a unit, as in "
                 "T0='0 degC' or T0='0 K'."
             )
 

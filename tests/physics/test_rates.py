@@ -222,7 +222,9 @@ def test_units_follow_the_state_and_the_variable():
     assert (found["A"].unit, *figures(found["A"])) == ("mmol/L", near(2 / np.e), near(0.02 / np.e))
     assert found["B"].value == near(1 + 0.002 * (1 - 1 / np.e))
     with pytest.raises(SympropError, match="differ in dimension"):
-        Model(DECAY, k=Normal(1, 0.1, unit="m"), t=Normal(1, 0.1, unit="s"))
+        Model(DECAY, k="1.0(1) m", t="1 s").propagate()  # its bare start waits for a unit till then
+    with pytest.raises(SympropError, match="differ in dimension"):
+        Model("dx/dt = -k*x; x(0) = x0", k="1.0(1) m", t="1 s", x0="1 g")
 
 
 def test_a_state_may_have_a_functions_name():
