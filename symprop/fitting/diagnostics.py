@@ -21,7 +21,7 @@ from symprop.fitting.solver import column_lengths, length
 _ORDER, _SHAPE, _GROWTH = 0.005, 0.007, 0.004
 _FEWEST_DOF = 6
 # Errors that are off by a smaller factor are not worth a warning.
-_MATTERS = 1.15
+MATTERS = 1.15
 _MOST_INPUTS = 20
 _SHAPE_TERMS = 4
 
@@ -29,7 +29,7 @@ _SHAPE_TERMS = 4
 class Finding(NamedTuple):
     """A failed test. `factor` is roughly how far the errors may be off."""
 
-    check: str  # "order", "shape" or "growth"
+    check: str  # such as "order", "shape" or "growth"
     factor: float
     text: str
 
@@ -47,6 +47,8 @@ class Residuals:
     inputs: Mapping[str, Array]
     # Whitens further columns in the same way.
     whiten: Callable[[Array], Array]
+    # Where inputs' true values were fitted too: the fewest distinct values that one was stated at.
+    stated_levels: int | None = None
 
 
 def examine(residuals: Residuals, checks: tuple[str, ...], share: float = 1.0) -> list[Finding]:
@@ -87,7 +89,7 @@ def _order(residuals: Residuals, errors: Array, basis: Array, share: float) -> F
         f"{correlation:.2f} between neighbouring rows, so the errors may be {factor:.1f} times too "
         "small."
     )
-    return Finding("order", factor, text) if factor > _MATTERS else None
+    return Finding("order", factor, text) if factor > MATTERS else None
 
 
 def _is_monotonic(values: Array) -> bool:
@@ -108,8 +110,11 @@ def _shape(residuals: Residuals, errors: Array, basis: Array, share: float) -> F
     dof, least, found = len(errors) - basis.shape[1], _SHAPE * share / (2 * len(inputs)), None
     for name, column in inputs.items():
         # The simplest missing term is the likeliest. Ranks show wiggles where rows are dense.
-        for values, count in (column, 1), (_ranks(column), min(_SHAPE_TERMS, dof // 3)):
-            terms = _missing_terms(values, count, basis, residuals.whiten)
+        evened, most = _ranks(column), dof // 3
+        if residuals.stated_levels:  # a fitted value follows its residual, and so would finer terms
+            evened, most = column, min(most, max(residuals.stated_levels - basis.shape[1], 0))
+        for values, count in (column, 1), (evened, _SHAPE_TERMS):
+            terms = _missing_terms(values, min(count, most), basis, residuals.whiten)
             explained, count = float(np.square(terms.T @ errors).sum()), terms.shape[1]
             rest = max(1 - explained, 1e-30) / (dof - count)
             chance = special.fdtrc(count, dof - count, explained / rest / count) if count else 1
@@ -131,7 +136,7 @@ def _missing_terms(
 ) -> Array:
     """Orthonormal columns for the first few polynomials in `values` that the basis lacks."""
     found = np.zeros((len(values), 0))
-    if not np.ptp(values):
+    if not (count and np.ptp(values)):
         return found
     scaled = 2 * (values - values.min()) / np.ptp(values) - 1
     degree = min(basis.shape[1], 10) + count - 1
@@ -171,7 +176,7 @@ def _growth(residuals: Residuals, errors: Array, basis: Array, share: float) -> 
         "times at its low end, and intervals there are off by as much."
     )
     factor = max(high, low, 1 / max(min(high, low), 1e-3))
-    return Finding("growth", factor, text) if factor > _MATTERS else None
+    return Finding("growth", factor, text) if factor > MATTERS else None
 
 
 def advised(findings: list[Finding], remedies: Mapping[str, str]) -> list[Finding]:

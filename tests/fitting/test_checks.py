@@ -10,8 +10,9 @@ from pytest import approx
 from scipy import signal
 from sklearn.linear_model import LinearRegression, Ridge
 
-from symprop import FitWarning, Function, Model, SympropError, fit
+from symprop import FitWarning, Function, Model, Normal, Readings, SympropError, fit
 from symprop.adapters import from_sklearn
+from symprop.errors import collected_warnings
 
 LINE, START = "y = a + b*x", {"a": 1, "b": 1}
 X, NOISE = np.linspace(1, 10, 60), np.random.default_rng(0).normal(0, 0.1, 60)
@@ -188,3 +189,30 @@ def test_linear_estimators_get_the_same_checks(estimator):
         adapted(signal.lfilter([1], [1, -0.75], NOISE))
     with pytest.warns(FitWarning, match="pattern along 'x0'"):
         assert "pattern" in str(adapted(NOISE + 0.02 * X**2).summary())
+
+
+@pytest.mark.parametrize("x", [np.arange(1.0, 21), np.repeat([1.0, 5, 10, 15, 20], 6)])
+def test_uncertain_set_points_show_no_pattern_unless_the_law_is_wrong(x):
+    def patterns(curvature, rng):
+        true = rng.normal(x, 0.05)
+        y = rng.normal(1 + 2 * true + curvature * true**2, 0.1)
+        with collected_warnings() as found:
+            fit(LINE, {"x": Normal(x, 0.05), "y": Normal(y, 0.1)}, START)
+        return any("follow a pattern" in str(own) for own in found)
+
+    rng = np.random.default_rng(0)
+    assert sum(patterns(0, rng) for _ in range(30)) <= 2  # 0.2 are expected
+    assert patterns(0.01, rng)
+
+
+def test_weights_from_few_readings_warn_and_offer_the_pooled_spread():
+    x = X[::5]
+    readings = 1 + 2 * x[:, None] + NOISE[:36].reshape(12, 3)
+    readings[0, 0] = np.nan
+    squares = np.nansum((readings - np.nanmean(readings, axis=1, keepdims=True)) ** 2)
+    pooled = float(f"{(squares / 23) ** 0.5:.3g}"), 23
+    with pytest.warns(FitWarning, match="its own few readings") as caught:
+        fit(LINE, {"x": x, "y": Readings(readings)}, START)
+    assert [own.message.check for own in caught] == ["readings"]
+    assert f"pooled={pooled}" in str(caught[0].message)
+    fit(LINE, {"x": x, "y": Readings(readings, pooled=pooled)}, START)
