@@ -58,6 +58,8 @@ class Source:
     linearisation_residual: bool = False
     # For a fit: its variance falls as (training rows)^-learning_rate. None if that is unknown.
     learning_rate: float | None = None
+    # For a fit: its parameters lie in a valley so bent that their draws leave it.
+    is_bent: bool = False
     # For scatter: it also holds error of the model itself, which more data may reduce.
     holds_model_error: bool = False
     # Printed under any budget that shows this source.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.fitting.curve import Curve
+from symprop.fitting.curve import Columns, Curve
 from symprop.fitting.solver import EPS, column_lengths
 
 _MOST_STEPS = 60
@@ -33,40 +33,52 @@ class Batch(NamedTuple):
     jacobian: Array  # by all parameters
 
 
-def solve_together(
-    curve: Curve,
-    rows: Array,
-    root: Array,
-    starts: Array,
-    free: Array | slice = slice(None),
-    most_steps: int = _MOST_STEPS,
-) -> Batch:
-    """Minimise over the `free` parameters, from `starts` of groups × parameters.
+class Block:
+    """Some groups, padded to one length. An `x` is groups × parameters.
 
     `rows` is groups × rows, and `root` has those rows once for each response. A shorter group
     repeats a row, with a root of zero.
     """
-    columns, low, high = curve.columns(rows), curve.parameters.low, curve.parameters.high
-    observed = np.hstack([own[rows] for own in curve.observed.reshape(len(curve.rights), -1)])
-    observed = np.where(root == 0, 0, observed)
+
+    def __init__(self, curve: Curve, rows: Array, root: Array) -> None:
+        self.curve, self.root, self._columns = curve, root, curve.columns(rows)
+        observed = np.hstack([own[rows] for own in curve.observed.reshape(len(curve.rights), -1)])
+        self.observed = np.where(root == 0, 0, observed)
+
+    def residuals(self, x: Array) -> Array:
+        return self._residuals(x, self._columns, slice(None))
+
+    def linearised(self, x: Array, chosen: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """The residuals and their Jacobian, where `x` is of the `chosen` groups alone."""
+        columns = {term: own[chosen] if term.shape else own for term, own in self._columns.items()}
+        slopes = self.curve.slopes(x.T[..., None], columns)
+        weighted = [self._joined(slope, chosen) * self.root[chosen] for slope in slopes]
+        return self._residuals(x, columns, chosen), np.stack(weighted, axis=-1)
+
+    def _residuals(self, x: Array, columns: Columns, chosen: Array | slice) -> Array:
+        fitted = self._joined(self.curve.values(x.T[..., None], columns), chosen)
+        return np.asarray((fitted - self.observed[chosen]) * self.root[chosen])
+
+    def _joined(self, responses: list[Array], chosen: Array | slice) -> Array:
+        if len(responses) == 1:
+            return responses[0]
+        root = self.root[chosen]
+        shape = len(root), root.shape[1] // len(responses)
+        return np.where(root == 0, 0, np.hstack([np.broadcast_to(r, shape) for r in responses]))
+
+
+def solve_together(
+    block: Block, starts: Array, free: Array | slice = slice(None), most_steps: int = _MOST_STEPS
+) -> Batch:
+    """Minimise over the `free` parameters, from `starts` of groups × parameters."""
+    low, high, linearised = (
+        block.curve.parameters.low,
+        block.curve.parameters.high,
+        block.linearised,
+    )
     count, size = starts[:, free].shape
-    length, row_count = np.linalg.norm(observed * root, axis=1), (root > 0).sum(axis=1)
-
-    def linearised(x: Array, groups: Array) -> tuple[Array, Array]:
-        own = {term: values[groups] if term.shape else values for term, values in columns.items()}
-        each, weights = x.T[..., None], root[groups]
-
-        def side_by_side(responses: list[Array]) -> Array:
-            if len(responses) == 1:
-                return responses[0]
-            shape = len(groups), rows.shape[1]
-            return np.where(
-                weights == 0, 0, np.hstack([np.broadcast_to(r, shape) for r in responses])
-            )
-
-        slopes = [side_by_side(slope) * weights for slope in curve.slopes(each, own)]
-        misses = side_by_side(curve.values(each, own)) - observed[groups]
-        return misses * weights, np.stack(slopes, axis=-1)
+    length = np.linalg.norm(block.observed * block.root, axis=1)
+    row_count = (block.root > 0).sum(axis=1)
 
     x, damping = starts.copy(), np.full(count, 1e-3)
     solved, moving = np.zeros(count, dtype=bool), np.arange(count)

@@ -14,7 +14,7 @@ from symprop.errors import SympropError
 from symprop.fitting.losses import ordinary_rows
 from symprop.fitting.problem import Minimum, Problem
 from symprop.fitting.solver import column_lengths, length
-from symprop.inputs.distributions import Normal
+from symprop.inputs.distributions import Normal, SkewedNormal
 from symprop.nodes.values import InputNode
 
 
@@ -104,7 +104,7 @@ class UndeterminedNode(InputNode):
 
 
 def parameter_nodes(
-    names: tuple[str, ...], values: Array, covariance: Covariance, source: Source
+    names: tuple[str, ...], values: Array, skews: Array, covariance: Covariance, source: Source
 ) -> dict[str, InputNode]:
     """The parameters as the correlated members of one source, made after the pattern `source`."""
     std, unknown = covariance.std, np.isinf(covariance.std)
@@ -125,12 +125,13 @@ def parameter_nodes(
         factor=factor if factor.size else np.zeros((len(names), 1)),
         undetermined=undetermined,
     )
-    return {
-        name: (UndeterminedNode if unknown[place] else InputNode)(
-            Normal(values[place], widths[place], dof=source.dof), source, place, carried=True
-        )
-        for place, name in enumerate(names)
-    }
+    nodes = {}
+    for place, (name, skew) in enumerate(zip(names, skews, strict=True)):
+        given = values[place], widths[place]
+        own = SkewedNormal(*given, skew, dof=source.dof) if skew else Normal(*given, dof=source.dof)
+        kind = UndeterminedNode if unknown[place] else InputNode
+        nodes[name] = kind(own, source, place, carried=True)
+    return nodes
 
 
 def _stacked(jacobian: Array, diagonal: Array) -> Array:

@@ -287,6 +287,11 @@ class Curve:
     def _given(self, x: Sequence[Array] | Array, columns: Columns) -> Columns:
         return {**columns, **dict(zip(self._parameters, x, strict=True))}
 
+    @property
+    def is_linear(self) -> bool:
+        """In its parameters."""
+        return not any(slope.uncertain for slope in self.slope_terms)
+
     def values(self, x: Sequence[Array] | Array, columns: Columns) -> list[Array]:
         """Each response's right side. Each parameter `x[i]` broadcasts with the columns."""
         if self.has_solver:

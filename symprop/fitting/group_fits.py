@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from symprop.core.source import Source
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, total
 from symprop.errors import printable
 from symprop.fitting.reporting import DEVIATION, DOF
+from symprop.fitting.skew import Skews
 from symprop.fitting.summary import Summary, SummaryRow, by_output
+from symprop.inputs.distributions import skewed
 from symprop.lazy import cached_property
 from symprop.methods.linear import Linear
 from symprop.results.figures import require_level
@@ -29,8 +32,13 @@ class GroupErrors:
     # On variables of each group's own, and on those that all groups have in common.
     own: Array
     common: Array
+    skews: Callable[[], Skews]  # They cost as much as the fit, and only `parameters` needs them.
     dofs: Array  # of each group's errors
     source: Source
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the skews, and not the curve that they come from."""
+        return {**vars(self), "skews": partial(Skews, *self.skews())}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,10 +98,9 @@ class GroupFits:
         They keep their correlations, within groups and between them, in any model that uses them.
         """
         errors, terms = self._errors, dict[str, Term]()
-        draws = (
-            Draw(Population(errors.source, (len(self.values),))),
-            Draw(Population(errors.source)),
-        )
+        skews, is_bent = errors.skews()
+        source = replace(errors.source, is_bent=is_bent)
+        draws = Draw(Population(source, (len(self.values),))), Draw(Population(source))
         for place, name in enumerate(self.values.columns):
             rows = 0 if name in self.shared else slice(None)
             parts = [
@@ -103,7 +110,10 @@ class GroupFits:
                 if factor[rows, place, member].any()
             ]
             value = Constant(self.values[name].to_numpy()[rows], name)
-            terms[name] = Apply(functions.IDENTITY, (total([value, *parts]),), name)
+            error, skew, std = total(parts), skews[rows, place], self.cov[rows, place, place] ** 0.5
+            if skew.any():  # a tiny skew stands for none, which would divide by zero
+                error = skewed(error, Constant(np.where(skew, skew, 1e-20) / np.where(std, std, 1)))
+            terms[name] = Apply(functions.IDENTITY, (value + error,), name)
         return Result(terms, list(terms), Linear(), self.values.index)
 
     def summary(self, level: float = 0.95) -> Summary:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from symprop.arrays import Array, blocks
-from symprop.fitting.batch import Batch, solve_together
+from symprop.fitting.batch import Batch, Block, solve_together
 from symprop.fitting.curve import Curve
 from symprop.fitting.problem import Problem
 from symprop.fitting.weighting import Weighting
@@ -47,14 +47,14 @@ class GroupRows:
                 yield alike[some]
 
     def padded(self, groups: Array) -> tuple[Array, Array]:
-        """The rows and weights of a block, as `solve_together` takes them."""
+        """The rows and weights of a block, as `Block` takes them."""
         sizes = self._row_counts[groups, None]
         places = np.arange(sizes.max())
         rows = self._rows[self._firsts[groups, None] + np.minimum(places, sizes - 1)]
         return rows, np.hstack([root[rows] * (places < sizes) for root in self._root])
 
     def solve(self, groups: Array, starts: Array, free: Array | slice = slice(None)) -> Batch:
-        return solve_together(self.curve, *self.padded(groups), starts, free)
+        return solve_together(Block(self.curve, *self.padded(groups)), starts, free)
 
     def at(self, groups: Array, x: Array) -> tuple[Array, Array, Array]:
         """These groups' observations, with their plain residuals and slopes at each group's `x`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from symprop.fitting.losses import Loss
 from symprop.fitting.options import Parameters
 from symprop.fitting.reporting import AT_BOUND, doubts_about
 from symprop.fitting.shared import common_start, fit_shared
+from symprop.fitting.skew import skews_of_groups
 from symprop.fitting.solver import length
 from symprop.fitting.weighting import Weighting, scatters_apart
 from symprop.nodes.data import Data
@@ -83,7 +85,7 @@ def fit_groups(
     """
     if pooled not in (None, True, False):
         raise SympropError(f"pooled={pooled!r:.60} must be True, False or None.")
-    parameters, table = Parameters.of(start, bounds, l1, l2), Data(data, copy=False)
+    parameters, table = Parameters.of(start, bounds, l1, l2), Data(data, copy=True)
     robust = Loss.of(loss, f_scale, sigma is not None)
     curve = Curve(FitEquation.read(model, parameters.names, table), table, parameters)
     _require_fittable(curve)
@@ -337,7 +339,11 @@ class _Fits:
                 f"Its {self.rows.sizes[group]} rows leave no degrees of freedom, so its errors "
                 "cannot be estimated. Add rows, state sigma, or pool it with larger groups."
             )
-        own, common = (scale[kept, None, None] * f[kept] for f in (self.factor, self.common))
+        factor = np.where(kept, scale, 0)[:, None, None] * np.dstack([self.factor, self.common])
+        own, common = np.dsplit(factor[kept], [self.factor.shape[2]])
+        skews = partial(
+            skews_of_groups, self.rows, np.flatnonzero(kept), self.x, factor, scale, self.is_shared
+        )
         source = Source(
             identity := new_identity(),
             equation.responses,
@@ -356,6 +362,6 @@ class _Fits:
             {names[group]: why for group, why in sorted(self.failed.items())},
             {names[group]: why for group, why in sorted(self.doubtful.items()) if kept[group]},
             tuple(self.parameters.chosen(self.is_shared)),
-            _errors=GroupErrors(own, common, dofs[kept], source),
+            _errors=GroupErrors(own, common, skews, dofs[kept], source),
             _equation=str(equation),
         )

@@ -18,10 +18,11 @@ from symprop.fitting.adjustment import Adjustment, State
 from symprop.fitting.covariance import Covariance, inverse_factor, parameter_nodes
 from symprop.fitting.uncertain import Uncertain
 from symprop.fitting.variances import VarianceErrors, Variances, satterthwaite
+from symprop.inputs.distributions import skewed
 from symprop.model import Model
 from symprop.nodes.base import Node
 from symprop.nodes.data import Data
-from symprop.nodes.values import EstimateNode, InputNode
+from symprop.nodes.values import EstimateNode
 
 # The data informs a constant if it takes this share of its standard uncertainty, in quadrature.
 _INFORMS = 1e-3
@@ -45,6 +46,7 @@ def influence(
     adjustment: Adjustment,
     state: State,
     covariance: Covariance,
+    skews: Array,
     errors: VarianceErrors,
     source: Source,
 ) -> Influence:
@@ -62,7 +64,7 @@ def influence(
 
     every = (*names, *(f"{name}_correction" for name in informed))
     values = np.array([*state.x, *(shift for shift, _ in informed.values())])
-    parts: list[dict[str, InputNode]] = []
+    parts: list[tuple[Covariance, Source]] = []
     for root, dof, title in _scatter_parts(adjustment, state, basis, weights, errors):
         identity = new_identity() if parts else source.identity
         own = replace(source, identity=identity, variance_estimate=identity, dof=dof)
@@ -75,18 +77,24 @@ def influence(
             steps=np.pad(covariance.steps, (0, len(informed)), constant_values=1),
         )
         if root.size or (covariance.inseparable.any() and not parts):
-            parts.append(parameter_nodes(every, values, part, own))
-    sources = [next(iter(nodes.values())).source for nodes in parts]
+            parts.append((part, own))
     uncertain = adjustment.errors(state)
-    if len(parts) == 1 and not uncertain:
-        return Influence(dict(parts[0]), {}, sources)
+    is_whole = len(parts) == 1 and not uncertain
+    # A skew belongs to a parameter's whole error, and not to a part of it.
+    skews = np.pad(skews, (0, len(informed)))
+    inputs = [parameter_nodes(every, values, skews * is_whole, *part) for part in parts]
+    sources = [next(iter(nodes.values())).source for nodes in inputs]
+    if is_whole:
+        return Influence(dict(inputs[0]), {}, sources)
 
-    bound = [Model(nodes)._bind(Data(None, copy=False), None).terms for nodes in parts]
+    bound = [Model(nodes)._bind(Data(None, copy=False), None).terms for nodes in inputs]
+    rates = {name: k / std for name, k, std in zip(names, skews, covariance.std, strict=False) if k}
     nodes: dict[str, Node] = {}
     for name, value, gain in zip(every, values, -coefficients @ weights.T, strict=True):
         deviations = [terms[name] - value for terms in bound]
         deviations += [_through(adjustment, one, gain * slope, name) for one, slope in uncertain]
-        term = Constant(value, name) + total(deviations)
+        error = total(deviations)
+        term = Constant(value, name) + (skewed(error, rates[name]) if name in rates else error)
         nodes[name] = EstimateNode(Apply(functions.IDENTITY, (term,), name), carried=True)
     corrections = {name: nodes.pop(f"{name}_correction") for name in informed}
     return Influence(nodes, corrections, sources)

@@ -59,7 +59,7 @@ def inverse(
     with collected_warnings() as cautions:
         estimate = Model({name: node}).propagate()[name]
     for place, caution in enumerate(cautions):
-        if isinstance(caution, NonlinearityWarning):  # its advice is for propagate's arguments
+        if isinstance(caution, NonlinearityWarning) and caution.methods:  # which propagate takes
             advice = f"For Monte Carlo, use Model({{{name!r}: estimate}}).propagate(method='auto')."
             cautions[place] = NonlinearityWarning(f"{caution.finding} {advice}", names=(name,))
     reissue([*faults, *(c for c in cautions if not (faults and isinstance(c, DomainWarning)))])

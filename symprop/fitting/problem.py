@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, blocks
 from symprop.errors import SympropError, listing
 from symprop.fitting.curve import Curve
 from symprop.fitting.faults import require_sound_start
@@ -32,6 +32,7 @@ from symprop.fitting.whitening import Whitening
 _CONVERGED = 1e-3
 # Along a direction this much weaker than the best, curvature can halt a search at a true minimum.
 _WEAK = 1e-5
+_ELEMENTS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +88,9 @@ class Problem:
         other._columns = self.curve.columns(self._rows, shifts) if shifts else self._columns
         return other
 
-    def _picked(self, responses: list[Array]) -> Array:
-        each = [np.broadcast_to(values, self._rows.shape) for values in responses]
-        return each[0] if self._places is None else np.concatenate(each)[self._places]
+    def _picked(self, responses: list[Array], *trials: int) -> Array:
+        each = [np.broadcast_to(values, (*trials, len(self._rows))) for values in responses]
+        return each[0] if self._places is None else np.hstack(each)[..., self._places]
 
     def fitted(self, x: Array) -> Array:
         """The right side of each observation."""
@@ -115,6 +116,18 @@ class Problem:
 
     def residuals(self, x: Array) -> Array:
         return self.whitening(self.raw_residuals(x))
+
+    def residuals_at(self, trials: Array) -> Iterator[Array]:
+        """For each row of parameters in turn. One call for several spares a solver its set-up."""
+        for some in blocks(len(trials), _ELEMENTS_AT_ONCE // len(self.observations)):
+            x = trials[some]
+            try:
+                fitted = self._picked(self.curve.values(x.T[..., None], self._columns), len(x))
+            except SympropError:
+                fitted = np.array([self.fitted(own) for own in x])
+            yield from self.whitening(
+                (np.hstack([fitted, x[:, self._with_prior]]) - self._targets).T
+            ).T
 
     def jacobian(self, x: Array) -> Array:
         return self.whitening(self.raw_jacobian(x))
@@ -192,8 +205,7 @@ class Problem:
 
     def _explains_little(self, minimum: Minimum) -> bool:
         """Whether a curve that may have other minima does hardly better than a constant."""
-        is_linear = not any(slope.uncertain for slope in self.curve.slope_terms)
-        if is_linear or self.parameters.penalised or len(self.root) < len(minimum.x) + 5:
+        if self.curve.is_linear or self.parameters.penalised or len(self.root) < len(minimum.x) + 5:
             return False
         weights = (self.root / self.root.max()) ** 2
         deviations = self.observed - np.average(self.observed, weights=weights)

@@ -30,6 +30,7 @@ from symprop.fitting.reporting import (
     figures_of,
     information_criteria,
 )
+from symprop.fitting.skew import skews_of_fit
 from symprop.fitting.solver import column_lengths, length
 from symprop.fitting.summary import by_output
 from symprop.fitting.variances import VarianceErrors, satterthwaite
@@ -115,12 +116,15 @@ def solve_weighted(
     if len(each) > 1 and weighting.is_absolute:
         deviations = _plain_deviations(observations, covariance.dof)
         figures |= by_output(observations.responses, {DEVIATION: deviations})
+    skews, is_bent = skews_of_fit(problem, minimum, covariance)
     return Solution(
         problem,
         minimum,
         covariance,
         observations,
-        dict(parameter_nodes(names, minimum.x, covariance, source)),
+        dict(
+            parameter_nodes(names, minimum.x, skews, covariance, replace(source, is_bent=is_bent))
+        ),
         source.dof,
         deviations,
         new_rows,
@@ -145,7 +149,10 @@ def solve_adjusted(
     likelihood = adjustment.likelihood(state)
     errors = likelihood.uncertainty()
     source = _fit_source(curve, observations, 1, math.inf, title)
-    found = influence(adjustment, state, covariance, errors, source)
+    skews, is_bent = skews_of_fit(problem, minimum, covariance)
+    found = influence(
+        adjustment, state, covariance, skews, errors, replace(source, is_bent=is_bent)
+    )
 
     is_estimated = np.any([np.zeros(len(each), bool), *scatter.scales], axis=0)
     deviations = _plain_deviations(observations, covariance.dof)

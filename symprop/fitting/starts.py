@@ -6,7 +6,7 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.errors import SympropError
-from symprop.fitting.batch import solve_together
+from symprop.fitting.batch import Block, solve_together
 from symprop.fitting.curve import Curve
 
 _MOST_ROWS = 200
@@ -32,7 +32,7 @@ def other_starts(curve: Curve, observations: Array, root: Array) -> list[Array]:
         starts = starts[np.argsort(misfits, kind="stable")[:_NEAREST]]
     try:
         tiled = np.tile(rows, (len(starts), 1)), np.tile(weights, (len(starts), 1))
-        batch = solve_together(curve, *tiled, starts, most_steps=steps)
+        batch = solve_together(Block(curve, *tiled), starts, most_steps=steps)
     except (SympropError, np.linalg.LinAlgError):  # a function that refuses one refuses all
         return list(starts[:_KEPT])
     misfits = np.linalg.norm(batch.residuals, axis=1)

@@ -105,6 +105,28 @@ class Normal(Input):
         return self._negative("std", "rel", "U")
 
 
+class SkewedNormal(Normal):
+    """A parameter of a nonlinear fit. `symprop.fitting.skew` explains it."""
+
+    def __init__(self, mean: Any, std: Any, skew: Any, **options: Any) -> None:
+        super().__init__(mean, std, **options)
+        self.parameters["skew"] = self._parameter("skew", skew)
+        self.indexes.append(None)
+
+    def perturbed(self, centre: Quantity, deviation: Quantity, score: Quantity) -> Quantity:
+        return centre + deviation * skewed(score, self._scalars()["skew"])
+
+    def _problem(self) -> str | None:
+        return (
+            super()._problem() if self._scalars().get("skew") else "it needs a skew other than 0."
+        )
+
+
+def skewed(error: Quantity, skew: Quantity) -> Quantity:
+    """(exp(skew·error) − 1)/skew, which has the error's own value and slope at 0."""
+    return (error * skew).through(functions.EXPM1) / skew
+
+
 class _Bounded(Input):
     """A symmetric distribution between two limits."""
 

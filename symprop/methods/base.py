@@ -13,6 +13,7 @@ from symprop.core.evaluation import evaluate
 from symprop.core.noise import sources_of
 from symprop.core.source import Source
 from symprop.core.terms import Term
+from symprop.errors import listing
 from symprop.lazy import cached_property
 
 TOTAL = "total"
@@ -52,6 +53,15 @@ class Doubt:
     # Other methods that would suit, and what else the user can do.
     methods: tuple[str, ...] = ()
     advice: str = ""
+
+
+def bent_valley(fits: list[Source]) -> str:
+    """The end of a message about a method or a check that draws these sources."""
+    return (
+        f"the parameters of {listing(source.label for source in fits)} lie in a bent valley that "
+        "their draws leave, which exaggerates the spread. For the curve within its data, trust "
+        "first order. For a parameter, use the fit's .profile_intervals()."
+    )
 
 
 class Propagation(ABC):

@@ -20,7 +20,7 @@ from symprop.errors import (
     row_name,
     warn,
 )
-from symprop.methods.base import TOTAL, Doubt, Method, Propagation
+from symprop.methods.base import TOTAL, Doubt, Method, Propagation, bent_valley
 from symprop.methods.populations import has_repeated_rows
 
 _ROWS_EXPLAINED = 12
@@ -44,6 +44,7 @@ def propagate_checked(
         lost, "The figures describe the other draws; see .sampling.invalid_share."
     )
     _report_undetermined(found)
+    _report_bent(found)
     if method.check and not method.fallback:
         doubts = {name: doubt for name, own in found.items() if (doubt := own.doubt())}
         _report_doubts(doubts, set() if already_blamed is None else already_blamed)
@@ -162,6 +163,14 @@ def _report_undetermined(found: Mapping[str, Propagation]) -> None:
                 "summary, and fix a parameter or add data.",
                 names=(name,),
             )
+
+
+def _report_bent(found: Mapping[str, Propagation]) -> None:
+    drawn = {name: own for name, own in found.items() if own.method == "montecarlo"}
+    bent = {name: [s for s in own.sources if s.is_bent] for name, own in drawn.items()}
+    if names := tuple(name for name, sources in bent.items() if sources):
+        cause = bent_valley(bent[names[0]])
+        warn(FitWarning, f"Monte Carlo may be wrong for {listing(names)}: {cause}", names=names)
 
 
 def _report_doubts(doubts: Mapping[str, Doubt], already_blamed: set[str]) -> None:

@@ -218,7 +218,7 @@ _STATED_FORMS = {
 def wider_record(value: Any) -> str | None:
     """The record for an object that holds more than its class's own record has fields for."""
     if isinstance(value, Source):
-        return "stated source" if value.statements else None
+        return "bent source" if value.is_bent else "stated source" if value.statements else None
     if not isinstance(value, Input):
         return None
     if value.description is not None:
@@ -258,6 +258,7 @@ _OF_READINGS = ("parameters", "indexes", "description", "pooled", "stated_dof")
 # These come first, so that each class is left with the record of its plain form below.
 register(
     _distribution("expanded normal", Normal, "mean", "U", "k"),
+    _distribution("skewed normal", distributions.SkewedNormal, "mean", "std", "skew"),
     *(
         _distribution(name, cls, "center", "half_width")
         for cls, name in _STATED_FORMS.items()
@@ -301,6 +302,15 @@ register(
         {"source": SOURCE, "statements": ListOf(Ref("statement"))},
         build=_stated_source,
         extract=lambda source: {"source": replace(source, statements=())},
+        derived=tuple(field.name for field in fields(Source)),
+    ),
+    Record(
+        "bent source",
+        "source",
+        Source,
+        {"source": SOURCE},
+        build=lambda source: replace(source, is_bent=True),
+        extract=lambda source: {"source": replace(source, is_bent=False)},
         derived=tuple(field.name for field in fields(Source)),
     ),
 )
@@ -412,6 +422,6 @@ register(
         extract=_plain_source,
         check=_check_source,
         # Only an estimator's predictions have such sources, and those are not stored.
-        derived=("parts", "linearisation_residual", "statements"),
+        derived=("parts", "linearisation_residual", "statements", "is_bent"),
     ),
 )

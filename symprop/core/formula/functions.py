@@ -225,7 +225,7 @@ CHOOSE = _operator(
 )
 
 EXP = _function("exp", np.exp, sp.exp, underflows=True, inverse="log(u)")
-_function("expm1", np.expm1, lambda a: sp.exp(a) - 1, inverse="log1p(u)")
+EXPM1 = _function("expm1", np.expm1, lambda a: sp.exp(a) - 1, inverse="log1p(u)")
 _function(
     "exp2", np.exp2, lambda a: _symbolic_power(sp.S(2), a), underflows=True, inverse="log2(u)"
 )

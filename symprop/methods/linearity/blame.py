@@ -19,8 +19,8 @@ _POINTS = 128
 _MOST_SOURCES_TRIED = 24
 
 
-def culprit(probe: Probe) -> tuple[str, list[str]]:
-    """For a probe of one row."""
+def culprit(probe: Probe) -> tuple[str, dict[Source, str]]:
+    """For a probe of one row: the node, and how to name each source."""
     errors = probe.errors(1.5 * stratified_scores(probe.dimensions, _POINTS))
     with np.errstate(all="ignore"):
         term = _most_bent(probe, errors)
@@ -56,7 +56,7 @@ def _most_bent(probe: Probe, errors: dict[Term, Array]) -> Term:
     return max(sizes, key=sizes.__getitem__, default=probe.term)
 
 
-def _responsible(probe: Probe, errors: dict[Term, Array], bent: Term) -> list[str]:
+def _responsible(probe: Probe, errors: dict[Term, Array], bent: Term) -> dict[Source, str]:
     """The sources without which much of the departure goes."""
 
     def stray(values: dict[Term, Array]) -> float:
@@ -90,11 +90,11 @@ def _responsible(probe: Probe, errors: dict[Term, Array], bent: Term) -> list[st
             if without[name] < 0.75 * whole
         ]
 
-    return [
-        f"{source.label} (mostly {', '.join(members[:3])})" if members else source.label
+    return {
+        source: f"{source.label} (mostly {', '.join(members[:3])})" if members else source.label
         for source in (decisive or ranked)
         for members in [members_at_fault(source) if source in decisive else []]
-    ]
+    }
 
 
 def _is_member(entry: Term, source: Source) -> TypeGuard[Noise]:

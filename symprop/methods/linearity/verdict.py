@@ -15,7 +15,7 @@ from symprop.core.noise import error_terms
 from symprop.core.routines import Call
 from symprop.core.terms import Constant, Term, upstream
 from symprop.errors import listing, row_name
-from symprop.methods.base import Doubt, root_mean_square
+from symprop.methods.base import Doubt, bent_valley, root_mean_square
 from symprop.methods.linearity.points import stratified_scores, with_tails
 from symprop.methods.linearity.probe import Probe, shaped_noises
 from symprop.methods.screening import is_abrupt, rounding_error
@@ -233,12 +233,13 @@ def blamed(term: Term, row: Array | None, finding: str, order: str = "first") ->
     from symprop.methods.linearity.blame import culprit
 
     node, sources = culprit(Probe(term, row))
-    return Doubt(
-        node,
-        f"is not described by {order} order{_place(term, row)}: {finding}. The cause is "
-        f"{node!r}, over the range of {listing(sources, 4)}.",
-        methods=("montecarlo", "auto"),
+    finding = (
+        f"described by {order} order{_place(term, row)}: {finding}. The cause is {node!r}, over "
+        f"the range of {listing(sources.values(), 4)}."
     )
+    if (chief := next(iter(sources), None)) and chief.is_bent:
+        return Doubt(node, f"may not be {finding}", advice=f"However, {bent_valley([chief])}")
+    return Doubt(node, f"is not {finding}", methods=("montecarlo", "auto"))
 
 
 def _place(term: Term, row: Array | None) -> str:
