@@ -19,6 +19,7 @@ from symprop.fitting.curve import Curve
 from symprop.fitting.dependence import labelled
 from symprop.fitting.equation import FitEquation
 from symprop.fitting.faults import require_sound_start
+from symprop.fitting.group_checks import check_groups
 from symprop.fitting.group_fits import GroupErrors, GroupFits
 from symprop.fitting.group_rows import GroupRows
 from symprop.fitting.losses import Loss
@@ -53,6 +54,7 @@ def fit_groups(
     l1: float | Mapping[str, float] = 0,
     l2: float | Mapping[str, float] = 0,
     pooled: bool | None = None,
+    check: bool = True,
 ) -> GroupFits:
     """Fit one law to each group of rows, such as each specimen or run.
 
@@ -69,6 +71,8 @@ def fit_groups(
     pooled : bool, optional
         Whether a group's errors rest on the residuals of all groups, or on its own. By default
         it uses its own if they have 10 degrees of freedom. It has no effect with `sigma`.
+    check : bool, default True
+        Whether to test the residuals of a sample of the groups together, and warn as `fit` does.
 
     Returns
     -------
@@ -107,7 +111,7 @@ def fit_groups(
         fits = _with_scatter_by_response(fits, each)
     else:
         fits.solve()
-    found = fits.collected(labels, pooled)
+    found = fits.collected(labels, pooled, check and not (robust or parameters.penalised))
 
     for report in weighting.missing_report():
         warn(FitWarning, report)
@@ -318,7 +322,7 @@ class _Fits:
         scales = self.response_scales
         return found if scales is None else np.where(np.isnan(scales), found, scales)
 
-    def collected(self, labels: Any, pooled: bool | None) -> GroupFits:
+    def collected(self, labels: Any, pooled: bool | None, check: bool) -> GroupFits:
         import pandas
 
         equation, total_dof = self.rows.curve.equation, round(self.dof[self.solved].sum(), 9)
@@ -339,6 +343,11 @@ class _Fits:
                 f"Its {self.rows.sizes[group]} rows leave no degrees of freedom, so its errors "
                 "cannot be estimated. Add rows, state sigma, or pool it with larger groups."
             )
+        sound = np.setdiff1d(np.flatnonzero(kept), list(self.doubtful))
+        for finding in (
+            check_groups(self.rows, sound, self.x, scale, self.is_shared) if check else ()
+        ):
+            warn(FitWarning, finding.text, check=finding.check, factor=finding.factor)
         factor = np.where(kept, scale, 0)[:, None, None] * np.dstack([self.factor, self.common])
         own, common = np.dsplit(factor[kept], [self.factor.shape[2]])
         skews = partial(
