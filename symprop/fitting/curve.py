@@ -36,6 +36,7 @@ from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
 from symprop.nodes.formula import formula_term
 from symprop.nodes.function import FunctionRaised
+from symprop.solvers.trajectories import Trajectories
 
 _ENGINE = "numpy"  # a fit's time goes into linear algebra, which compiling does not speed up
 FREE = Source("free parameters", ())
@@ -117,6 +118,8 @@ class Curve:
 
         calls = [term for term in reached if term.uncertain and isinstance(term, Call)]
         self.has_routines = bool(calls)
+        for call in (call for call in calls if isinstance(call.routine, Trajectories)):
+            call.routine.warn_about(evaluate(call.args, _ENGINE))  # which a replay would not
         self._has_no_slopes = any(isinstance(call.routine, NumericalSlope) for call in calls)
         # A solver gives values and slopes in one pass, and is slow enough to be worth remembering.
         self.has_solver = any(isinstance(call.routine, Jacobian) for call in calls)

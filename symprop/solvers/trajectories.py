@@ -16,7 +16,7 @@ from symprop.core.rewriting import substitute
 from symprop.core.routines import Call, JacobianRoutine
 from symprop.core.terms import ZERO, Term, upstream
 from symprop.core.threads import map_threaded
-from symprop.errors import SympropError
+from symprop.errors import SympropError, SympropWarning, listing, warn
 from symprop.solvers.body import Body, placeholder, slopes_of
 from symprop.solvers.breaks import Breaks, decided, places_of
 from symprop.solvers.lookup import Lookup
@@ -32,6 +32,7 @@ MOST_EXPLICIT_STEPS, MOST_IMPLICIT_STEPS = 300_000, 30_000
 # Where the rates depend on time, no step is longer than this share of the trajectory.
 _FEWEST_FORCED_STEPS = 32
 _TRAJECTORIES_AT_ONCE = 256
+_FEWEST_LOGGED = 4
 
 
 class Dose(NamedTuple):
@@ -119,6 +120,25 @@ class Trajectories(JacobianRoutine):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_programs": {}}  # addresses mean nothing to another process
+
+    def warn_about(self, columns: Sequence[Array]) -> None:
+        """In the log of a run, a column such as the temperature is easily taken for a forcing."""
+        time, start = columns[:2]
+        if np.ndim(time) != 1 or np.any(start != time[0]):
+            return
+        run = slice(1 + int(np.argmin(np.append(np.diff(time) > 0, False))))
+        given = zip(self.body.parameters, columns[self._first_parameter :], strict=True)
+        varying = [
+            p.node for p, own in given if np.shape(own) == time.shape and np.ptp(own[run]) > 0
+        ]
+        if varying and run.stop >= _FEWEST_LOGGED:
+            warn(
+                SympropWarning,
+                f"The rows look like the log of a run, in which {listing(varying)} changes. But in "
+                f"{self.equations} each row is a run of its own, with that row's value throughout. "
+                "To follow a logged column, make it a Table, and write interp(table, "
+                f"{self.body.variables[0].node}) in its place.",
+            )
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         return self.jacobian(columns, ())

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, linalg, special
 
-from symprop import DomainWarning, Function, Model, Normal, SympropError
+from symprop import DomainWarning, Function, Model, Normal, SympropError, SympropWarning, Table, fit
 from tests.physics.helpers import solved
 from tests.shorthand import close, estimate, figures
 
@@ -298,3 +298,15 @@ def test_what_the_solver_cannot_do_is_refused():
         solved(DECAY, k=Function(np.sqrt, "t"), t=3)
     with pytest.raises(SympropError, match="needs 'k2'"):
         solved(CHAIN, t=1, k1=1, A0=1)
+
+
+def test_a_logged_column_is_not_mistaken_for_a_forcing():
+    text, t = "dx/dt = -k*T*x; x(0) = 1", np.tile(np.arange(5.0), 2)
+    log = {"t": t, "T": 1 + t / 10, "x": np.exp(-0.5 * (t + t**2 / 20))}
+    with pytest.warns(SympropWarning, match="log of a run, in which 'T' changes"):
+        Model(text, k=0.5).propagate({"t": t, "T": log["T"]})
+    with pytest.warns(SympropWarning, match="log of a run"):
+        fit(text, log, {"k": 1}, check=False)
+    Model(text, k=0.5).propagate({"t": t, "T": np.repeat([1.0, 2], 5)})  # two isothermal runs
+    followed = [text, "T = interp(logged, t)", {"logged": Table(t[:5], log["T"][:5])}]
+    assert fit(followed, {"t": t, "x": log["x"]}, {"k": 1}).parameters["k"].value == near(0.5)
