@@ -22,6 +22,9 @@ from symprop.nodes.base import Node
 from symprop.nodes.data import Data
 from symprop.nodes.values import InputNode
 from symprop.results.result import Result
+from symprop.units.unit import Dimensions, Unit
+
+_SECOND = Unit("s", Dimensions.of({"[time]": 1}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,9 +148,19 @@ def _square_matrix(cov: Any, size: int) -> Array:
     return matrix
 
 
+def is_dated(column: Any) -> bool:
+    """Whether it holds dates or durations."""
+    return getattr(getattr(column, "dtype", None), "kind", "") in ("m", "M")
+
+
+def time_unit(data: Data, column: str) -> Unit | None:
+    """The unit of the numbers that `as_times` gives for it."""
+    return _SECOND if is_dated(data[column]) else data.unit(column)
+
+
 def as_times(column: Any, what: str) -> Array:
     """Numbers as they are, and dates or durations in seconds."""
-    if getattr(getattr(column, "dtype", None), "kind", "") not in ("m", "M"):
+    if not is_dated(column):
         return as_floats(column, what)
     import pandas
 

@@ -13,16 +13,18 @@ from symprop.core.formula.formula import Formula
 from symprop.core.noise import Draw, FieldAt, Noise, Population
 from symprop.core.source import Source, new_identity
 from symprop.core.terms import ONE, ZERO, Constant, Term
-from symprop.errors import FitWarning, warn
-from symprop.fitting.dependence import as_times
+from symprop.errors import FitWarning, SympropError, warn
+from symprop.fitting.dependence import as_times, is_dated, time_unit
 from symprop.fitting.node import FittedNode
 from symprop.fitting.response import FittedEquation
 from symprop.fitting.scatter import ScatterSetting
 from symprop.fitting.series import Drift
 from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
+from symprop.nodes.data import Data
 from symprop.nodes.formula import formula_term
 from symprop.nodes.groups import read_groups
+from symprop.units.unit import Unit
 
 # A weight of 1 misstates a typical row's scatter by over a factor of 2 beyond this.
 _FAR_FROM_ONE = 4.0
@@ -44,6 +46,48 @@ class Series:
     length: float
     independent_share: float
     column: str | None
+
+    @classmethod
+    def along(cls, length: float, share: float, column: str | None, data: Data) -> Series:
+        if column and (unit := time_unit(data, column)):
+            return SeriesInUnit(length, share, column, unit, is_dated(data[column]))
+        return cls(length, share, column)
+
+    def times(self, binding: Binding) -> Term | None:
+        """Those of new rows, on the fit's scale. Without the column, they count as far apart."""
+        column, data = self.column, binding.data
+        if column is None or not (column in binding or column in data.names):
+            return None
+        if column in binding:
+            times, unit = evaluate([binding[column]])[0], binding.units.get(column)
+        else:
+            times, unit = (
+                as_times(data[column], f"The data for {column!r}"),
+                time_unit(data, column),
+            )
+        return Constant(times * self._factor(unit, is_declared=column in binding), column)
+
+    def _factor(self, unit: Unit | None, is_declared: bool) -> float:
+        if unit and not is_declared:
+            raise SympropError(
+                f"The fit had plain numbers for {self.column!r}, so dates or a unit cannot be put "
+                "on its scale. Give plain numbers on that scale, or fit again with the unit."
+            )
+        return 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesInUnit(Series):
+    unit: Unit
+    is_dated: bool
+
+    def _factor(self, unit: Unit | None, is_declared: bool) -> float:
+        if self.is_dated and not unit:
+            raise SympropError(
+                f"The fit had dates or durations for {self.column!r}, and these rows have plain "
+                "numbers. Give them as in the fit, or with a unit."
+            )
+        return unit.to(self.unit, repr(self.column)).scale if unit else 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +157,7 @@ class StructuredEquation(FittedEquation):
             alone = replace(draw.population, warn_of_repeats=False)
             common = replace(common or alone, source=specimens.source)
         error = _standard(own)
-        if series and (time := _time(series.column, binding)):
+        if series and (time := series.times(binding)):
             drifting = replace(self.scatter, identity=f"{self.scatter.identity} drift")
             if series.independent_share:
                 drifting = replace(
@@ -175,14 +219,3 @@ def _renaming(mapping: Mapping[str, str]) -> Callable[[str | None], str | None]:
 
 def _standard(population: Population) -> Term:
     return Noise(Draw(population), 0, ZERO, ONE)
-
-
-def _time(column: str | None, binding: Binding) -> Term | None:
-    """Without the column, new rows count as far apart."""
-    if column is None:
-        return None
-    if column in binding:
-        return Constant(evaluate([binding[column]])[0], column)
-    if column in binding.data.names:
-        return Constant(as_times(binding.data[column], f"The data for {column!r}"), column)
-    return None

@@ -33,6 +33,9 @@ class Drift(Field):
     def basis_for(self, columns: Sequence[Array]) -> Field:
         return Drift(self.length, np.unique(_points(columns)))
 
+    def fixed_basis(self) -> None:
+        return None
+
     def row_factor(self, columns: Sequence[Array]) -> Array:
         return np.ones((len(columns[0]), 1, 1))
 

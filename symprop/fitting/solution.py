@@ -345,7 +345,8 @@ def _new_rows(
         specimens = Specimens(common, float(variances.between[place]), dependence.group_column)
     if model.has_series:
         column = dependence.time_column
-        series = Series(_decay_length(adjustment, state), variances.independent_share, column)
+        decay, share = _decay_length(adjustment, state), variances.independent_share
+        series = Series.along(decay, share, column, adjustment.curve.data)
         where = f"the data has their {column!r}" if column else "the fit names a column of times"
         source = replace(source, note=f"New rows share their scatter in time only if {where}.")
     return NewRows(source, deviation, specimens, series)

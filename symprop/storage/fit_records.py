@@ -8,7 +8,7 @@ from symprop.fitting.covariance import Covariance
 from symprop.fitting.dependence import Dependence
 from symprop.fitting.details import AdjustedTraining, LeastSquares, ObservedFit, Training
 from symprop.fitting.equation import FitEquation, FitSystem
-from symprop.fitting.new_rows import Series, Specimens, StructuredEquation
+from symprop.fitting.new_rows import Series, SeriesInUnit, Specimens, StructuredEquation
 from symprop.fitting.observations import Observations
 from symprop.fitting.options import Parameters
 from symprop.fitting.reporting import DEVIATION, DOF
@@ -18,6 +18,7 @@ from symprop.nodes.values import EstimateNode, InputNode
 from symprop.records import (
     COUNT,
     FINITE,
+    FLAG,
     FORMULA,
     NOT_NEGATIVE,
     NUMBER,
@@ -93,6 +94,13 @@ def _check_adjusted(training: AdjustedTraining) -> None:
 
 def _check_right_sides(equation: FitEquation) -> None:
     require({*equation.responses} <= equation.nodes.keys(), "it has no right side")
+
+
+_SERIES = {"length": POSITIVE, "independent_share": FINITE, "column": Maybe(TEXT)}
+
+
+def _check_series(series: Series) -> None:
+    require(0 <= series.independent_share <= 1, "its share is out of range")
 
 
 def _check_specimens(specimens: Specimens) -> None:
@@ -256,11 +264,12 @@ register(
         {"source": SOURCE, "deviation": NOT_NEGATIVE, "column": Maybe(TEXT)},
         check=_check_specimens,
     ),
+    Record("series", "series", Series, _SERIES, check=_check_series),
     Record(
+        "series in unit",
         "series",
-        "series",
-        Series,
-        {"length": POSITIVE, "independent_share": FINITE, "column": Maybe(TEXT)},
-        check=lambda own: require(0 <= own.independent_share <= 1, "its share is out of range"),
+        SeriesInUnit,
+        {**_SERIES, "unit": Ref("unit"), "is_dated": FLAG},
+        check=_check_series,
     ),
 )

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from pint import Quantity as Q
 from pytest import approx
 from scipy import optimize, stats
 
@@ -218,3 +219,26 @@ def test_options_name_only_responses():
         fit(DECAY, SPECIES, RATE, sigma={"b": 1})
     with pytest.raises(SympropError, match="'B' has no row"):
         fit(DECAY, SPECIES.assign(B=np.nan), RATE)
+
+
+def test_new_times_are_put_on_the_scale_of_the_fit():
+    minutes, rng = np.arange(60.0), np.random.default_rng(0)
+    x, dates = rng.uniform(size=60), pd.Series(pd.date_range("2020", periods=60, freq="min"))
+    data = {"x": x, "y": x + rng.normal(0, 0.1, 60).cumsum()}
+    scales = {"plain": minutes, "min": Q(minutes, "min"), "h": Q(minutes / 60, "h"), "dates": dates}
+
+    def std_of_mean(fitted_on, new):
+        line = fit("y = b*x", {**data, "t": scales[fitted_on]}, {"b": 1}, autocorrelation="t")
+        return line.propagate({"x": x, "t": scales[new]})["y"].mean().std
+
+    expected = approx(std_of_mean("plain", "plain"), rel=1e-4)
+    for pair in ("min", "h"), ("min", "plain"), ("h", "dates"), ("dates", "min"):
+        assert std_of_mean(*pair) == expected
+    for pair in ("plain", "dates"), ("plain", "h"), ("dates", "plain"):
+        with pytest.raises(SympropError, match="plain numbers"):
+            std_of_mean(*pair)
+
+    line = fit("y = b*x", {**data, "t": minutes}, {"b": 1}, autocorrelation="t")
+    frame = dd.from_pandas(pd.DataFrame({"x": x, "t": minutes}), npartitions=2)
+    with pytest.raises(SympropError, match="Propagate the rows in memory"):
+        print(line.propagate(frame)["y"].mean())

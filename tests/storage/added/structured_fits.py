@@ -1,6 +1,7 @@
 """Fits to uncertain and correlated data, and to several responses."""
 
 import numpy as np
+import pint
 
 from symprop import Normal, fit
 
@@ -23,4 +24,14 @@ def uncertain_system():
     return fit(model, data, {"A0": 1, "k": 1}, prior={"k": Normal(0.1, 0.01)}), {"t": _ROWS["t"]}
 
 
-KINDS = {"drifting_groups": drifting_groups, "uncertain_system": uncertain_system}
+def drift_in_minutes():
+    data = {"x": _T % 5, "t": pint.Quantity(_T, "min"), "y": _T % 5 + _NOISE[0].cumsum()}
+    fitted = fit("y = a + b*x", data, {"a": 1, "b": 1}, autocorrelation="t")
+    return fitted, {"x": [1.0, 2.0, 3.0], "t": _ROWS["t"]}
+
+
+KINDS = {
+    "drift_in_minutes": drift_in_minutes,
+    "drifting_groups": drifting_groups,
+    "uncertain_system": uncertain_system,
+}
