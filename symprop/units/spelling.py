@@ -82,7 +82,11 @@ _UNCLEAR = [
 
 def new_registry() -> Any:
     """A pint registry that knows the everyday names and spellings."""
-    registry = require_extra("pint", "units").UnitRegistry(on_redefinition="ignore")
+    pint = require_extra("pint", "units")
+    # Or else `quantity * estimate` would wrap the estimate, unit and all, as a magnitude.
+    for name in "estimate.Estimate", "complex_estimate.ComplexEstimate":
+        pint.compat.upcast_type_map[f"symprop.results.{name}"] = None
+    registry = pint.UnitRegistry(on_redefinition="ignore")
     for definition in _DEFINITIONS:
         registry.define(definition)
     registry.preprocessors.insert(0, respelled)

@@ -309,3 +309,10 @@ def test_a_bare_amount_takes_the_unit_that_is_declared_later(text, given, unit, 
     assert model.with_units({"x": unit}).propagate()["x"].value == pytest.approx(expected)
     with pytest.raises(SympropError, match=r"with_units\(\{'x'"):
         model.propagate()
+
+
+def test_a_quantity_may_stand_to_the_left_of_an_estimate():
+    length = Model(x="2.0(1) m").propagate()["x"]
+    total, area = Q(300, "cm") + length, Q(3, "m") * length
+    assert (total.to("m").value, total.to("m").std) == pytest.approx((5, 0.1))
+    assert (area.value, area.std, area.unit) == (6, pytest.approx(0.3), "m**2")
