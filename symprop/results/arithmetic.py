@@ -20,6 +20,7 @@ from symprop.methods.linear import Linear
 from symprop.methods.monte_carlo import MonteCarlo
 from symprop.nodes.base import Compound, Defines
 from symprop.nodes.formula import formula_term
+from symprop.results.checks import check_specimens
 from symprop.results.figures import Figures, require_same_index
 from symprop.results.rows import RunningSum, Selection
 from symprop.results.upstream_nodes import Origin, UpstreamNodes
@@ -119,6 +120,8 @@ class Arithmetic(Figures):
         if indexes:
             require_same_index(indexes[0], indexes[-1], f"the two sides of {name!r}")
         estimates = [value for value in values if isinstance(value, Figures)]
+        if sum(any(isinstance(s, Selection) for s in own._steps) for own in estimates) > 1:
+            check_specimens(term)
         return type(self)(
             name,
             term,

@@ -6,7 +6,7 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.core.diagnosis import NO_SLOPE, Fault, explain
-from symprop.core.noise import Noise, error_terms
+from symprop.core.noise import Draw, Noise, Population, error_terms
 from symprop.core.source import Source
 from symprop.core.terms import RowPicker, Term
 from symprop.errors import (
@@ -20,6 +20,7 @@ from symprop.errors import (
     row_name,
     warn,
 )
+from symprop.joint.matching import draws_in, unmatched
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation, bent_valley
 from symprop.methods.populations import has_repeated_rows
 
@@ -59,10 +60,15 @@ def check_shape(name: str, propagation: Propagation, method: Method, kind: str =
 
 def check_specimens(term: Term) -> None:
     """For a term whose rows are about to be combined."""
-    errors = error_terms([term])
+    errors = error_terms([unmatched({0: term}, draws_in([term]))[0]])
+    draws: dict[Population, list[Draw]] = {}
     for draw in dict.fromkeys(error.draw for error in errors if isinstance(error, Noise)):
-        if draw.population.warn_of_repeats and has_repeated_rows(draw):
-            warn_of_repeats(draw.source)
+        draws.setdefault(draw.population, []).append(draw)
+    for population, own in draws.items():
+        if population.warn_of_repeats:
+            chosen = np.concatenate([draw.copies.ravel() for draw in own])
+            if has_repeated_rows(Draw(population, chosen)):
+                warn_of_repeats(population.source)
 
 
 def warn_of_repeats(scatter: Source) -> None:

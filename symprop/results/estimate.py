@@ -26,7 +26,6 @@ from symprop.errors import (
     suggestion,
     warn,
 )
-from symprop.joint.matching import draws_in, unmatched
 from symprop.methods.monte_carlo import MonteCarlo, Sampling, Simulation
 from symprop.methods.sensitivity import sensitivity
 from symprop.results import budgeting, chances, validation
@@ -247,14 +246,11 @@ class Estimate(Planning):
                 f"A sum of {self.name!r} in {self._unit} would count the scale's zero point many "
                 "times. Use .mean(), or convert with .to('K') first."
             )
-        self._warn_of_repeated_specimens()
+        check_specimens(self._operand)
         combined = replace(self, name=f"{how}({self.name})", _steps=(*self._steps, step))
         keeps_rows = how == "cumsum" and combined.shape == self.shape
         combined._index, combined._binding = self._index if keeps_rows else None, ATOM
         return combined._checked()
-
-    def _warn_of_repeated_specimens(self) -> None:
-        check_specimens(unmatched({0: self._operand}, draws_in([self._operand]))[0])
 
     def cov(self) -> Numbers:
         """Return the covariance of every row with every other.
@@ -270,7 +266,7 @@ class Estimate(Planning):
             "Select rows first, as in x[:1000].cov(), or use .mean() or .sum(), which keep "
             "shared errors without it.",
         )
-        self._warn_of_repeated_specimens()
+        check_specimens(self._operand)
         return public(self._propagation.row_covariance().reshape(self.shape * 2))
 
     def probability_best(self, largest: bool = True) -> Numbers:
@@ -296,7 +292,7 @@ class Estimate(Planning):
         >>> y["y"].probability_best().round(2)
         array([0.24, 0.76, 0.  ])
         """
-        self._warn_of_repeated_specimens()
+        check_specimens(self._operand)
         return public(chances.probability_best(self.name, self._term, self._method, largest))
 
     def budget(self, by: str | Mapping[str, Any] | Sequence[str] = "source") -> Budget:

@@ -21,7 +21,7 @@ from symprop.nodes.complex_input import ComplexNode
 from symprop.nodes.complex_parts import part_names
 from symprop.nodes.values import ConstantNode, EstimateNode
 from symprop.results import chances
-from symprop.results.checks import propagate_checked
+from symprop.results.checks import check_specimens, propagate_checked
 from symprop.results.complex_estimate import ComplexEstimate
 from symprop.results.estimate import Estimate
 from symprop.results.frames import frame_of
@@ -271,7 +271,7 @@ class Result(Declares, Mapping[str, Estimate]):
         """
         terms = {name: self._term_of(name) for name in self._chosen(names)}
         for name in terms:
-            self._estimate_of(name, self._method, True)._warn_of_repeated_specimens()
+            check_specimens(self._estimate_of(name, self._method, True)._operand)
         return chances.draws(terms, self._method, samples)
 
     def to_frame(
@@ -307,8 +307,8 @@ class Result(Declares, Mapping[str, Estimate]):
         return [names] if isinstance(names, str) else list(names or self.outputs or self)
 
     def _term_of(self, name: str) -> Term:
-        """Without computing anything. A name that is no node gets the usual refusal."""
-        return self._terms[name] if name in self else self[name]._term
+        """Without computing anything. A name that is no real node gets the usual refusal."""
+        return self._terms[name] if name in self._terms else self[name]._term
 
     def report(self, path: str | PathLike[str], *, level: float = 0.95) -> None:
         """Write one HTML page of the model, results, budgets and advice. It needs no network.

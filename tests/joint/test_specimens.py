@@ -233,3 +233,10 @@ def test_shapes_that_broadcast_beyond_any_memory_are_refused(formula):
     model = Model(formula, n=Normal(0, 1, per_row=True)) if "n" in formula else Model(formula)
     with pytest.raises(SympropError, match=r"1\.0e\+10 elements, and the limit"):
         model.propagate({"a": np.ones((100_000, 1)), "b": np.ones(100_000)})
+
+
+def test_the_difference_of_two_equal_rows_asks_for_groups():
+    y = LINES["from_sklearn"].propagate({"x": [0.2, 0.5, 0.5]})["y"]
+    assert (y[1] - y[0]).std > 0
+    with pytest.warns(FitWarning, match="groups="):
+        y[2] - y[1]

@@ -164,3 +164,8 @@ def test_the_gradient_never_treats_a_modulus_as_analytic():
 def test_a_complex_number_for_a_real_one_is_an_error_when_the_model_is_built(parts, cause):
     with pytest.raises(SympropError, match=cause):
         Model(*parts, z=Complex(1, 2))
+
+
+def test_a_condition_refuses_a_complex_name():
+    with pytest.raises(SympropError, match="'Z' is complex"):
+        Model(Z=Complex(Normal(3, 0.1), 4)).propagate().probability("abs(Z) > 5")
