@@ -4,7 +4,9 @@ numba passes an array as a dozen numbers, and counts its references. With pointe
 solvers compile and run several times as fast. Nothing checks their bounds, so callers must.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
+from uuid import uuid4
 
 import numba
 from numba import types
@@ -13,8 +15,15 @@ from numba.extending import intrinsic
 # In compiled code, a pointer to the flat elements of a contiguous array. In Python, that array.
 Pointer: TypeAlias = Any
 
-# For a function that only compiled code calls. It cannot make arrays.
-inner = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile a function that only compiled code calls. It cannot make arrays."""
+    # Machine code is linked by name, and closures that two processes cached may meet in a third.
+    if function.__closure__:
+        function.__qualname__ += f"_{uuid4().hex}"
+    return numba.njit(
+        error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
+    )(function)
 
 
 @intrinsic

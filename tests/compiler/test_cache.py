@@ -1,6 +1,7 @@
 """The disk cache saves compiling, and no state of it changes an answer."""
 
 import errno
+import math
 import os
 import shutil
 import subprocess
@@ -59,6 +60,16 @@ def test_a_second_process_compiles_nothing_unless_its_processor_differs(tmp_path
 
     assert [new_process(), new_process()] == ["compiled", "loaded"]
     assert new_process(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "compiled"
+
+
+@pytest.mark.slow
+def test_solvers_that_two_processes_cached_work_side_by_side_in_a_third():
+    for rate in 1, 1e7, 1e7:  # a stiff run also loads the explicit solver
+        model = f"Model('dx/dt = -{rate}*(x - cos(t)); x(0) = 0', t=10)"
+        script = f"from symprop import Model; print({model}.propagate()['x'].value)"
+        found = float(subprocess.check_output([sys.executable, "-c", script]))
+        wave = rate * (math.cos(10) - math.exp(-10 * rate)) + math.sin(10)
+        assert found == pytest.approx(rate * wave / (1 + rate**2), rel=1e-6)
 
 
 def test_kernels_that_differ_only_in_what_they_hold_stay_apart():
