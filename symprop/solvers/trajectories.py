@@ -122,9 +122,9 @@ class Trajectories(JacobianRoutine):
         return {**vars(self), "_programs": {}}  # addresses mean nothing to another process
 
     def warn_about(self, columns: Sequence[Array]) -> None:
-        """In the log of a run, a column such as the temperature is easily taken for a forcing."""
+        """Warn of a logged column, such as a temperature, that the trajectory does not follow."""
         time, start = columns[:2]
-        if np.ndim(time) != 1 or np.any(start != time[0]):
+        if np.ndim(time) != 1 or len(time) < _FEWEST_LOGGED or np.any(start != time[0]):
             return
         run = slice(1 + int(np.argmin(np.append(np.diff(time) > 0, False))))
         given = zip(self.body.parameters, columns[self._first_parameter :], strict=True)

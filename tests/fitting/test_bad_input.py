@@ -168,3 +168,8 @@ def test_a_function_may_refuse_a_trial_step():
 def test_errors_name_the_cause(model, data, options, message):
     with pytest.raises(SympropError, match=message):
         fit(model, data, **{"start": START, **options})
+
+
+def test_a_rate_law_without_rows_is_refused():
+    with pytest.raises(SympropError, match="no row to fit"):
+        fit("dx/dt = -k*x; x(0) = 1", {"t": [], "x": []}, {"k": 1})
