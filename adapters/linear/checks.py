@@ -6,7 +6,6 @@ import numpy as np
 
 from symprop.adapters.training import Training
 from symprop.arrays import Array
-from symprop.errors import FitWarning, warn
 from symprop.fitting.diagnostics import Residuals, advised, examine
 
 # A long table is judged by runs of neighbouring rows, spread evenly through it.
@@ -55,6 +54,6 @@ def check_residuals(
         for finding in advised(
             examine(found, ("order", "shape"), 1 / len(training.outputs)), _REMEDIES
         ):
-            warn(FitWarning, finding.text, check=finding.check, factor=finding.factor)
+            finding.issue()
             texts.append(finding.text)
     return texts

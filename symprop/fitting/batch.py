@@ -71,18 +71,14 @@ def solve_together(
     block: Block, starts: Array, free: Array | slice = slice(None), most_steps: int = _MOST_STEPS
 ) -> Batch:
     """Minimise over the `free` parameters, from `starts` of groups × parameters."""
-    low, high, linearised = (
-        block.curve.parameters.low,
-        block.curve.parameters.high,
-        block.linearised,
-    )
+    low, high = block.curve.parameters.low, block.curve.parameters.high
     count, size = starts[:, free].shape
     length = np.linalg.norm(block.observed * block.root, axis=1)
     row_count = (block.root > 0).sum(axis=1)
 
     x, damping = starts.copy(), np.full(count, 1e-3)
     solved, moving = np.zeros(count, dtype=bool), np.arange(count)
-    residuals, jacobian = linearised(x, moving)
+    residuals, jacobian = block.linearised(x, moving)
     for _ in range(most_steps):
         r, slopes = residuals[moving], jacobian[moving][..., free]
         normal = slopes.mT @ slopes
@@ -107,7 +103,7 @@ def solve_together(
         trial = x[moving]
         trial[:, free] += np.linalg.solve(damped, descent[going])[..., 0] / scale[going]
         inside = ((trial > low) & (trial < high))[:, free].all(axis=1)
-        r, slopes = linearised(np.where(inside[:, None], trial, x[moving]), moving)
+        r, slopes = block.linearised(np.where(inside[:, None], trial, x[moving]), moving)
         better = inside & (np.linalg.norm(r, axis=1) <= (misfit + rounding)[going])
         moved = moving[better]
         x[moved], residuals[moved], jacobian[moved] = trial[better], r[better], slopes[better]

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from symprop.arrays import Array
+from symprop.errors import FitWarning, warn
 from symprop.fitting.solver import column_lengths, length
 
 # The chance of a false alarm, for each test.
@@ -32,6 +33,9 @@ class Finding(NamedTuple):
     check: str  # such as "order", "shape" or "growth"
     factor: float
     text: str
+
+    def issue(self) -> None:
+        warn(FitWarning, self.text, check=self.check, factor=self.factor)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,10 +21,8 @@ def check_groups(
     groups = groups[(rows.sizes[groups] > own_count) & (scale[groups] > 0)]
     if not groups.size:
         return []
-    count = int(
-        max(min(_MOST_COLUMNS / own_count, _MOST_OBSERVATIONS / rows.sizes[groups].mean()), 1)
-    )
-    groups = groups[np.unique(np.linspace(0, len(groups) - 1, count).astype(int))]
+    room = min(_MOST_COLUMNS / own_count, _MOST_OBSERVATIONS / rows.sizes[groups].mean())
+    groups = groups[np.unique(np.linspace(0, len(groups) - 1, max(int(room), 1)).astype(int))]
     observations, misses, slopes = rows.at(groups, x)
     response, row = np.divmod(observations, curve.size)
     code, observed = rows.codes[row], curve.observed[observations]
@@ -48,7 +46,7 @@ def check_groups(
             (observed + misses)[at],
             observed[at],
             {n: column[row[at]] for n, column in curve.named_columns[place].items() if n != name},
-            lambda columns, weights=root[at, None]: columns * weights,  # type: ignore[misc]
+            root[at, None].__mul__,
         )
         found = examine(residuals, ("order", "shape", "growth"), 1 / len(curve.rights))
         findings += advised(found, _remedies(name))

@@ -343,11 +343,10 @@ class _Fits:
                 f"Its {self.rows.sizes[group]} rows leave no degrees of freedom, so its errors "
                 "cannot be estimated. Add rows, state sigma, or pool it with larger groups."
             )
-        sound = np.setdiff1d(np.flatnonzero(kept), list(self.doubtful))
-        for finding in (
-            check_groups(self.rows, sound, self.x, scale, self.is_shared) if check else ()
-        ):
-            warn(FitWarning, finding.text, check=finding.check, factor=finding.factor)
+        if check:
+            sound = np.setdiff1d(np.flatnonzero(kept), list(self.doubtful))
+            for finding in check_groups(self.rows, sound, self.x, scale, self.is_shared):
+                finding.issue()
         factor = np.where(kept, scale, 0)[:, None, None] * np.dstack([self.factor, self.common])
         own, common = np.dsplit(factor[kept], [self.factor.shape[2]])
         skews = partial(

@@ -140,7 +140,7 @@ def fit(
     # A fit that is in doubt already would fail these for the same reason.
     for finding in check_residuals(solution, dependence) if check and not solution.doubts else ():
         doubts.append(finding.text)
-        warn(FitWarning, finding.text, check=finding.check, factor=finding.factor)
+        finding.issue()
 
     details = ObservedFit(
         solution.parameters,

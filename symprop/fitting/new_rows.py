@@ -61,10 +61,8 @@ class Series:
         if column in binding:
             times, unit = evaluate([binding[column]])[0], binding.units.get(column)
         else:
-            times, unit = (
-                as_times(data[column], f"The data for {column!r}"),
-                time_unit(data, column),
-            )
+            times = as_times(data[column], f"The data for {column!r}")
+            unit = time_unit(data, column)
         return Constant(times * self._factor(unit, is_declared=column in binding), column)
 
     def _factor(self, unit: Unit | None, is_declared: bool) -> float:
@@ -78,6 +76,8 @@ class Series:
 
 @dataclass(frozen=True, eq=False)
 class SeriesInUnit(Series):
+    """A series whose column had a unit, or held dates, which count in seconds."""
+
     unit: Unit
     is_dated: bool
 

@@ -125,9 +125,8 @@ class Problem:
                 fitted = self._picked(self.curve.values(x.T[..., None], self._columns), len(x))
             except SympropError:
                 fitted = np.array([self.fitted(own) for own in x])
-            yield from self.whitening(
-                (np.hstack([fitted, x[:, self._with_prior]]) - self._targets).T
-            ).T
+            raw = np.hstack([fitted, x[:, self._with_prior]]) - self._targets
+            yield from self.whitening(raw.T).T
 
     def jacobian(self, x: Array) -> Array:
         return self.whitening(self.raw_jacobian(x))

@@ -1,4 +1,4 @@
-"""The skew of each parameter that lets their joint draws follow the data.
+"""Skew a fit's parameters, so that the curves drawn from them stay near the data.
 
 In a nonlinear fit it is the curve whose errors are nearly normal, and not the parameters. Those lie
 in a bent valley, as A and Ea of an Arrhenius law do, and normal draws would leave it. This is the

@@ -106,7 +106,10 @@ class Normal(Input):
 
 
 class SkewedNormal(Normal):
-    """A parameter of a nonlinear fit. `symprop.fitting.skew` explains it."""
+    """A parameter of a nonlinear fit: mean + std·(exp(skew·z) − 1)/skew, for a standard normal z.
+
+    At first order it is `Normal(mean, std)`. `symprop.fitting.skew` finds the skew.
+    """
 
     def __init__(self, mean: Any, std: Any, skew: Any, **options: Any) -> None:
         super().__init__(mean, std, **options)
