@@ -6,14 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symprop.adapters import measuring
+from symprop.adapters.details import AdaptedEstimator, EstimatorDetails
+from symprop.adapters.errors import measuring
+from symprop.adapters.errors.held_out import one_variance
+from symprop.adapters.errors.label_errors import LabelErrors, doubt_of_no_scatter, shrinkage
+from symprop.adapters.errors.scatter_model import ScatterModel
+from symprop.adapters.errors.specimens import warn_of_long_table
+from symprop.adapters.errors.training_rows import EstimatorRows
+from symprop.adapters.estimator_mean import EstimatorMean
 from symprop.adapters.families import family_of
-from symprop.adapters.held_out import one_variance
-from symprop.adapters.label_errors import LabelErrors, doubt_of_no_scatter, shrinkage
-from symprop.adapters.lineage import EstimatorLineage
-from symprop.adapters.long_tables import warn_of_long_table
-from symprop.adapters.node import Adapted
-from symprop.adapters.novelty import Neighbourhood
+from symprop.adapters.linear.remedies import takes_remedies
+from symprop.adapters.means.readers import title_of
+from symprop.adapters.means.regressor import Regressor
 from symprop.adapters.pipelines.categories import encode
 from symprop.adapters.pipelines.layout import Sample
 from symprop.adapters.pipelines.link import Link
@@ -21,28 +25,31 @@ from symprop.adapters.pipelines.pipeline import Unwrapped, overrides_predict, un
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.reference.calibration import fit_reference
 from symprop.adapters.reference.predictor import Referenced
-from symprop.adapters.regressors.readers import title_of
-from symprop.adapters.regressors.regressor import Regressor
 from symprop.adapters.request import Request
 from symprop.adapters.training import Training
-from symprop.adapters.varying import with_scatter_model
 from symprop.arrays import Array, index_of
-from symprop.core.source import ALEATORIC, Source, new_identity
+from symprop.core.source import Source, new_identity
 from symprop.errors import SympropError, collected_warnings, reissue
-from symprop.fitting.fitted import Fit
-from symprop.fitting.node import Naming
-from symprop.joint.lineage import label_hashes
+from symprop.fitted.fit import Fit
+from symprop.fitted.model import FittedModel, Naming
+from symprop.fitted.neighbours import Neighbours
+from symprop.fitted.ranges import Ranges
+from symprop.fitted.support import Support
+from symprop.joint.training_rows import label_hashes
 
 
-class Fitted(NamedTuple):
-    predictor: Predictor
+class Measured(NamedTuple):
+    scatter: ScatterModel
     parts: Unwrapped
     training: Training
-    # The features of the rows that the predictor's residuals belong to, and their pandas index.
-    measured_at: Array
-    index: Any
+    # The rows that the predictor's residuals belong to.
+    rows: Training
     # The part of the predictor's scatter that is the labels' own error.
     label_share: Array | None
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.scatter.predictor
 
 
 def unwrapped(request: Request) -> Unwrapped:
@@ -58,8 +65,12 @@ def single(request: Request) -> Fit:
         from symprop.adapters.formula_fit import handed_back
 
         return handed_back(request, parts, _encoded(request.X, parts, request.features))
-    adapted = assemble(request, fitted(request, parts))
-    return Fit._of(adapted.nodes(), adapted)
+    return fit_of((assemble(request, measured(request, parts)),))
+
+
+def fit_of(members: tuple[AdaptedEstimator, ...], is_by_output: bool = False) -> Fit:
+    nodes = {name: node for member in members for name, node in member.model.nodes().items()}
+    return Fit._of(nodes, EstimatorDetails(members, is_by_output))
 
 
 def _may_use_own_method(request: Request, parts: Unwrapped) -> bool:
@@ -73,7 +84,7 @@ def _holds_a_fit(parts: Unwrapped) -> bool:
     return isinstance(getattr(step, "fit_", None), Fit) and not overrides_predict(step)
 
 
-def fitted(request: Request, parts: Unwrapped) -> Fitted:
+def measured(request: Request, parts: Unwrapped) -> Measured:
     """Choose the method for the estimator's errors, and apply it."""
     labels = None
     if request.y_cov is not None:
@@ -88,28 +99,42 @@ def fitted(request: Request, parts: Unwrapped) -> Fitted:
         request.weights,
         request.variance,
         request.scatter,
-        request.groups if isinstance(request.groups, np.ndarray) else None,
+        request.groups,
         labels,
         parts.ignored,
+        request.levels,
     )
-    measured, index = training, index_of(request.X)
-    with collected_warnings() as cautions:
+    rows, unit_weight = training, 1.0
+    with collected_warnings() as issued:
         predictor = _by_own_method(request, parts, training)
         if predictor is None:
-            predictor, measured = _by_general_method(request, parts, training)
-    reissue(cautions)
-    if measured.X is not training.X:
-        index = index_of(measured.raw_X)
+            if (
+                weights := request.weights
+            ) is not None:  # the reference is tuned for weights near 1
+                unit_weight = float(weights[weights > 0].mean())
+                if request.y_cov is not None:
+                    labels = LabelErrors.of(
+                        request.y_cov, request.Y, parts.link, weights / unit_weight
+                    )
+                rows = replace(training, sample_weight=weights / unit_weight, labels=labels)
+            predictor, rows = _by_general_method(request, parts, rows)
+    reissue(issued)
     # Linear models and Gaussian processes state their own assumptions about the rows.
     is_flexible = isinstance(predictor, Referenced) or not predictor.widens_far_away
-    if is_flexible and request.groups is None and request.holdout is None and not cautions:
+    if is_flexible and request.labels is None and request.holdout is None and not issued:
         warn_of_long_table(training)
     share = None
     if labels and np.isfinite(predictor.mean_scatter).all():
-        predictor, share = predictor.with_label_errors(measured)
-    if not isinstance(predictor, Referenced) and (request.scatter or not request.is_held_out):
-        predictor = with_scatter_model(predictor, measured)
-    return Fitted(predictor, parts, training, measured.X, index, share)
+        predictor, share = predictor.with_label_errors(rows)
+    scatter = ScatterModel.of(predictor, rows, request.is_held_out)
+    unit_weight = 1.0 if rows.sample_weight is None else unit_weight
+    return Measured(
+        replace(scatter, size=replace(scatter.size, unit_weight=unit_weight)),
+        parts,
+        training,
+        rows,
+        share,
+    )
 
 
 def _by_own_method(request: Request, parts: Unwrapped, training: Training) -> Predictor | None:
@@ -133,12 +158,11 @@ def _by_own_method(request: Request, parts: Unwrapped, training: Training) -> Pr
         if may_defer and parts.is_inexact:  # its training cannot be retraced
             return None
         raise
-    if predictor and training.groups is not None:
+    if predictor and training.groups is not None and not takes_remedies(predictor):
+        if may_defer:
+            return None
         raise SympropError(
-            f"For a {type(parts.last_step).__name__}, groups applies only with cv or with "
-            'variance="reference". Add one of them, or leave groups out. To share scatter '
-            "between new rows, "
-            "pass groups to propagate."
+            f"variance={request.variance!r} takes no account of groups. Leave one of them out."
         )
     return predictor
 
@@ -225,57 +249,70 @@ def _rows_with_unfilled_gaps(parts: Unwrapped, training: Training) -> Array:
     return rows
 
 
-def assemble(request: Request, found: Fitted, scatter_residuals: Array | None = None) -> Adapted:
-    predictor, parts, training, measured_at, index, labels = found
+def assemble(
+    request: Request, found: Measured, scatter_residuals: Array | None = None
+) -> AdaptedEstimator:
+    (scatter_model, parts, training, rows, labels), predictor, outputs = (
+        found,
+        found.predictor,
+        request.outputs,
+    )
     is_known = bool(np.isfinite(predictor.mean_scatter).all())
     shrink = None if labels is None else shrinkage(predictor.mean_scatter, labels)
     if scatter_residuals is None:
         scatter_residuals = (
             predictor.residuals if shrink is None else predictor.residuals @ shrink.T
         )
-    identity = new_identity()
-    lineage = EstimatorLineage(
+    identity, size = new_identity(), replace(scatter_model.size, shrinkage=shrink)
+    lineage = EstimatorRows(
         identity,
-        measured_at,
+        rows.X,
         None if request.has_default_features else request.features,
-        label_hashes(index),
+        label_hashes(index_of(rows.raw_X)),
         predictor.residuals,
         None if request.is_held_out else request.weights,
         hashlib.sha256(np.ascontiguousarray(training.X).data).hexdigest(),
         predictor.exact_in_training_rows,
         predictor,
         scatter_residuals,
-        shrink,
+        size,
     )
-    shared: dict[str, Any] = {
-        "dof": predictor.dof or np.inf,  # with none, the errors themselves are infinite
-        "title": request.name,
-        "variance_estimate": identity,
-        "lineage": lineage if is_known and request.joint else None,
-    }
-    report, doubts = _label_notes(request.outputs, predictor.mean_scatter, shrink)
-    outputs = request.outputs
-    return Adapted(
-        predictor,
+    fit = Source(
+        identity,
+        outputs,
+        dof=predictor.error_dof or predictor.dof or np.inf,  # with none, the errors are infinite
+        title=request.name,
+        role="fit",
+        variance_estimate=identity,
+        learning_rate=predictor.learning_rate,
+        lineage=lineage if is_known and request.joint else None,
+    )
+    report, doubts = _label_notes(outputs, predictor.mean_scatter, shrink)
+    scatter = scatter_model.scatter(
+        fit, size, " ".join(filter(None, [predictor.budget_note, *doubts]))
+    )
+    neighbours = Neighbours.among(
+        training.X, training.groups, training.categories, training.ignored
+    )
+    ranges = Ranges.of(training.X, training.categories)
+    model = FittedModel(
+        EstimatorMean(predictor, fit, parts.link, parts.categories),
+        scatter,
         request.features,
         outputs,
-        Source(identity, outputs, role="fit", learning_rate=predictor.learning_rate, **shared),
-        Source(
-            new_identity(),
-            outputs,
-            ALEATORIC,
-            role="scatter",
-            laws=predictor.scatter_laws,
-            holds_model_error=predictor.scatter_holds_model_error,
-            note=" ".join(filter(None, [predictor.budget_note, *doubts])),
-            **shared,
-        ),
-        Neighbourhood.around(training, predictor.widens_far_away),
-        parts.link,
-        parts.categories,
-        (*parts.basis.notes, *parts.link.notes, *report, *doubts),
-        shrink,
+        Support(request.features, ranges, neighbours, predictor.widens_far_away),
         Naming(request.features if request.has_default_features else (), request.call),
+    )
+    notes = (
+        *scatter_model.notes,
+        *request.notes,
+        *parts.basis.notes,
+        *parts.link.notes,
+        *report,
+        *doubts,
+    )
+    return AdaptedEstimator(
+        model, notes, scatter_model.figures, training.X, request.Y, index_of(request.X)
     )
 
 

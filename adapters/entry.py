@@ -12,15 +12,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from symprop.adapters import several, tables
 from symprop.adapters.assembly import single
+from symprop.adapters.errors.measuring import folds
+from symprop.adapters.errors.specimens import with_replicates
 from symprop.adapters.linear import logistic
-from symprop.adapters.measuring import folds
+from symprop.adapters.means.torch_modules import TorchModule
 from symprop.adapters.pipelines.layout import Sample
 from symprop.adapters.pipelines.pipeline import last_step_of
-from symprop.adapters.regressors.torch_modules import TorchModule
 from symprop.adapters.request import Request
 from symprop.arrays import Array, index_of, is_from
 from symprop.errors import SympropError, listing
-from symprop.fitting.fitted import Fit
+from symprop.fitted.fit import Fit
 from symprop.model import Model
 
 
@@ -61,7 +62,8 @@ def from_sklearn(
     name : str, optional
         The model's name in budgets.
     sample_weight : array of shape (rows,), optional
-        The weights of the training, taken as inverse variances.
+        The weights of the training, taken as inverse variances. New rows are weighted like the
+        training rows around them.
     variance : str, optional
         The method for the uncertainty. "reference" serves any regressor, and is the default for
         one without a method of its own. With `holdout` or `cv`, "marginal" gives all rows one
@@ -74,13 +76,14 @@ def from_sklearn(
         Folds on which to refit copies of the estimator, to measure its errors.
     groups : array of shape (rows,), str, list of str or False, optional
         Each training row's specimen, or the columns of X that identify it. Errors are then those
-        of a new specimen. False says that every row is a separate specimen.
+        of a new specimen. By default, replicates are found from their features. False says that
+        every row is a separate specimen.
     joint : bool, default True
         Whether its errors are correlated with those of other models trained on the same rows.
         Pass False for separate series that only share a grid.
     scatter : {"varying", "constant"}, optional
         Whether the scatter is modelled row by row. By default it is constant for linear models and
-        Gaussian processes, which warn if the residuals disagree.
+        Gaussian processes, unless the residuals clearly disagree.
 
     Returns
     -------
@@ -122,6 +125,7 @@ def from_sklearn(
     )
     if is_logistic:
         return _probability(request)
+    request = with_replicates(request)
     if cv is not None:
         request = replace(request, cv=folds(request))  # the same for all, even if drawn at random
     members = several.members(request)
@@ -217,7 +221,7 @@ def _outcomes(estimator: Any, y: Any) -> Any:
 def _probability(request: Request) -> Fit:
     """The logit as a linear model, and the probability as a formula of it."""
     others = request.holdout, request.cv, request.variance, request.y_cov, request.scatter
-    if any(option is not None for option in others) or isinstance(request.groups, np.ndarray):
+    if any(option is not None for option in others) or request.groups is not None:
         raise SympropError(
             "holdout, cv, groups, variance, y_cov and scatter do not apply to a "
             "LogisticRegression. Leave them out."

@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symprop.adapters.label_errors import LabelErrors, doubt_of_no_scatter
-from symprop.adapters.node import feature_terms
-from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
+from symprop.adapters.errors.label_errors import LabelErrors, doubt_of_no_scatter
+from symprop.adapters.estimator_mean import feature_terms
+from symprop.adapters.pipelines.basis import Basis, RawFeatures
 from symprop.adapters.pipelines.link import Link
-from symprop.arrays import Array
+from symprop.arrays import Array, as_matrix
 from symprop.core.routines import Call, Routine
 from symprop.core.terms import Term
-from symprop.errors import SympropError
-from symprop.fitting.details import LeastSquares
-from symprop.fitting.fitted import Fit
-from symprop.fitting.node import FittedNode, Naming
-from symprop.fitting.ranges import Ranges
-from symprop.fitting.response import FittedEquation
+from symprop.errors import SympropError, collected_warnings
+from symprop.fitted.fit import Fit
+from symprop.fitted.model import FittedModel, Naming, models_in
+from symprop.fitted.neighbours import Neighbours
+from symprop.fitted.ranges import Ranges
+from symprop.fitted.support import Support
+from symprop.fitting.inference.formula_mean import FormulaMean
 from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
 from symprop.nodes.values import InputNode
@@ -33,9 +34,12 @@ if TYPE_CHECKING:  # a saved fit loads without scikit-learn
 def handed_back(request: Request, parts: Unwrapped, X: Array) -> Fit:
     regressor, output = parts.last_step, request.outputs[0]
     _require_applicable(request, parts, X)
-    changes: dict[str, Any] = {} if request.name is None else {"title": request.name}
-    changes |= {} if request.joint else {"lineage": None}
-    fit: Fit = _with_sources(regressor.fit_, changes) if changes else regressor.fit_
+    fit, diagnostics = regressor.fit_, regressor._diagnostics
+    if request.name or request.scatter or request.levels:
+        with collected_warnings():  # the regressor has warned of its minimum already
+            fit, diagnostics = regressor._fitted(request.name, request.scatter, request.levels)
+    for diagnostic in diagnostics:
+        diagnostic.issue()
     is_bare = isinstance(parts.basis, RawFeatures)
     # Every name of its own starts with the output's, so that two such models never clash.
     names = {name: f"{output}_{name}" for name in (*fit._nodes, *fit.inputs)}
@@ -49,46 +53,35 @@ def handed_back(request: Request, parts: Unwrapped, X: Array) -> Fit:
             nodes[names[name]] = DesignColumn(
                 parts.basis, place, request.features, parts.categories
             )
-    response = _equation_of(nodes[output])
+    (model,) = models_in(nodes.values())
     if request.y_cov is not None:
-        response = _without_label_errors(response, request)
+        model = _without_label_errors(model, request, fit.sigma)
+    if not request.joint:  # a formula joins no other fit, but warns of one on the same rows
+        nodes = {name: _without_rows(node) for name, node in nodes.items()}
     used = sorted(columns.values()) if is_bare else list(range(X.shape[1]))
-    used = [place for place in used if place not in parts.categories]
-    features = tuple(request.features[place] for place in used)
+    used = [position for position in used if position not in parts.categories]
+    features = tuple(request.features[position] for position in used)
+    support = Support(
+        features, Ranges.of(X[:, used], ()), Neighbours.among(X[:, used], request.groups, {})
+    )
     naming = Naming(features if request.has_default_features else (), request.call)
-    ranges = Ranges.of(X[:, used], ())
-    nodes |= replace(response, ranges=ranges, ranged=features, naming=naming).nodes()
+    nodes |= replace(model, support=support if used else None, naming=naming).nodes()
     # `.parameters` and the summary keep the names that the user gave in `start`.
-    return Fit._of(nodes, fit._details)
+    rows = fit._details.observations().renamed(names)
+    return Fit._of(nodes, replace(fit._details, rows=rows))
 
 
-def _equation_of(node: Node) -> FittedEquation:
-    assert isinstance(node, FittedNode) and isinstance(node.model, FittedEquation)
-    return node.model
-
-
-def _with_sources(fit: Fit, changes: dict[str, Any]) -> Fit:
-    """The same fit, with these attributes of its sources changed."""
-    details = fit._details
-    assert isinstance(details, LeastSquares)
-    parameters: dict[str, Node] = {
-        name: replace(node, source=replace(node.source, **changes))
-        for name, node in details.nodes.items()
+def _without_rows(node: Node) -> Node:
+    return (
+        replace(node, source=replace(node.source, lineage=None))
         if isinstance(node, InputNode)
-    }
-    equation = next(_equation_of(n) for n in fit._nodes.values() if isinstance(n, FittedNode))
-    responses = replace(equation, scatter=replace(equation.scatter, **changes)).nodes()
-    return Fit._of({**fit._nodes, **parameters, **responses}, replace(details, nodes=parameters))
+        else node
+    )
 
 
 def _require_applicable(request: Request, parts: Unwrapped, X: Array) -> None:
     if request.variance is not None:
         raise SympropError("variance does not apply to a NonlinearRegressor. Leave it out.")
-    if request.scatter == "varying" or isinstance(request.groups, np.ndarray):
-        raise SympropError(
-            'For a NonlinearRegressor, groups and scatter="varying" apply only with cv, or with '
-            'variance="reference". Add one of them.'
-        )
     if len(request.outputs) > 1:
         raise SympropError(
             f"y has {len(request.outputs)} columns, and a NonlinearRegressor has one output. Pass "
@@ -100,11 +93,10 @@ def _require_applicable(request: Request, parts: Unwrapped, X: Array) -> None:
             "left side of its equation, as in 'log(k) = ...', or pass holdout or cv."
         )
     regressor = parts.last_step
-    training = getattr(regressor.fit_._details, "training", None)
     design = parts.basis.transform(X)
     given = {name: design[:, place] for name, place in regressor.columns_.items()}
     given[regressor.response_] = request.y
-    for name, seen in training.columns.items() if training else ():
+    for name, seen in regressor.fit_._details.observations().columns.items():
         own = given.get(name, seen)
         # Loose enough for a pipeline that computes in float32.
         if own.shape != seen.shape or (abs(own - seen) > 1e-3 * np.nanmax(abs(seen))).any():
@@ -115,12 +107,15 @@ def _require_applicable(request: Request, parts: Unwrapped, X: Array) -> None:
             )
 
 
-def _without_label_errors(response: FittedEquation, request: Request) -> FittedEquation:
-    if response.left.inverses or response.deviation is None:
+def _without_label_errors(model: FittedModel, request: Request, std: float) -> FittedModel:
+    size = model.scatter.size
+    if isinstance(model.mean, FormulaMean) and model.mean.left.inverses:
         raise SympropError(
-            "y_cov does not apply to a NonlinearRegressor with a transformed left side or a sigma "
-            "for each row. State new rows' scatter with .with_scatter(std=...)."
+            "y_cov does not apply to a NonlinearRegressor with a transformed left side. State new "
+            "rows' scatter with .with_scatter(std=...)."
         )
+    if size.constant is not None and not (size.weights or size.variation) and size.unit_weight == 1:
+        std = float(size.constant[0, 0])  # which is a stated sigma, if there is one
     assert request.y_cov is not None
     errors = LabelErrors.of(request.y_cov, request.Y, Link(), request.weights)
     if not errors.is_even:
@@ -129,13 +124,14 @@ def _without_label_errors(response: FittedEquation, request: Request) -> FittedE
         )
         residuals = (request.y - request.estimator.predict(request.X)) * np.sqrt(weights)
         # Scaled up for the degrees of freedom that the parameters took.
-        residuals *= response.deviation / max(np.sqrt(np.nanmean(residuals**2)), 1e-300)
-        labels = response.deviation**2 - errors.scatter_of(residuals[:, None]).item()
+        residuals *= std / max(np.sqrt(np.nanmean(residuals**2)), 1e-300)
+        labels = std**2 - errors.scatter_of(residuals[:, None]).item()
     else:
         labels = errors.typical.item()
-    if labels and labels >= response.deviation**2:
+    if labels and labels >= std**2:
         doubt_of_no_scatter(request.outputs[0])
-    return replace(response, deviation=max(response.deviation**2 - labels, 0) ** 0.5)
+    size = replace(size, shrinkage=np.full((1, 1), max(1 - labels / (std**2 or 1), 0) ** 0.5))
+    return replace(model, scatter=replace(model.scatter, size=size))
 
 
 @dataclass(frozen=True, eq=False)

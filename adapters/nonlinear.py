@@ -9,12 +9,22 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from symprop.adapters.means.functions import FormulaCurve
 from symprop.adapters.tables import is_frame
 from symprop.arrays import Array, as_floats
 from symprop.errors import SympropError, listing, suggestion
-from symprop.fitting.equation import FitEquation
-from symprop.fitting.least_squares import fit
-from symprop.fitting.options import Parameters
+from symprop.fitted.diagnostics import Diagnostic
+from symprop.fitted.fit import Fit
+from symprop.fitting.inference.solution import Solution
+from symprop.fitting.least_squares import as_fit
+from symprop.fitting.problem.curve import Curve
+from symprop.fitting.problem.dependence import Dependence, Level
+from symprop.fitting.problem.equation import FitEquation
+from symprop.fitting.problem.losses import Loss
+from symprop.fitting.problem.parameters import Parameters
+from symprop.fitting.problem.weighting import Weighting
+from symprop.model import Model
+from symprop.nodes.data import Data
 
 
 class NonlinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -101,21 +111,27 @@ class NonlinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             )
         # A formula for sigma may use columns that the model does not.
         others = {} if self.sigma is None else dict(zip(self._names(table), table.T, strict=True))
-        self.fit_ = fit(
-            self.model,
-            {**others, **self._data(table), self.response_: observed.ravel()},
-            self.start,
-            sigma=self.sigma,
-            weights=sample_weight,
-            bounds=self.bounds,
-            loss=self.loss,
-            f_scale=self.f_scale,
-            l1=self.l1,
-            l2=self.l2,
-            check=False,  # a search tries wrong laws on purpose, and its scores judge them
-        )
-        self.parameters_ = {row.name: row.value for row in self.fit_.summary().rows}
+        self._data_of_fit = {**others, **self._data(table), self.response_: observed.ravel()}
+        self._weights = sample_weight
+        self.fit_, self._diagnostics = self._fitted()
+        self.parameters_ = {name: estimate.value for name, estimate in self.fit_.parameters.items()}
         return self
+
+    def _fitted(
+        self, name: str | None = None, scatter: str | None = None, groups: tuple[Level, ...] = ()
+    ) -> tuple[Fit, list[Diagnostic]]:
+        """The fit, and what its checks could not remedy."""
+        parameters, data = (
+            Parameters.of(self.start, self.bounds, self.l1, self.l2),
+            Data(self._data_of_fit, copy=True),
+        )
+        loss = Loss.of(self.loss, self.f_scale, self.sigma is not None)
+        curve = Curve(FitEquation.read(self.model, parameters.names, data), data, parameters)
+        curve.require_invertible()
+        weightings = Weighting.for_each_response(curve, self.sigma, self._weights, {})
+        solution = Solution.of(curve, weightings, Dependence(), loss, name, scatter, True, groups)
+        # A search tries wrong laws on purpose, and its scores judge them.
+        return as_fit(solution, {}), solution.diagnostics
 
     def predict(self, X: Any) -> Array:
         """Return the fitted curve alone. For its uncertainty, use `from_sklearn` or `fit_`.
@@ -127,9 +143,11 @@ class NonlinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """
         check_is_fitted(self, "fit_")
         table = self._table(X, reset=False)
-        exact = self.fit_.with_scatter(std=0).replace(**self.parameters_)
-        found = exact.propagate(self._data(table), outputs=self.response_, check=False)
-        return np.array(np.broadcast_to(found[self.response_].value, len(table)))
+        return np.array(self._curve(table.shape[1]).at(self._data(table), len(table)))
+
+    def _curve(self, column_count: int) -> FormulaCurve:
+        exact = Model(self.fit_.with_scatter(std=0).replace(**self.parameters_))
+        return FormulaCurve(exact, self.response_, self.columns_, column_count)
 
     def _table(self, X: Any, reset: bool) -> Array:
         table = X.to_numpy() if is_frame(X) else np.asarray(X)

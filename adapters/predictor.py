@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,20 +15,10 @@ from symprop.arrays import Array
 from symprop.core.laws import NORMAL, Law
 from symprop.core.source import Source
 from symprop.core.terms import Term
-from symprop.fitting.fitted import NotApplicable
-from symprop.fitting.summary import Summary
+from symprop.fitted.fit import NotApplicable
+from symprop.fitted.mean import Prediction
+from symprop.fitted.summary import Summary
 from symprop.records import require
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """Terms for each output. An observation is value + error + scatter·z, for independent z."""
-
-    values: Sequence[Term]
-    # The fit's own error, usually `FieldAt(...).errors`. Empty if it cannot be told from scatter.
-    errors: Sequence[Term]
-    # F of outputs × outputs, where F·Fᵀ is the covariance of one row's scatter.
-    scatter: Sequence[Sequence[Term]]
 
 
 class Predictor(ABC):
@@ -40,6 +29,8 @@ class Predictor(ABC):
     """
 
     dof: float = math.inf
+    # Of the fit's own error, if they differ.
+    error_dof: float | None = None
     # See `Source` for these three.
     learning_rate: float | None = None
     scatter_holds_model_error: bool = False
@@ -49,17 +40,14 @@ class Predictor(ABC):
     widens_far_away: bool = True
     # Least squares: the fit's error is exactly a linear function of the training rows' errors.
     exact_in_training_rows: bool = False
+    # Whether it predicts the logit of a yes or a no, and so has no scatter.
+    is_logistic: bool = False
     # The pandas index of the rows that `out_of_bag` gives.
     training_index: Any = None
     # Training or held-out rows × outputs: residuals that are honest about new rows, at weight 1.
     residuals: Array
     # The scatter's covariance between outputs, averaged over the training rows.
     mean_scatter: Array
-
-    @property
-    def has_binary_outcomes(self) -> bool:
-        """Whether it predicts the logit of a yes or a no, and so has no scatter."""
-        return False
 
     @property
     def scatter_laws(self) -> tuple[Law, ...]:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
 import numpy as np
-import pandas
 
 from symprop.adapters import tables
-from symprop.adapters.label_errors import read_label_covariance
+from symprop.adapters.errors.label_errors import read_label_covariance
 from symprop.adapters.pipelines.layout import Sample
 from symprop.arrays import Array, index_of
 from symprop.core.source import new_identity
 from symprop.errors import SympropError, listing, require_choice
-from symprop.joint.lineage import row_hashes
+from symprop.fitting.problem.dependence import Level, nested
+from symprop.nodes.data import Data
+from symprop.nodes.labels import Labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +36,29 @@ class Request:
     # X and Y as above.
     holdout: tuple[Any, Array] | None
     cv: Any
-    # Numbers from 0. False says that equal rows are separate specimens.
-    groups: Array | bool | None
+    # False says that equal rows are separate specimens.
+    labels: Labels | bool | None
     joint: bool
     scatter: str | None
     call: str
+    # What symprop has decided in the user's place.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def groups(self) -> Array | None:
+        """Each row's specimen, as a number from 0."""
+        return self.labels.specimens if isinstance(self.labels, Labels) else None
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        """The same, with any levels that nest."""
+        if not isinstance(self.labels, Labels):
+            return ()
+        specimens = self.labels.specimens + len(self.Y)
+        return tuple(
+            replace(one, codes=np.where(one.codes < 0, specimens, one.codes))
+            for one in nested(self.labels)
+        )
 
     @property
     def is_held_out(self) -> bool:
@@ -171,24 +190,10 @@ def _read_holdout(holdout: Any, X: Any, y: Any, count: int) -> tuple[Any, Array]
     return held, Y
 
 
-def _read_groups(groups: Any, X: Any, features: tuple[str, ...]) -> Array | bool | None:
-    if groups is None or (isinstance(groups, bool) and not groups):
+def _read_groups(groups: Any, X: Any, features: tuple[str, ...]) -> Labels | bool | None:
+    if groups is None or groups is False:
         return groups
-    is_short = isinstance(groups, list | tuple) and len(groups) != X.shape[0]
-    if isinstance(groups, str) or (is_short and groups and all(isinstance(g, str) for g in groups)):
-        known = dict(zip((*features, *(tables.column_names(X) or ())), cycle(range(len(features)))))
-        names = [groups] if isinstance(groups, str) else groups
-        if absent := [name for name in names if name not in known]:
-            raise SympropError(
-                f"groups={absent[0]!r} is no column of X. Pass the labels themselves."
-            )
-        columns = Sample.of(X).matrix[:, [known[name] for name in names]]
-        groups = row_hashes(columns) if len(names) > 1 else columns[:, 0]
-    elif tables.is_frame(groups):
-        groups = row_hashes(Sample.of(groups).matrix)
-    codes = np.asarray(pandas.factorize(tables.per_row(groups, X.shape[0], "groups"))[0])
-    if (codes < 0).any():
-        raise SympropError(
-            f"groups has no label in row {np.argmax(codes < 0)}. Give every row a label."
-        )
-    return codes
+    names, columns = (*features, *(tables.column_names(X) or ())), Sample.of(X).matrix.T
+    return Labels.read(
+        groups, "groups", Data(dict(zip(names, cycle(columns))), copy=False), X.shape[:1]
+    )

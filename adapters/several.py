@@ -11,17 +11,16 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 
 from symprop.adapters import tables
-from symprop.adapters.assembly import Fitted, assemble, fitted, unwrapped
+from symprop.adapters.assembly import Measured, assemble, fit_of, measured, unwrapped
+from symprop.adapters.errors.label_errors import LabelErrors, shrinkage
 from symprop.adapters.families import family_of
-from symprop.adapters.label_errors import LabelErrors, shrinkage
 from symprop.adapters.pipelines.link import Link
 from symprop.adapters.pipelines.pipeline import last_step_of, overrides_predict
 from symprop.adapters.request import Request, require_training_columns
-from symprop.adapters.several_details import Several
 from symprop.arrays import Array, as_floats
 from symprop.errors import SympropError, listing
-from symprop.fitting.fitted import Fit
-from symprop.joint.lineage import unit_columns
+from symprop.fitted.fit import Fit
+from symprop.linalg import unit_columns
 
 
 def targets_by_key(
@@ -118,14 +117,12 @@ def _member(request: Request, estimator: Any, output: int) -> Request:
 
 def joined(request: Request, parts: Sequence[Request]) -> Fit:
     """The members stay separate fits. Their errors join wherever they meet, as any others do."""
-    found = [fitted(part, unwrapped(part)) for part in parts]
+    found = [measured(part, unwrapped(part)) for part in parts]
     residuals = _without_label_errors(request, found)
-    adapted = Several(tuple(map(assemble, parts, found, residuals)))
-    nodes = {name: node for one in adapted.members for name, node in one.nodes().items()}
-    return Fit._of(nodes, adapted)
+    return fit_of(tuple(map(assemble, parts, found, residuals)), is_by_output=True)
 
 
-def _without_label_errors(request: Request, found: Sequence[Fitted]) -> Sequence[Array | None]:
+def _without_label_errors(request: Request, found: Sequence[Measured]) -> Sequence[Array | None]:
     """Labels' errors may be correlated too, which no member can see alone."""
     variances = np.array([one.predictor.mean_scatter[0, 0] for one in found])
     if request.y_cov is None or not np.isfinite(variances).all():

@@ -46,7 +46,7 @@ def as_table(X: Any, what: str) -> Any:
 
 def as_targets(y: Any, X: Any, what: str) -> Array:
     """Rows × outputs."""
-    if is_from(y, "symprop.fitting.groups", "GroupFits"):
+    if is_from(y, "symprop.fitting.groups.result", "GroupFits"):
         raise SympropError(
             f"{what} is the result of fit_groups. Pass its .values, and y_cov=its .cov."
         )

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.label_errors import LabelErrors
+from symprop.adapters.errors.label_errors import LabelErrors
 from symprop.arrays import Array
+from symprop.fitting.problem.dependence import Level
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,8 @@ class Training:
     labels: LabelErrors | None = None
     # The positions of the features that the pipeline drops.
     ignored: frozenset[int] = frozenset()
+    # `groups`, with any levels that nest.
+    levels: tuple[Level, ...] = ()
 
     @property
     def feature_std(self) -> Array:

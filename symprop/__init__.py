@@ -12,7 +12,7 @@ from symprop.errors import (
     SympropError,
     SympropWarning,
 )
-from symprop.fitting.fitted import Fit
+from symprop.fitted.fit import Fit
 from symprop.inputs.correlated import Correlated
 from symprop.inputs.distributions import (
     Arcsine,
@@ -34,12 +34,16 @@ from symprop.results.result import Result
 from symprop.results.uncertain import uncertain
 
 if TYPE_CHECKING:
-    from symprop.fitting.groups import fit_groups
+    from symprop.fitting.groups.entry import fit_groups
     from symprop.fitting.least_squares import fit
     from symprop.storage import load
 else:
     # Loaded at first use, so that a plain budget starts quickly.
-    _LAZY = {"fit": "fitting.least_squares", "fit_groups": "fitting.groups", "load": "storage"}
+    _LAZY = {
+        "fit": "fitting.least_squares",
+        "fit_groups": "fitting.groups.entry",
+        "load": "storage",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:

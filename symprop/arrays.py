@@ -1,6 +1,7 @@
 """Array types, and the conversion of users' numbers."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -133,3 +134,7 @@ def require_memory(elements: int, request: str, alternative: str) -> None:
             f"{request} needs {elements * 8 / 1e9:,.1f} GB, and the limit is "
             f"{MAX_DENSE_ELEMENTS * 8 / 1e9:.0f} GB. {alternative}"
         )
+
+
+def as_matrix(columns: Sequence[Array]) -> Array:
+    return np.array(columns).T

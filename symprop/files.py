@@ -2,11 +2,10 @@
 
 import errno
 import os
-import stat
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,22 +22,17 @@ def replacing(path: Any) -> Iterator[BinaryIO]:
             with open(path, "wb") as file:
                 yield file
             return
-        target = Path(os.path.realpath(path))
-        if target.is_symlink():
-            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        target = Path(os.path.realpath(path, strict=os.path.islink(path)))
         if target.exists() and not os.access(target, os.W_OK):  # renaming over it would succeed
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         draft = target.parent / f".{uuid.uuid4().hex}.tmp"
         try:
-            old = target.stat() if target.is_file() else None
-            # Until it is complete, only its owner may read the draft of an existing file.
-            opener = partial(os.open, mode=old.st_mode & 0o600 if old else 0o666)
-            with open(draft, "xb", opener=opener) as file:
+            with open(draft, "xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            if old:
-                _copy_access(old, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
@@ -47,14 +41,3 @@ def replacing(path: Any) -> Iterator[BinaryIO]:
             f"{os.fspath(path)!r} cannot be written: {error.strerror or error}. "
             "Name a file in a folder that exists, has room, and that you may write to."
         ) from error
-
-
-def _copy_access(old: os.stat_result, draft: Path) -> None:
-    """Give the draft the old file's group and mode. Its rights never pass to another group."""
-    mode = stat.S_IMODE(old.st_mode)
-    if draft.stat().st_gid != old.st_gid:
-        try:
-            os.chown(draft, -1, old.st_gid)
-        except OSError:
-            mode &= ~stat.S_IRWXG
-    draft.chmod(mode)

@@ -11,7 +11,7 @@ import networkx as nx
 
 from symprop.arrays import is_from
 from symprop.errors import SympropError, collected_warnings, listing, printable, reissue, suggestion
-from symprop.joint.meeting import with_shared_errors
+from symprop.joint.share_errors import with_shared_errors
 from symprop.lazy import cached_property
 from symprop.methods.choice import choose_method
 from symprop.nodes import declared_units as declarations

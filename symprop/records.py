@@ -57,7 +57,7 @@ def require_small(shape: Iterable[int], limit: int = MAX_DENSE_ELEMENTS) -> None
 
 @dataclass(frozen=True)
 class Record:
-    """How one class is stored. Its name, family and fields are the format, and never change."""
+    """How one class is stored. Its name, family and fields belong to a version of the format."""
 
     name: str
     family: str
@@ -73,8 +73,6 @@ class Record:
     check: Callable[[Any], object] | None = None
     # Attributes that are left out on purpose, since they follow from the others.
     derived: tuple[str, ...] = ()
-    # Files that hold it still open, but the class is now written as another record.
-    superseded: bool = False
 
 
 # Every record that has been registered, by its name and by its class.
@@ -90,9 +88,7 @@ def register(*records: Record) -> None:
             raise SympropError(
                 f"The record name {record.name!r} belongs to {owner.__name__}. Choose another."
             )
-        REGISTRY[record.name] = record
-        if not record.superseded:
-            REGISTRY[record.cls] = record
+        REGISTRY[record.name] = REGISTRY[record.cls] = record
 
 
 class Writer(Protocol):

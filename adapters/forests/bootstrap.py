@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from symprop.adapters.forests.trees import Trees, Votes
+from symprop.adapters.forests.trees import Votes
+from symprop.adapters.means.tree_readers import read_forest
+from symprop.adapters.means.trees import Trees
 from symprop.arrays import Array
 from symprop.errors import SympropError
 
@@ -49,7 +51,7 @@ def read_bootstrap(forest: Any, design: Array, Y: Array, sample_weight: Array | 
             f"This {name} has {count} trees, too few for out-of-bag errors. Fit it with "
             f"n_estimators={FEWEST_TREES} at least, and better 200, or {_OTHER_WAYS}."
         )
-    trees, samples = _flatten(forest), forest.estimators_samples_
+    trees, samples = read_forest(forest, columns_of_trees(forest)), forest.estimators_samples_
     fitted_on = trees.feature_count, trees.values.shape[1]
     if len(samples) != count:
         raise SympropError(
@@ -99,23 +101,6 @@ def columns_of_trees(forest: Any) -> list[Array]:
     """The columns that each tree was given. Bagging may give it only some."""
     every = np.arange(forest.n_features_in_)
     return list(getattr(forest, "estimators_features_", [every] * len(forest.estimators_)))
-
-
-def _flatten(forest: Any) -> Trees:
-    parts, start = [], 0
-    for estimator, columns in zip(forest.estimators_, columns_of_trees(forest), strict=True):
-        tree = estimator.tree_
-        children = np.column_stack([tree.children_left, tree.children_right]).astype(np.int32)
-        leaves = np.flatnonzero(children[:, 0] < 0)
-        children[leaves] = leaves[:, None]
-        feature = columns[np.maximum(tree.feature, 0)].astype(np.int32)
-        # Features are compared in single precision, so a threshold rounded down splits alike.
-        rounded = tree.threshold.astype(np.float32)
-        threshold = np.where(rounded > tree.threshold, np.nextafter(rounded, -np.inf), rounded)
-        root = np.array([start], dtype=np.int32)
-        parts.append((root, feature, threshold, children + start, tree.value[leaves, :, 0]))
-        start += int(tree.node_count)
-    return Trees(int(forest.n_features_in_), *map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _training_leaves(forest: Any, trees: Trees, design: Array) -> Array:

@@ -9,16 +9,17 @@ import numpy as np
 from scipy import optimize, sparse
 
 from symprop.adapters.forests.bootstrap import Bootstrap
-from symprop.adapters.forests.trees import Leaves, Tally, Votes, row_blocks
-from symprop.adapters.forests.wide import WIDE_FROM, WideLeaves
+from symprop.adapters.forests.trees import Leaves, Tally, Votes
+from symprop.adapters.means.trees import row_blocks
 from symprop.arrays import Array
-from symprop.joint.roots import matrix_power, whitening
+from symprop.linalg import cholesky, matrix_power, whitening
 
 # The usual shares of the overall error, the neighbours' errors and the trees' spread in the local
 # error, and how firmly the fitted shares are drawn towards them.
 _USUAL_BLEND = np.array([0.2, 0.4, 0.4])
 _BLEND_PRIOR = 2.0
 _LEAST_ALEATORIC_SHARE = 0.1
+WIDE_FROM = 8  # outputs
 # Larger leaves are represented by a sample of about this many rows, which keeps the work linear.
 _LEAF_SAMPLE = 16
 
@@ -70,7 +71,7 @@ def calibrate(bootstrap: Bootstrap, Y: Array, variance: str) -> tuple[Calibratio
     residuals = Y - mean
     products = weight * residuals[:, :, None] * residuals[:, None]
     overall = products[usable].mean(axis=0)
-    colour, whiten = whitening(factor(overall[None])[0])
+    colour, whiten = whitening(cholesky(overall[None])[0])
 
     own = np.column_stack([np.ones(rows), products.reshape(rows, -1)]) * usable[:, None]
     shares = votes.shares(len(values))
@@ -80,7 +81,7 @@ def calibrate(bootstrap: Bootstrap, Y: Array, variance: str) -> tuple[Calibratio
 
     def leaves_of(memberships: Any, member_scatter: Array) -> Leaves:
         leaves = _leaves(evidence, memberships, member_scatter)
-        return WideLeaves(**vars(leaves), votes=votes, row_evidence=own) if is_wide else leaves
+        return replace(leaves, votes=votes, row_evidence=own) if is_wide else leaves
 
     mean_spread = _transformed(whiten, covariance[usable].mean(axis=0))
     spread_to_error = colour @ matrix_power(mean_spread, -0.5) @ whiten
@@ -95,7 +96,7 @@ def calibrate(bootstrap: Bootstrap, Y: Array, variance: str) -> tuple[Calibratio
     scatter = calibration.local_error(others, covariance)
     scatter[~usable] = overall
     memberships, chance = _memberships(bootstrap)
-    leaves = leaves_of(memberships, factor(scatter / weight / chance[:, None, None]))
+    leaves = leaves_of(memberships, cholesky(scatter / weight / chance[:, None, None]))
     label_noise = np.concatenate([leaves.label_noise(votes[part]) for part in parts])
     tally = Tally(mean, covariance, others, label_noise)
 
@@ -179,14 +180,3 @@ def _transformed(matrix: Array, covariance: Array) -> Array:
     if len(matrix) == 1:
         return np.asarray(matrix**2 * covariance)
     return np.asarray(matrix @ covariance @ matrix.T)
-
-
-def factor(covariance: Array) -> Array:
-    """The Cholesky factor of each of rows × n × n matrices, which may be singular."""
-    lower = np.zeros_like(covariance)
-    for j in range(covariance.shape[1]):
-        column = covariance[:, j:, j] - (lower[:, j:, :j] * lower[:, j, None, :j]).sum(axis=2)
-        pivot = column[:, :1]
-        real = pivot > 1e-14 * abs(covariance[:, j, j, None])
-        lower[:, j:, j] = column * real / np.sqrt(np.where(real, pivot, 1))
-    return lower

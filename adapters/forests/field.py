@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from symprop.adapters.forests.trees import Leaves, Trees, Votes, row_blocks
-from symprop.adapters.pipelines.basis import Basis, as_matrix
-from symprop.arrays import Array, blocks
+from symprop.adapters.forests.trees import Leaves, Votes
+from symprop.adapters.means.trees import Trees, row_blocks
+from symprop.adapters.pipelines.basis import Basis
+from symprop.arrays import Array, as_matrix, blocks
 from symprop.core.noise import Field
 from symprop.core.threads import map_threaded
 

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.families import register_family
 from symprop.adapters.forests.bootstrap import columns_of_trees, read_bootstrap
-from symprop.adapters.forests.calibration import Calibration, calibrate, factor
+from symprop.adapters.forests.calibration import Calibration, calibrate
 from symprop.adapters.forests.field import ForestError
-from symprop.adapters.forests.replicates import warn_of_replicates
-from symprop.adapters.forests.trees import Leaves, Tally, Trees, Votes, row_blocks
-from symprop.adapters.pipelines.basis import Basis, as_matrix
-from symprop.adapters.predictor import Prediction, Predictor
+from symprop.adapters.forests.trees import Leaves, Tally, Votes
+from symprop.adapters.means.trees import Trees, row_blocks
+from symprop.adapters.means.trend import Stepped
+from symprop.adapters.pipelines.basis import Basis
+from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
-from symprop.adapters.trend import Stepped
-from symprop.arrays import Array, index_of
+from symprop.arrays import Array, as_matrix, index_of
 from symprop.core.laws import NORMAL, EmpiricalLaw, Law
 from symprop.core.noise import FieldAt
 from symprop.core.routines import Call
@@ -26,7 +25,9 @@ from symprop.core.source import Source
 from symprop.core.terms import Constant, Term
 from symprop.core.threads import map_threaded
 from symprop.errors import require_choice
-from symprop.fitting.summary import Summary, SummaryRow, by_output
+from symprop.fitted.mean import Prediction
+from symprop.fitted.summary import Summary, SummaryRow, by_output
+from symprop.linalg import cholesky
 from symprop.records import require
 
 _METHODS = {
@@ -40,10 +41,6 @@ _METHODS = {
 _LIMITS = (
     "The epistemic part is the variation under refitting. The forest's bias is in the aleatoric "
     "part, so an epistemic interval is no confidence interval for the true function."
-)
-_WEIGHTED = (
-    "Sample weights are taken as inverse variances, and new rows have the scatter of weight 1. "
-    "Use with_scatter(weight=...) for any other."
 )
 
 
@@ -71,7 +68,6 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Forest | None:
     require_choice("variance", variance, tuple(_METHODS))
     design = basis.transform(training.X)
     bootstrap = read_bootstrap(last_step, design, training.Y, training.sample_weight)
-    warn_of_replicates(training.X, training.Y, ", ".join(training.outputs))
     usable, weight, Y = bootstrap.usable, bootstrap.sample_weight, training.Y
     if training.labels and not training.labels.is_even:
         mean = bootstrap.out_of_bag.shares(len(bootstrap.trees.values)) @ bootstrap.trees.values
@@ -89,7 +85,6 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Forest | None:
     return Forest(
         type(last_step).__name__,
         variance,
-        training.sample_weight is not None,
         basis,
         bootstrap.trees,
         leaves,
@@ -111,7 +106,7 @@ def _moments(calibration: Calibration, tally: Tally, weight: Array | None = None
     aleatoric = calibration.aleatoric(tally)
     if weight is not None:
         aleatoric = aleatoric / weight[:, None, None]
-    parts = tally.mean, factor(calibration.epistemic(tally)), factor(aleatoric)
+    parts = tally.mean, cholesky(calibration.epistemic(tally)), cholesky(aleatoric)
     return np.hstack([part.reshape(len(part), -1) for part in parts])
 
 
@@ -119,7 +114,6 @@ def _moments(calibration: Calibration, tally: Tally, weight: Array | None = None
 class Forest(Predictor):
     title: str
     variance: str
-    weighted: bool
     basis: Basis
     trees: Trees
     leaves: Leaves
@@ -152,7 +146,7 @@ class Forest(Predictor):
     def scatter_laws(self) -> tuple[Law, ...]:
         if self.variance != "marginal":
             return (NORMAL,) * self.output_count
-        lower = factor(self.calibration.overall[None])[0]
+        lower = cholesky(self.calibration.overall[None])[0]
         scores = np.linalg.lstsq(lower, self.residuals[self.usable].T)[0]
         return tuple(EmpiricalLaw(np.sort(row)) if row.any() else NORMAL for row in scores)
 
@@ -202,8 +196,6 @@ class Forest(Predictor):
         }
         figures |= by_output(outputs, errors)
         notes = [f'variance="{self.variance}". {_METHODS[self.variance]}', _LIMITS]
-        if self.weighted:
-            notes.append(_WEIGHTED)
         headings = ("feature", "importance", "std. across trees")
         return Summary(self.title, rows, figures, notes, level=level, headings=headings)
 
@@ -240,6 +232,3 @@ def _blank_undefined(results: Array, design: Array) -> Array:
     if not np.isfinite(design).all():
         results[~np.isfinite(design).all(axis=1)] = np.nan
     return results
-
-
-register_family(accepts, adapt)

@@ -1,149 +1,16 @@
-"""A forest's trees as flat arrays, and the sums over the leaves that a row reaches."""
+"""What the training rows left in a forest's leaves, and its sums over a new row's leaves."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from symprop.arrays import Array, blocks
-from symprop.core.threads import map_threaded
-from symprop.errors import SympropError
+from symprop.adapters.means.trees import Trees, all_below, is_array, require_intact
+from symprop.arrays import Array
 from symprop.lazy import cached_property
-
-# From this many rows × trees on, the walk is compiled. NumPy takes about 0.2 s for as many.
-COMPILE_FROM = 1_000_000
-_VISITS_AT_ONCE = 500_000
-
-
-def require_intact(intact: object, part: str) -> None:
-    if not intact:
-        raise SympropError(f"The forest's {part} are damaged. Build it again with from_sklearn.")
-
-
-def is_array(array: object, dtype: type, *shape: int | None) -> bool:
-    """Whether it has this type and shape, where None stands for any length."""
-    return (
-        isinstance(array, np.ndarray)
-        and array.dtype == dtype
-        and array.ndim == len(shape)
-        and all(wanted in (None, size) for wanted, size in zip(shape, array.shape, strict=True))
-    )
-
-
-def _all_below(indices: Array, limit: int) -> bool:
-    return bool(((indices >= 0) & (indices < limit)).all())
-
-
-def row_blocks(rows: int, trees: int) -> list[slice]:
-    return blocks(rows, _VISITS_AT_ONCE // trees)
-
-
-@dataclass(frozen=True, eq=False)
-class Trees:
-    """The nodes of all trees. A row goes to the second child if its feature exceeds the threshold.
-
-    Children come after their parent, and a leaf is its own child, so that every walk ends.
-    """
-
-    feature_count: int
-    roots: Array
-    feature: Array
-    threshold: Array
-    children: Array
-    # Leaves × outputs, with the leaves in the order of their nodes.
-    values: Array
-
-    def __post_init__(self) -> None:
-        # The compiled walk checks no bounds, and these arrays may come from a file.
-        require_intact(is_array(self.feature, np.int32, None), "nodes")
-        count = len(self.feature)
-        require_intact(
-            is_array(self.roots, np.int32, None)
-            and is_array(self.threshold, np.float32, count)
-            and is_array(self.children, np.int32, count, 2)
-            and isinstance(self.feature_count, int)
-            and len(self.roots) > 1
-            and _all_below(self.roots, count)
-            and _all_below(self.feature, self.feature_count)
-            and _all_below(self.children, count),
-            "nodes",
-        )
-        own, (left, right) = np.arange(count), self.children.T
-        is_leaf = (left == own) & (right == own)
-        require_intact((is_leaf | (left > own) & (right > own)).all(), "nodes")
-        require_intact(
-            is_array(self.values, np.float64, int(is_leaf.sum()), None) and self.values.size,
-            "leaves",
-        )
-
-    def __len__(self) -> int:
-        return len(self.roots)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        nodes = self.roots, self.feature, self.threshold, self.children
-        return Trees, (self.feature_count, *nodes, self.values)
-
-    @cached_property
-    def leaf_of_node(self) -> Array:
-        """Each node's number among the leaves, or -1."""
-        is_leaf = self.children[:, 0] == np.arange(len(self.children))
-        return np.where(is_leaf, np.cumsum(is_leaf) - 1, -1).astype(np.int32)
-
-    @cached_property
-    def first_leaves(self) -> Array:
-        """The number of each tree's first leaf."""
-        return np.searchsorted(np.flatnonzero(self.leaf_of_node >= 0), self.roots)
-
-    @cached_property
-    def packed(self) -> Array:
-        from symprop.adapters.forests.kernels import pack
-
-        return pack(self.feature, self.threshold, self.children, self.leaf_of_node)
-
-    def worth_compiling(self, rows: int) -> bool:
-        return rows * len(self) >= COMPILE_FROM
-
-    def readable(self, design: Array) -> Array:
-        """In single precision, as scikit-learn compares it."""
-        require_intact(design.shape[1:] == (self.feature_count,), "features")
-        with np.errstate(over="ignore"):
-            return np.ascontiguousarray(design, dtype=np.float32)
-
-    def leaves(self, design: Array, compiled: bool = False) -> Array:
-        """The leaf that each row reaches in each tree."""
-        if compiled:
-            from symprop.adapters.forests.kernels import find_leaves
-
-            found = np.empty((len(self), len(design)), dtype=np.uint32)
-            find_leaves(self.readable(design), self.packed, self.roots, len(self.values), found)
-            return found.view(np.int32).T
-        flat, children = self.readable(design).ravel(), self.children.ravel()
-        reached = np.tile(self.roots, len(design))
-        walking, nodes = np.arange(reached.size), reached.astype(np.intp)
-        starts = walking // len(self) * self.feature_count
-        while walking.size:
-            for _ in range(4):
-                right = flat[starts + self.feature[nodes]] > self.threshold[nodes]
-                nodes = children[2 * nodes + right].astype(np.intp)
-            reached[walking] = nodes
-            inner = np.flatnonzero(self.leaf_of_node[nodes] < 0)
-            walking, nodes, starts = walking[inner], nodes[inner], starts[inner]
-        return np.reshape(self.leaf_of_node[reached], (len(design), len(self)))
-
-    def predict(self, design: Array) -> Array:
-        """Rows × outputs."""
-        compiled = self.worth_compiling(len(design))
-
-        def of_block(rows: slice) -> Array:
-            sums = np.zeros((rows.stop - rows.start, self.values.shape[1]))
-            for leaves in self.leaves(design[rows], compiled).T:
-                sums += self.values.take(leaves, axis=0)
-            return sums / len(self)
-
-        return np.concatenate(map_threaded(of_block, row_blocks(len(design), len(self))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +31,7 @@ class Votes:
         require_intact(
             is_array(self.leaves, np.int32, None, len(trees))
             and is_array(self.counted, np.bool_, *self.leaves.shape)
-            and _all_below(self.leaves, len(trees.values)),
+            and all_below(self.leaves, len(trees.values)),
             "training rows",
         )
 
@@ -211,6 +78,10 @@ class Leaves:
     weights: Array
     # Training rows × outputs × outputs: a factor of each one's scatter.
     member_scatter: Array
+    # With many outputs, a covariance for each leaf is too large. `evidence` then has no columns,
+    # and that of each training row is summed when it is needed.
+    votes: Votes | None = None
+    row_evidence: Array | None = None
 
     def __post_init__(self) -> None:
         require_intact(
@@ -219,21 +90,21 @@ class Leaves:
             and is_array(self.members, np.int32, None)
             and is_array(self.weights, np.float64, len(self.members))
             and is_array(self.member_scatter, np.float64, None, None, None)
-            and _all_below(self.members, len(self.member_scatter))
+            and all_below(self.members, len(self.member_scatter))
             and self.starts[0] == 0
             and self.starts[-1] == len(self.members)
-            and _all_below(self.starts, len(self.members) + 1)
+            and all_below(self.starts, len(self.members) + 1)
             and (np.diff(self.starts) >= 0).all()
             and (self.weights > 0).all(),
             "leaves",
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Leaves, (self.evidence, self.starts, self.members, self.weights, self.member_scatter)
+        return Leaves, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
     def evidence_columns(self) -> int:
-        return int(self.evidence.shape[1])
+        return int((self.evidence if self.row_evidence is None else self.row_evidence).shape[1])
 
     def require_match(self, trees: Trees) -> None:
         count, outputs = trees.values.shape
@@ -241,6 +112,13 @@ class Leaves:
             len(self.evidence) == count and self.member_scatter.shape[1:] == (outputs, outputs),
             "leaves",
         )
+        if self.votes:
+            self.votes.require_match(trees)
+
+    @cached_property
+    def _rows_in_leaves(self) -> Any:
+        assert self.votes
+        return self.votes.shares(len(self.evidence)).sign().T.tocsr()
 
     @cached_property
     def matrix(self) -> Any:
@@ -267,11 +145,20 @@ class Leaves:
         return np.reshape(weights @ self._member_variance, (-1, *self.member_scatter.shape[1:]))
 
     def tally(self, trees: Trees, design: Array, compiled: bool) -> Tally:
-        if not compiled:
-            votes = Votes.of_all(trees.leaves(design))
-            mean, deviations = votes.spread(trees.values)
-            evidence = votes.shares(len(self.evidence)) @ self.evidence
-            covariance = (deviations[:, :, None] * deviations[:, None]).sum(axis=3)
+        if self.votes or not compiled:
+            votes = Votes.of_all(trees.leaves(design, compiled))
+            (mean, deviations), shares = (
+                votes.spread(trees.values),
+                votes.shares(len(self.evidence)),
+            )
+            if self.votes:
+                evidence, covariance = (
+                    shares @ self._rows_in_leaves @ self.row_evidence,
+                    deviations @ deviations.mT,
+                )
+            else:
+                evidence = shares @ self.evidence
+                covariance = (deviations[:, :, None] * deviations[:, None]).sum(axis=3)
             return Tally(mean, covariance, evidence, self.label_noise(votes))
 
         from symprop.adapters.forests.kernels import sum_label_noise, sum_leaves

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import BayesianRidge
 
-from symprop.adapters.families import is_one_of, register_family
+from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.fit import LinearFit
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
@@ -61,9 +61,6 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
         design.unseen(np.array([penalty**-0.5])),
         scatter,
         fit.rows - used,
-        [note, *fit.residual_doubts(design)],
+        [note],
         {"effective parameters": used},
     )
-
-
-register_family(accepts, adapt)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
-from symprop.arrays import Array, blocks
+from symprop.adapters.pipelines.basis import Basis, RawFeatures
+from symprop.arrays import Array, as_matrix, blocks
 from symprop.core.noise import Field
+from symprop.linalg import triangular
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,11 +180,6 @@ class ParameterField(Field):
     def loadings(self, columns: Sequence[Array]) -> Array:
         point = self.field.parameter_points(np.array([self.place]))
         return self.field.loadings_at(point, self.output)[None]
-
-
-def triangular(matrices: Array) -> Array:
-    """For each matrix M, the upper triangular R with RᵀR = MᵀM."""
-    return np.asarray(np.linalg.qr(matrices, mode="r"))
 
 
 def _lengths(vectors: Array) -> Array:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.linear.checks import check_residuals
 from symprop.adapters.linear.design import EPSILON, Design
-from symprop.adapters.linear.field import LinearField, Unseen, triangular
+from symprop.adapters.linear.field import LinearField, Unseen
 from symprop.adapters.linear.predictor import LinearPredictor
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.errors import FitWarning, SympropError, listing, require_choice, warn
+from symprop.linalg import triangular
 
 # Distances from the optimum, in standard errors: one that is nothing, and one worth a warning.
 _NEGLIGIBLE, _NOTABLE = 1e-3, 1.0
@@ -139,11 +139,6 @@ class LinearFit:
         factor[:, : len(triangle)] = triangle.T / np.sqrt(dofs)[:, None]
         return factor
 
-    def residual_doubts(self, design: Design) -> list[str]:
-        """Run the checks of `symprop.fit`, and return their warnings as notes."""
-        residuals = self.centred(design.centre)[1]
-        return check_residuals(self.training, self.matrix, self.intercept, self.weights, residuals)
-
     def predictor(
         self,
         title: str,
@@ -158,12 +153,6 @@ class LinearFit:
         coefficients, residuals = self.centred(design.centre)
         known = np.isfinite(scatter).all()
         inflation = math.sqrt(self.rows / min(dof, self.rows)) if known else 1
-        if self.weighted:
-            notes = [
-                *notes,
-                "The scatter is that of a row of weight 1. Give new rows their own weights with "
-                ".with_scatter(weight=...).",
-            ]
         return LinearPredictor(
             title=title,
             errors=LinearField(self.basis, design.centre, np.array(factors), scatter, unseen),
@@ -173,6 +162,7 @@ class LinearFit:
             residuals=np.sqrt(self.weights)[:, None] * residuals * inflation,
             mean_scatter=scatter @ scatter.T if known else scatter,
             dof=float(dof) if known else 0.0,
+            error_dof=float(dof) if known else 0.0,
             figures={"rows": self.rows, **figures},
             notes=tuple(notes),
         )

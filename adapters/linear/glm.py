@@ -13,18 +13,19 @@ import numpy as np
 import sympy
 from scipy import special
 
-from symprop.adapters.families import is_one_of, register_family
+from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.design import Design
 from symprop.adapters.linear.fit import LinearFit, ran_out
 from symprop.adapters.linear.predictor import LinearPredictor
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.predictor import Prediction, Predictor
+from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.core.formula import functions
 from symprop.core.source import Source
 from symprop.core.terms import Term
 from symprop.errors import FitWarning, warn
+from symprop.fitted.mean import Prediction
 
 # Poisson scatter is given up if it would give so extreme a Pearson statistic less often than this.
 _DISPERSION_LEVEL = 1e-3
@@ -165,6 +166,3 @@ def _check_optimum(
         bool(largest <= allowed or ran_out(estimator) or never_moved or saturated),
         "Scale the features, lower tol or raise max_iter, and fit it again.",
     )
-
-
-register_family(accepts, adapt)

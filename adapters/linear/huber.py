@@ -1,20 +1,21 @@
 """HuberRegressor, with the covariance of an M-estimate (Huber, Robust Statistics, section 7.6)."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.linear_model import HuberRegressor
 
-from symprop.adapters.families import is_one_of, register_family
+from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.design import Design
-from symprop.adapters.linear.field import triangular
 from symprop.adapters.linear.fit import LinearFit, ran_out
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.errors import FitWarning, warn
+from symprop.linalg import triangular
 
 
 def accepts(last_step: Any) -> bool:
@@ -48,12 +49,12 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
         "independent rows, whose scatter is symmetric and does not depend on the features.",
         "The scatter includes the outliers, as new rows will. For rows known to be clean, set it "
         "with .with_scatter(std=...).",
-        *fit.residual_doubts(design),
     ]
     figures = {"robust scale": scale, "rows beyond epsilon": int(last_step.outliers_.sum())}
-    return fit.predictor(
+    predictor = fit.predictor(
         "Huber regression", design, [factor], design.unseen(), scatter, dof, notes, figures
     )
+    return replace(predictor, is_robust=True)
 
 
 def _spread(fit: LinearFit, design: Design, influence: Array) -> Array:
@@ -110,6 +111,3 @@ def _check_optimum(
         bool(np.linalg.norm(gradient) <= allowed or ran_out(estimator) or collapsed or stalled),
         "Scale the features and y, or raise max_iter, and fit it again.",
     )
-
-
-register_family(accepts, adapt)

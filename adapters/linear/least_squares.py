@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import LinearRegression
 
-from symprop.adapters.families import is_one_of, register_family
+from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.design import Design
 from symprop.adapters.linear.fit import LinearFit
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
-from symprop.errors import FitWarning, warn
 
 
 def accepts(last_step: Any) -> bool:
@@ -24,19 +23,20 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     fit.variance_method()
     design = fit.design(penalised=False)
     _check_optimum(fit, design, last_step)
-    notes = [
+    assumption = (
         "The errors assume that the model's form is right, and that rows scatter independently "
-        + ("with variances inverse to their weights." if fit.weighted else "with one variance.")
-    ]
+    )
+    assumption += (
+        "with variances inverse to their weights." if fit.weighted else "with one variance."
+    )
+    notes = []
     if last_step.positive and (held := int((fit.slopes == 0).sum())):
         notes.append(
-            f"positive=True holds {held} of the coefficients at zero, where symmetric errors do "
-            "not apply. The errors given are those of the fit without bounds."
+            f"positive=True holds {held} of the coefficients at zero, where their intervals stop. "
+            "The standard errors are those of the fit without bounds."
         )
-        warn(FitWarning, f"{fit.label}: {notes[-1]} Drop those features to be rid of the bounds.")
     dof = fit.rows - design.rank
     _, residuals = fit.centred(design.centre)
-    notes += fit.residual_doubts(design)
     predictor = fit.predictor(
         "weighted least squares" if fit.weighted else "least squares",
         design,
@@ -47,7 +47,13 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
         notes,
         {"rank": design.rank},
     )
-    return replace(predictor, learning_rate=1, exact_in_training_rows=True)
+    return replace(
+        predictor,
+        learning_rate=1,
+        exact_in_training_rows=True,
+        is_positive=bool(last_step.positive),
+        assumption=assumption,
+    )
 
 
 def _check_optimum(fit: LinearFit, design: Design, estimator: Any) -> None:
@@ -73,6 +79,3 @@ def _check_optimum(fit: LinearFit, design: Design, estimator: Any) -> None:
         bool((np.linalg.norm(gradient, axis=0) <= size * allowed).all()),
         "Its solver ignores directions weaker than tol: scale the features, or lower tol.",
     )
-
-
-register_family(accepts, adapt)

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from symprop.adapters.families import is_one_of, register_family
+from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.fit import LinearFit, ran_out
-from symprop.adapters.linear.predictor import LOGISTIC
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
@@ -75,7 +74,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     unseen = design.unseen(np.array([ridge**-0.5]) if ridge else None)
     fit.weighted, nothing = False, np.zeros((1, 1))
     predictor = fit.predictor(
-        LOGISTIC,
+        "logistic regression",
         design,
         [factor],
         unseen,
@@ -91,6 +90,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
         scatter=nothing,
         mean_scatter=nothing,
         learning_rate=1,
+        is_logistic=True,
     )
 
 
@@ -105,6 +105,3 @@ def _penalties(estimator: Any) -> tuple[float, float]:
     ratio = getattr(estimator, "l1_ratio_", getattr(estimator, "l1_ratio", None))
     share = {"l1": 1.0, "l2": 0.0}.get(kind, float(np.ravel(ratio or 0)[0] or 0))
     return strength * (1 - share), strength * share
-
-
-register_family(accepts, adapt)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn import linear_model as lm
 
-from symprop.adapters.families import is_one_of, register_family
+from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.design import Design
 from symprop.adapters.linear.fit import LinearFit, ran_out
 from symprop.adapters.pipelines.basis import Basis
@@ -72,7 +72,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     figures = {"alpha": float(penalty.alpha[0])} if len(_distinct(penalty.alpha)) == 1 else {}
     figures["effective parameters"] = float(max(used))
     title = f"{fit.kind}, {method} covariance"
-    notes = [_ASSUMPTIONS[method], *fit.residual_doubts(design)]
+    notes = [_ASSUMPTIONS[method]]
     return fit.predictor(title, design, factors, unseen, scatter, dofs.min(), notes, figures)
 
 
@@ -194,6 +194,3 @@ def _check_net(
     gap = gap + 100 * fit.precision * squares.sum()
     explained = (misfit**2 / 2 <= 2 * gap).all()
     fit.require_optimum(fit.distance(misfit, residuals), bool(explained), _REMEDY)
-
-
-register_family(accepts, adapt)

@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import sympy
+from scipy import special
 
-from symprop.adapters.label_errors import scatter_by_likelihood
-from symprop.adapters.linear.field import LinearField, ParameterField, triangular
-from symprop.adapters.pipelines.basis import Basis, RawFeatures, as_matrix
-from symprop.adapters.predictor import Prediction, Predictor
+from symprop.adapters.errors.label_errors import scatter_by_likelihood
+from symprop.adapters.linear.field import LinearField, ParameterField
+from symprop.adapters.pipelines.basis import Basis, RawFeatures
+from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
-from symprop.arrays import Array, blocks
+from symprop.arrays import Array, as_matrix, blocks
 from symprop.core.evaluation import choose_engine, evaluate
 from symprop.core.noise import FieldAt
 from symprop.core.rewriting import select_rows
@@ -24,9 +26,11 @@ from symprop.core.source import Source
 from symprop.core.terms import Constant, RowPicker, Term, total
 from symprop.core.threads import map_threaded
 from symprop.errors import ExtrapolationWarning, collected_warnings, warn
-from symprop.fitting.summary import Summary, SummaryRow, by_output
-from symprop.joint.roots import matrix_power
+from symprop.fitted.mean import Prediction
+from symprop.fitted.summary import Summary, SummaryRow, by_output
+from symprop.linalg import matrix_power, triangular
 from symprop.methods.contributions import Contributions
+from symprop.methods.lopsided import Lopsided
 
 # A summary of more parameters than this leaves out their correlation matrix.
 _MOST_CORRELATED = 1000
@@ -36,7 +40,6 @@ _WRITTEN_OUT_FEATURES = 16
 _PROBED_ROWS = 256
 # Beyond so many coefficients of all outputs, their errors take every row to scatter alike.
 _MOST_REFITTED = 1000
-LOGISTIC = "logistic regression"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,14 +55,18 @@ class LinearPredictor(Predictor):
     residuals: Array
     mean_scatter: Array
     dof: float
+    # Of the coefficients' errors, which a remedy may leave with fewer.
+    error_dof: float = math.inf
     learning_rate: float | None = None
     exact_in_training_rows: bool = False
     figures: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-
-    @property
-    def has_binary_outcomes(self) -> bool:
-        return self.title == LOGISTIC
+    # What the errors assume of the rows, until a remedy replaces it.
+    assumption: str = ""
+    is_logistic: bool = False
+    is_robust: bool = False
+    # Whether the slopes cannot be negative.
+    is_positive: bool = False
 
     def takes(self) -> tuple[Basis, int]:
         return self.errors.basis, len(self.errors.centre)
@@ -128,9 +135,8 @@ class LinearPredictor(Predictor):
         if unseen and unseen.prior is not None:
             unseen = replace(unseen, prior=np.broadcast_to(unseen.prior, count))
         errors = replace(errors, factors=factors, mixing=mixing, unseen=unseen)
-        notes = [note for note in self.notes if not note.endswith("with one variance.")]
-        notes.append("The parameters' errors allow for each training row's own variance.")
-        return replace(self, errors=errors, exact_in_training_rows=False, notes=tuple(notes))
+        assumption = "The parameters' errors allow for each training row's own variance."
+        return replace(self, errors=errors, exact_in_training_rows=False, assumption=assumption)
 
     def _warn_of_arbitrary_slopes(self, call: Call) -> None:
         """The features' errors must move the design only in directions in which it was trained."""
@@ -193,14 +199,24 @@ class LinearPredictor(Predictor):
         ):
             at = FieldAt(fit, ParameterField(self.errors, output, place), (), [Constant(std)])
             terms[name] = Constant(value, name) + at.errors[0]
+            if self.is_positive and place:
+                terms[name] = Lopsided(
+                    terms[name], partial(_not_negative, value, std, fit.dof), name
+                )
         return terms
 
     def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
         names, stds = self._names(features, outputs), self._stds()
-        rows = SummaryRow.with_intervals(names, self._values(), stds, self.dof, level)
+        rows = SummaryRow.with_intervals(names, self._values(), stds, self.error_dof, level)
+        if self.is_positive:
+            slopes = np.tile(self._places > 0, len(outputs))
+            rows = [
+                replace(r, low=max(r.low or 0, 0)) if s else r
+                for r, s in zip(rows, slopes, strict=True)
+            ]
         deviations = {"residual standard deviation": np.sqrt(self.mean_scatter.diagonal())}
         figures = {**self.figures, "degrees of freedom": self.dof, **by_output(outputs, deviations)}
-        notes = list(self.notes)
+        notes = list(filter(None, [self.assumption, *self.notes]))
         if self.errors.has_blind_spots:
             notes.append(
                 "The design's columns are collinear, so an error shown as unknown cannot be "
@@ -244,6 +260,10 @@ class LinearPredictor(Predictor):
         correlation = np.full((len(stds), len(stds)), np.nan)
         correlation[np.ix_(known, known)] = units @ units.T
         return correlation
+
+
+def _not_negative(value: float, std: float, dof: float, probability: float) -> Array:
+    return np.asarray(np.maximum(value + std * special.stdtrit(dof, probability), 0))
 
 
 class _Predict(Routine):

@@ -14,11 +14,10 @@ import numpy as np
 import sympy
 
 from symprop.arrays import Array
+from symprop.fitted.coordinates import with_gaps
 from symprop.records import require, require_below
 
 MAX_COLUMNS = 10_000_000
-# Stands for a missing feature that the estimator can do without. NaN would make the row a bad one.
-GAP = -1.2345678e300
 
 
 class Basis(ABC):
@@ -272,13 +271,3 @@ def along(slopes: Array, direction: Array) -> Array:
     """Their product, in which a feature that stays put outweighs an undefined slope."""
     with np.errstate(invalid="ignore", over="ignore"):
         return np.where(direction == 0, 0.0, slopes * direction)
-
-
-def as_matrix(columns: Sequence[Array]) -> Array:
-    return np.array(columns).T
-
-
-def with_gaps(features: Array) -> Array:
-    """Return the features with NaN in place of `GAP`."""
-    gaps = features < GAP / 10  # a finite difference may have moved it
-    return np.where(gaps, np.nan, features) if gaps.any() else features

@@ -106,3 +106,10 @@ def linked(links: Sequence[Link]) -> Link:
     """The simplest link that applies these in turn."""
     kept = tuple(link for link in links if type(link) is not Link)
     return ChainedLink(kept) if len(kept) > 1 else kept[0] if kept else Link()
+
+
+def check_link(link: Link, outputs: int) -> None:
+    if isinstance(link, ScaledLink):
+        link.scaling.column_count(outputs)
+    for inner in link.links if isinstance(link, ChainedLink) else ():
+        check_link(inner, outputs)

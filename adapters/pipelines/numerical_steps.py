@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symprop.adapters.pipelines.basis import Basis, along, as_matrix
+from symprop.adapters.pipelines.basis import Basis, along
 from symprop.adapters.pipelines.layout import Layout
 from symprop.adapters.pipelines.link import Link
-from symprop.arrays import Array, blocks
+from symprop.arrays import Array, as_matrix, blocks
 from symprop.core.routines import Call, NumericalSlope, Routine
 from symprop.core.terms import Term
 from symprop.errors import SympropError
 
-# A step refuses a whole batch for one bad row. Finding such rows takes a call for each halving.
+# A step refuses a whole batch for one bad row. Diagnostic such rows takes a call for each halving.
 MAX_REFUSALS = 1000
 # The ladder of differences holds some dozens of copies of a block.
 BLOCK_ELEMENTS = 200_000

@@ -1,4 +1,4 @@
-"""Finding out in which features an estimator takes a gap, or a category that it never saw."""
+"""Diagnostic out in which features an estimator takes a gap, or a category that it never saw."""
 
 import contextlib
 import warnings

@@ -12,27 +12,25 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from symprop.adapters import scatter_pattern
-from symprop.adapters.coordinates import Coordinates
-from symprop.adapters.forests.calibration import factor
-from symprop.adapters.label_errors import scatter_by_likelihood
+from symprop.adapters.errors import scatter_pattern
+from symprop.adapters.errors.label_errors import scatter_by_likelihood
+from symprop.adapters.means.regressor import Regressor
 from symprop.adapters.reference.field import Reference, ReferenceError
 from symprop.adapters.reference.notes import describe
 from symprop.adapters.reference.predictor import Referenced
 from symprop.adapters.reference.process import (
     Conditioned,
-    Observations,
+    ProcessRows,
     Settings,
     condition,
     learning_rate,
     tune,
 )
-from symprop.adapters.regressors.regressor import Regressor
 from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.errors import FitWarning, SympropError, listing, warn
-from symprop.joint.lineage import unit_columns
-from symprop.joint.roots import whitening
+from symprop.fitted.coordinates import Coordinates
+from symprop.linalg import cholesky, unit_columns, whitening
 
 FEWEST_ROWS, FEWEST_SPECIMENS = 20, 5
 # Outputs whose residuals correlate this closely share a process, so that their errors can cancel.
@@ -45,7 +43,7 @@ _BIAS_ERRORS = 3
 class _Solved(NamedTuple):
     outputs: Array
     centre: Array
-    observations: Observations
+    observations: ProcessRows
     settings: Settings
     conditioned: Conditioned
 
@@ -59,11 +57,11 @@ def fit_reference(
     """Return the predictor, refined by residuals out of fold or by a holdout's X and Y if given."""
     weights = np.ones(len(training.Y)) if training.sample_weight is None else training.sample_weight
     kept = np.flatnonzero(weights)
-    coordinates = Coordinates.of(training)
+    coordinates = Coordinates.of(training.X, training.categories, training.ignored)
     labels = kept if training.groups is None else training.groups[kept]
     specimens = np.unique(labels, return_inverse=True)[1]
     _require_enough(len(kept), specimens.max() + 1, coordinates, training)
-    data = Observations(
+    data = ProcessRows(
         coordinates(training.X[kept]), training.Y[kept], 1 / weights[kept], specimens
     )
     solved = _solve_all(data, coordinates, training, kept)
@@ -73,7 +71,7 @@ def fit_reference(
     own = np.full_like(left_out, np.nan) if out_of_fold is None else out_of_fold[kept]
     tested = np.isfinite(own[:, 0]) | (out_of_fold is None)
     references, evenness, allowance = [], [], np.empty(len(training.outputs))
-    for outputs, centre, _, _, conditioned in solved:
+    for outputs, centre, _, settings, conditioned in solved:
         left_out[:, outputs] = errors = conditioned.residuals
         std, share = np.sqrt(conditioned.residual_variance)[:, None], 1.0
         means = data.targets[:, outputs[0]] - errors[:, 0]
@@ -90,7 +88,13 @@ def fit_reference(
         relative[:, outputs] = found.pattern.variance(means, data.points)[:, None]
         # The length scales were chosen on these same rows, which flatters the residuals.
         allowance[outputs] = 1 + share * min(2 * (coordinates.owners.max() + 1) / len(kept), 0.5)
-        references.append(Reference(outputs, conditioned.process, centre, found.pattern, share))
+        posterior = (
+            conditioned.process,
+            settings.scales,
+            conditioned.weights,
+            settings.within + settings.between,
+        )
+        references.append(Reference(outputs, *posterior, centre, found.pattern, share))
         evenness.append(found.constant_weight)
 
     standard = (scores / np.sqrt(relative))[tested]
@@ -107,7 +111,7 @@ def fit_reference(
         )
         levels = np.sqrt(overlap.diagonal())
         covariance = (true + training.labels.typical) / levels / levels[:, None]
-    error = ReferenceError(regressor, coordinates, tuple(references), factor(covariance[None])[0])
+    error = ReferenceError(regressor, coordinates, tuple(references), cholesky(covariance[None])[0])
     whitened = np.linalg.lstsq(error.scatter, standard.T)[0]
     shapes = np.array([scatter_pattern.fit_shape(row) for row in whitened])
 
@@ -165,7 +169,7 @@ def _require_enough(
 
 
 def _solve_all(
-    data: Observations, coordinates: Coordinates, training: Training, kept: Array
+    data: ProcessRows, coordinates: Coordinates, training: Training, kept: Array
 ) -> list[_Solved]:
     """One process for all outputs, and then, if they fall into groups, one for each group."""
     count, labels = data.targets.shape[1], training.labels

@@ -11,21 +11,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
-from symprop.adapters.coordinates import Coordinates
-from symprop.adapters.linear.field import triangular
-from symprop.adapters.pipelines.basis import as_matrix
-from symprop.adapters.reference.process import Process, kernel
-from symprop.adapters.regressors.regressor import Regressor, check_regressor
-from symprop.adapters.scatter_pattern import ScatterPattern
-from symprop.arrays import Array, blocks
+from symprop.adapters.errors.scatter_pattern import ScatterPattern
+from symprop.adapters.gaussian.process import EXACT_POINTS, Process, Span
+from symprop.adapters.means.regressor import Regressor, check_regressor
+from symprop.arrays import Array, as_matrix, blocks
 from symprop.core.noise import Field
 from symprop.core.threads import map_threaded
-from symprop.joint.lineage import row_hashes
-from symprop.joint.roots import spans
+from symprop.fitted.coordinates import Coordinates
+from symprop.linalg import spans, triangular
 from symprop.records import (
     NOT_NEGATIVE,
+    POSITIVE,
     ArrayOf,
     ListOf,
     Record,
@@ -36,9 +34,6 @@ from symprop.records import (
     require_below,
 )
 
-# Errors shared between rows are exact up to this many distinct rows. Of more rows, half as many
-# are pivots, and what those leave unexplained is shared by the rows nearest to one pivot.
-EXACT_POINTS = 2000
 _ROWS_AT_ONCE = 256
 
 
@@ -48,6 +43,11 @@ class Reference:
 
     outputs: Array
     process: Process
+    # For each axis, one over its length scale.
+    scales: Array
+    weights: Array
+    # A new row's noise, over the kernel's variance.
+    noise: float
     centre: Array
     pattern: ScatterPattern
     # α: the share of the gap between the process and the model that is the model's error.
@@ -83,12 +83,15 @@ class ReferenceError(Field):
         def fill(rows: slice) -> None:
             points = self.coordinates(features[rows])
             for own in self.references:
-                near = own.process.near(points)
-                means[rows, own.outputs] = mean = near @ own.process.weights + own.centre
+                near = own.process.near(points * own.scales)
+                means[rows, own.outputs] = mean = near @ own.weights + own.centre
                 size = own.pattern.variance(mean[:, 0], points)[:, None]
                 scatter[rows, own.outputs] = np.sqrt(size)
                 if not scatter_only:
-                    variance = own.process.variance(own.process.explained(near))
+                    variance = (
+                        np.maximum(own.process.variance(points, own.process.explained(near)), 1e-12)
+                        / own.noise
+                    )
                     error[rows, own.outputs] = np.sqrt(size * variance[:, None])
 
         map_threaded(fill, blocks(len(features), _ROWS_AT_ONCE))
@@ -113,21 +116,19 @@ class ReferenceError(Field):
         return self.basis_for(columns).loadings(columns)
 
     def basis_for(self, columns: Sequence[Array]) -> Field:
-        features = as_matrix(columns)
-        distinct = np.unique(row_hashes(features), return_index=True)[1]
-        is_exact = len(distinct) <= EXACT_POINTS
-        # Rows are in the order of their hashes, so the first are a random sample.
-        points = self.coordinates(features[distinct if is_exact else distinct[: EXACT_POINTS // 2]])
-        return _Spanned(self, [_Span(own.process, points, is_exact) for own in self.references])
+        points = self.coordinates(as_matrix(columns))
+        return _Spanned(
+            self, [Span.over(own.process, points * own.scales) for own in self.references]
+        )
 
     def fixed_basis(self) -> Field:
         """The pivots are training rows, and random points between and around those."""
         rng, found = np.random.default_rng(0), []
         for own in self.references:
-            known = own.process.points / own.process.scales
+            known = own.process.points
             starts, ends = known[rng.integers(len(known), size=(2, EXACT_POINTS // 2))]
             points = starts + rng.normal(0, 0.3, (len(starts), 1)) * (ends - starts)
-            found.append(_Span(own.process, points, is_exact=False))
+            found.append(Span(own.process, points, is_exact=False))
         return _Spanned(self, found)
 
     def check_features(self, count: int) -> None:
@@ -135,55 +136,10 @@ class ReferenceError(Field):
         self.coordinates.check_features(count)
 
 
-class _Span:
-    """A process's error over its standard deviation, as a regression on its values at pivots."""
-
-    def __init__(self, process: Process, points: Array, is_exact: bool) -> None:
-        self.process = process
-        points = points if len(points) else np.zeros((1, len(process.scales)))
-        self.pivots = points * process.scales
-        self.explained = process.explained(process.near(points))
-        self.stds = self._stds(self.explained)
-        correlation = self._correlation(points)
-        np.fill_diagonal(correlation, 1)
-        # The posterior is a difference from the prior, and has no digits below this.
-        floor = min(max(1e-10, 1e-13 / self.stds.min() ** 2), 0.1)
-        lower, order, rank, _ = linalg.lapack.dpstrf(correlation, tol=floor, lower=1)
-        kept = order[:rank] - 1
-        self.pivots, self.explained, self.stds = (
-            self.pivots[kept],
-            self.explained[kept],
-            self.stds[kept],
-        )
-        self.spare = 0 if is_exact else rank
-        self.lower, self.rank = np.tril(lower[:rank, :rank]), rank + self.spare
-
-    def _stds(self, explained: Array) -> Array:
-        return np.asarray(np.sqrt(self.process.variance(explained) * self.process.noise))
-
-    def _correlation(self, points: Array) -> Array:
-        explained = self.process.explained(self.process.near(points))
-        prior = kernel(points * self.process.scales, self.pivots)
-        return np.asarray(
-            (prior - explained @ self.explained.T) / self._stds(explained)[:, None] / self.stds
-        )
-
-    def loadings(self, points: Array) -> Array:
-        """Return rows × rank, where each row has the length 1."""
-        between = self._correlation(points).T
-        spanned = linalg.solve_triangular(self.lower, between, lower=True, check_finite=False).T
-        squares = np.einsum("ij,ij->i", spanned, spanned)
-        if not self.spare:
-            return np.asarray(spanned / np.sqrt(np.maximum(squares, 1e-300))[:, None])
-        rest, nearest = np.zeros((len(points), self.spare)), between.argmax(axis=0)
-        rest[np.arange(len(points)), nearest] = np.sqrt(np.maximum(1 - squares, 0))
-        return np.hstack([spanned, rest])
-
-
 class _Spanned(Field):
     """Its variables are one span for each column of the scatter's factor, and then the gap."""
 
-    def __init__(self, error: ReferenceError, own: Sequence[_Span]) -> None:
+    def __init__(self, error: ReferenceError, own: Sequence[Span]) -> None:
         self.error, self.spans, self.output_count = error, own, error.output_count
         ranks = np.zeros(self.output_count, dtype=int)
         for reference, span in zip(error.references, own, strict=True):
@@ -198,7 +154,7 @@ class _Spanned(Field):
         """Each span's place, its loadings, and what multiplies these in each row and output."""
         points = self.error.coordinates(features)
         for reference, span in zip(self.error.references, self.spans, strict=True):
-            unit = span.loadings(points)
+            unit = span.loadings(points * reference.scales)
             for column in reference.outputs:
                 yield self.places[column], unit, local.error * self.error.scatter[:, column]
         yield slice(-1, None), np.ones((len(points), 1)), local.gap
@@ -230,8 +186,8 @@ def _check_error(error: ReferenceError) -> None:
     outputs = sorted(int(output) for own in error.references for output in own.outputs)
     require(outputs == list(range(error.output_count)), "its references have other outputs")
     for own in error.references:
-        require(len(own.process.scales) == len(error.coordinates.owners), "its axes are miscounted")
-        require_below(own.pattern.axes, len(own.process.scales), "an axis of its scatter")
+        require(len(own.scales) == len(error.coordinates.owners), "its axes are miscounted")
+        require_below(own.pattern.axes, len(own.scales), "an axis of its scatter")
 
 
 register(
@@ -241,7 +197,10 @@ register(
         Reference,
         {
             "outputs": ArrayOf("int64", "outputs"),
-            "process": Ref("reference process", "outputs"),
+            "process": Ref("process", "points", "axes"),
+            "scales": floats("axes"),
+            "weights": floats("points", "outputs"),
+            "noise": POSITIVE,
             "centre": floats("outputs"),
             "pattern": Ref("scatter pattern"),
             "gap_share": NOT_NEGATIVE,

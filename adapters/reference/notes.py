@@ -23,10 +23,6 @@ _UNCHECKED = (
     "features, as trees are on steps, the intervals are too wide. cv=5 or holdout=(X, y) would "
     "show that."
 )
-_WEIGHTED = (
-    "Sample weights are taken as inverse variances, and new rows have the scatter of weight 1. "
-    "Use with_scatter(weight=...) for any other."
-)
 
 
 def describe(
@@ -77,4 +73,4 @@ def describe(
             f"{NEEDS_HELD_OUT_ROWS:,} on it may well be better than the reference that measures "
             "its errors, and then its intervals are too wide. Pass holdout=(X, y), or cv=5.",
         )
-    return notes + [_WEIGHTED] * (training.sample_weight is not None), is_outdone
+    return notes, is_outdone

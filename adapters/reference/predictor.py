@@ -7,18 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symprop.adapters.pipelines.basis import Basis, as_matrix
-from symprop.adapters.predictor import Prediction, Predictor
+from symprop.adapters.errors.scatter_pattern import law_of
+from symprop.adapters.pipelines.basis import Basis
+from symprop.adapters.predictor import Predictor
 from symprop.adapters.reference.field import ReferenceError
-from symprop.adapters.scatter_pattern import law_of
 from symprop.adapters.training import Training
-from symprop.arrays import Array
+from symprop.arrays import Array, as_matrix
 from symprop.core.laws import Law
 from symprop.core.noise import FieldAt
 from symprop.core.routines import Call, Routine
 from symprop.core.source import Source
 from symprop.core.terms import ZERO, Term
-from symprop.fitting.summary import Summary, by_output
+from symprop.fitted.mean import Prediction
+from symprop.fitted.summary import Summary, by_output
 from symprop.records import (
     FLAG,
     NOT_NEGATIVE,

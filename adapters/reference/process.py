@@ -6,16 +6,16 @@ The kernel has the variance 1, and a length scale for each feature. A row's nois
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, sparse
 
-from symprop.adapters.coordinates import distances
-from symprop.adapters.linear.field import triangular
+from symprop.adapters.gaussian.kernels import Kernel
+from symprop.adapters.gaussian.process import Process
 from symprop.arrays import Array
-from symprop.records import POSITIVE, Record, floats, register, require
+from symprop.fitted.coordinates import distances
+from symprop.linalg import triangular
 
 # The process is exact up to this many rows. Beyond, it rests on so many inducing points.
 EXACT_ROWS, INDUCING_POINTS = 1500, 800
@@ -25,7 +25,7 @@ _SCALE_PRIOR = 1.5
 _FOLDS = 10
 
 
-class Observations(NamedTuple):
+class ProcessRows(NamedTuple):
     points: Array
     # Rows × outputs, centred.
     targets: Array
@@ -34,11 +34,9 @@ class Observations(NamedTuple):
     # Numbers from 0, equal for the rows of one specimen.
     specimens: Array
 
-    def rows(self, chosen: Array) -> Observations:
+    def rows(self, chosen: Array) -> ProcessRows:
         specimens = np.unique(self.specimens[chosen], return_inverse=True)[1]
-        return Observations(
-            self.points[chosen], self.targets[chosen], self.noise[chosen], specimens
-        )
+        return ProcessRows(self.points[chosen], self.targets[chosen], self.noise[chosen], specimens)
 
     @property
     def has_groups(self) -> bool:
@@ -48,7 +46,7 @@ class Observations(NamedTuple):
         """Each row's specimen, numbered again in a random order that repeats from run to run."""
         return np.random.default_rng(0).permutation(self.specimens.max() + 1)[self.specimens]
 
-    def sample(self, size: int, per_specimen: int) -> Observations:
+    def sample(self, size: int, per_specimen: int) -> ProcessRows:
         """At most `size` rows, taking `per_specimen` rows from one specimen after another."""
         if len(self.points) <= size:
             return self
@@ -67,44 +65,13 @@ class Settings(NamedTuple):
     between: float
 
 
-def kernel(a: Array, b: Array) -> Array:
-    """(1 + r)·exp(−r), for the distance r between rows that are in length scales already."""
-    distance = distances(a, b)
-    decay = np.exp(-distance)
-    distance += 1
-    distance *= decay
-    return distance
-
-
-@dataclass(frozen=True, eq=False)
-class Process:
-    """The posterior mean is k·weights, and the covariance k(x, x′) − (F·k)ᵀ(F·k′).
-
-    Here k is the kernel between a row and `points`, and F is the lower triangular `factor`.
-    """
-
-    scales: Array
-    points: Array  # in length scales
-    weights: Array
-    factor: Array
-    # A new row's noise variance, which is the unit of the variances below.
-    noise: float
-
-    def near(self, points: Array) -> Array:
-        """Return k, for rows' coordinates."""
-        return kernel(points * self.scales, self.points)
-
-    def explained(self, near: Array) -> Array:
-        """Return F·k for each row."""
-        return np.asarray(linalg.blas.dtrmm(1.0, self.factor.T, near.T, trans_a=1).T)
-
-    def variance(self, explained: Array) -> Array:
-        left = 1 - np.einsum("ij,ij->i", explained, explained)
-        return np.asarray(np.maximum(left, 1e-12) / self.noise)
+KERNEL = Kernel("reference")
 
 
 class Conditioned(NamedTuple):
+    # On points in length scales. Its mean is k·weights.
     process: Process
+    weights: Array
     # For each training row, when its specimen is left out: the residual, and the variances of the
     # process there and of that residual. The unit of the variances is a new row's noise.
     residuals: Array
@@ -112,7 +79,7 @@ class Conditioned(NamedTuple):
     residual_variance: Array
 
 
-def tune(observations: Observations, owners: Array) -> Settings:
+def tune(observations: ProcessRows, owners: Array) -> Settings:
     """Return the most probable settings. `owners` has the feature of each axis."""
     points, targets, noise, specimens = sample = observations.sample(_TUNING_ROWS, 4)
     size, features = len(points), int(owners.max(initial=0)) + 1
@@ -168,20 +135,22 @@ def tune(observations: Observations, owners: Array) -> Settings:
     return Settings(np.exp(found[owners]), within, between if same else 0.0)
 
 
-def condition(observations: Observations, settings: Settings) -> Conditioned:
+def condition(observations: ProcessRows, settings: Settings) -> Conditioned:
     """Return the posterior, and how well it predicts each specimen from the others."""
     solve = _exactly if len(observations.points) <= EXACT_ROWS else _by_inducing_points
     points, weights, factor, residuals, total = solve(observations, settings)
     unit = settings.within + settings.between
     own = settings.within * observations.noise + settings.between
-    process = Process(settings.scales, points, weights, np.ascontiguousarray(factor), unit)
-    return Conditioned(process, residuals, np.maximum(total - own, 1e-12) / unit, total / unit)
+    process = Process(KERNEL, points, np.ascontiguousarray(factor), is_cholesky=False)
+    return Conditioned(
+        process, weights, residuals, np.maximum(total - own, 1e-12) / unit, total / unit
+    )
 
 
-def _exactly(observations: Observations, settings: Settings) -> tuple[Array, ...]:
+def _exactly(observations: ProcessRows, settings: Settings) -> tuple[Array, ...]:
     """Leaving out is in closed form: Rasmussen and Williams (2006), equation 5.12, by blocks."""
     points, specimens = observations.points * settings.scales, observations.specimens
-    covariance = kernel(points, points)
+    covariance = KERNEL.between(points, points)
     covariance.flat[:: len(points) + 1] = 1 + settings.within * observations.noise
     if settings.between:
         covariance += settings.between * (specimens[:, None] == specimens)
@@ -197,14 +166,16 @@ def _exactly(observations: Observations, settings: Settings) -> tuple[Array, ...
     return points, weights, factor, residuals, total
 
 
-def _by_inducing_points(observations: Observations, settings: Settings) -> tuple[Array, ...]:
+def _by_inducing_points(observations: ProcessRows, settings: Settings) -> tuple[Array, ...]:
     """Snelson and Ghahramani's (2006) sparse process, with a tenth left out at a time.
 
     It is a ridge regression on features V, where V·Vᵀ is the kernel as the inducing points see it.
     What they miss of a row's variance joins that row's noise.
     """
     candidates = observations.sample(4 * INDUCING_POINTS, 1).points * settings.scales
-    lower, order, rank, _ = linalg.lapack.dpstrf(kernel(candidates, candidates), tol=1e-9, lower=1)
+    lower, order, rank, _ = linalg.lapack.dpstrf(
+        KERNEL.between(candidates, candidates), tol=1e-9, lower=1
+    )
     rank = min(rank, INDUCING_POINTS)
     points, identity = candidates[order[:rank] - 1], np.eye(rank)
     whiten = linalg.solve_triangular(lower[:rank, :rank], identity, lower=True)
@@ -212,7 +183,7 @@ def _by_inducing_points(observations: Observations, settings: Settings) -> tuple
     folds = [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
 
     def features(rows: Array) -> tuple[Array, Array]:
-        near = kernel(observations.points[rows] * settings.scales, points)
+        near = KERNEL.between(observations.points[rows] * settings.scales, points)
         seen = linalg.blas.dtrmm(1.0, whiten, near.T, lower=1).T
         missed = np.maximum(1 - np.einsum("ij,ij->i", seen, seen), 0)
         return seen, missed + settings.within * observations.noise[rows]
@@ -246,7 +217,7 @@ def _by_inducing_points(observations: Observations, settings: Settings) -> tuple
     return points, weights, factor, residuals, total
 
 
-def learning_rate(observations: Observations, settings: Settings, whole: Conditioned) -> float:
+def learning_rate(observations: ProcessRows, settings: Settings, whole: Conditioned) -> float:
     """Return r, where the process's variance falls as (specimens)^−r, by dropping half of them."""
     variance = whole.variance
     if len(variance) > EXACT_ROWS:
@@ -255,20 +226,3 @@ def learning_rate(observations: Observations, settings: Settings, whole: Conditi
     kept = np.flatnonzero(observations.shuffled_specimens() % 2 == 0)
     halved = condition(observations.rows(kept), settings).variance
     return float(np.clip(np.log2(halved.mean() / variance[kept].mean()), 0.01, 1))
-
-
-register(
-    Record(
-        "reference process",
-        "reference process",
-        Process,
-        {
-            "scales": floats("axes"),
-            "points": floats("points", "axes"),
-            "weights": floats("points", "outputs"),
-            "factor": floats("points", "points"),
-            "noise": POSITIVE,
-        },
-        check=lambda process: require(len(process.points), "it has no points"),
-    )
-)

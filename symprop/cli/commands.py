@@ -25,7 +25,7 @@ from symprop.cli.values import parse_definitions
 from symprop.core.formula.formula import quoted
 from symprop.core.formula.parser import parse_condition
 from symprop.errors import SympropError, SympropWarning, listing, printable, suggestion
-from symprop.fitting.fitted import Fit
+from symprop.fitted.fit import Fit
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal
 from symprop.model import Model
@@ -34,7 +34,6 @@ from symprop.nodes.declared_units import uses_units
 from symprop.nodes.values import InputNode
 from symprop.printing.rounding import figure_beside
 from symprop.results.result import Result
-from symprop.results.views import view
 from symprop.units.unit import InUnit
 
 _FORMS = {".csv": "to_csv", ".md": "to_markdown", ".tex": "to_latex"}
@@ -186,7 +185,7 @@ def _backwards(model: Model, options: Namespace) -> Model:
         raise SympropError(
             f"--inverse needs a fit saved by symprop fit, and {options.model} is none."
         )
-    return view(model).backwards(options.inverse, options.readings, options.response)
+    return model._backwards(options.inverse, options.readings, options.response)
 
 
 def _opened(path: str) -> Model:

@@ -17,9 +17,9 @@ from symprop.core.formula.formula import Formula
 from symprop.core.formula.parser import parse_equations, parse_formula
 from symprop.core.formula.statements import Equation, Rate, with_rates
 from symprop.errors import FitWarning, SympropError, SympropWarning, file_lines, listing, warn
-from symprop.fitting.groups import fit_groups
+from symprop.fitted.summary import Summary
+from symprop.fitting.groups.entry import fit_groups
 from symprop.fitting.least_squares import fit
-from symprop.fitting.summary import Summary
 from symprop.inputs.distributions import Normal
 from symprop.model import Model
 from symprop.nodes.text import split_values

@@ -203,7 +203,7 @@ def _worksheets(path: str, content: bytes, sheet: str | None) -> list[Grid]:
                 _require_few_cells(path, book.book[name])
             frames = pandas.read_excel(book, names, header=None, dtype=object, na_filter=False)
             return [
-                Worksheet(path, name, frame, book.book[name]._get_source().read())  # noqa: SLF001
+                Worksheet(path, name, frame, book.book[name]._get_source().read())
                 for name, frame in frames.items()
             ]
     except SympropError:

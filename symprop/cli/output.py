@@ -17,7 +17,6 @@ from symprop.files import replacing
 from symprop.printing.spreadsheet import safe_cell
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result
-from symprop.results.views import view
 
 _ROWS_AT_ONCE = 20_000
 
@@ -28,8 +27,8 @@ def estimate_record(estimate: Estimate, level: float) -> dict[str, Any]:
     return {
         "value": estimate.value,
         "std": estimate.std,
-        "epistemic_std": view(estimate).propagation.std("epistemic"),
-        "aleatoric_std": view(estimate).propagation.std("aleatoric"),
+        "epistemic_std": estimate._propagation.std("epistemic"),
+        "aleatoric_std": estimate._propagation.std("aleatoric"),
         "low": low,
         "high": high,
         "median": _median(estimate),

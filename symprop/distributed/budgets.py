@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from symprop.results.budget import Budget, Line, combined
-from symprop.results.views import view
 
 # Lines that follow the ranked ones.
 _LAST = ("correlation", "other")
@@ -44,14 +43,14 @@ class Average:
             )
 
         a, b = self.budget, other.budget
-        kinds = {kind: mean(std, view(b).kinds[kind]) for kind, std in view(a).kinds.items()}
-        return Average(rows, Budget("", lines(view(a).lines, view(b).lines), kinds, view(a).notes))
+        kinds = {kind: mean(std, b._kinds[kind]) for kind, std in a._kinds.items()}
+        return Average(rows, Budget("", lines(a._lines, b._lines), kinds, a._notes))
 
     def finished(self, name: str, by: Any) -> Budget:
-        lines = view(self.budget).lines
+        lines = self.budget._lines
         if by != "kind":
             last = _LAST if isinstance(by, list | tuple) else ("interactions",)
             ranked = len(lines) - len(last) * (lines[-1].label == last[-1]) if lines else 0
             lines = [*sorted(lines[:ranked], key=lambda line: -line.contribution), *lines[ranked:]]
         title = f"Budget of {name}, averaged over {self.rows:,} rows"
-        return Budget(title, lines, view(self.budget).kinds, view(self.budget).notes)
+        return Budget(title, lines, self.budget._kinds, self.budget._notes)

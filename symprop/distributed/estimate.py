@@ -24,7 +24,6 @@ from symprop.nodes.base import Defines
 from symprop.results.budget import Budget
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result
-from symprop.results.views import view
 
 IN_MEMORY = "Take .mean() or .sum() first, or propagate some rows in memory: frame.head(1000)."
 
@@ -221,19 +220,19 @@ class LazyEstimate(Defines):
                 methods=["linear"],
             )
         empty = self._empty
-        if how == "sum" and (unit := view(empty).unit) and unit.offset:
+        if how == "sum" and (unit := empty._unit) and unit.offset:
             empty.sum()  # refuses, before any row is read
         term, rows, sample = self._ledger.sum(self._summand, self._columns)
         if how == "mean" and not rows:
             raise SympropError(f"{self.name!r} has no rows to average. Select at least one.")
         # A unit's offset applies to each row, so it is the mean that is converted.
         term = term / max(rows, 1)
-        for conversion in view(empty).steps:
+        for conversion in empty._steps:
             term = conversion(term)
         name, term = f"{how}({self.name})", term if how == "mean" else term * rows
         summed = replace(empty, name=name, _root=term, _terms={name: term}, _index=None, _steps=())
-        summed = view(summed).checked()
-        if rows and view(summed).method.check and np.isfinite(summed.std):
+        summed = summed._checked()
+        if rows and summed._method.check and np.isfinite(summed.std):
             self._check_curvature(summed, sample, 1 if how == "mean" else rows)
         return summed
 
@@ -243,10 +242,10 @@ class LazyEstimate(Defines):
             result = self._partitions.job.at_first_order(check=False).bind(sample)
             rows = _converted(result[self._summand.node], self._unit)
             mean = RowSum(
-                view(rows).term,
+                rows._term,
                 np.arange(len(sample)),
                 multiple / len(sample),
-                view(rows).term.node,
+                rows._term.node,
             )
             failure = first_failure(mean, None, derivatives(mean), np.asarray(summed.std), WARNING)
             doubt = failure and doubt_of_curvature(mean, failure)
@@ -275,7 +274,7 @@ class LazyEstimate(Defines):
         found = partitions.reduced(partial(_average, self._summand, self._unit, by), Average.joined)
         if found is None:
             raise SympropError(f"{self.name!r} has no valid row, so it has no budget.")
-        return found.finished(view(self._empty.named(self.name)).title, by)
+        return found.finished(self._empty.named(self.name)._title, by)
 
     def __repr__(self) -> str:
         return (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import dask
 from dask.dataframe.utils import make_meta
 
 from symprop.arrays import blocks
-from symprop.distributed.reports import Mailbox, Report, merged
+from symprop.distributed.reports import Report, issue, merged
 from symprop.errors import collected_warnings, reissue
 from symprop.results.result import Result
 
@@ -61,7 +60,7 @@ class Partitions:
         """A Dask collection of the answers, which are pandas objects."""
         with collected_warnings():
             empty = question(self.template, make_meta(self.frame))
-        task = _Mapping(question, outputs, empty, Mailbox(self.frame.npartitions))
+        task = _Mapping(question, outputs, empty)
         return self.frame.map_partitions(task, self.delayed_job, meta=empty, enforce_metadata=False)
 
     def reduced(self, question: Question[T | None], combine: Callable[[T, T], T]) -> T | None:
@@ -81,21 +80,17 @@ class Partitions:
 class _Mapping:
     __name__ = "propagate"
 
-    def __init__(
-        self, question: Question[Any], outputs: Sequence[str], empty: Any, mailbox: Mailbox
-    ) -> None:
-        self.question, self.outputs, self.empty, self.mailbox = question, outputs, empty, mailbox
+    def __init__(self, question: Question[Any], outputs: Sequence[str], empty: Any) -> None:
+        self.question, self.outputs, self.empty = question, outputs, empty
         self.token = uuid.uuid4().hex
 
     def __dask_tokenize__(self) -> str:
         return self.token
 
     def __call__(self, rows: Any, job: Job, partition_info: Any = None) -> Any:
-        start = time.perf_counter()
         with collected_warnings() as found:
             answer = self.question(job.bind(rows, self.outputs), rows) if len(rows) else self.empty
-        report = Report.of(partition_info["number"], len(rows), found)
-        self.mailbox.post(report, time.perf_counter() - start)
+        issue(Report.of(partition_info["number"], len(rows), found))
         return answer
 
 

@@ -1,18 +1,14 @@
-"""Warnings on their way from the partitions to the caller, who gets each kind once."""
+"""Warnings on their way from the partitions to the caller."""
 
 from __future__ import annotations
 
 import sys
-import threading
-import uuid
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from symprop import errors
 from symprop.results.checks import bad_rows_warning, counted_rows
-
-_LEAST_PATIENCE = 2.0  # seconds
 
 
 class Report(NamedTuple):
@@ -74,80 +70,19 @@ def _one_warning(by_partition: dict[int, dict[str, Any]], rows: int) -> errors.S
     if counts or first["methods"] or not is_general:
         others = f", the first of {len(by_partition):,} affected" if len(by_partition) > 1 else ""
         message += f" That is in partition {partition}{others}."
-    if counts:
+    if counts and len(by_partition) > 1:
         message += f" In all, it concerns {counted_rows(counts)}."
     category: type[errors.SympropWarning] = getattr(errors, first["category"])
     names, methods = tuple(first["names"]), tuple(first["methods"])
     return category(message, origin=first["origin"], names=names, methods=methods, counts=counts)
 
 
-class Mailbox:
-    """Gathers the reports of a collection that the caller computes, out of symprop's sight.
-
-    It issues them when every partition has reported. If only some are computed, as by `head`, it
-    does so once they fall silent.
-    """
-
-    def __init__(self, partitions: int) -> None:
-        self._partitions, self._topic = partitions, f"symprop-{uuid.uuid4().hex}"
-        self._reports: dict[int, Report] = {}
-        self._lock = threading.Lock()
-        self._timer: threading.Timer | None = None
-        self._scheduler: str | None = None
-        if (client := _current("default_client")) is not None:
-            self._scheduler = client.scheduler.address
-            client.subscribe_topic(self._topic, self._receive_event)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Sender, (self._topic, self._scheduler)
-
-    def __dask_tokenize__(self) -> str:
-        return self._topic
-
-    def _receive_event(self, event: tuple[float, dict[str, Any]]) -> None:
-        self.post(Report(*event[1]["report"]), event[1]["seconds"])
-
-    def post(self, report: Report, seconds: float) -> None:
-        due = []
-        with self._lock:
-            if self._timer:
-                self._timer.cancel()
-            if report.partition in self._reports:  # the collection is being computed again
-                due, self._reports = merged(self._reports.values()), {}
-            self._reports[report.partition] = report
-            if len(self._reports) == self._partitions:
-                due, self._reports = due + merged(self._reports.values()), {}
-            elif any(one.warnings for one in self._reports.values()):
-                self._timer = threading.Timer(max(_LEAST_PATIENCE, 5 * seconds), self._flush)
-                self._timer.start()
-        errors.reissue(due)
-
-    def _flush(self) -> None:
-        with self._lock:
-            due, self._reports = merged(self._reports.values()), {}
-        errors.reissue(due)
-
-
-class _Sender(NamedTuple):
-    """What a mailbox becomes in another process."""
-
-    topic: str
-    scheduler: str | None
-
-    def post(self, report: Report, seconds: float) -> None:
-        worker = _current("get_worker")
-        if worker is None:
-            errors.reissue(merged([report]))
-        elif worker.scheduler.address == self.scheduler:
-            worker.log_event(self.topic, {"report": tuple(report), "seconds": seconds})
-        else:  # the client came later than the mailbox, so nobody is there to merge them
-            for warning in merged([report]):
-                sys.modules["distributed"].warn(str(warning), type(warning))
-
-
-def _current(getter: str) -> Any:
-    """The client or worker of dask.distributed, if there is one."""
+def issue(report: Report) -> None:
+    """Warn from a task that the caller computes. A worker's warnings are sent to its client."""
     try:
-        return getattr(sys.modules["distributed"], getter)()
+        sys.modules["distributed"].get_worker()
     except (KeyError, ValueError):
-        return None
+        errors.reissue(merged([report]))
+    else:
+        for warning in merged([report]):
+            sys.modules["distributed"].warn(str(warning), type(warning))

@@ -15,9 +15,8 @@ from symprop.distributed.job import Job, Partitions
 from symprop.distributed.sums import Ledger
 from symprop.distributed.tallies import Summand
 from symprop.errors import SympropError, collected_warnings, reissue, suggestion
-from symprop.fitting.new_rows import optional_columns
+from symprop.fitted.model import models_in
 from symprop.results.result import Result
-from symprop.results.views import view
 
 if TYPE_CHECKING:
     from symprop.model import Model
@@ -39,7 +38,7 @@ def propagate_lazily(
             "A Dask frame has only method='linear', 'auto' and 'montecarlo'. Try second order on "
             "a sample: frame.sample(frac=0.001).compute()."
         )
-    for name, node in view(model).nodes.items():
+    for name, node in model._nodes.items():
         if any(node.shapes()):
             raise SympropError(
                 f"{name!r} holds an array of the shape {max(node.shapes())}, which cannot be "
@@ -47,15 +46,20 @@ def propagate_lazily(
             )
     if is_from(groups, "dask.dataframe", "Series"):
         frame, groups = frame.assign(**{_GROUPS: groups}), _GROUPS
-    if isinstance(groups, str) and groups not in frame.columns:
-        raise SympropError(
-            f"groups={groups!r} is no column of the data. {suggestion(groups, frame.columns)}"
-        )
-    if not (groups is None or groups is False or isinstance(groups, str)):
+    names = (
+        [groups] if isinstance(groups, str) else [] if groups is None or groups is False else groups
+    )
+    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
         raise SympropError(
             f"For a Dask frame, groups={groups!r:.60} must name a column, or be False."
         )
-    labels, times = optional_columns(view(model).nodes.values())
+    if absent := [name for name in names if name not in frame.columns]:
+        raise SympropError(
+            f"groups={absent[0]!r} is no column of the data. {suggestion(absent[0], frame.columns)}"
+        )
+    scatters = [fitted.scatter for fitted in models_in(model._nodes.values())]
+    labels = {name for scatter in scatters for group in scatter.groups for name in group.columns}
+    times = [scatter.drift.column for scatter in scatters if scatter.drift]
     if groups is None and (found := [name for name in frame.columns if name in labels]):
         raise SympropError(
             f"The model was fitted with groups={found[0]!r}, which is a column of this Dask frame "
@@ -65,9 +69,9 @@ def propagate_lazily(
     with collected_warnings() as found:
         template = job.bind(make_meta(frame), outputs)
     # The partitions will repeat these warnings, but a scalar never reads the partitions.
-    if not all(view(template).terms[name].shape for name in outputs):
+    if not all(template._terms[name].shape for name in outputs):
         reissue(found)
-    used = [name for name in frame.columns if name in (*model.inputs, *times, groups)]
+    used = [name for name in frame.columns if name in (*model.inputs, *times, *names)]
     return LazyResult(Partitions.of(frame[used] if used else frame, job, template), groups)
 
 
@@ -91,8 +95,8 @@ class LazyResult(Result):
 
     def __init__(self, partitions: Partitions, groups: Any) -> None:
         template = partitions.template
-        self.outputs, self._terms = template.outputs, view(template).terms
-        self._units, self._model = view(template).units, view(template).model
+        self.outputs, self._terms = template.outputs, template._terms
+        self._units, self._model = template._units, template._model
         self._partitions, self._ledger = partitions, Ledger(partitions, groups)
 
     def __getitem__(self, name: str) -> Any:
@@ -176,8 +180,8 @@ class LazyResult(Result):
     def _node_of(self, one: Any) -> str:
         if isinstance(one, str):
             return one
-        is_own = isinstance(one, LazyEstimate) and one._ledger is self._ledger  # noqa: SLF001
-        if is_own and not (one._columns or one._unit):  # noqa: SLF001
+        is_own = isinstance(one, LazyEstimate) and one._ledger is self._ledger
+        if is_own and not (one._columns or one._unit):
             return str(one.name)
         raise SympropError(
             f"{one!r:.60} cannot be paired with lazy rows. Name two nodes of this result."

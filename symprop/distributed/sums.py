@@ -27,7 +27,7 @@ from symprop.distributed.tallies import (
     keys_of,
     require_same_errors,
 )
-from symprop.joint.pooled import SummedField
+from symprop.joint.summed_fields import SummedField
 from symprop.methods.populations import pooling_key
 from symprop.methods.variables import entries_of
 from symprop.results.checks import warn_of_repeats

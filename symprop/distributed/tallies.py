@@ -28,8 +28,9 @@ from symprop.joint.matching import draws_in, unmatched
 from symprop.methods.loadings import field_points
 from symprop.methods.populations import row_hashes
 from symprop.methods.variables import entries_of, variables_of
+from symprop.nodes.data import Data
+from symprop.nodes.labels import Labels
 from symprop.results.result import Result
-from symprop.results.views import view
 
 T = TypeVar("T")
 # Between partitions, repeated rows are sought among this many with the lowest hashes.
@@ -53,7 +54,7 @@ class Summand(NamedTuple):
 
 def apart(result: Result) -> Mapping[str, Term]:
     """Return its terms without the matching of specimens, which would differ by partition."""
-    return unmatched(view(result).terms, draws_in(view(result).terms.values()))
+    return unmatched(result._terms, draws_in(result._terms.values()))
 
 
 def _identity(population: Population) -> Hashable:
@@ -208,10 +209,10 @@ class Tallying:
         self.summands, self.groups = summands, groups
 
     def __call__(self, result: Result, rows: Any) -> Tally:
-        terms, engine = apart(result), view(result).method.engine
+        terms, engine = apart(result), result._method.engine
         keys, last = keys_of(terms), _Slopes(terms, engine, rows, self.summands[-1])
         # Variances row by row are no part of a sum. They serve the check, or explain a bad row.
-        if view(result).method.check or math.isnan(last.value):
+        if result._method.check or math.isnan(last.value):
             result[self.summands[-1].node]
         shared: dict[Hashable, Any] = {}
         spreads: dict[tuple[Hashable, int], Spread] = {}
@@ -228,7 +229,7 @@ class Tallying:
                 shared[keys[entry]] = _projected(entry, slope, engine)
             elif isinstance(entry, Noise):
                 populations[keys[entry.draw.population]] = entry.draw.population
-        _warn_of_lost_matches(view(result).terms[self.summands[-1].node], populations.values())
+        _warn_of_lost_matches(result._terms[self.summands[-1].node], populations.values())
         every = [*(_Slopes(terms, engine, rows, summand) for summand in self.summands[:-1]), last]
         hashes: dict[tuple[Term, ...], Array] = {}
         pools = {}
@@ -256,7 +257,8 @@ class Tallying:
         columns = [column for members in slopes for column in members]
         if population.labels is not None:
             table = pandas.DataFrame(dict(enumerate(columns)))
-            pooled = table.groupby(np.asarray(rows[self.groups]), sort=False).sum()
+            labels = Labels.read(self.groups, "groups", Data(rows, copy=False))
+            pooled = table.groupby(labels.hashes.value, sort=False).sum()
         elif len(columns) == 1:
             pooled = np.array([[_length(columns[0])]])
         else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from symprop.core.noise import FieldError, Noise, error_terms
 from symprop.core.source import Source
 from symprop.core.terms import Term
 from symprop.errors import FitWarning, SympropError, collected_warnings, listing, suggestion, warn
-from symprop.fitting.node import FittedNode
+from symprop.fitted.model import FittedNode
 from symprop.model import Model
 from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
@@ -29,11 +28,12 @@ def measurements(
     the candidates have.
     """
     wanted = {part for source in sources for part in source.parts or (source,)}
-    uses: dict[Source, list[_Use]] = {}
+    uses: dict[object, list[_Use]] = {}
     for model in models:
         for use in _uses_in(model):
             if not wanted.isdisjoint(use.fit_sources()):
-                uses.setdefault(use.fitted.scatter, []).append(use)
+                scatter = use.fitted.scatter  # correlated responses are members of one source
+                uses.setdefault((scatter.source, scatter.first_member), []).append(use)
     found = []
     for alike in uses.values():
         use = min(alike, key=lambda use: len(use.lacking(candidates.names)))
@@ -52,7 +52,7 @@ def _uses_in(model: Model) -> list[_Use]:
     outputs: dict[object, dict[str, FittedNode]] = {}
     for name, node in model._nodes.items():
         if isinstance(node, FittedNode):
-            outputs.setdefault((node.model.scatter, node.model.outputs), {})[name] = node
+            outputs.setdefault((node.model.scatter.source, node.model.outputs), {})[name] = node
     return [_Use(model, own) for own in outputs.values()]
 
 
@@ -61,7 +61,7 @@ class _Use:
 
     def __init__(self, model: Model, outputs: Mapping[str, FittedNode]) -> None:
         self.model = model
-        self.outputs = {name: _as_measured(node) for name, node in outputs.items()}
+        self.outputs = {name: node.as_measured() for name, node in outputs.items()}
         self.fitted = next(iter(outputs.values())).model
         # An error in x that the fit itself declares is part of every measurement's noise.
         own = {name for name, declared in model._declared.items() if declared.fitted}
@@ -73,7 +73,7 @@ class _Use:
     def fit_sources(self) -> list[Source]:
         """An estimator holds its error itself, and an equation's is in its parameters."""
         inherited = [error.source for error in self._inherited_errors()]
-        every = [getattr(self.fitted, "fit", None), *self._declared_sources(), *inherited]
+        every = [getattr(self.fitted.mean, "fit", None), *self._declared_sources(), *inherited]
         return [source for source in every if source and source.role == "fit"] or inherited
 
     def _declared_sources(self) -> list[Source]:
@@ -148,11 +148,6 @@ class _Use:
             part = self.model._with_nodes(nodes, declared)
             columns = {name: candidates.raw[name] for name in part.inputs}
             return part._bind(Data(columns, copy=False), groups=False)
-
-
-def _as_measured(node: FittedNode) -> FittedNode:
-    model, setting = node.model.as_measured(node.setting)
-    return replace(node, model=model, setting=setting)
 
 
 def _upstream(

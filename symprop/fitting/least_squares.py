@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from symprop.errors import FitWarning, SympropError, warn
-from symprop.fitting.adjustment import needs_adjustment
-from symprop.fitting.assembly import fitted_nodes
-from symprop.fitting.checks import check_residuals
-from symprop.fitting.curve import Curve
-from symprop.fitting.dependence import Dependence
-from symprop.fitting.details import AdjustedTraining, ObservedFit, Training
-from symprop.fitting.equation import FitEquation
-from symprop.fitting.fitted import Fit
-from symprop.fitting.losses import Loss
-from symprop.fitting.options import Parameters
-from symprop.fitting.reporting import transformation_notes
-from symprop.fitting.solution import solve_adjusted, solve_weighted
-from symprop.fitting.weighting import Weighting
+import numpy as np
+
+from symprop.errors import FitWarning, require_choice, warn
+from symprop.fitted.fit import Fit
+from symprop.fitted.model import models_in
+from symprop.fitting.inference.assembly import fitted_nodes
+from symprop.fitting.inference.details import FormulaDetails, Specification
+from symprop.fitting.inference.reporting import deviations_of, figures_of, notes_of
+from symprop.fitting.inference.solution import Solution
+from symprop.fitting.problem.curve import Curve
+from symprop.fitting.problem.dependence import Dependence
+from symprop.fitting.problem.equation import FitEquation, split_complex
+from symprop.fitting.problem.losses import Loss
+from symprop.fitting.problem.parameters import Parameters
+from symprop.fitting.problem.weighting import Weighting
+from symprop.nodes.base import Node
 from symprop.nodes.data import Data
 
 
@@ -40,6 +42,7 @@ def fit(
     l2: float | Mapping[str, float] = 0,
     name: str | None = None,
     check: bool = True,
+    scatter: str | None = None,
 ) -> Fit:
     """Fit a model's parameters to data, by least squares.
 
@@ -56,14 +59,16 @@ def fit(
         A first guess for each parameter, by name.
     sigma : float, array, str or dict, optional
         The known standard uncertainty of the left side: a number, an array, a column's name or a
-        formula of columns, or a dict of those by response. It is never rescaled.
+        formula of columns, or a dict of those by response. In a formula, the response's name
+        means the fitted curve.
     weights : float, array, str or dict, optional
         Relative weights, as 1/variance, in the same forms. One scale is estimated for all
         responses. Without `sigma` or `weights`, each response has a scatter of its own.
     cov : array, optional
         The known covariance matrix of the response's rows.
-    groups : str or array, optional
+    groups : str, list of str or array, optional
         A column's name, or a label for each row. Rows with one label share part of their scatter.
+        Several columns nest from the left, as in ``["lot", "vial"]``.
     autocorrelation : str or array, optional
         The column, such as a time, along which the scatter's correlation decays exponentially.
     prior : dict, Correlated or Result, optional
@@ -82,7 +87,11 @@ def fit(
     name : str, optional
         The name of the fit's lines in budgets. By default it is the response's.
     check : bool, default True
-        Whether to test the residuals for correlation, uneven scatter and a wrong law.
+        Whether to test the residuals. Where they grow, drift, or correlate between replicates or
+        responses, the errors then allow for that. The values never change.
+    scatter : {"constant", "varying"}, optional
+        "constant" keeps the textbook's errors whatever the tests find. "varying" lets the scatter
+        follow a power of the curve whatever they find.
 
     Returns
     -------
@@ -92,8 +101,8 @@ def fit(
     Warns
     -----
     FitWarning
-        If the fit is doubtful. One from the residuals' tests has the fields ``check`` ("order",
-        "shape", "growth" or "size") and ``factor``, by which the errors may be off.
+        If the fit is doubtful. One from the residuals' tests has the fields ``check`` (such as
+        "order", "shape" or "size") and ``factor``, by which the errors may be off.
 
     See Also
     --------
@@ -113,50 +122,50 @@ def fit(
     >>> round(both.parameters["b"].std, 3)
     0.089
     """
-    parameters, table = Parameters.of(start, bounds, l1, l2), Data(data, copy=True)
+    if scatter is not None:
+        require_choice("scatter", scatter, ("varying", "constant"))
+    parameters = Parameters.of(start, bounds, l1, l2)
     robust = Loss.of(loss, f_scale, sigma is not None)
+    model, table, complex_responses = split_complex(model, Data(data, copy=True))
     curve = Curve(FitEquation.read(model, parameters.names, table), table, parameters)
     curve.require_invertible()
+    if len(curve.rights) == 2 and complex_responses and sigma is None and weights is None:
+        weights = 1  # the two parts of one quantity scatter alike
     dependence = Dependence.of(curve, cov, groups, autocorrelation, prior)
-    each = Weighting.for_each_response(curve, sigma, weights, dependence.gaps)
-    weighting, is_likelihood = Weighting.joined(each), not (robust or parameters.penalised)
-    training = adjusted = None
-    if not (causes := needs_adjustment(curve, each, dependence)):
-        solution = solve_weighted(curve, each, robust, name)
-        training = Training.of(curve, weighting) if is_likelihood else None
-    elif is_likelihood:
-        solution = solve_adjusted(curve, each, dependence, name)
-        adjusted = AdjustedTraining.of(curve, each, dependence)
-    else:
-        raise SympropError(
-            f"A robust loss or a penalty needs independent rows with given weights, and this fit "
-            f"has {' and '.join(causes)}. Use the linear loss, with prior in place of a penalty; "
-            "or fit plain numbers, with sigma or weights for every response."
-        )
+    weightings = Weighting.for_each_response(curve, sigma, weights, dependence.gaps)
+    solution = Solution.of(curve, weightings, dependence, robust, name, scatter, check)
+    fitted = as_fit(solution, complex_responses)
+    for diagnostic in solution.diagnostics:
+        diagnostic.issue()
+    return fitted
 
-    doubts = [*weighting.missing_report(), *solution.doubts]
+
+def as_fit(solution: Solution, further_nodes: Mapping[str, Node]) -> Fit:
+    """Return the fitted model, after warning of whatever is doubtful about its minimum."""
+    penalised, curve = solution.fit, solution.fit.curve
+    doubts = [*penalised.weighting.missing_report(), *solution.doubts]
     for doubt in doubts:
         warn(FitWarning, doubt)
-    # A fit that is in doubt already would fail these for the same reason.
-    for finding in check_residuals(solution, dependence) if check and not solution.doubts else ():
-        doubts.append(finding.text)
-        finding.issue()
-
-    details = ObservedFit(
-        solution.parameters,
-        solution.minimum.x,
-        solution.covariance,
-        solution.dof,
-        str(curve.equation),
-        solution.figures | solution.observations.figures(),
-        (*solution.notes, *transformation_notes(curve.equation), *doubts),
-        training,
-        solution.observations,
-        solution.deviations,
-        adjusted,
+    doubts += [diagnostic.text for diagnostic in solution.diagnostics]
+    nodes, deviations = fitted_nodes(solution), deviations_of(solution)
+    remarks = (
+        model.scatter.source.note for model in models_in(nodes.values()) if penalised.takes_turns
     )
-    nodes = fitted_nodes(curve, solution, each, weights)
-    fitted = Fit._of(nodes, details)
+    is_likelihood = not (penalised.loss or curve.parameters.penalised)
+    details = FormulaDetails(
+        {name: nodes[name] for name in curve.parameters.names},
+        solution.minimum.x,
+        solution.influence.covariance,
+        str(curve.equation),
+        figures_of(solution, deviations),
+        (*notes_of(solution), *filter(None, dict.fromkeys(remarks)), *doubts),
+        solution.observations,
+        deviations,
+        Specification.of(penalised) if is_likelihood else None,
+        *solution.skews,
+        np.array([curve.parameters.low, curve.parameters.high]),
+    )
+    fitted, table = Fit._of({**nodes, **further_nodes}, details), curve.data
     used = [column for column in table.names if column in (*nodes, *fitted.inputs)]
     units = {column: unit for column in used if (unit := table.unit(column))}
     return fitted.with_units(units) if units else fitted

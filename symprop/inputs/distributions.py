@@ -108,7 +108,7 @@ class Normal(Input):
 class SkewedNormal(Normal):
     """A parameter of a nonlinear fit: mean + std·(exp(skew·z) − 1)/skew, for a standard normal z.
 
-    At first order it is `Normal(mean, std)`. `symprop.fitting.skew` finds the skew.
+    At first order it is `Normal(mean, std)`. `symprop.fitting.inference.skew` finds the skew.
     """
 
     def __init__(self, mean: Any, std: Any, skew: Any, **options: Any) -> None:

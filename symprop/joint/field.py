@@ -16,7 +16,7 @@ import numpy as np
 
 from symprop.arrays import Array, blocks
 from symprop.core.noise import Field
-from symprop.joint.roots import spans, whitening
+from symprop.linalg import spans, whitening
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from symprop.core.noise import FieldAt, FieldError, Noise
 from symprop.core.rewriting import Rewritten
 from symprop.core.terms import ZERO, Constant, Term
 from symprop.errors import FitWarning, warn
-from symprop.joint.cohorts import Merger, Recipes
 from symprop.joint.field import JointField, PartAlone
+from symprop.joint.same_rows import Merger, Recipes
 from symprop.joint.specimens import have_equal_values, value_of
 
 _LARGEST_DEVIATION = 1e149  # its square does not overflow
@@ -54,37 +54,37 @@ class _Places:
     """Moves each place into the joint field. Places with the same features become one."""
 
     def __init__(self, merger: Merger, places: Sequence[FieldAt]) -> None:
-        self.merger, self.cohort = merger, merger.cohort
+        self.merger, self.related = merger, merger.related
         self.predictions: list[list[FieldAt]] = [[] for _ in merger.fits]
         # Places whose one feature is the number of a training row.
         self.out_of_bag: dict[int, FieldAt] = {}
-        intact = [member.is_least_squares for member in self.cohort.members]
+        intact = [member.is_least_squares for member in self.related.members]
         for place in places:
             member = merger.member(place.source)
-            probe = self.cohort.probes[member]
+            probe = self.related.probes[member]
             if type(place.field) is type(probe.field) and len(place.args) == len(probe.args):
                 self.predictions[member].append(place)
             elif place.features:
                 self.out_of_bag[member] = place
             else:  # its parameters must go on giving its predictions
                 intact[member] = True
-        self.field = self.cohort.field(tuple(intact))
+        self.field = self.related.field(tuple(intact))
         self.source = merger.source(merger.fits, intact)
-        self.in_full = self.cohort.correlates_in_full(tuple(intact))
+        self.in_full = self.related.correlates_in_full(tuple(intact))
         used = [set(part.columns) for part in self.field.parts if part.columns]
         self.common = set.intersection(*used) if used else set()
-        self.width = len(self.cohort.typical_features) if used else 0
+        self.width = len(self.related.typical_features) if used else 0
         self.training_field = self._training_field()
         self._joined: dict[object, FieldAt] = {}
         self._moved: dict[FieldAt, tuple[FieldAt, int]] = {}
         self._frozen: dict[tuple[Term, bool], Term] = {}
-        self._typical = {at: Constant(x) for at, x in self.cohort.typical_features.items()}
+        self._typical = {at: Constant(x) for at, x in self.related.typical_features.items()}
 
     def _training_field(self) -> JointField | None:
         if not self.out_of_bag:
             return None
-        aligned = len({len(member.X) for member in self.cohort.members}) == 1 and all(
-            np.array_equal(*found.rows) for found in self.cohort.overlaps.values()
+        aligned = len({len(member.X) for member in self.related.members}) == 1 and all(
+            np.array_equal(*found.rows) for found in self.related.overlaps.values()
         )
         if aligned and len(self.out_of_bag) == len(self.field.parts):
             parts = [
@@ -108,7 +108,7 @@ class _Places:
     def _move(self, place: FieldAt, new: Rewritten) -> tuple[FieldAt, int]:
         """The joint place, and the position of this fit's first output in it."""
         member = self.merger.member(place.source)
-        first = self.cohort.outputs[member].start
+        first = self.related.outputs[member].start
         if place in self.predictions[member]:
             features = tuple(self._features(place, member, new))
             if features not in self._joined:
@@ -176,7 +176,7 @@ class _Places:
             capped = deviation.through(functions.operation("min"), _LARGEST_DEVIATION)
             entries += [
                 (deviation if other == member else capped) * share if share else ZERO
-                for other, share in enumerate(self.cohort.residual_root[member])
+                for other, share in enumerate(self.related.residual_root[member])
             ]
         return entries
 

@@ -15,8 +15,8 @@ from symprop.core.noise import Draw, FieldError, Noise, Population
 from symprop.core.rewriting import Rewritten
 from symprop.core.terms import Constant, Term
 from symprop.errors import FitWarning, warn
-from symprop.joint.cohorts import Merger, Recipes
-from symprop.joint.roots import spans
+from symprop.joint.same_rows import Merger, Recipes
+from symprop.linalg import spans
 
 
 def value_of(term: Term) -> Array:
@@ -37,11 +37,11 @@ def join(merger: Merger, noises: Sequence[Noise]) -> Recipes:
     parts = sorted(dict.fromkeys(noise.source for noise in noises), key=merger.member)
     if not parts:
         return {}
-    cohort = merger.cohort
+    related = merger.related
     source = replace(
         merger.source(parts),
         laws=tuple(law for part in parts for law in part.laws),
-        factor=np.vstack([cohort.scatter_root[cohort.outputs[merger.member(p)]] for p in parts]),
+        factor=np.vstack([related.scatter_root[related.outputs[merger.member(p)]] for p in parts]),
     )
     offsets = dict(zip(parts, spans([len(part.laws) for part in parts]), strict=True))
     joint: dict[Population, Population] = {}
@@ -54,7 +54,7 @@ def join(merger: Merger, noises: Sequence[Noise]) -> Recipes:
         repeats = all(one.warn_of_repeats for one in own)
         merged = Population(source, own[0].shape, tuple(anchors), own[0].labels, repeats)
         merged.parts = tuple(own)
-        merged.part_columns = tuple(cohort.columns[merger.member(one.source)] for one in own)
+        merged.part_columns = tuple(related.columns[merger.member(one.source)] for one in own)
         merged.constants = {name: x for one in own for name, x in one.constants.items()}
         joint.update(dict.fromkeys(group, merged))
     draws = _Draws()
@@ -102,7 +102,7 @@ def _specimens(merger: Merger, populations: Sequence[Population]) -> list[list[P
     """
 
     def features(population: Population) -> dict[int, Term]:
-        columns = merger.cohort.columns[merger.member(population.source)]
+        columns = merger.related.columns[merger.member(population.source)]
         own = population.features
         return dict(zip(columns, own, strict=True)) if population.anchors_are_features else {}
 

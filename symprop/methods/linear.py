@@ -22,6 +22,7 @@ from symprop.lazy import cached_property
 from symprop.methods import linearity
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation, student_quantile
 from symprop.methods.contributions import Contributions, covariance
+from symprop.methods.lopsided import ScaledLopsided
 from symprop.methods.screening import row_scores
 from symprop.methods.skewed import skewed_score, unskewed_score
 from symprop.methods.summaries import RowSummary, summarise
@@ -185,7 +186,7 @@ class FirstOrder(Propagation):
         return linearity.shaped_noises(error_terms([self.term]))
 
     def _failure(self, limits: linearity.Limits) -> linearity.Failure | None:
-        if not self.term.uncertain:
+        if not self.term.uncertain or self._lopsided:
             return None
         slopes, shaped = self.contributions.slopes, self._shaped if limits.shapes else []
         if self._screen and not (self._moments.maxima or sums_in(slopes) or shaped):
@@ -204,6 +205,11 @@ class FirstOrder(Propagation):
         return self._curvature and linearity.doubt_of_curvature(self.term, self._curvature)
 
     def suffices(self) -> bool:
+        # Draws would leave a bent valley, so its errors are no reason to simulate.
+        errors = error_terms([self.term])
+        bent: dict[Term, Term] = {e: zeros(e.shape) for e in errors if e.source.is_bent}
+        if bent and not self._lopsided:
+            return FirstOrder(substitute([self.term], bent)[self.term], self.engine).suffices()
         return self._failure(linearity.AUTOMATIC) is None
 
     def doubt_of_shape(self, kind: str) -> Doubt | None:
@@ -222,6 +228,26 @@ class FirstOrder(Propagation):
         held: dict[Term, Term] = {e: zeros(e.shape) for e in errors if e.source.kind != kind}
         alone = substitute([self.term], held)[self.term]
         return FirstOrder(alone, self.engine, self._screen).doubt_of_shape(TOTAL)
+
+    @cached_property
+    def _lopsided(self) -> ScaledLopsided | None:
+        return ScaledLopsided.within(self.term)
+
+    def _own_quantiles(self, kind: str) -> ScaledLopsided | None:
+        """They describe the whole error, and so no mere part of it."""
+        is_whole = self._lopsided and all(kind in (TOTAL, source.kind) for source in self.sources)
+        return self._lopsided if is_whole else None
+
+    def quantile(self, probability: Array, kind: str) -> Array:
+        if lopsided := self._own_quantiles(kind):
+            return np.asarray(self.value + lopsided.offsets(probability))
+        return super().quantile(probability, kind)
+
+    def probability(self, above: Array, below: Array) -> Array:
+        if lopsided := self._own_quantiles(TOTAL):
+            high, low = (lopsided.chance_below(limit - self.value) for limit in (below, above))
+            return np.where(np.isnan(self.value), np.nan, high - low)
+        return super().probability(above, below)
 
     def _skew(self, kind: str) -> tuple[EmpiricalLaw, Array] | None:
         """The largest source with the shape of residuals, and its signed share of the deviation."""
@@ -248,6 +274,9 @@ class FirstOrder(Propagation):
         return score if skew is None else unskewed_score(*skew, score)
 
     def interval(self, level: float, kind: str, shortest: bool) -> tuple[Array, Array]:
+        if self._own_quantiles(kind):
+            low, high = (self.quantile(np.asarray((1 + s * level) / 2), kind) for s in (-1, 1))
+            return low, high
         skew = self._skew(kind)
         if skew is None:
             fused = self._fused_interval(level, kind) if self.value.size > _FUSE_FROM else None

@@ -40,10 +40,13 @@ def skewed_score(law: EmpiricalLaw, weight: Array, score: Array) -> Array:
 
 
 def unskewed_score(law: EmpiricalLaw, weight: Array, standardised: Array) -> Array:
-    """The inverse of `skewed_score`, by bisection."""
-    low, high = (np.full(np.broadcast(weight, standardised).shape, end) for end in (-4.5, 4.5))
-    for _ in range(24):
-        middle = (low + high) / 2
-        above = skewed_score(law, weight, middle) > standardised
-        low, high = np.where(above, low, middle), np.where(above, middle, high)
-    return np.where(np.isfinite(standardised), (low + high) / 2, standardised)
+    """The inverse of `skewed_score`."""
+    from scipy.optimize.elementwise import find_root
+
+    def miss(score: Array, weight: Array, target: Array) -> Array:
+        return skewed_score(law, weight, score) - target
+
+    ends = _SCORES[[0, -1]]
+    within = np.clip(standardised, *(skewed_score(law, weight, end) for end in ends))
+    score = find_root(miss, ends, args=(weight, within), tolerances={"xatol": 1e-6}).x
+    return np.where(np.isfinite(standardised), score, standardised)

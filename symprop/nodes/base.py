@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import sympy
@@ -243,3 +244,13 @@ class Compound(ABC):
 
     @abstractmethod
     def _as_named_node(self, name: str, as_node: Callable[[str, Any], Node]) -> Node: ...
+
+
+@dataclass(frozen=True)
+class NodeColumn(Defines):
+    """A node in the place of a column of data."""
+
+    node: Node
+
+    def _as_node(self) -> Node:
+        return self.node

@@ -21,7 +21,7 @@ from symprop.nodes.base import Composite, Defines, Node, not_real
 from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
 from symprop.nodes.formula import FormulaNode, formula_term
-from symprop.nodes.groups import read_groups
+from symprop.nodes.labels import Labels
 from symprop.nodes.systems import Arrangement, dependency_graph
 from symprop.nodes.unit_plan import UnitPlan
 from symprop.nodes.values import EstimateNode, InputNode
@@ -279,28 +279,48 @@ class Binding:
         # A renamed copy has other names for them, but formulas of the same structure.
         return {**values, tuple(sorted(structure)): tuple(sorted(chain(*values.values())))}
 
-    def one_for_each_specimen(self, source: Source, features: Sequence[Term]) -> Population:
-        """Give `source` an independent error for each row of features, or label in `groups`."""
+    @cached_property
+    def labels(self) -> Labels | None:
+        """Those of `propagate(groups=...)`."""
+        is_given = self.groups is not None and self.groups is not False
+        return Labels.read(self.groups, "groups", self.data) if is_given else None
+
+    def offers(self, name: str) -> bool:
+        """Return whether a name that no node requires, such as a label, is a node or a column."""
+        return name in self.data.names or (name in self.nodes and name not in self.lacking)
+
+    def nominal(self, name: str) -> Array:
+        """Return the value of a node or input, even before its turn."""
+        term = self[name] if name in self else self.nodes[name].bind(name, self)
+        return evaluate([term])[0]
+
+    def labels_in(self, names: Sequence[str]) -> Labels:
+        def read() -> Labels:
+            columns = {n: self.nominal(n) if n in self.nodes else self.data[n] for n in names}
+            return Labels.read(list(names), "groups", Data(columns, copy=False))
+
+        return self.once((Labels, *names), read)
+
+    def one_for_each_specimen(
+        self, source: Source, features: Sequence[Term], labels: Labels | None
+    ) -> Population:
+        """Give `source` an independent error for each label, or else for each row of features."""
         shape = Term(tuple(features)).shape
-        if self.groups is None or self.groups is False:
+        if labels is None:
             if not features:
                 return self.one_for_each_row(source)
             return Population(
                 source, shape, tuple(features), None, self.groups is None, anchors_are_features=True
             )
-        codes, hashes = self.once(
-            ("groups", len(shape)), lambda: read_groups(self.groups, self.data, shape)
-        )
         try:
-            labels = np.broadcast_to(codes, broadcast_rows(codes.shape, shape))
+            codes = np.broadcast_to(labels.specimens, broadcast_rows(labels.shape, shape))
         except ShapeMismatch:
             raise SympropError(
-                f"groups has the shape {codes.shape}, and the features of {self._current!r} have "
+                f"groups has the shape {labels.shape}, and the features of {self._current!r} have "
                 f"{shape}. Give one label for each row."
             ) from None
-        return Population(
-            source, labels.shape, (*features, hashes), labels, anchors_are_features=True
-        )
+        anchors = *features, labels.hashes
+        return Population(source, codes.shape, anchors, codes, anchors_are_features=True)
 
     def require(self, names: Sequence[str]) -> None:
         # A part of a complex name is lacking if that name is.

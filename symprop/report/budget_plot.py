@@ -7,17 +7,16 @@ from symprop.errors import SympropError
 from symprop.printing.palette import GREY, colour_of
 from symprop.report.canvas import LITERAL, axes, kind_legend, label, percent, set_title
 from symprop.results.budget import Budget, largest_lines
-from symprop.results.views import view
 
 MOST_BARS = 15
 
 
 def plot_budget(budget: Budget, ax: Any) -> Any:
-    lines = largest_lines(view(budget).lines, MOST_BARS)
-    shares = [view(budget).share(line.contribution) for line in lines]
+    lines = largest_lines(budget._lines, MOST_BARS)
+    shares = [budget._share(line.contribution) for line in lines]
     if not all(map(math.isfinite, shares)):
         raise SympropError(
-            f"{view(budget).title}: there are no shares to draw, as the variance is unknown. "
+            f"{budget._title}: there are no shares to draw, as the variance is unknown. "
             "Print the budget to see which source lacks one."
         )
     ax = axes(ax, (6.4, 1.3 + 0.32 * max(len(lines), 2)))
@@ -36,7 +35,7 @@ def plot_budget(budget: Budget, ax: Any) -> Any:
     if low < 0:
         ax.axvline(0, color=GREY, linewidth=0.8)
     ax.set_xlabel("share of the variance (%)", **LITERAL)
-    set_title(ax, view(budget).title)
+    set_title(ax, budget._title)
     # The last bars are short, unless all are alike.
     crowded = max(widths[-2:], default=0) > 0.6 * high
     beside = {"loc": "lower left", "bbox_to_anchor": (1, 0)} if crowded else {"loc": "lower right"}

@@ -25,7 +25,6 @@ from symprop.report.rows import (
 from symprop.report.shares import row_shares
 from symprop.results.estimate import Estimate
 from symprop.results.figures import require_level
-from symprop.results.views import view
 from symprop.units.unit import NO_UNIT, Unit, split_quantity
 
 MOST_CURVES = 12
@@ -52,10 +51,10 @@ def _sweep(estimate: Estimate, x: Any, most_points: int) -> _Sweep:
             "axes. Propagate an array of x, or select rows as in estimate[0]."
         )
     if isinstance(x, str):
-        name, unit, values = x, view(estimate).units.get(x), node_in_rows(estimate, x)
+        name, unit, values = x, estimate._units.get(x), node_in_rows(estimate, x)
     else:
         if index_of(x) is not None:
-            view(estimate).per_row(x, "x")  # the indexes must agree
+            estimate._per_row(x, "x")  # the indexes must agree
         name, (values, unit) = str(getattr(x, "name", None) or ""), split_quantity(x)
         values = broadcast_over(as_floats(values, "x"), shape, "x", estimate)
     rows = np.atleast_2d(np.arange(math.prod(shape)).reshape(shape))
@@ -125,7 +124,7 @@ def _is_a_curve(x: Array, y: Array) -> bool:
 
 def intervals_by_kind(estimate: Estimate, level: float) -> dict[str, tuple[str, tuple[Any, Any]]]:
     """For each band's legend: the kind whose colour it takes, and its two ends."""
-    kinds = {source.kind for source in view(estimate).propagation.sources}
+    kinds = {source.kind for source in estimate._propagation.sources}
     # Scatter is what the total band adds to the epistemic one, so it has scatter's colour.
     return {
         f"{100 * level:g}% {name}": (kind, estimate.interval(level, kind=name))
@@ -153,10 +152,10 @@ def draw_band(
 def _observations(estimate: Estimate, sweep: _Sweep, observed: Any) -> tuple[Array, Array]:
     is_pair = isinstance(observed, tuple) and len(observed) == 2
     if not is_pair:
-        x, y = np.broadcast_arrays(sweep.x, view(estimate).per_row(observed, "observed"))
+        x, y = np.broadcast_arrays(sweep.x, estimate._per_row(observed, "observed"))
         return x.ravel(), y.ravel()
     x = _in_unit(observed[0], sweep.unit, "The observed x")
-    y = _in_unit(observed[1], view(estimate).unit, "The observed y")
+    y = _in_unit(observed[1], estimate._unit, "The observed y")
     if x.shape != y.shape[max(y.ndim - x.ndim, 0) :]:
         raise SympropError(
             f"The observed x has the shape {x.shape}, and y has {y.shape}. Give one x for each y."
@@ -180,7 +179,7 @@ def _curve_names(estimate: Estimate, sweep: _Sweep) -> list[str]:
             values = node_in_rows(estimate, name)
             own = [np.unique(values.flat[rows]) for rows in sweep.curves]
             if all(levels.size == 1 for levels in own) and np.ptp(own) > 0:
-                unit = view(estimate).units.get(name, NO_UNIT).text
+                unit = estimate._units.get(name, NO_UNIT).text
                 found.append([label(f"{name} = {x[0]:.4g} {unit}".strip(), 28) for x in own])
     return found[0] if len(found) == 1 else [f"[{place}]" for place in range(len(sweep.curves))]
 

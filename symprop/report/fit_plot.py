@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symprop.errors import SympropError, collected_warnings, suggestion
-from symprop.fitting.observations import Observations
+from symprop.fitted.observations import Observations
 from symprop.printing.palette import GREY, INK, KIND_COLOURS
 from symprop.report.canvas import LITERAL, axes, label, set_title, with_unit
 
 if TYPE_CHECKING:
-    from symprop.fitting.fitted import Fit
+    from symprop.fitted.fit import Fit
 
 _MOST_POINTS = 5_000
 _CURVE_POINTS = 200

@@ -19,7 +19,6 @@ from symprop.errors import SympropError
 from symprop.methods.linear import FirstOrder
 from symprop.results.budgeting import spread
 from symprop.results.estimate import Estimate
-from symprop.results.views import view
 
 MOST_SOURCES, MOST_NODES, MOST_STEPS = 10, 14, 6
 
@@ -43,7 +42,7 @@ class Flow:
 
 
 def variance_flow(estimate: Estimate) -> Flow:
-    root, whole = view(estimate).root, FirstOrder(view(estimate).term, "numpy")
+    root, whole = estimate._root, FirstOrder(estimate._term, "numpy")
     std = spread(whole)
     if not 0 < std < math.inf:
         raise SympropError(
@@ -54,7 +53,7 @@ def variance_flow(estimate: Estimate) -> Flow:
     still = substitute([root], bypasses)
 
     def shares(replacements: dict[Term, Term]) -> Shares:
-        alone = FirstOrder(view(estimate).with_replaced({**bypasses, **replacements}), "numpy")
+        alone = FirstOrder(estimate._with_replaced({**bypasses, **replacements}), "numpy")
         return {kind: (spread(alone, kind) / std) ** 2 for kind in KINDS}
 
     names = _named_nodes(estimate)
@@ -77,9 +76,9 @@ def variance_flow(estimate: Estimate) -> Flow:
 
 def _named_nodes(estimate: Estimate) -> dict[Term, str]:
     """Uncertain nodes on the way to the estimate, but for inputs that their source stands for."""
-    used = set(upstream([view(estimate).root]))
+    used = set(upstream([estimate._root]))
     names = {
-        term: name for name, term in view(estimate).terms.items() if term.uncertain and term in used
+        term: name for name, term in estimate._terms.items() if term.uncertain and term in used
     }
 
     def is_plain_input(term: Term) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.core.source import KINDS
 from symprop.errors import SympropError
-from symprop.fitting.node import FittedNode
+from symprop.fitted.model import FittedNode
 from symprop.nodes.base import Node
 from symprop.nodes.systems import Arrangement
 from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
@@ -23,7 +23,6 @@ from symprop.report.canvas import LITERAL, axes, colour_legend, label, percent, 
 from symprop.report.flow import variance_flow
 from symprop.report.layout import Box, Edge, Layout, lay_out
 from symprop.report.rows import valid_rows
-from symprop.results.views import view
 
 if TYPE_CHECKING:
     from symprop.model import Model
@@ -91,20 +90,20 @@ def plot_flow(estimate: Estimate, ax: Any) -> Any:
 
 
 def plot_model(model: Model, ax: Any) -> Any:
-    if not view(model).graph:
+    if not model._graph:
         raise SympropError("The model is empty, so there is nothing to draw. Give it an equation.")
     # The picture runs one way, so each system is drawn before the formulas within it.
-    graph, systems = model.graph, Arrangement(view(model).graph)
+    graph, systems = model.graph, Arrangement(model._graph)
     graph.remove_edges_from([edge for edge in graph.edges if systems.is_backward(*edge)])
     shown = _nearest_the_outputs(graph)
-    roles = {name: _role(view(model).nodes.get(name)) for name in shown}
+    roles = {name: _role(model._nodes.get(name)) for name in shown}
     looks: dict[Hashable, _Look] = {
         name: _Look(label(name, 24), _ROLE_COLOURS.get(role, "white"))
         for name, role in roles.items()
     }
     # The empty tuple stands for all the nodes that there is no room for.
     edges = [(a if a in roles else (), b) for b in shown for a in graph.pred[b]]
-    hidden = len(view(model).graph) - len(shown)
+    hidden = len(model._graph) - len(shown)
     if hidden:
         looks[()] = _Look(f"{hidden:,} more", "white")
     layout = lay_out({key: look.size() for key, look in looks.items()}, dict.fromkeys(edges, 0.0))

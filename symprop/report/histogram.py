@@ -12,7 +12,6 @@ from symprop.printing.palette import INK, tint
 from symprop.report.canvas import LITERAL, axes, label, percent, set_title, with_unit
 from symprop.report.rows import is_lopsided
 from symprop.results.estimate import Estimate
-from symprop.results.views import view
 
 _LEVEL = 0.95
 _DRAWS_COLOUR = "#009E73"  # neither kind's: the draws hold both
@@ -24,10 +23,10 @@ def plot_histogram(estimate: Estimate, ax: Any) -> Any:
             f"{estimate.name!r} has the shape {estimate.shape}, and a histogram shows one "
             "quantity. Take a row, as in estimate[0], or .mean()."
         )
-    draws = view(estimate).simulation().histogram_draws()
+    draws = estimate._simulation().histogram_draws()
     if not (draws.size and draws[0] < draws[-1]):
         raise SympropError(f"{estimate.name!r} does not vary, so it has no histogram. Print it.")
-    first_order = FirstOrder(view(estimate).term, view(estimate).method.engine)
+    first_order = FirstOrder(estimate._term, estimate._method.engine)
     value, std = float(first_order.value), float(first_order.std(TOTAL))
     low, high = _window(draws, value, std)
     ax = axes(ax)

@@ -23,7 +23,6 @@ from symprop.printing.escaping import shortened
 from symprop.printing.rounding import figure, figure_beside
 from symprop.printing.table import Column, Table
 from symprop.report.equations import is_equation, more
-from symprop.results.views import view
 from symprop.units.unit import NO_UNIT
 
 if TYPE_CHECKING:
@@ -41,14 +40,14 @@ _COLUMNS = [
 def inputs_table(result: Result) -> Table:
     """The distributions, constants and data that the outputs use. Arrays show their range."""
     names = _inputs(result)
-    model = view(result).model
-    nodes = dict(view(model).nodes) if model else {}
+    model = result._model
+    nodes = dict(model._nodes) if model else {}
     for name, node in list(nodes.items()):
         if isinstance(node, ComplexNode):
             nodes |= zip(part_names(name), node.parts, strict=True)
     rows = []
     for name in names[:MOST_INPUTS]:
-        found = FirstOrder(view(result).terms[name], "numpy")
+        found = FirstOrder(result._terms[name], "numpy")
         value, std = found.value, found.std(TOTAL) if found.term.uncertain else None
         kinds = {source.kind for source in found.sources}
         if value.ndim:
@@ -60,7 +59,7 @@ def inputs_table(result: Result) -> Table:
                 shortened(name, 60),
                 shown,
                 "exact" if std is None else _range(std, figure),
-                view(result).units.get(name, NO_UNIT).text,
+                result._units.get(name, NO_UNIT).text,
                 "both" if len(kinds) > 1 else "".join(kinds),
                 shortened(_origin(nodes.get(name), value.shape), 160),
             ]
@@ -69,13 +68,11 @@ def inputs_table(result: Result) -> Table:
 
 
 def _inputs(result: Result) -> list[str]:
-    if (model := view(result).model) is None:
-        used = set(upstream(view(result).terms[name] for name in result.outputs))
-        return [
-            name for name, t in view(result).terms.items() if isinstance(t, Constant) and t in used
-        ]
-    nodes = view(model).nodes
-    users = view(model).graph.reverse(copy=False)
+    if (model := result._model) is None:
+        used = set(upstream(result._terms[name] for name in result.outputs))
+        return [name for name, t in result._terms.items() if isinstance(t, Constant) and t in used]
+    nodes = model._nodes
+    users = model._graph.reverse(copy=False)
     # The parts of a complex quantity belong to its node.
     owner = {name: name if name in users else name.rpartition(".")[0] for name in result}
     ends = [*dict.fromkeys(owner[name] for name in result.outputs or result)]
@@ -102,7 +99,7 @@ def _origin(node: Node | None, shape: tuple[int, ...]) -> str:
         parts = [source.label]
     else:
         # The value and uncertainty say all there is of a normal input, and not of the others.
-        scalars = {} if isinstance(distribution, Normal) else view(distribution).scalars()
+        scalars = {} if isinstance(distribution, Normal) else distribution._scalars()
         parts = [type(distribution).__name__, *(f"{key} {x:.10g}" for key, x in scalars.items())]
         parts += [f"from {', '.join(distribution.names)}"] * bool(distribution.names)
         parts += [f"correlated within {source.label}"] * (len(source.members) > 1)

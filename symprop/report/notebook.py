@@ -16,7 +16,6 @@ from symprop.report.equations import MOST_EQUATIONS, equations_html, is_equation
 from symprop.report.fit_views import fit_html
 from symprop.report.mathematics import LATEX
 from symprop.report.rows import at_rows, node_in_rows, swept_inputs
-from symprop.results.views import view
 
 if TYPE_CHECKING:
     from symprop.model import Model
@@ -28,9 +27,9 @@ METHOD_NAMES = {"linear": "first order", "quadratic": "second order", "montecarl
 
 
 def model_html(model: Model) -> str | None:
-    if not view(model).nodes:
+    if not model._nodes:
         return None
-    given = [(name, node) for name, node in view(model).nodes.items() if not is_equation(node)]
+    given = [(name, node) for name, node in model._nodes.items() if not is_equation(node)]
     rows = [
         [shortened(name, 60), shortened(repr(node), 200), _declared_unit(model, name)]
         for name, node in given[:MOST_EQUATIONS]
@@ -40,16 +39,16 @@ def model_html(model: Model) -> str | None:
     if model.inputs:
         notes.append(f"From the data: {listing(model.inputs, MOST_EQUATIONS)}.")
     table = Table("", columns, [rows], notes).html()
-    return html_block(equations_html(view(model).nodes)) + table + "".join(fit_html(model))
+    return html_block(equations_html(model._nodes)) + table + "".join(fit_html(model))
 
 
 def _declared_unit(model: Model, name: str) -> str:
-    unit = view(model).declared[name].unit if name in view(model).declared else None
+    unit = model._declared[name].unit if name in model._declared else None
     return unit.text if unit else ""
 
 
 def model_latex(model: Model) -> str | None:
-    nodes = list(view(model).nodes.items())
+    nodes = list(model._nodes.items())
     lines = [" &= ".join(node.typeset(name, LATEX)) for name, node in nodes[:MOST_EQUATIONS]]
     lines += [f"& {LATEX.text(note)}" for note in more(nodes)]
     body = " \\\\\n".join(lines)
@@ -89,8 +88,8 @@ def _array_table(estimate: Estimate, level: float) -> Table:
     figures = _figures(at_rows(estimate, rows), level) if size else []
     body = [[_row_name(estimate, int(row)), *own] for row, own in zip(rows, figures, strict=True)]
     columns = _columns("row", level)
-    swept = swept_inputs(estimate) if size and not view(estimate).steps else []
-    swept = [name for name in swept if view(estimate).terms[name].shape == estimate.shape]
+    swept = swept_inputs(estimate) if size and not estimate._steps else []
+    swept = [name for name in swept if estimate._terms[name].shape == estimate.shape]
     for name in swept[::-1] if len(swept) <= 2 else []:  # as the x of a curve
         columns.insert(1, Column(shortened(name, 20), dispensable=1))
         for cells, x in zip(body, node_in_rows(estimate, name).flat[rows], strict=True):
@@ -98,7 +97,7 @@ def _array_table(estimate: Estimate, level: float) -> Table:
     if size > MOST_ROWS:
         body.insert(half, ["⋮", *[""] * (len(columns) - 1)])
     shape = " × ".join(f"{length:,}" for length in estimate.shape)
-    title = f"{shortened(view(estimate).title, 80)}: {shape} rows, by {_method(estimate)}"
+    title = f"{shortened(estimate._title, 80)}: {shape} rows, by {_method(estimate)}"
     invalid = size - np.count_nonzero(estimate.valid)
     notes = [f"Rows without a result: {invalid:,}."] * bool(invalid)
     return Table(title, columns, [body], notes)
@@ -106,9 +105,7 @@ def _array_table(estimate: Estimate, level: float) -> Table:
 
 def _row_name(estimate: Estimate, row: int) -> str:
     *leading, last = np.unravel_index(row, estimate.shape)
-    own = (
-        last if view(estimate).index is None else view(estimate).index[last : last + 1].tolist()[0]
-    )
+    own = last if estimate._index is None else estimate._index[last : last + 1].tolist()[0]
     return shortened(", ".join(map(str, [*leading, own])), 40)
 
 
@@ -123,7 +120,7 @@ def _columns(first: str, level: float) -> list[Column]:
 
 def _figures(estimate: Estimate, level: float) -> list[list[str]]:
     """The cells of each row."""
-    parts = [view(estimate).propagation.std(kind) for kind in KINDS]
+    parts = [estimate._propagation.std(kind) for kind in KINDS]
     columns = np.broadcast_arrays(estimate.value, estimate.std, *parts, *estimate.interval(level))
     rows = []
     for value, std, epistemic, aleatoric, low, high in zip(*map(np.ravel, columns), strict=True):

@@ -24,7 +24,6 @@ from symprop.report.notebook import MOST_SCALARS, result_tables
 from symprop.report.rows import QUICK_DRAWS, draws_of, swept_inputs, valid_rows, with_draws
 from symprop.results.estimate import Estimate
 from symprop.results.figures import require_level
-from symprop.results.views import view
 
 if TYPE_CHECKING:
     from symprop.results.result import Result
@@ -78,8 +77,8 @@ def write_report(
     """`summary` is a fit's, to show after the equations. `k` is a fixed coverage factor."""
     require_level(level)
     names = list(result.outputs or result)
-    model = view(result).model
-    nodes = view(model).nodes if model else {}
+    model = result._model
+    nodes = model._nodes if model else {}
     with collected_warnings() as cautions:
         estimates = [result[name] for name in names[:MOST_SCALARS]]
         sections = {
@@ -92,12 +91,12 @@ def write_report(
         certificates = [
             block
             for one in estimates[:MOST_DETAILED]
-            if view(one).term.uncertain and not summary
+            if one._term.uncertain and not summary
             for block in certificate_html(one, level, k)
         ]
-        details = "".join(_details([one for one in estimates if view(one).term.uncertain], level))
+        details = "".join(_details([one for one in estimates if one._term.uncertain], level))
         method = _section("Method", map(_paragraph, _method_notes(estimates, level)))
-    sections["Warnings"] = _warnings([*view(result).warnings, *cautions])
+    sections["Warnings"] = _warnings([*result._warnings, *cautions])
     title = in_html(shortened(f"Uncertainty of {', '.join(names[:MOST_SCALARS])}", 90))
     page = [
         f"{_HEAD}<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>\n",
@@ -180,9 +179,9 @@ def _method_notes(estimates: list[Estimate], level: float) -> Iterator[str]:
     yield from dict.fromkeys(_METHODS[estimate.method] for estimate in estimates)
     for estimate in estimates[:MOST_DETAILED]:
         if samples := draws_of(estimate):
-            seed = view(estimate).method.seed
+            seed = estimate._method.seed
             yield f"{estimate.name} has {samples:,} draws, from the seed {seed}."
-    if all(view(one).method.check or view(one).method.fallback for one in estimates):
+    if all(one._method.check or one._method.fallback for one in estimates):
         yield "The method was checked against each result. Any doubts are among the warnings."
     else:
         yield "Whether the method suits these results was not checked."

@@ -14,7 +14,6 @@ from symprop.report.curves import draw_band, intervals_by_kind
 from symprop.report.rows import at_rows, centres
 from symprop.results.estimate import Estimate
 from symprop.results.figures import require_level
-from symprop.results.views import view
 
 MOST_ROWS = 60
 _ALLOWED = tint("#009E73", 0.1)
@@ -53,7 +52,7 @@ def plot_ranking(estimate: Estimate, above: Any, below: Any, n: int, level: floa
         right.set_ylabel("chance of meeting the limit" + "s" * all(map(math.isfinite, limits)))
         right.tick_params(length=0)
         right.spines["right"].set_visible(False)
-    names = rows if view(estimate).index is None else view(estimate).index[rows]
+    names = rows if estimate._index is None else estimate._index[rows]
     ax.set_yticks(places, [label(str(name), 28) for name in names], size=9, **LITERAL)
     ax.set_ylim(rows.size - 0.4, -0.6)
     ax.set_xlabel(with_unit(estimate.name, estimate.unit), **LITERAL)
@@ -64,7 +63,7 @@ def plot_ranking(estimate: Estimate, above: Any, below: Any, n: int, level: floa
 
 
 def _limit(estimate: Estimate, given: Any, what: str, default: float) -> float:
-    limit = view(estimate).per_row(default if given is None else given, what)
+    limit = estimate._per_row(default if given is None else given, what)
     if limit.ndim or np.isnan(limit):
         raise SympropError(
             f"{what} must be one number for all rows. For a limit that differs between them, "

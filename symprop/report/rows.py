@@ -12,7 +12,6 @@ from symprop.errors import SympropError
 from symprop.methods.monte_carlo import MonteCarlo
 from symprop.results.estimate import Estimate
 from symprop.results.rows import Selection, Summation
-from symprop.results.views import view
 
 # Monte Carlo repeats its run for each source. These draws give a share to about a percent.
 QUICK_DRAWS = 20_000
@@ -45,14 +44,14 @@ def evenly_spaced(size: int, most: int) -> Array:
 
 def draws_of(estimate: Estimate) -> int:
     """For each row, and 0 unless the method is Monte Carlo."""
-    method = view(estimate).method
+    method = estimate._method
     if not isinstance(method, MonteCarlo):
         return 0
-    return int(method.samples or view(estimate).simulation().samples)
+    return int(method.samples or estimate._simulation().samples)
 
 
 def with_draws(estimate: Estimate, draws: int) -> Estimate:
-    return replace(estimate, _method=replace(view(estimate).method, samples=draws or None))
+    return replace(estimate, _method=replace(estimate._method, samples=draws or None))
 
 
 def at_rows(estimate: Estimate, rows: Array) -> Estimate:
@@ -69,9 +68,9 @@ def valid_rows(estimate: Estimate, most: int) -> Estimate:
 
 def node_in_rows(estimate: Estimate, name: str) -> Array:
     """A node's nominal value in each row of the estimate, after its selections and sums."""
-    term, shape = view(estimate).node(name), view(estimate).root.shape
+    term, shape = estimate._node(name), estimate._root.shape
     values = broadcast_over(evaluate([term], "numpy")[0], shape, repr(name), estimate)
-    for step in view(estimate).steps:
+    for step in estimate._steps:
         if isinstance(step, Selection):
             values = np.asarray(values.flat[step.rows.ravel()]).reshape(step.rows.shape)
         elif isinstance(step, Summation):
@@ -96,9 +95,9 @@ def broadcast_over(values: Any, shape: tuple[int, ...], what: str, estimate: Est
 
 def swept_inputs(estimate: Estimate) -> list[str]:
     """The exact inputs of the estimate that are arrays."""
-    used: set[Term] = set(upstream([view(estimate).root]))
+    used: set[Term] = set(upstream([estimate._root]))
     return [
         name
-        for name, term in view(estimate).terms.items()
+        for name, term in estimate._terms.items()
         if isinstance(term, Constant) and np.size(term.value) > 1 and term in used
     ]

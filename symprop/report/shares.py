@@ -11,7 +11,6 @@ from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
 from symprop.methods.monte_carlo import Simulation
 from symprop.results.estimate import Estimate
-from symprop.results.views import view
 
 MOST_LAYERS = 8
 
@@ -24,7 +23,7 @@ class Layer(NamedTuple):
 
 def row_shares(estimate: Estimate, smallest: float) -> list[Layer]:
     """Of an estimate with one axis. Sources whose share stays below `smallest` are summed."""
-    propagation = view(estimate).propagation
+    propagation = estimate._propagation
     std = propagation.std(TOTAL)
     known = (std > 0) & (std < np.inf)
     with np.errstate(all="ignore"):
@@ -45,7 +44,7 @@ def row_shares(estimate: Estimate, smallest: float) -> list[Layer]:
 
 
 def _by_source(estimate: Estimate) -> dict[Source, Array]:
-    propagation = view(estimate).propagation
+    propagation = estimate._propagation
     std = propagation.std(TOTAL)
     if isinstance(propagation, Simulation):
         return dict(zip(propagation.sources, propagation.sobol.first, strict=True))
@@ -58,7 +57,7 @@ def _by_source(estimate: Estimate) -> dict[Source, Array]:
             for source, parts in by_source.items()
         }
     # Every method can give the budget of one row.
-    rows = [view(row).propagation.source_deviations() for row in estimate]
+    rows = [row._propagation.source_deviations() for row in estimate]
     return {
         source: (np.array([row.get(source, 0.0) for row in rows]) / std) ** 2
         for source in propagation.sources

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from symprop.core.noise import FieldError, Noise
 from symprop.core.source import ALEATORIC, EPISTEMIC, Source, unique_labels
-from symprop.core.terms import Term
+from symprop.core.terms import Term, upstream
 from symprop.errors import SympropError
 from symprop.methods.base import Propagation
 from symprop.methods.linear import FirstOrder
+from symprop.methods.reweighing import is_weighed, reweighed
 from symprop.printing.rounding import figure
 from symprop.printing.table import Column, Table, Tabular
 from symprop.results.budget import combined
@@ -35,9 +36,9 @@ def is_input(source: Source) -> bool:
 def adds_in_squares(propagation: Propagation) -> bool:
     """Whether scaling a source scales its own line of the budget, and leaves the others."""
     # A forest's trend and steps change with the uncertainty of its features.
-    return isinstance(propagation, FirstOrder) and not any(
-        source.linearisation_residual for source in propagation.sources
-    )
+    has_steps = any(source.linearisation_residual for source in propagation.sources)
+    has_priors = any(map(is_weighed, upstream([propagation.term])))
+    return isinstance(propagation, FirstOrder) and not (has_steps or has_priors)
 
 
 def scale_factors(factors: Any, sources: list[Source]) -> dict[Source, float]:
@@ -55,6 +56,8 @@ def scale_factors(factors: Any, sources: list[Source]) -> dict[Source, float]:
 
 def scaling_rule(factors: Mapping[Source, float]) -> Callable[[Term], Term]:
     def rule(term: Term) -> Term:
+        if is_weighed(term):
+            return reweighed(term)
         if not isinstance(term, Noise | FieldError) or term.source not in factors:
             return term
         factor = factors[term.source]

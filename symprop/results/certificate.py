@@ -309,8 +309,8 @@ class Certificate(Tabular):
 
 
 def _whole(dof: Array) -> Array:
-    """GUM G.4.1 rounds effective degrees of freedom down. 3.999999999 is 4, though."""
-    return np.where(dof < 1, dof, np.floor(dof * (1 + 1e-9)))
+    """GUM G.4.1 rounds effective degrees of freedom down. An estimated 3.9999 is 4, though."""
+    return np.where(dof < 1, dof, np.floor(dof * (1 + 1e-4)))
 
 
 def _entry(line: Line, source: Source, member: int) -> _Entry:

@@ -15,7 +15,7 @@ from symprop.core.rewriting import substitute
 from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS
 from symprop.core.terms import ShapeMismatch, Term, broadcast_rows, pickling_order
 from symprop.errors import SympropError, printable, require_choice
-from symprop.joint.meeting import with_shared_errors
+from symprop.joint.share_errors import with_shared_errors
 from symprop.lazy import cached_property
 from symprop.methods.base import TOTAL, Method, Propagation
 from symprop.nodes.base import Defines, Node

@@ -12,7 +12,7 @@ from symprop.core.rewriting import transform
 from symprop.core.source import Source
 from symprop.core.terms import upstream
 from symprop.errors import SympropError
-from symprop.joint.meeting import with_shared_errors
+from symprop.joint.share_errors import with_shared_errors
 from symprop.methods.base import Propagation
 from symprop.methods.monte_carlo import Simulation
 from symprop.results.advice import Advice, advise, scale_factors, scaling_rule

@@ -12,7 +12,7 @@ import numpy as np
 from symprop.arrays import Array, Numbers, public
 from symprop.core.terms import Constant, ShapeMismatch, Term, broadcast_rows, pickling_order
 from symprop.errors import SympropError, SympropWarning, collected_warnings, reissue, suggestion
-from symprop.joint.meeting import with_shared_errors
+from symprop.joint.share_errors import with_shared_errors
 from symprop.lazy import cached_property
 from symprop.methods.base import Method
 from symprop.nodes.base import Declares, Node

@@ -19,7 +19,7 @@ from symprop.errors import SympropError
 from symprop.files import replacing
 from symprop.records import Invalid, require, require_small
 
-FORMAT, VERSION = "symprop model", 1
+FORMAT, VERSION = "symprop model", 2
 MAX_FILE_BYTES = 4_000_000_000
 MAX_DOCUMENT_BYTES = 200_000_000
 _DOCUMENT = "model.json"
@@ -43,8 +43,8 @@ def write(path: Path, records: Sequence[Any], arrays: Sequence[Array]) -> None:
                 np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
 
 
-def read(path: Path) -> tuple[Any, list[Array]]:
-    """The records, still unchecked, and the arrays."""
+def read(path: Path) -> tuple[Any, list[Array], int]:
+    """The records, still unchecked, the arrays, and the version of the format."""
     size = path.stat().st_size
     if not path.is_file():
         raise OSError(errno.EINVAL, "it is a folder" if path.is_dir() else "it is no ordinary file")
@@ -62,7 +62,7 @@ def read(path: Path) -> tuple[Any, list[Array]]:
             raise Invalid(f"it is cut off or corrupt ({error!s:.100})") from None
 
 
-def _read_members(members: zipfile.ZipFile, path: Path, size: int) -> tuple[Any, list[Array]]:
+def _read_members(members: zipfile.ZipFile, path: Path, size: int) -> tuple[Any, list[Array], int]:
     names = members.namelist()
     if _DOCUMENT not in names:
         raise _foreign(path)
@@ -90,7 +90,7 @@ def _read_members(members: zipfile.ZipFile, path: Path, size: int) -> tuple[Any,
     require(count == len(names) - 1, f"it lists {count!r:.20} arrays, but holds {len(names) - 1}")
     require(sum(info.compress_size for info in members.infolist()) <= size, "its members overlap")
     arrays = [_array(_contents(members, f"arrays/{n}.npy")) for n in range(len(names) - 1)]
-    return document["records"], arrays
+    return document["records"], arrays, document["version"]
 
 
 def _contents(members: zipfile.ZipFile, name: str) -> bytes:

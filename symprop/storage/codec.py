@@ -3,6 +3,8 @@
 A record refers only to earlier ones, so a file has no cycles, and reading needs no recursion.
 """
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,14 +16,14 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.core.formula.parser import UnknownFunction
 from symprop.core.noise import FieldError
-from symprop.core.terms import Term, upstream
+from symprop.core.terms import Apply, Term, upstream
 from symprop.errors import SympropError, collected_warnings
 from symprop.extras import MissingExtra
-from symprop.fitting.fitted import Fit
+from symprop.fitted.fit import Fit
 from symprop.joint.matching import MatchedDraw
+from symprop.methods.lopsided import Lopsided
 from symprop.model import Model
 from symprop.records import Invalid, Record, Size, TooNew, Unstorable, require
-from symprop.results.views import view
 from symprop.storage import input_records
 from symprop.storage.catalogue import find_record
 from symprop.storage.refusals import refusal
@@ -33,7 +35,7 @@ MAX_DEPTH, MAX_PARTS = 50, 1_000_000
 def encode(model: Model) -> tuple[list[dict[str, Any]], list[Array]]:
     """The records, of which the last is the model itself, and the arrays that they number."""
     writer = Writer()
-    for name, node in view(model).nodes.items():
+    for name, node in model._nodes.items():
         with _blaming(repr(name)):
             writer.number_of(node)
     with _blaming("The fit"):
@@ -67,8 +69,9 @@ class Writer:
             # An estimate's terms can be chained too deeply for recursion.
             parts = upstream([value], self._unwritten) if isinstance(value, Term) else [value]
             for part in parts:
-                key = input_records.wider_record(part) or type(part)
-                self._write(part, record or find_record(key))
+                self._write(
+                    part, record or find_record(Apply if isinstance(part, Lopsided) else type(part))
+                )
         return self._written[id(value)][0]
 
     def _unwritten(self, term: Term) -> list[Term]:
@@ -101,9 +104,8 @@ class Writer:
         return self._array_numbers[key]
 
 
-def decode(records: Any, arrays: Sequence[Array]) -> Model:
+def decode(records: Any, reader: Reader) -> Model:
     require(type(records) is list and records, "it has no records")
-    reader = Reader(arrays)
     # Whoever built the model has seen its warnings.
     with collected_warnings(), np.errstate(all="ignore"):
         for stored in records:
@@ -128,8 +130,12 @@ class Reader:
         self.arrays = arrays
         self.entries: list[Any] = []
 
+    @property
+    def position(self) -> int:
+        return len(self.entries)
+
     def add(self, stored: Any) -> None:
-        place = f"record {len(self.entries)}"
+        place = f"record {self.position}"
         name = stored.get("type") if type(stored) is dict else None
         if type(name) is not str:
             raise Invalid(f"{place} has the unknown type {name!r:.60}")

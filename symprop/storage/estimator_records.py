@@ -1,25 +1,19 @@
 """The records of what `from_sklearn` makes. None of these modules may import scikit-learn."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
-# These register their own records. Importing them spares a search that would load scikit-learn.
-from symprop.adapters import held_out, novelty, varying  # noqa: F401
+from symprop.adapters.details import AdaptedEstimator, EstimatorDetails
+from symprop.adapters.errors.training_rows import EstimatorRows
+from symprop.adapters.estimator_mean import EstimatorMean, check_categories
 from symprop.adapters.forests.calibration import Calibration
 from symprop.adapters.forests.forest import Forest
-from symprop.adapters.forests.trees import Leaves, Trees, Votes
+from symprop.adapters.forests.trees import Leaves, Votes
 from symprop.adapters.formula_fit import DesignColumn
-from symprop.adapters.gaussian_kernels import Kernel
-from symprop.adapters.gaussian_process import GaussianProcess, Posterior
-from symprop.adapters.lineage import EstimatorLineage
+from symprop.adapters.gaussian.kernels import Kernel
+from symprop.adapters.gaussian.regressor import GaussianProcess, Posterior
 from symprop.adapters.linear.field import LinearField, ParameterField, Unseen
 from symprop.adapters.linear.glm import GeneralisedLinear
 from symprop.adapters.linear.predictor import LinearPredictor
-from symprop.adapters.node import Adapted
-from symprop.adapters.reference import predictor  # noqa: F401
-from symprop.adapters.several_details import Several
 from symprop.records import (
     COUNT,
     FINITE,
@@ -44,34 +38,15 @@ from symprop.records import (
 )
 from symprop.storage.input_records import SOURCE
 from symprop.storage.labels import INDEX, LABEL
-from symprop.storage.pipeline_records import BASIS, LINK, check_link
+from symprop.storage.pipeline_records import BASIS, LINK
 
 _PROFILES = ("matern inf", "matern 0.5", "matern 1.5", "matern 2.5", "rational", "periodic")
 _KERNEL_PARTS = {"sum": 2, "product": 2, "power": 1}
 
 
-def _check_categories(categories: Mapping[int, Any], features: tuple[str, ...]) -> None:
-    require_below(list(categories), len(features), "a category's feature")
-    require(all(len(set(own)) == len(own) for own in categories.values()), "a category is repeated")
-
-
-def _check_adapted(adapted: Adapted) -> None:
-    count = len(adapted.outputs)
-    adapted.predictor.check_features(len(adapted.features))
-    _check_categories(adapted.categories, adapted.features)
-    check_link(adapted.link, count)
-    require((adapted.fit.role, adapted.scatter.role) == ("fit", "scatter"), "its sources are wrong")
-    require(len(adapted.scatter.laws) == count, "its scatter has other outputs")
-    lineage = adapted.fit.lineage
-    require(lineage is adapted.scatter.lineage, "its sources have different lineages")
-    if isinstance(lineage, EstimatorLineage):
-        is_own = lineage.predictor is adapted.predictor and lineage.identity == adapted.fit.identity
-        require(is_own, "its lineage is another estimator's")
-
-
 def _check_design_column(node: DesignColumn) -> None:
     require_below(node.column, node.basis.column_count(len(node.features)), "its column")
-    _check_categories(node.categories, node.features)
+    check_categories(node.categories, node.features)
 
 
 def _check_linear_errors(errors: LinearField) -> None:
@@ -89,6 +64,17 @@ def _check_coefficient(own: ParameterField) -> None:
 
 def _check_forest(forest: Forest) -> None:
     count, trees = forest.output_count, forest.trees
+    is_inner = trees.leaf_of_node < 0
+    require(len(trees) > 1 and trees.rounds_features, "its trees are no forest's")
+    require(not np.isnan(trees.threshold[is_inner]).any(), "a threshold is missing")
+    reached = np.concatenate([trees.roots, trees.children[is_inner].ravel()])
+    require(
+        (np.bincount(reached, minlength=len(is_inner)) == 1).all(), "its nodes do not form trees"
+    )
+    require(
+        (forest.leaves.votes is None) == (forest.leaves.row_evidence is None),
+        "it lacks its evidence",
+    )
     require(forest.leaves.evidence_columns == 1 + count**2, "its evidence has other outputs")
     require(forest.training_moments.shape[1] == count + 2 * count**2, "its moments are miscounted")
     require(len(forest.importance) == trees.feature_count, "its importances are miscounted")
@@ -100,26 +86,11 @@ def _check_forest(forest: Forest) -> None:
     require_below(forest.training_votes.leaves, len(trees.values), "a training row's leaf")
 
 
-def _check_trees(trees: Trees) -> None:
-    """The class has made sure that every walk ends, and stays within the arrays."""
-    require(not np.isnan(trees.threshold[trees.leaf_of_node < 0]).any(), "a threshold is missing")
-    require(trees.roots[0] == 0 and (np.diff(trees.roots) > 0).all(), "its roots are out of order")
-    reached = np.concatenate([trees.roots, trees.children[trees.leaf_of_node < 0].ravel()])
-    parents = np.bincount(reached, minlength=len(trees.children))
-    require((parents == 1).all(), "its nodes do not form trees")
-
-
 def _check_kernel(kernel: Kernel) -> None:
     require(len(kernel.parts) == _KERNEL_PARTS.get(kernel.form, 0), "its parts are miscounted")
     scales = kernel.scales
     require((scales is not None) == (kernel.form in _PROFILES), "its scales do not suit its form")
     require(scales is None or (scales > 0).all(), "a length scale is not positive")
-
-
-def _check_posterior(posterior: Posterior) -> None:
-    require(posterior.points.size, "it has no training rows")
-    require((posterior.lower.diagonal() > 0).all(), "its factor is singular")
-    posterior.kernel.check_width(posterior.points.shape[1])
 
 
 _SQUARE = floats("outputs", "outputs")
@@ -141,6 +112,11 @@ _LINEAR: dict[str, Kind] = {
     "exact_in_training_rows": FLAG,
     "figures": MapOf(TEXT, NUMBER),
     "notes": TEXTS,
+    "error_dof": NOT_NEGATIVE,
+    "assumption": TEXT,
+    "is_logistic": FLAG,
+    "is_robust": FLAG,
+    "is_positive": FLAG,
 }
 
 register(
@@ -152,35 +128,36 @@ register(
         check=_check_design_column,
     ),
     Record(
-        "estimator",
-        "details",
-        Adapted,
+        "estimator mean",
+        "mean",
+        EstimatorMean,
+        {"predictor": Ref("predictor"), "fit": SOURCE, "link": LINK, "categories": _CATEGORIES},
+    ),
+    Record(
+        "adapted estimator",
+        "adapted estimator",
+        AdaptedEstimator,
         {
-            "predictor": Ref("predictor", "outputs"),
-            "features": _FEATURES,
-            "outputs": ListOf(TEXT, "outputs"),
-            "fit": SOURCE,
-            "scatter": SOURCE,
-            "ranges": Ref("ranges", "features"),
-            "link": LINK,
-            "categories": _CATEGORIES,
+            "model": Ref("fitted model"),
             "notes": TEXTS,
-            "shrinkage": Maybe(_SQUARE),
-            "naming": Ref("naming"),
+            "figures": MapOf(TEXT, NUMBER),
+            "X": Maybe(floats("rows", None, gaps=True)),
+            "Y": Maybe(floats("rows", None)),
+            "index": INDEX,
         },
-        check=_check_adapted,
+        check=lambda adapted: adapted.mean,
     ),
     Record(
-        "several estimators",
+        "estimator details",
         "details",
-        Several,
-        {"members": ListOf(Ref("estimator"))},
-        check=lambda several: require(several.members, "it has no members"),
+        EstimatorDetails,
+        {"members": ListOf(Ref("adapted estimator")), "is_by_output": FLAG},
+        check=lambda details: require(details.members, "it has no members"),
     ),
     Record(
         "lineage",
         "lineage",
-        EstimatorLineage,
+        EstimatorRows,
         {
             "identity": TEXT,
             "X": floats("rows", "features", gaps=True),
@@ -192,7 +169,7 @@ register(
             "is_least_squares": FLAG,
             "predictor": Ref("predictor", "rows", "outputs"),
             "scatter_residuals": _RESIDUALS,
-            "shrinkage": Maybe(_SQUARE),
+            "size": Ref("scatter size"),
         },
         check=lambda lineage: lineage.predictor.check_features(lineage.X.shape[1]),
     ),
@@ -244,7 +221,6 @@ register(
         {
             "title": TEXT,
             "variance": Text("calibrated", "marginal", "trees"),
-            "weighted": FLAG,
             "basis": BASIS,
             "trees": Ref("trees", "trees", "leaves", "outputs"),
             "leaves": Ref("leaves", "leaves", "outputs"),
@@ -262,20 +238,6 @@ register(
         check=_check_forest,
     ),
     Record(
-        "trees",
-        "trees",
-        Trees,
-        {
-            "feature_count": COUNT,
-            "roots": ArrayOf("int32", "trees"),
-            "feature": ArrayOf("int32", "nodes"),
-            "threshold": ArrayOf("float32", "nodes", gaps=True),
-            "children": ArrayOf("int32", "nodes", 2),
-            "values": floats("leaves", "outputs"),
-        },
-        check=_check_trees,
-    ),
-    Record(
         "leaves",
         "leaves",
         Leaves,
@@ -285,6 +247,8 @@ register(
             "members": ArrayOf("int32", "entries"),
             "weights": floats("entries"),
             "member_scatter": floats(None, "outputs", "outputs"),
+            "votes": Maybe(Ref("votes", "rows")),
+            "row_evidence": Maybe(floats("rows", None)),
         },
     ),
     Record(
@@ -311,8 +275,8 @@ register(
         GaussianProcess,
         {
             "kernel_text": TEXT,
-            "posterior": Ref("posterior", "rows", "outputs"),
-            "weights": floats("rows", "outputs"),
+            "posterior": Ref("posterior", "points", "outputs"),
+            "weights": floats("points", "outputs"),
             "centre": floats("outputs"),
             "alpha_varies": FLAG,
             "spreads": floats("outputs"),
@@ -326,20 +290,17 @@ register(
         Posterior,
         {
             "basis": BASIS,
-            "kernel": Ref("kernel"),
-            "points": floats("rows", None),
-            "lower": floats("rows", "rows"),
+            "process": Ref("process", "points"),
             "alpha": NOT_NEGATIVE,
             "outputs": _SQUARE,
         },
-        check=_check_posterior,
     ),
     Record(
         "kernel",
         "kernel",
         Kernel,
         {
-            "form": Text(*_PROFILES, "constant", "white", "dot", *_KERNEL_PARTS),
+            "form": Text(*_PROFILES, "constant", "white", "dot", "reference", *_KERNEL_PARTS),
             "number": FINITE,
             "scales": Maybe(floats(...)),
             "parts": ListOf(Ref("kernel")),

@@ -8,6 +8,7 @@ from symprop.errors import SympropError
 from symprop.model import Model
 from symprop.records import Invalid, TooNew
 from symprop.storage import archive, codec
+from symprop.storage.upgrade import Upgrader
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -20,7 +21,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     target = _as_path(path)
     records, arrays = codec.encode(model)
     try:
-        codec.decode(records, arrays)  # never write what would not load
+        codec.decode(records, codec.Reader(arrays))  # never write what would not load
     except Invalid as fault:
         raise SympropError(f"The model cannot be saved to {str(target)!r}: {fault}.") from None
     archive.write(target, records, arrays)
@@ -50,7 +51,10 @@ def load(path: str | os.PathLike[str]) -> Model:
     """
     source = _as_path(path)
     try:
-        return codec.decode(*archive.read(source))
+        records, arrays, version = archive.read(source)
+        return codec.decode(
+            records, (codec.Reader if version == archive.VERSION else Upgrader)(arrays)
+        )
     except Invalid as fault:
         raise SympropError(
             f"{str(source)!r} is damaged: {fault}. Fetch another copy, or save the model again."

@@ -1,23 +1,27 @@
-"""The records of what `fit` finds."""
+"""The records of fitted models, and of what `fit` finds."""
 
 import math
 
 import numpy as np
 
-from symprop.fitting.covariance import Covariance
-from symprop.fitting.dependence import Dependence
-from symprop.fitting.details import AdjustedTraining, LeastSquares, ObservedFit, Training
-from symprop.fitting.equation import FitEquation, FitSystem
-from symprop.fitting.new_rows import Series, SeriesInUnit, Specimens, StructuredEquation
-from symprop.fitting.observations import Observations
-from symprop.fitting.options import Parameters
-from symprop.fitting.reporting import DEVIATION, DOF
-from symprop.fitting.response import EQUATION_FIELDS, check_equation
-from symprop.fitting.weighting import Weighting
+from symprop.fitted.drift import Drift
+from symprop.fitted.model import FittedModel, FittedNode, Naming
+from symprop.fitted.observations import Observations
+from symprop.fitted.scatter import GroupScatter, Scatter
+from symprop.fitted.scatter_size import ScatterSize
+from symprop.fitted.size_curves import SizeAlongCurve, WeightFormula
+from symprop.fitted.support import Support
+from symprop.fitting.inference.covariance import Covariance
+from symprop.fitting.inference.details import FormulaDetails, Specification
+from symprop.fitting.inference.formula_mean import FormulaMean
+from symprop.fitting.inference.reporting import DEVIATION, DOF
+from symprop.fitting.problem.dependence import Dependence, Level
+from symprop.fitting.problem.equation import FitEquation
+from symprop.fitting.problem.parameters import Parameters
+from symprop.fitting.problem.weighting import Weighting
 from symprop.nodes.values import EstimateNode, InputNode
 from symprop.records import (
     COUNT,
-    FINITE,
     FLAG,
     FORMULA,
     NOT_NEGATIVE,
@@ -29,6 +33,7 @@ from symprop.records import (
     ListOf,
     MapOf,
     Maybe,
+    Number,
     Record,
     Ref,
     Text,
@@ -37,30 +42,30 @@ from symprop.records import (
     require,
     require_below,
 )
-from symprop.storage.input_records import NUMBERS, SOURCE
+from symprop.storage.input_records import SOURCE
 from symprop.storage.labels import INDEX
 
 NODE = Ref("node")
 
 
-def _check_training(training: Training) -> None:
-    require(training.equation.parameters == training.parameters.names, "its parameters differ")
-    response = training.columns.get(training.equation.left.response)
+def _check_model(model: FittedModel) -> None:
+    scatter, count = model.scatter, len(model.outputs)
+    require(scatter.source.role == "scatter", "its scatter is another kind of source")
     require(
-        response is not None
-        and response.size * len(training.equation.lefts) == len(training.weighting.root),
-        "its response and its weights differ in length",
+        scatter.first_member + count <= len(scatter.source.laws), "its scatter has other outputs"
     )
-    assert response is not None
-    shapes = [column.shape for column in training.columns.values()]
-    require(np.broadcast_shapes(*shapes) == response.shape, "its columns differ in length")
+    matrices = scatter.size.constant, scatter.size.shrinkage
+    require(all(m is None or len(m) == count for m in matrices), "its scatter has another size")
+    model.mean.check(model.features, model.outputs)
+    if scatter.size.variation:
+        scatter.size.variation.check(model.features, model.outputs)
 
 
-def _check_least_squares(details: LeastSquares) -> None:
+def _check_details(details: FormulaDetails) -> None:
     require({DEVIATION, DOF} <= details.figures.keys(), "it lacks a figure")
-    training = details.refit()
+    again = details.specification
     require(
-        training is None or len(training.parameters.names) == len(details.values),
+        again is None or len(again.parameters.names) == len(details.values),
         "its training has other parameters",
     )
     for node, value in zip(details.nodes.values(), details.values, strict=True):
@@ -79,56 +84,180 @@ def _check_observations(rows: Observations) -> None:
     require_below(rows.row, size, "a row")
 
 
-def _check_adjusted(training: AdjustedTraining) -> None:
+def _check_specification(training: Specification) -> None:
     equation, dependence = training.equation, training.dependence
     require(equation.parameters == training.parameters.names, "its parameters differ")
     require(dependence.priors.keys() <= {*equation.parameters}, "a prior has no parameter")
     require(len(training.weightings) == len(equation.lefts), "its weights are miscounted")
     require({*equation.responses} <= training.columns.keys(), "it lacks a response")
-    size = math.prod(np.broadcast_shapes(*training.columns[equation.response].shapes()))
-    rows = [*(own.root for own in training.weightings), dependence.groups, dependence.times]
+    size = math.prod(
+        np.broadcast_shapes(*(s for c in training.columns.values() for s in c.shapes()))
+    )
+    rows = [*(own.root for own in training.weightings), dependence.times]
+    rows += [level.codes for level in dependence.levels]
     require(all(own is None or len(own) == size for own in rows), "its columns differ in length")
     cov = dependence.cov
     require(cov is None or len(cov) == size * len(equation.lefts), "its cov has another size")
 
 
-def _check_right_sides(equation: FitEquation) -> None:
-    require({*equation.responses} <= equation.nodes.keys(), "it has no right side")
+def _check_equation(equation: FitEquation) -> None:
+    require(
+        equation.lefts and {*equation.responses} <= equation.nodes.keys(), "it has no right side"
+    )
 
 
-_SERIES = {"length": POSITIVE, "independent_share": FINITE, "column": Maybe(TEXT)}
+def _check_size(size: SizeAlongCurve) -> None:
+    require(size.knots.size and (np.diff(size.knots) > 0).all(), "its knots are not sorted")
 
 
-def _check_series(series: Series) -> None:
-    require(0 <= series.independent_share <= 1, "its share is out of range")
-
-
-def _check_specimens(specimens: Specimens) -> None:
-    require(len(specimens.source.laws) == 1, "its scatter has several members")
-
-
-_EACH = floats("parameters")
-_LEAST_SQUARES = {
-    "nodes": MapOf(TEXT, NODE, "parameters"),
-    "values": _EACH,
-    "covariance": Ref("covariance", "parameters"),
-    "dof_of_errors": POSITIVE,
-    "equation": TEXT,
-    "figures": MapOf(TEXT, NUMBER),
-    "notes": TEXTS,
-    "training": Maybe(Ref("training")),
-}
-_EQUATION = {"nodes": MapOf(TEXT, NODE), "left": Ref("left side"), "parameters": TEXTS}
-_OBSERVED = floats("observations", gaps=True)
+_EACH, _OBSERVED = floats("parameters"), floats("observations", gaps=True)
+_SQUARE, _SIZE = Maybe(floats("outputs", "outputs")), Maybe(Ref("relative size"))
+_SHARE = Number("share", lambda number: 0 <= number <= 1)
 
 register(
     Record(
-        "least squares",
-        "details",
-        LeastSquares,
-        _LEAST_SQUARES,
-        check=_check_least_squares,
+        "fitted node",
+        "node",
+        FittedNode,
+        {"model": Ref("fitted model"), "output": COUNT, "setting": Ref("scatter setting")},
+        check=lambda node: require_below(node.output, len(node.model.outputs), "its output"),
     ),
+    Record(
+        "fitted model",
+        "fitted model",
+        FittedModel,
+        {
+            "mean": Ref("mean"),
+            "scatter": Ref("scatter"),
+            "features": TEXTS,
+            "outputs": TEXTS,
+            "support": Maybe(Ref("support")),
+            "naming": Ref("naming"),
+        },
+        check=_check_model,
+    ),
+    Record("naming", "naming", Naming, {"defaults": TEXTS, "call": TEXT}),
+    Record("formula mean", "mean", FormulaMean, {"right": NODE, "left": Ref("left side")}),
+    Record(
+        "support",
+        "support",
+        Support,
+        {
+            "features": ListOf(TEXT, "features"),
+            "ranges": Ref("ranges", "features"),
+            "neighbours": Maybe(Ref("neighbours", "features")),
+            "widens": FLAG,
+        },
+    ),
+    Record(
+        "scatter",
+        "scatter",
+        Scatter,
+        {
+            "source": SOURCE,
+            "size": Ref("scatter size"),
+            "own_share": _SHARE,
+            "groups": ListOf(Ref("group scatter")),
+            "drift": Maybe(Ref("drift")),
+            "first_member": COUNT,
+        },
+    ),
+    Record(
+        "scatter size",
+        "scatter size",
+        ScatterSize,
+        {
+            "constant": _SQUARE,
+            "weights": _SIZE,
+            "variation": _SIZE,
+            "unit_weight": POSITIVE,
+            "shrinkage": _SQUARE,
+        },
+    ),
+    Record(
+        "size along curve",
+        "relative size",
+        SizeAlongCurve,
+        {"knots": floats("knots"), "sizes": floats("knots")},
+        check=_check_size,
+    ),
+    Record(
+        "weight formula",
+        "relative size",
+        WeightFormula,
+        {"formula": FORMULA, "elsewhere": Maybe(Ref("size along curve"))},
+    ),
+    Record(
+        "group scatter",
+        "group scatter",
+        GroupScatter,
+        {"source": SOURCE, "std": NOT_NEGATIVE, "columns": TEXTS, "is_relative": FLAG},
+    ),
+    Record(
+        "drift",
+        "drift",
+        Drift,
+        {
+            "length": POSITIVE,
+            "independent_share": _SHARE,
+            "column": Maybe(TEXT),
+            "unit": Maybe(Ref("unit")),
+            "is_dated": FLAG,
+        },
+    ),
+    Record(
+        "formula details",
+        "details",
+        FormulaDetails,
+        {
+            "nodes": MapOf(TEXT, NODE, "parameters"),
+            "values": _EACH,
+            "covariance": Ref("covariance", "parameters"),
+            "equation": TEXT,
+            "figures": MapOf(TEXT, NUMBER),
+            "notes": TEXTS,
+            "rows": Maybe(Ref("observations", "responses")),
+            "deviations": floats("responses", gaps=True),
+            "specification": Maybe(Ref("specification")),
+            "skews": _EACH,
+            "is_bent": FLAG,
+            "bounds": floats(2, "parameters", gaps=True),
+        },
+        check=_check_details,
+    ),
+    Record(
+        "specification",
+        "specification",
+        Specification,
+        {
+            "equation": Ref("equation"),
+            "columns": MapOf(TEXT, NODE),
+            "weightings": ListOf(Ref("weighting")),
+            "parameters": Ref("free parameters"),
+            "dependence": Ref("dependence"),
+        },
+        check=_check_specification,
+    ),
+    Record(
+        "equation",
+        "equation",
+        FitEquation,
+        {"nodes": MapOf(TEXT, NODE), "lefts": ListOf(Ref("left side")), "parameters": TEXTS},
+        check=_check_equation,
+    ),
+    Record(
+        "dependence",
+        "dependence",
+        Dependence,
+        {
+            "cov": Maybe(floats("observations", "observations", gaps=True)),
+            "levels": ListOf(Ref("level")),
+            "times": Maybe(floats("rows", gaps=True)),
+            "time_column": Maybe(TEXT),
+            "priors": MapOf(TEXT, NODE),
+        },
+    ),
+    Record("level", "level", Level, {"codes": ArrayOf("int64", "rows"), "columns": TEXTS}),
     Record(
         "covariance",
         "covariance",
@@ -144,19 +273,6 @@ register(
         },
     ),
     Record(
-        "training",
-        "training",
-        Training,
-        {
-            "equation": Ref("equation"),
-            "columns": MapOf(TEXT, NUMBERS),
-            "weighting": Ref("weighting"),
-            "parameters": Ref("free parameters"),
-        },
-        check=_check_training,
-    ),
-    Record("equation", "equation", FitEquation, _EQUATION, check=_check_right_sides),
-    Record(
         "weighting",
         "weighting",
         Weighting,
@@ -165,9 +281,10 @@ register(
             "root": floats("rows", gaps=True),
             "usable": ArrayOf("bool", "rows"),
             "kind": Text("", "sigma", "weights"),
-            "common_sigma": Maybe(POSITIVE),
             "missing_count": COUNT,
             "missing_columns": TEXTS,
+            "formula": Maybe(FORMULA),
+            "stated_scale": Maybe(floats("rows")),
         },
     ),
     Record(
@@ -184,25 +301,6 @@ register(
         },
     ),
     Record(
-        "system of equations",
-        "equation",
-        FitSystem,
-        {**_EQUATION, "others": ListOf(Ref("left side"))},
-        check=_check_right_sides,
-    ),
-    Record(
-        "observed fit",
-        "details",
-        ObservedFit,
-        {
-            **_LEAST_SQUARES,
-            "rows": Ref("observations", "responses"),
-            "deviations": floats("responses", gaps=True),
-            "adjusted": Maybe(Ref("adjusted training")),
-        },
-        check=_check_least_squares,
-    ),
-    Record(
         "observations",
         "observations",
         Observations,
@@ -217,59 +315,5 @@ register(
             "index": INDEX,
         },
         check=_check_observations,
-    ),
-    Record(
-        "adjusted training",
-        "adjusted training",
-        AdjustedTraining,
-        {
-            "equation": Ref("equation"),
-            "columns": MapOf(TEXT, NODE),
-            "weightings": ListOf(Ref("weighting")),
-            "parameters": Ref("free parameters"),
-            "dependence": Ref("dependence"),
-        },
-        check=_check_adjusted,
-    ),
-    Record(
-        "dependence",
-        "dependence",
-        Dependence,
-        {
-            "cov": Maybe(floats("observations", "observations", gaps=True)),
-            "groups": Maybe(ArrayOf("int64", "rows")),
-            "times": Maybe(floats("rows", gaps=True)),
-            "priors": MapOf(TEXT, NODE),
-            "group_column": Maybe(TEXT),
-            "time_column": Maybe(TEXT),
-        },
-    ),
-    Record(
-        "structured equation",
-        "estimator",
-        StructuredEquation,
-        {
-            **EQUATION_FIELDS,
-            "weight": Maybe(FORMULA),
-            "typical_weight": POSITIVE,
-            "specimens": Maybe(Ref("specimens")),
-            "series": Maybe(Ref("series")),
-        },
-        check=check_equation,
-    ),
-    Record(
-        "specimens",
-        "specimens",
-        Specimens,
-        {"source": SOURCE, "deviation": NOT_NEGATIVE, "column": Maybe(TEXT)},
-        check=_check_specimens,
-    ),
-    Record("series", "series", Series, _SERIES, check=_check_series),
-    Record(
-        "series in unit",
-        "series",
-        SeriesInUnit,
-        {**_SERIES, "unit": Ref("unit"), "is_dated": FLAG},
-        check=_check_series,
     ),
 )

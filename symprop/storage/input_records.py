@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable
-from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +15,7 @@ from symprop.inputs import distributions
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Distribution, Normal
 from symprop.inputs.readings import Readings
-from symprop.joint.lineage import Rows
+from symprop.joint.training_rows import TrainingRows
 from symprop.records import (
     COUNT,
     FINITE,
@@ -42,7 +40,6 @@ from symprop.records import (
     register,
     require,
 )
-from symprop.results.views import view
 from symprop.storage.labels import INDEX
 from symprop.storage.refusals import unstorable_estimate
 from symprop.units.unit import Dimensions, Unit, parse_unit
@@ -79,7 +76,7 @@ def _restored(made: Input, identity: str, indexes: tuple[Any, ...] | None = None
     made.identity = identity
     if indexes is not None:
         made.indexes = list(indexes)
-    view(made).check()
+    made._check()
     return made
 
 
@@ -89,10 +86,6 @@ def _by_parameters(
     made = cls(**parameters, **settings)
     require(list(made.parameters) == list(parameters), "its parameters are out of order")
     return _restored(made, identity, indexes)
-
-
-def _readings(values: Any, identity: str, **settings: Any) -> Input:
-    return _restored(Readings(values, **settings), identity)
 
 
 def _scipy_input(law: laws.Law, mean: Any, std: Any, identity: str, **settings: Any) -> Input:
@@ -153,6 +146,7 @@ def _check_source(source: Source) -> None:
     count = len(source.laws)
     require(count and source.subjects, "it has no members")
     require(len(source.members) in (0, count), "its members and laws differ in number")
+    require(len(source.statements) in (0, count), "its members and statements differ in number")
     require(source.factor is None or source.factor.size, "its factor is empty")
     named = len(source.members or source.subjects)
     require(len(source.units) in (0, named), "its members and units differ in number")
@@ -192,6 +186,7 @@ _SETTINGS: dict[str, Kind] = {
     "dof": POSITIVE,
     "unit": Maybe(TEXT),
     "per_row": Maybe(FLAG),
+    "description": Maybe(TEXT),
 }
 
 
@@ -201,37 +196,10 @@ def _distribution(name: str, cls: type, *parameters: str) -> Record:
         "indexes": ListOf(INDEX, "parameters"),
         **_SETTINGS,
     }
-    build, derived = partial(_by_parameters, cls), ("law", "description")
+    build, derived = partial(_by_parameters, cls), ("law",)
     return Record(
         name, "distribution", cls, stored, build=build, extract=_settings, derived=derived
     )
-
-
-_STATED_FORMS = {
-    Normal: "expanded normal",
-    distributions.Uniform: "centred uniform",
-    distributions.Arcsine: "centred arcsine",
-    distributions.Triangular: "centred triangular",
-}
-
-
-def wider_record(value: Any) -> str | None:
-    """The record for an object that holds more than its class's own record has fields for."""
-    if isinstance(value, Source):
-        return "bent source" if value.is_bent else "stated source" if value.statements else None
-    if not isinstance(value, Input):
-        return None
-    if value.description is not None:
-        return "described distribution"
-    if isinstance(value, Readings):
-        return "sets of readings" if value.pooled or value.names or value.values.ndim > 1 else None
-    return _STATED_FORMS.get(type(value)) if {"U", "center"} & {*value.parameters} else None
-
-
-def _described(distribution: Input, description: str | None) -> Input:
-    described = copy.copy(distribution)
-    described.description = description
-    return described
 
 
 def _sets_fields(sets: Readings) -> dict[str, Any]:
@@ -249,72 +217,6 @@ def _sets(values: Any, columns: Any, index: Any, identity: str, **settings: Any)
     return _restored(made, identity, None if columns else (index, index))
 
 
-def _stated_source(source: Source, statements: tuple[Statement, ...]) -> Source:
-    require(len(statements) == len(source.laws), "its members and statements differ in number")
-    return replace(source, statements=statements)
-
-
-_OF_READINGS = ("parameters", "indexes", "description", "pooled", "stated_dof")
-# These come first, so that each class is left with the record of its plain form below.
-register(
-    _distribution("expanded normal", Normal, "mean", "U", "k"),
-    _distribution("skewed normal", distributions.SkewedNormal, "mean", "std", "skew"),
-    *(
-        _distribution(name, cls, "center", "half_width")
-        for cls, name in _STATED_FORMS.items()
-        if cls is not Normal
-    ),
-    Record(
-        "sets of readings",
-        "distribution",
-        Readings,
-        {
-            "values": NUMBERS,
-            "columns": TEXTS,
-            "index": INDEX,
-            "pooled": Maybe(ListOf(NOT_NEGATIVE, 2)),
-            **_SETTINGS,
-            "dof": Maybe(POSITIVE),
-        },
-        build=_sets,
-        extract=_sets_fields,
-        derived=_OF_READINGS,
-    ),
-    Record(
-        "described distribution",
-        "distribution",
-        Input,
-        {"distribution": Ref("distribution"), "description": TEXT},
-        build=_described,
-        extract=lambda given: {"distribution": _described(given, None)},
-        derived=(*_SETTINGS, *_OF_READINGS, "law", "values"),
-    ),
-    Record(
-        "statement",
-        "statement",
-        Statement,
-        {"description": TEXT, "k": Maybe(POSITIVE), "readings": COUNT},
-    ),
-    Record(
-        "stated source",
-        "source",
-        Source,
-        {"source": SOURCE, "statements": ListOf(Ref("statement"))},
-        build=_stated_source,
-        extract=lambda source: {"source": replace(source, statements=())},
-        derived=tuple(field.name for field in fields(Source)),
-    ),
-    Record(
-        "bent source",
-        "source",
-        Source,
-        {"source": SOURCE},
-        build=lambda source: replace(source, is_bent=True),
-        extract=lambda source: {"source": replace(source, is_bent=False)},
-        derived=tuple(field.name for field in fields(Source)),
-    ),
-)
-
 register(
     Record(
         "unit",
@@ -331,20 +233,30 @@ register(
         extract=lambda unit: {"dimensions": dict(unit.dimensions.powers)},
         derived=("from_scale", "is_open"),
     ),
-    _distribution("normal", Normal, "mean", "std", "rel"),
-    _distribution("uniform", distributions.Uniform, "low", "high"),
-    _distribution("arcsine", distributions.Arcsine, "low", "high"),
-    _distribution("triangular", distributions.Triangular, "low", "mode", "high"),
+    _distribution("normal", Normal, "mean", "std", "rel", "U", "k"),
+    _distribution("skewed normal", distributions.SkewedNormal, "mean", "std", "skew"),
+    _distribution("uniform", distributions.Uniform, "low", "high", "center", "half_width"),
+    _distribution("arcsine", distributions.Arcsine, "low", "high", "center", "half_width"),
+    _distribution(
+        "triangular", distributions.Triangular, "low", "mode", "high", "center", "half_width"
+    ),
     _distribution("log-normal", distributions.LogNormal, "median", "sigma"),
     _distribution("student t", distributions.StudentT, "loc", "scale"),
     Record(
         "readings",
         "distribution",
         Readings,
-        {"values": floats(None), **_SETTINGS},
-        build=_readings,
-        extract=_settings,
-        derived=_OF_READINGS,
+        {
+            "values": NUMBERS,
+            "columns": TEXTS,
+            "index": INDEX,
+            "pooled": Maybe(ListOf(NOT_NEGATIVE, 2)),
+            **_SETTINGS,
+            "dof": Maybe(POSITIVE),
+        },
+        build=_sets,
+        extract=_sets_fields,
+        derived=("parameters", "indexes", "stated_dof"),
     ),
     Record(
         "scipy distribution",
@@ -353,7 +265,7 @@ register(
         {"law": Ref("scipy law"), "mean": floats(...), "std": floats(...), **_SETTINGS},
         build=_scipy_input,
         extract=lambda given: {**given.parameters, **_settings(given)},
-        derived=("parameters", "indexes", "description"),
+        derived=("parameters", "indexes"),
     ),
     Record("normal law", "law", laws.NormalLaw, {"log_sigma": FINITE}),
     Record("uniform law", "law", laws.UniformLaw, {}),
@@ -387,7 +299,7 @@ register(
     Record(
         "fitted rows",
         "lineage",
-        Rows,
+        TrainingRows,
         {
             "identity": TEXT,
             "X": floats("rows", "features", gaps=True),
@@ -396,6 +308,12 @@ register(
             "residuals": floats("rows", "outputs"),
         },
         check=lambda rows: require(rows.residuals.size, "it has no residuals"),
+    ),
+    Record(
+        "statement",
+        "statement",
+        Statement,
+        {"description": TEXT, "k": Maybe(POSITIVE), "readings": COUNT},
     ),
     Record(
         "source",
@@ -418,10 +336,12 @@ register(
             "holds_model_error": FLAG,
             "note": TEXT,
             "lineage": Maybe(Ref("lineage")),
+            "statements": ListOf(Ref("statement")),
+            "is_bent": FLAG,
         },
         extract=_plain_source,
         check=_check_source,
         # Only an estimator's predictions have such sources, and those are not stored.
-        derived=("parts", "linearisation_residual", "statements", "is_bent"),
+        derived=("parts", "linearisation_residual"),
     ),
 )

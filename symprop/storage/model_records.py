@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from symprop.fitting.covariance import UndeterminedNode
-from symprop.fitting.fitted import Fit
-from symprop.fitting.left_side import LeftSide
-from symprop.fitting.node import FittedNode
-from symprop.fitting.scatter import ScatterSetting
+from symprop.fitted.fit import Fit
+from symprop.fitted.model import FittedNode
+from symprop.fitted.scatter_size import ScatterSetting
+from symprop.fitting.inference.covariance import UndeterminedNode
+from symprop.fitting.problem.left_side import LeftSide
 from symprop.model import Model
 from symprop.nodes.composition import MAX_NODES
 from symprop.nodes.declared_units import Declared
@@ -30,9 +30,7 @@ from symprop.records import (
     require_below,
     require_small,
 )
-from symprop.results.views import view
 from symprop.storage.estimate_records import TERM, require_values
-from symprop.storage.former_nodes import with_features
 from symprop.storage.input_records import NUMBERS, SOURCE, UNIT
 from symprop.storage.labels import INDEX
 
@@ -46,7 +44,7 @@ def _model(cls: type[Model], _nodes: Any, _declared: Any, **others: Any) -> Mode
         if isinstance(node, FittedNode):
             require(node.model.outputs[node.output] == name, f"{name!r:.60} is another's output")
     model = cls.__new__(cls)
-    view(model).define(with_features(_nodes, _declared), _declared)
+    model._define(_nodes, _declared)
     vars(model).update(others)
     return model
 

@@ -44,13 +44,6 @@ from symprop.storage.estimate_records import FUNCTION
 BASIS, LINK = Ref("step"), Ref("link")
 
 
-def check_link(link: Link, outputs: int) -> None:
-    if isinstance(link, ScaledLink):
-        link.scaling.column_count(outputs)
-    for inner in link.links if isinstance(link, ChainedLink) else ():
-        check_link(inner, outputs)
-
-
 def _check_encoding(step: Encoding) -> None:
     require(step.keys.size and _is_sorted(step.keys), "its keys are not sorted")
     require_below(step.columns, len(step.titles), "a column", least=-1)

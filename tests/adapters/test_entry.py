@@ -75,7 +75,7 @@ def test_a_vector_is_one_feature():
         ((LINE, X, y), {"sample_weight": [1, 2]}, "one for each row"),
         ((LINE, X, y), {"sample_weight": -np.ones(60)}, "not negative"),
         ((LINE, X, y), {"variance": "trees"}, "variance='trees'"),
-        ((LINE, X, y), {"groups": np.arange(60)}, "only with cv"),
+        ((LINE, X, y), {"groups": np.arange(60)}, "too few rows each"),
         ((LINE, X, y), {"cv": 5, "holdout": (X, y)}, "both holdout and cv"),
         ((LINE, X, y), {"cv": 5, "variance": "trees"}, "does not apply"),
         ((LINE, X, y), {"y_cov": np.ones(7)}, r"shape \(7,\)"),

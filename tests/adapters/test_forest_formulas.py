@@ -16,7 +16,6 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from symprop import SympropError
 from symprop.adapters import from_sklearn
 from symprop.adapters.forests import calibration as forest_calibration
-from symprop.adapters.forests import trees as forest_trees
 from tests.adapters.forest_reference import SlowForest
 
 rng = np.random.default_rng(0)
@@ -53,12 +52,14 @@ def pair(request):
     forest = clone(forest).set_params(random_state=0).fit(X, y, sample_weight=weights)
     outputs = ["a", "b"][: y.ndim]
     fit = from_sklearn(forest, X, y, sample_weight=weights, outputs=outputs)
-    return fit, SlowForest(forest, X, y, weights), outputs
+    return fit.with_scatter(weight=1), SlowForest(forest, X, y, weights), outputs
 
 
 @pytest.fixture(params=["numpy", "compiled"])
 def walk(request, monkeypatch):
-    monkeypatch.setattr(forest_trees, "COMPILE_FROM", 0 if request.param == "compiled" else 10**9)
+    monkeypatch.setattr(
+        "symprop.adapters.means.trees.COMPILE_FROM", 0 if request.param == "compiled" else 10**9
+    )
 
 
 @pytest.mark.slow
@@ -137,7 +138,7 @@ def test_a_pipeline_equals_its_forest_on_the_transformed_features():
 @pytest.fixture(scope="module")
 def plain():
     forest = RandomForestRegressor(30, random_state=0).fit(X, Y[:, 0])
-    return forest, from_sklearn(forest, X, Y[:, 0])._details.predictor
+    return forest, from_sklearn(forest, X, Y[:, 0])._details.members[0].mean.predictor
 
 
 def test_features_at_a_threshold_go_where_scikit_learn_sends_them(plain, walk):

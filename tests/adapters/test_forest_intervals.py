@@ -110,8 +110,8 @@ def test_weights_are_inverse_variances_whatever_their_scale():
     fit, scaled = (from_sklearn(forest, X, y, sample_weight=k * weights) for k in (1, 100))
     assert fit.sigma == pytest.approx(2, rel=0.08)
     same = scaled.with_scatter(weight=100).propagate(CENTRE)["y"]
-    assert same.std == pytest.approx(fit.propagate(CENTRE)["y"].std)
-    assert "weight 1" in " ".join(fit.summary().notes)
+    assert same.std == pytest.approx(fit.with_scatter(weight=1).propagate(CENTRE)["y"].std)
+    assert scaled.propagate(CENTRE)["y"].std == pytest.approx(fit.propagate(CENTRE)["y"].std)
 
 
 def test_a_feature_error_passes_through_the_steps(line):

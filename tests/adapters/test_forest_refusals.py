@@ -7,7 +7,7 @@ import pytest
 from sklearn.datasets import load_diabetes
 from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
 
-from symprop import DomainWarning, FitWarning, SympropError
+from symprop import DomainWarning, SympropError
 from symprop.adapters import from_sklearn
 from tests.shorthand import needs
 
@@ -92,12 +92,14 @@ def test_an_unknown_variance_lists_the_known_ones():
 
 
 @pytest.mark.parametrize(("copies", "jitter"), [(2, 0), (5, 0), (20, 0), (3, 0.003)])
-def test_replicates_of_specimens_are_warned_of(copies, jitter):
+def test_replicates_of_specimens_are_held_out_together(copies, jitter):
     rng = np.random.default_rng(1)
     features = np.repeat(X[:40], copies, axis=0) + rng.normal(0, jitter, (40 * copies, 4))
     targets = np.repeat(y[:40], copies) + rng.normal(0, 0.3, 40 * copies)
-    with pytest.warns(FitWarning, match="replicates.*groups="):
-        from_sklearn(forest(features, targets), features, targets)
+    estimator, labels = forest(features, targets), np.arange(40).repeat(copies)
+    found, told = (from_sklearn(estimator, features, targets, groups=g) for g in (None, labels))
+    assert "replicates" in str(found.summary())
+    assert found.sigma == pytest.approx(told.sigma, rel=0.2)
 
 
 ORDINARY = {

@@ -69,14 +69,15 @@ def test_close_points_share_their_error():
     assert found.var == pytest.approx([1, -1] @ covariance @ [1, -1], rel=1e-6)
 
 
-def test_many_rows_are_summed_if_few_span_them(monkeypatch):
-    monkeypatch.setattr("symprop.adapters.gaussian_process.MOST_POINTS", 50)
+def test_many_rows_are_summed_through_a_few_that_span_them(monkeypatch):
+    monkeypatch.setattr("symprop.adapters.gaussian.process.EXACT_POINTS", 50)
     rows = np.linspace(0.2, 2.8, 300)[:, None]
     smooth = process(k.RBF() + k.WhiteKernel(0.08))
     expected = smooth.predict(rows, return_cov=True)[1].sum()
     assert predicted(smooth, rows).sum().var == pytest.approx(expected, rel=1e-6)
-    with pytest.raises(SympropError, match="limit is 50"):
-        predicted(process(k.Matern(nu=0.5) + k.WhiteKernel(0.08)), rows).sum()
+    rough = process(k.Matern(nu=0.5) + k.WhiteKernel(0.08))
+    expected = rough.predict(rows, return_cov=True)[1].sum()
+    assert predicted(rough, rows).sum().var == pytest.approx(expected, rel=0.25)
 
 
 def test_an_overconfident_process_warns():

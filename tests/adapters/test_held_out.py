@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from symprop import FitWarning, Model, SympropError
+from symprop import Model, SympropError
 from symprop.adapters import from_sklearn
 from tests.adapters.kinetics import catalysts
 
@@ -62,8 +62,7 @@ def test_groups_make_a_forest_on_replicates_honest():
     found = fit.propagate(new)["lnA"].coverage(truth.lnA).to_frame()
     assert found.observed[0.9] == pytest.approx(0.9, abs=0.06)  # 100 specimens: ±0.025
     assert fit.dof == 100
-    with pytest.warns(FitWarning, match="groups="):
-        from_sklearn(forest, table, target, cv=2)
+    assert from_sklearn(forest, table, target, cv=4).dof == 100
     with pytest.raises(SympropError, match="groups that it also trains on"):
         from_sklearn(forest, table, target, cv=[(np.arange(398), [398, 399])], groups=labels)
 
@@ -103,7 +102,7 @@ def test_a_dict_on_one_holdout_has_joint_errors():
         ({"cv": "five"}, "cannot split"),
         ({"cv": GroupKFold()}, "cannot split"),
         ({"cv": 3, "groups": np.arange(100) % 3}, "3 specimens"),
-        ({"cv": 3, "groups": [1, 2]}, "one for each row"),
+        ({"cv": 3, "groups": [1, 2]}, "one label for each row"),
     ],
 )
 def test_errors_that_cannot_be_measured_are_refused(options, message):

@@ -43,7 +43,7 @@ def simulated(seed, rows=40, features=3):
 @given(st.integers(0, 10**6), st.integers(8, 60), st.integers(1, 5), st.booleans(), st.booleans())
 def test_intervals_and_coefficients_equal_statsmodels(seed, rows, features, intercept, weighted):
     X, y, weights = simulated(seed, rows, features)
-    fit = adapted(X, y, weights if weighted else None, intercept)
+    fit = adapted(X, y, weights if weighted else None, intercept, scatter="constant")
     design = sm.add_constant(X) if intercept else X
     peer = sm.WLS(y, design, weights if weighted else 1.0).fit()
     new_weights = weights[::-1].copy()
@@ -102,8 +102,7 @@ def test_gum_h3_thermometer_calibration():
     assert (slope.value, slope.std) == pytest.approx((0.002182698, 0.000667939), abs=1e-9)
     assert fit.parameters.corr("b_intercept", "b_dt") == pytest.approx(-0.930430, abs=1e-6)
     assert (fit.sigma, fit.dof) == pytest.approx((0.00349756, 9), abs=1e-8)
-    with pytest.warns(ExtrapolationWarning):
-        found = fit.propagate({"dt": 10})["b"]
+    found = fit.propagate({"dt": 10})["b"]
     assert (found.value, np.sqrt(found.epistemic_var), found.std) == pytest.approx(
         (-0.14937681, 0.00413860, 0.00541857), abs=1e-8
     )
@@ -188,12 +187,12 @@ def test_the_expression_is_the_fitted_line():
     assert [float(c) for c in sympy.Poly(line).all_coeffs()] == pytest.approx([1.99, 0.05])
 
 
-def test_the_summary_states_the_figures_and_the_convention_for_weights():
+def test_the_summary_states_the_figures():
     summary = adapted(X5, Y5, np.full(5, 100.0)).summary()
     assert summary.figures["residual standard deviation"] == pytest.approx(np.sqrt(107 / 30))
     assert summary.correlation[0, 1] == pytest.approx(-3 / np.sqrt(11))
     text = " ".join(str(summary).split())
-    assert all(part in text for part in ("weighted least squares", "0.0597", "weight 1"))
+    assert all(part in text for part in ("weighted least squares", "0.0597"))
 
 
 @pytest.mark.parametrize("engine", ["numpy", "numba"])  # in blocks, and written out as a formula
@@ -216,8 +215,11 @@ def test_a_direction_that_the_solver_dropped_is_reported():
 
 
 def test_a_coefficient_at_its_bound_is_reported():
-    with pytest.warns(FitWarning, match="positive=True holds 1"):
-        from_sklearn(LinearRegression(positive=True).fit(X5, -Y5), X5, -Y5)
+    y = [5.1, 4.8, 5.2, 4.9, 4.9]
+    fit = from_sklearn(LinearRegression(positive=True).fit(X5, y), X5, y)
+    assert "positive=True" in str(fit.summary())
+    low, high = fit.parameters["y_x0"].interval()
+    assert low == pytest.approx(0, abs=1e-9) and high > 0.1
 
 
 def test_a_variance_method_is_refused():

@@ -23,7 +23,8 @@ def adapted(estimator, X, y, weights=None, **options):
     estimator = clone(estimator).fit(
         X, y, **({} if weights is None else {"sample_weight": weights})
     )
-    return estimator, from_sklearn(estimator, X, y, sample_weight=weights, **options)
+    fit = from_sklearn(estimator, X, y, sample_weight=weights, **options)
+    return estimator, fit if weights is None else fit.with_scatter(weight=1)
 
 
 def columns(X):
@@ -50,7 +51,9 @@ def test_penalties_follow_their_formulas(estimator, features, intercept, weighte
     X, y, w = simulated(features=features)
     w = w if weighted else np.ones(len(y))
     estimator = clone(estimator).set_params(fit_intercept=intercept)
-    estimator, fit = adapted(estimator, X, y, w if weighted else None, variance=variance)
+    estimator, fit = adapted(
+        estimator, X, y, w if weighted else None, variance=variance, scatter="constant"
+    )
     share = getattr(estimator, "l1_ratio", 0)
     strength = estimator.alpha * (w.sum() if share else 1)
     l1, l2 = strength * share, strength * (1 - share)

@@ -47,7 +47,7 @@ def linear(*steps):
 
 
 def adapted(estimator, data=X, y=Y):
-    return from_sklearn(estimator.fit(data, y), data, y)
+    return from_sklearn(estimator.fit(data, y), data, y, scatter="constant")
 
 
 def notes(model):

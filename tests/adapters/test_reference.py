@@ -50,17 +50,17 @@ def test_the_process_equals_the_textbook_formulas(inducing, monkeypatch):
     )
     noise, specimens = rng.uniform(0.5, 2, 30), np.arange(30) // 3
     settings = process.Settings(np.array([0.5, 2]), 0.1, 0.2)
-    found = process.condition(process.Observations(points, targets, noise, specimens), settings)
+    found = process.condition(process.ProcessRows(points, targets, noise, specimens), settings)
 
     def matern(a, b):
         r = np.linalg.norm((a[:, None] - b) * settings.scales, axis=2)
         return (1 + r) * np.exp(-r)
 
     C = matern(points, points) + np.diag(0.1 * noise) + 0.2 * (specimens[:, None] == specimens)
-    k, near = matern(new, points), found.process.near(new)
-    np.testing.assert_allclose(near @ found.process.weights, k @ np.linalg.solve(C, targets), 1e-5)
-    variance = found.process.variance(found.process.explained(near))
-    np.testing.assert_allclose(0.3 * variance, 1 - np.diag(k @ np.linalg.solve(C, k.T)), 1e-5)
+    k, near = matern(new, points), found.process.near(new * settings.scales)
+    np.testing.assert_allclose(near @ found.weights, k @ np.linalg.solve(C, targets), 1e-5)
+    variance = found.process.variance(new, found.process.explained(near))
+    np.testing.assert_allclose(variance, 1 - np.diag(k @ np.linalg.solve(C, k.T)), 1e-5)
     gain = C[:3, 3:] @ np.linalg.inv(C[3:, 3:])  # without the first specimen
     np.testing.assert_allclose(found.residuals[:3], targets[:3] - gain @ targets[3:], 1e-5)
     left = np.diag(C[:3, :3] - gain @ C[3:, :3])

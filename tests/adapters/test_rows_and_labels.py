@@ -32,16 +32,14 @@ def process():
 
 
 @pytest.mark.parametrize("make", [LinearRegression, process])
-def test_varying_scatter_is_warned_of_and_then_followed(make):
+def test_varying_scatter_is_followed(make):
     (X, y), (new, observed) = lines(400, 0, fanning), lines(4000, 1, fanning)
     estimator = make().fit(X, y)
-    with pytest.warns(FitWarning, match='scatter="varying"'):
-        from_sklearn(estimator, X, y)
     shares = {}
-    for scatter in ("constant", "varying"):
+    for scatter in ("constant", "varying", None):
         found = from_sklearn(estimator, X, y, scatter=scatter).propagate(new)["y"]
         shares[scatter] = observed.between(*found.interval(0.9))[new.v > 0.8].mean()
-    assert shares["constant"] < 0.7 and shares["varying"] > 0.83
+    assert shares["constant"] < 0.7 and min(shares["varying"], shares[None]) > 0.83
 
 
 def test_varying_scatter_gives_the_coefficients_a_sandwich():

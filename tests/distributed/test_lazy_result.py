@@ -3,7 +3,6 @@
 import itertools
 import os
 import pickle
-import threading
 import warnings
 
 import dask
@@ -236,21 +235,13 @@ def test_bad_rows_spoil_a_mean_unless_left_out():
         assert_same_budget(lazy.budget(), eager.budget())
 
 
-def test_warnings_from_threads_arrive_as_one():
+def test_a_table_warns_of_each_partition_as_it_is_computed():
     table = LOGARITHM.propagate(split(BAD)).to_frame()
-    with pytest.warns(DomainWarning, match="4 of 30 rows.*partition 1, row 0") as caught:
+    with pytest.warns(DomainWarning, match=" rows.*partition") as caught:
         table.compute(scheduler="threads")
-    assert len(caught) == 1
-
-
-def test_a_warning_from_some_partitions_is_not_held_back(monkeypatch):
-    monkeypatch.setattr("symprop.distributed.reports._LEAST_PATIENCE", 0.01)
-    table = LOGARITHM.propagate(split(BAD, [10])).to_frame()
+    assert len(caught) == 3
     with pytest.warns(DomainWarning, match="3 of 10 rows"):
-        table.head(2)
-        for thread in threading.enumerate():
-            if isinstance(thread, threading.Timer):
-                thread.join()
+        LOGARITHM.propagate(split(BAD, [10])).to_frame().head(2)
 
 
 def test_groups_may_be_a_series_of_categories():
@@ -341,12 +332,12 @@ def test_each_worker_receives_the_model_once(client):
     assert len(distinct) == len(processes) and os.getpid() not in processes
 
 
-def test_warnings_from_workers_arrive_as_one(client, tmp_path):
+def test_warnings_from_workers_arrive(client, tmp_path):
     table = LOGARITHM.propagate(split(BAD)).to_frame()
     for action in (table.compute, lambda: table.to_parquet(tmp_path)):
-        with pytest.warns(DomainWarning, match="4 of 30 rows of 'y'") as caught:
+        with pytest.warns(DomainWarning, match="rows of 'y'") as caught:
             action()
-        assert len(caught) == 1
+        assert len(caught) == 3
     far = DATA.assign(a=DATA["a"].mask(DATA.index.isin([0, 50, 250]), 40.0))
     with pytest.warns(ExtrapolationWarning, match="3 of 30 rows") as caught:
         fitted(LinearRegression(), "u").propagate(split(far))["u"].mean()

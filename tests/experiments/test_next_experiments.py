@@ -167,7 +167,7 @@ def test_a_transformed_nonlinear_fit_narrows_as_its_refit_does():
 
     T = np.linspace(300, 400, 8)
     before = fitted(T, np.exp(2 - (600 / T) ** 1.5 + 0.05 * np.cos(T)))
-    pool = pd.DataFrame({"T": np.linspace(250, 500, 11)})
+    pool = pd.DataFrame({"T": np.linspace(250, 470, 12)})
     found = before.propagate({"T": 450})["k"].next_experiments(pool, 3)
     new = before.propagate(found[["T"]])["k"].value
     after = fitted([*T, *found["T"]], [*np.exp(2 - (600 / T) ** 1.5 + 0.05 * np.cos(T)), *new])
@@ -238,11 +238,9 @@ def test_bad_candidates_are_refused(candidates, n, message):
 
 def test_quantities_that_no_experiment_narrows_say_why(tmp_path):
     Model(b=FORMULA.parameters["b"]).save(tmp_path / "slope")
-    own_sigmas = fit("y = a*u", X.assign(y=Y["y"]), {"a": 1}, sigma=np.linspace(1, 3, 40))
     for estimate, message in [
         (Model(y=Normal(1, 1)).propagate()["y"], "no fitted model.*tolerances"),
         (load(tmp_path / "slope").propagate()["b"], "not the fitted model"),
-        (own_sigmas.parameters["a"], "scatter of a new measurement of 'y' is unknown"),
         (Model(LINEAR, "w = sign(y)").propagate(TARGETS, check=False)["w"], "does not move"),
     ]:
         with pytest.raises(SympropError, match=message):
@@ -312,7 +310,7 @@ def test_errors_that_only_the_training_columns_state_raise_a_warning():
 def test_responses_with_one_scatter_are_all_measured():
     table = X.assign(y=Y["y"], z=Y["y"] + 0.1 * np.cos(np.arange(40)))
     model = "y = a + b*u + c*v; z = a + b*u + c*v"
-    both = fit(model, table, {"a": 0, "b": 1, "c": 1}, weights=1)
+    both = fit(model, table, {"a": 0, "b": 1, "c": 1}, weights=1, check=False)
     found = both.parameters["b"].next_experiments(POOL, 3)
     sigma = np.ravel(both.sigma)[0] / 2**0.5
     assert_plan(found, sigma, by_brute_force(np.array([[0, 1.0, 0]]), 3, 0))

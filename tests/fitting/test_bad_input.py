@@ -46,8 +46,8 @@ def test_no_degrees_of_freedom_is_no_zero_error():
     assert line.profile_intervals()["b"] == (-math.inf, math.inf)
     assert "cannot be estimated" in str(line.summary())
     with pytest.warns(FitWarning, match="cannot be estimated"):
-        y = line.propagate({"x": 2})["y"]
-    assert (y.value, y.std, y.interval()) == (approx(5), math.inf, (-math.inf, math.inf))
+        y = line.propagate({"x": 1.5})["y"]
+    assert (y.value, y.std, y.interval()) == (approx(4), math.inf, (-math.inf, math.inf))
     assert fit(LINE, two, START, sigma=1).parameters["b"].std == approx(math.sqrt(2))
 
 
@@ -77,8 +77,8 @@ def test_a_parameter_that_runs_away_gets_no_confident_error():
 
 
 def test_a_bound_with_an_infinite_slope_is_named_too():
-    with pytest.warns(FitWarning, match="bound of 'b'"):
-        fit("y = a - sqrt(b)*x", DATA, START, bounds={"b": (0, None)})
+    found = fit("y = a - sqrt(b)*x", DATA, START, bounds={"b": (0, None)})
+    assert "bound of 'b'" in str(found.summary())
 
 
 def test_a_scale_that_the_residuals_contradict_is_reported():
@@ -91,8 +91,9 @@ def test_a_scale_that_the_residuals_contradict_is_reported():
 
 @pytest.mark.parametrize("start", [1, 3])
 def test_a_parameter_at_its_bound_is_named(start):
-    with pytest.warns(FitWarning, match="bound of 'a', where symmetric errors do not hold"):
-        line = fit(LINE, DATA, {"a": start, "b": 1}, bounds={"a": (1, None)})
+    line = fit(LINE, DATA, {"a": start, "b": 1}, bounds={"a": (1, None)})
+    assert "bound of 'a'" in str(line.summary())
+    assert line.parameters["a"].interval()[0] == 1
     assert (line.parameters["a"].value, line.parameters["b"].value) == (1, approx(95.2 / 55))
     assert line.profile_intervals()["a"][0] == 1
 

@@ -23,25 +23,19 @@ def values(fitted):
     return fitted.summary().to_frame()["value"].tolist()
 
 
-@pytest.mark.parametrize(
-    ("errors", "check", "advice", "remedy"),
-    [
-        (
-            signal.lfilter([1], [1, -0.75], NOISE),
-            "order",
-            "autocorrelation=",
-            {"autocorrelation": "x"},
-        ),
-        (NOISE * X**2, "growth", "weights='1/y", {"weights": "x**-4"}),
-    ],
-)
-def test_a_fault_names_the_option_that_mends_it(errors, check, advice, remedy):
-    data = {"x": X, "y": 1 + 20 * X + errors}
-    with pytest.warns(FitWarning, match=advice) as caught:
+def test_drift_is_allowed_for_and_names_the_option_that_fits_it():
+    data = {"x": X, "y": 1 + 20 * X + signal.lfilter([1], [1, -0.75], NOISE)}
+    with pytest.warns(FitWarning, match="allow for that as drift.*autocorrelation=") as caught:
         line = fit(LINE, data, START)
-    assert advice in " ".join(line.summary().notes)
-    assert [(own.message.check, own.message.factor > 1.5) for own in caught] == [(check, True)]
-    fit(LINE, data, START, **remedy)
+    assert [(own.message.check, own.message.factor > 1.5) for own in caught] == [("order", True)]
+    told = fit(LINE, data, START, autocorrelation="x")
+    assert line.parameters["b"].std == pytest.approx(told.parameters["b"].std, rel=0.2)
+
+
+def test_growth_is_allowed_for_without_a_warning():
+    line = fit(LINE, {"x": X, "y": 1 + 20 * X + NOISE * X**2}, START)
+    gains = np.linalg.pinv(np.vander(X, 2))[0]
+    assert line.parameters["b"].std == pytest.approx(np.linalg.norm(gains * 0.1 * X**2), rel=0.25)
 
 
 def test_a_wrong_law_shows_in_any_order_of_rows():
@@ -205,14 +199,15 @@ def test_uncertain_set_points_show_no_pattern_unless_the_law_is_wrong(x):
     assert patterns(0.01, rng)
 
 
-def test_weights_from_few_readings_warn_and_offer_the_pooled_spread():
+def test_rows_of_few_readings_get_the_pooled_spread():
     x = X[::5]
     readings = 1 + 2 * x[:, None] + NOISE[:36].reshape(12, 3)
     readings[0, 0] = np.nan
     squares = np.nansum((readings - np.nanmean(readings, axis=1, keepdims=True)) ** 2)
-    pooled = float(f"{(squares / 23) ** 0.5:.3g}"), 23
-    with pytest.warns(FitWarning, match="its own few readings") as caught:
-        fit(LINE, {"x": x, "y": Readings(readings)}, START)
-    assert [own.message.check for own in caught] == ["readings"]
-    assert f"pooled={pooled}" in str(caught[0].message)
-    fit(LINE, {"x": x, "y": Readings(readings, pooled=pooled)}, START)
+    found = fit(LINE, {"x": x, "y": Readings(readings)}, START)
+    assert "pool" in str(found.summary())
+    counts, weights = np.isfinite(readings).sum(axis=1), 1 / np.nanvar(readings, 1, ddof=1)
+    design, roots = np.vander(x, 2), np.sqrt(counts * weights)
+    gains = np.linalg.pinv(design * roots[:, None])[0] * roots
+    expected = np.sqrt(squares / 23 * (gains**2 / counts).sum())
+    assert found.parameters["b"].std == pytest.approx(expected, rel=0.15)

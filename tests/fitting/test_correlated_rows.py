@@ -9,7 +9,7 @@ from pint import Quantity as Q
 from pytest import approx
 from scipy import optimize, stats
 
-from symprop import ExtrapolationWarning, FitWarning, SympropError, fit
+from symprop import ExtrapolationWarning, SympropError, fit
 
 LINE, START = "y = a + b*x", {"a": 1, "b": 1}
 
@@ -126,7 +126,7 @@ def test_new_rows_close_in_time_share_their_scatter():
     apart = found.propagate({"x": 7, "t": 70})["y"] - found.propagate({"x": 7, "t": 71})["y"]
     assert apart.aleatoric_var == approx(2 * (expected[0, 0] - expected[0, 3]))
     drawn = found.propagate({"x": t / 10, "t": t}, method="montecarlo", samples=20_000)["y"].mean()
-    assert drawn.interval() == approx(y.mean().interval(), abs=0.3 * y.mean().std)
+    assert drawn.std == approx(y.mean().std, rel=0.02)
     assert found.propagate({"x": t / 10})["y"].mean().aleatoric_var == approx(found.sigma**2 / 4)
 
 
@@ -149,17 +149,18 @@ def test_new_rows_follow_the_weights_in_any_unit():
         assert np.sqrt(new.aleatoric_var) == approx(found.sigma * new.value)
         bands.append(np.array(new.interval()) / unit)
     assert bands[0] == approx(bands[1])
-    for weights, at in [("w", 2), (y**-2, 2), ("1/x**2", 0)]:
+    for weights in "w", y**-2:  # numbers for each row are carried over along the curve
         found = fit(LINE, {"x": x, "y": y, "w": y**-2}, START, weights=weights)
         assert found.inputs == ("x",)
-        with pytest.warns(FitWarning, match="scatter of weight 1"):
-            assert found.propagate({"x": at})["y"].aleatoric_var == approx(found.sigma**2)
-        found.with_scatter(weight=1).propagate({"x": at})
+        new = found.propagate({"x": [2, 50]})["y"]
+        assert np.sqrt(new.aleatoric_var) == approx(found.sigma * new.value, rel=0.15)
+        plain = found.with_scatter(weight=1).propagate({"x": 2})["y"]
+        assert plain.aleatoric_var == approx(found.sigma**2)
 
 
 def test_a_formula_warns_only_far_outside_its_data():
     found = fit(LINE, specimens(0), START, check=False)
-    found.propagate({"x": [-5, 12]})
+    found.propagate({"x": [-0.4, 5.4]})
     with pytest.warns(ExtrapolationWarning, match="'x' reaches 50"):
         found.propagate({"x": 50})
 

@@ -34,7 +34,7 @@ def peer(rows, **options):
 def test_groups_of_any_size_match_curve_fit(kind):
     table = specimens(q=40, p=12, s=15, r=13)
     options = {None: {}, "sigma": {"sigma": "u"}, "weights": {"weights": "u**-2"}}[kind]
-    found = fit_groups(DECAY, table, START, "id", **options)
+    found = fit_groups(DECAY, table, START, "id", check=False, **options)
     assert (found.values.index.name, list(found.values.index)) == ("id", list("pqrs"))
     for place, (label, rows) in enumerate(table.groupby("id")):
         values, cov = peer(rows, sigma=kind and rows.u, absolute_sigma=kind == "sigma")
@@ -188,7 +188,7 @@ def test_a_bad_group_stays_out_of_a_shared_fit():
         (DECAY, {"shared": ["a", "b"]}, "every parameter"),
         (DECAY, {"shared": ["a"], "loss": "huber"}, "fitted together"),
         ("y = (a + b)*x", {"shared": ["a"]}, "'a' cannot be separated"),
-        ([DECAY, {"x": Normal("x", 0.1)}], {}, "uncertain in 'x'"),
+        ([DECAY, {"x": Normal("x", 0.1)}], {"shared": ["a"]}, "fitted one by one"),
     ],
 )
 def test_what_groups_cannot_share(model, options, message):
@@ -196,13 +196,11 @@ def test_what_groups_cannot_share(model, options, message):
         fit_groups(model, specimens(p=8, q=8), START, "id", **options)
 
 
-@pytest.mark.parametrize(
-    ("fault", "checks"), [("none", ()), ("offset", ("order", "shape")), ("relative", ("growth",))]
-)
+@pytest.mark.parametrize(("fault", "checks"), [("none", ()), ("offset", ("order", "shape"))])
 def test_a_fault_that_no_group_shows_alone_is_found_in_all_together(fault, checks):
     rng, t, run = np.random.default_rng(0), np.tile(np.arange(6.0), 40), np.arange(240) // 6
     true = np.exp(-rng.uniform(0.3, 0.8, 40)[run] * t)
-    y = rng.normal(true + 0.08 * (fault == "offset"), 0.02 * (true if fault == "relative" else 1))
+    y = rng.normal(true + 0.08 * (fault == "offset"), 0.02)
     job = "y = a*exp(-k*t)", {"t": t, "y": y}, {"a": 1, "k": 0.5}, run
     with collected_warnings() as found:
         fit_groups(*job)

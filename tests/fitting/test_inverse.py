@@ -5,13 +5,13 @@ import pandas as pd
 import pint
 import pytest
 from pytest import approx
+from scipy import stats
 
 from symprop import (
     DomainWarning,
     ExtrapolationWarning,
     FitWarning,
     Model,
-    NonlinearityWarning,
     Normal,
     SympropError,
     fit,
@@ -35,8 +35,9 @@ def textbook(reading, readings):
 def test_a_line_gives_the_textbook_error_with_the_fit_s_degrees_of_freedom(readings):
     x = line.inverse("x", 7, readings=readings)
     assert (x.value, x.std, x.dof) == approx((6.95 / 1.99, textbook(7, readings), 3))
-    if readings == 1:
-        assert x.interval() == approx((3.158, 3.827), abs=5e-4)
+    for end in x.interval():  # Fieller's: where the band of the readings' mean crosses 7
+        band = line.sigma * np.sqrt(1 / readings + 1 / 5 + (end - 3) ** 2 / 10)
+        assert abs(0.05 + 1.99 * end - 7) == approx(stats.t.ppf(0.975, 3) * band, rel=1e-4)
 
 
 @pytest.mark.parametrize("std", [line.sigma, line.sigma / 3**0.5])
@@ -104,8 +105,6 @@ def test_readings_off_the_curve():
         saturating.inverse("x", 2.5)
     with pytest.warns(DomainWarning, match="1 of 3 readings have no result.*never"):
         assert saturating.inverse("x", [0.5, 2.5, np.nan]).valid.tolist() == [True, False, False]
-    with pytest.warns(NonlinearityWarning, match=r"For Monte Carlo, use Model\("):
-        saturating.inverse("x", 1.8)
     with pytest.warns(ExtrapolationWarning):
         assert line.inverse("x", 200).value == approx(199.95 / 1.99)
     hook = fit("y = a*x - b*x**2", {"x": X, "y": 8 * X - X**2}, START, sigma=0.1)
@@ -132,8 +131,7 @@ def test_errors_name_the_cause(name, observed, options, message):
 
 
 def test_draws_near_a_plateau_follow_the_curve():
-    with pytest.warns(NonlinearityWarning):
-        found = saturating.inverse("x", 1.8)
+    found = saturating.inverse("x", 1.8)
     scatter = Normal(1.8, saturating.sigma * 1.000001, dof=10)
     written = Model(saturating.parameters, "x = b*y/(a - y)", y=scatter)
     ours, theirs = (
@@ -141,3 +139,4 @@ def test_draws_near_a_plateau_follow_the_curve():
         for model in (Model(x=found), written)
     )
     assert ours == approx(theirs, rel=0.02)
+    assert found.interval(0.9) == approx(theirs, rel=0.03)

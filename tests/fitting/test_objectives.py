@@ -10,7 +10,7 @@ from scipy import integrate, optimize, stats
 from sklearn.linear_model import ElasticNet, Ridge
 
 from symprop import FitWarning, SympropError, fit
-from symprop.fitting.losses import NAMED
+from symprop.fitting.problem.losses import NAMED
 
 X = np.linspace(0, 5, 40)
 CLEAN = 3 * np.exp(-0.7 * X) + np.random.default_rng(0).normal(0, 0.05, 40)

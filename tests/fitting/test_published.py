@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy.optimize import least_squares
 
-from symprop import FitWarning, Function, Model, Normal, SympropError, fit
+from symprop import ExtrapolationWarning, Function, Model, Normal, SympropError, fit
 
 X, Y = np.arange(1.0, 6), np.array([2.1, 3.9, 6.2, 7.8, 10.1])
 DATA, LINE, START = {"x": X, "y": Y}, "y = a + b*x", {"a": 1, "b": 1}
@@ -48,7 +48,8 @@ def test_bands_of_the_mean_and_of_a_new_observation():
     assert list(y.budget().shares) == ["y scatter", "y fit"]
     bare = line.with_scatter(std=0)
     assert bare.propagate({"x": Normal(3, 0.1)})["y"].std == approx(0.216181, abs=1e-6)
-    ends = bare.propagate({"x": [3, 10]})["y"]
+    with pytest.warns(ExtrapolationWarning):
+        ends = bare.propagate({"x": [3, 10]})["y"]
     assert Model("d = q - p", p=ends[0], q=ends[1]).propagate()["d"].std == approx(0.418051, 1e-5)
 
 
@@ -70,12 +71,11 @@ def test_stated_sigma_is_not_rescaled():
 
 
 @pytest.mark.parametrize("sigma", [0.1 * X, "u", "0.1*x"])
-def test_sigma_for_each_row_leaves_new_scatter_unknown(sigma):
+def test_sigma_for_each_row_carries_over_to_new_rows(sigma):
     line = fit(LINE, {**DATA, "u": 0.1 * X}, START, sigma=sigma)
     peer = sm.WLS(Y, sm.add_constant(X), (0.1 * X) ** -2).fit(cov_type="fixed scale")
     assert table(line) == (approx(peer.params), approx(peer.bse))
-    with pytest.warns(FitWarning, match="with_scatter"):
-        assert line.propagate({"x": 3})["y"].aleatoric_var == 0
+    assert line.propagate({"x": 3})["y"].aleatoric_var == approx(0.3**2)
     y = line.with_scatter(std="0.1*y").propagate({"x": 3})["y"]
     assert y.aleatoric_var == approx((0.1 * y.value) ** 2)
 

@@ -81,4 +81,4 @@ def test_a_valley_that_no_skew_straightens_is_named(tmp_path):
         loaded.propagate({"t": 2.0})
     assert not caught[0].message.methods
     with pytest.warns(FitWarning, match="Monte Carlo may be wrong for 'y'.*'y fit'"):
-        loaded.propagate({"t": 2.0}, method="auto")
+        loaded.propagate({"t": 2.0}, method="montecarlo", samples=1000)

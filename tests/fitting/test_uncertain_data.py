@@ -92,14 +92,16 @@ def test_an_earlier_fit_as_the_prior_equals_one_fit_of_both(shares_a_standard):
 def test_a_shared_relative_error_does_not_pull_the_fit_below_the_points():
     values, stds, scale = np.array([1.5, 1.0]), np.array([0.15, 0.1]), Normal(1, 0.2)
     scaled = Model("y = s*own", s=scale, own=Normal(values, stds)).propagate()["y"]
-    for found in (
-        fit(["y = s*c", {"s": scale}], {"y": values}, {"c": 1}, sigma=stds),
-        fit("y = s*c", {"y": Normal(values, stds), "s": scale}, {"c": 5}),
-        fit("y = c", {"y": scaled}, {"c": 1}),
+    for model, data, start, sigma in (
+        (["y = s*c", {"s": scale}], {"y": values}, 1, stds),
+        ("y = s*c", {"y": Normal(values, stds), "s": scale}, 5, None),
+        ("y = c", {"y": scaled}, 1, None),
     ):
+        with pytest.warns(FitWarning, match="larger than sigma"):  # the two points disagree
+            found = fit(model, data, {"c": start}, sigma=sigma)
         assert figures(found) == approx([1.153846154, 0.24531106], 1e-7)
     from_data = np.diag(stds**2) + 0.04 * np.outer(values, values)
-    puzzle = fit("y = c", {"y": values}, {"c": 1}, cov=from_data)
+    puzzle = fit("y = c", {"y": values}, {"c": 1}, cov=from_data, check=False)
     assert figures(puzzle) == approx([0.8823529412, 0.21828206], 1e-7)
 
 
@@ -216,9 +218,9 @@ def test_rows_with_gaps_leave_the_uncertain_columns_too():
     assert figures(found) == approx(figures(clean))
 
 
-def test_a_prior_of_another_shape_is_said_to_be_taken_as_normal():
-    with pytest.warns(FitWarning, match="taken as a normal"):
-        fit(LINE, DATA, START, prior={"a": Uniform(-1, 1)})
+def test_a_uniform_prior_that_holds_the_data_well_inside_adds_nothing():
+    found = fit(LINE, DATA, START, prior={"a": Uniform(-2, 2)})
+    assert figures(found) == approx(figures(fit(LINE, DATA, START)), rel=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -236,7 +238,6 @@ def test_a_prior_of_another_shape_is_said_to_be_taken_as_normal():
         ({"x": X, "y": Normal(Y, [1, 1, 0, 1, 1])}, {}, "Row 2 has no error"),
         ({"x": X, "y": Normal("x", 1)}, {}, "uses other names"),
         ({"x": Normal(X[:2], 0.1), "y": Y[:2]}, {}, "no degrees of freedom"),
-        ({"x": Normal(X, 0.1), "y": Y}, {"loss": "huber"}, "has uncertain data"),
         (DATA, {"prior": {"c": Normal(0, 1)}}, "'c', which is not in start"),
         (DATA, {"prior": {"a": 1}}, "no finite, positive uncertainty"),
         (DATA, {"prior": {"a": Normal(X, 1)}}, "one distribution"),

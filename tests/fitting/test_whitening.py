@@ -5,9 +5,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from symprop.fitting.dependence import Dependence
-from symprop.fitting.series import Drift
-from symprop.fitting.whitening import Scatter, StatedErrors, Whitening
+from symprop.fitted.drift import OrnsteinUhlenbeck
+from symprop.fitting.effects.covariance import (
+    GroupBlocks,
+    ResidualCovariance,
+    SerialCorrelation,
+    StatedErrors,
+)
+from symprop.fitting.effects.rows import ObservedRows
+from symprop.fitting.effects.whitening import Whitening
+from symprop.linalg import Segments
 
 ROWS = 12
 
@@ -20,9 +27,15 @@ def test_it_inverts_the_covariance(seed, responses, own, shared, prior, groups, 
     times = rng.permutation(np.cumsum(rng.uniform(0.5, 2, ROWS)))
     times[: 2 * repeats] = times[0]
     present = np.sort(rng.permutation(responses * ROWS)[2:])
-    dependence = Dependence(None, labels, times if series else None, {}, None, None)
-    _, layout, step = dependence.arranged(present, ROWS, rows_together=own)
-    count, row, response = len(present), layout.row, layout.response
+    (response, row), count, step = np.divmod(present, ROWS), len(present), 1.5
+    observed = ObservedRows(
+        tuple("uvw"[:responses]),
+        response,
+        row,
+        *np.zeros((2, count)),
+        levels=(labels[row],) if groups else (),
+        times=times[row],
+    )
     width = 3 * (shared or prior)
     stated = StatedErrors(
         rng.normal(size=(count, 2 * own)),
@@ -30,7 +43,14 @@ def test_it_inverts_the_covariance(seed, responses, own, shared, prior, groups, 
         rng.normal(size=(2 * prior, width)),
     )
     share = 0.3 * (series and repeats)
-    scatter = Scatter(rng.uniform(0.5, 2, count), rng.uniform(0, 2, responses), 0.6, share)
+    std, effects = rng.uniform(0.5, 2, count), rng.normal(size=(count, 2))
+    covariance = ResidualCovariance(
+        observed,
+        std,
+        stated,
+        SerialCorrelation(0.6, step, share) if series else None,
+        (GroupBlocks(Segments.of(labels[row]), effects),) if groups else (),
+    )
 
     def same(values):
         return values[:, None] == values
@@ -40,13 +60,14 @@ def test_it_inverts_the_covariance(seed, responses, own, shared, prior, groups, 
     if series:
         decayed = together * 0.6 ** (abs(times[row][:, None] - times[row]) / step)
         correlation = share * correlation + (1 - share) * decayed
-    rows = correlation * np.outer(scatter.deviation, scatter.deviation)
+    rows = correlation * np.outer(std, std)
     rows += stated.own @ stated.own.T * same(row)
-    rows += groups * together * scatter.between[response] ** 2
+    if groups:
+        rows += effects @ effects.T * same(labels[row])
     loadings = np.vstack([stated.shared, stated.priors])
     whole = np.pad(rows, (0, 2 * prior)) + loadings @ loadings.T
 
-    whitening, identity = Whitening.of(layout, scatter, stated), np.eye(len(whole))
+    whitening, identity = Whitening.of(covariance), np.eye(len(whole))
     matrix = whitening(identity)
     assert matrix @ whole @ matrix.T == approx(identity, abs=1e-8)
     assert whitening.transposed(identity) == approx(matrix.T, abs=1e-8)
@@ -56,6 +77,6 @@ def test_it_inverts_the_covariance(seed, responses, own, shared, prior, groups, 
 
 def test_drift_decays_exponentially_within_each_label():
     time, label = np.array([3, 0, 1, 1, 2.5, 7]), np.array([5.0, 5, 5, 5, 2, 2])
-    loadings = Drift(2).basis_for([time, label]).loadings([time, label])[:, 0]
+    loadings = OrnsteinUhlenbeck(2).basis_for([time, label]).loadings([time, label])[:, 0]
     expected = np.exp(-abs(time[:, None] - time) / 2) * (label[:, None] == label)
     assert loadings @ loadings.T == approx(expected)

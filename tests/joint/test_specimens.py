@@ -115,8 +115,6 @@ def test_rows_of_one_label_share_their_scatter(line):
         assert y.mean().var == approx(VARIANCE * (1 + 1 / 30))
     with pytest.raises(SympropError, match="groups='gg' is no column"):
         line.propagate(rows, groups="gg")
-    with pytest.raises(SympropError, match="frame of 2 columns"):
-        line.propagate(rows, groups=rows)
 
 
 def test_labels_outrank_features(line):

@@ -7,9 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from symprop.storage.archive import VERSION
+
 VERSION_1 = Path(__file__).parent / "version_1"
 ADDED = Path(__file__).parent / "added"
+CURRENT = Path(__file__).parent / f"version_{VERSION}"
 FIXTURES = {p.stem: p for folder in (VERSION_1, ADDED) for p in sorted(folder.glob("*.symprop"))}
+FIXTURES |= {f"{p.stem} {VERSION}": p for p in sorted(CURRENT.glob("*.symprop"))}
 
 
 def schema_line(record):

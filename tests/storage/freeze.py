@@ -1,35 +1,72 @@
-"""Freeze a file for each new kind of record: python -m tests.storage.freeze
+"""Freeze files of the current version: python -m tests.storage.freeze
 
-Each module in `added` has `KINDS`, from a fixture's name to a function that returns a model and
-the rows to propagate, as a dict of lists. A fixture stands for the files that users have, so none
-is ever rewritten.
+Of the kinds in `models` and in the modules of `added`, it writes each that holds a record which no
+frozen file has yet. A released version's files stand for those that users have: never rewrite them.
 """
 
 import importlib
 import json
+import re
+import textwrap
 import zipfile
 
-from symprop.storage.catalogue import find_record
-from tests.storage.editing import ADDED, VERSION_1, schema_line
-from tests.storage.models import numbers, quietly
+from symprop.storage.catalogue import all_records
+from tests.storage import models
+from tests.storage.editing import ADDED, CURRENT, schema_line
 
 
-def freeze(path, model, rows):
-    model.save(path)
-    # From the model itself, so they do not rest on loading.
-    figures = {"rows": rows, **numbers(model, rows)}
-    lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in figures.items()]
-    path.with_suffix(".json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+def records_in(path):
     with zipfile.ZipFile(path) as archive:
-        records = json.loads(archive.read("model.json"))["records"]
-    held = {schema_line(find_record(record["type"])) for record in records}
-    new = held - {*(VERSION_1 / "schema.txt").read_text().splitlines()}
-    path.with_suffix(".txt").write_text("".join(f"{line}\n" for line in sorted(new)))
+        return {record["type"] for record in json.loads(archive.read("model.json"))["records"]}
+
+
+def builders():
+    """By name, a function that returns a model and the rows to propagate."""
+    found = {kind: lambda build=build: (build(), None) for kind, build in models.KINDS.items()}
+    for module in sorted(ADDED.glob("*.py")):
+        found |= importlib.import_module(f"tests.storage.added.{module.stem}").KINDS
+    return found
+
+
+def write_numbers(path, model, rows):
+    # From the model itself, so they do not rest on loading.
+    figures = {"rows": rows, **models.numbers(model, rows)}
+    lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in figures.items()]
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def update_manual(lines):
+    """Rewrite each record's line where it stands, and drop those of records that are gone."""
+    by_name = {re.match(r"[^(:]+", line)[0].strip(): line for line in lines}
+
+    def block(found):
+        names = re.findall(r"^(\w[^(:]*?) ?[(:]", found[1], re.MULTILINE)
+        wrapped = [
+            textwrap.fill(by_name.pop(name), 100, subsequent_indent="    ", break_on_hyphens=False)
+            for name in names
+            if name in by_name
+        ]
+        return "```text\n" + "".join(f"{line}\n" for line in wrapped) + "```"
+
+    page = CURRENT.parents[2] / "docs" / "file-format.md"
+    page.write_text(re.sub(r"```text\n(.*?)```", block, page.read_text(), flags=re.DOTALL))
+    for name in by_name:
+        print(f"Add the line '{name}:' to a block of {page.name}, and run this again.")
 
 
 if __name__ == "__main__":
-    for module in sorted(ADDED.glob("*.py")):
-        kinds = importlib.import_module(f"tests.storage.added.{module.stem}").KINDS
-        for kind, build in kinds.items():
-            if not (path := ADDED / f"{kind}.symprop").exists():
-                freeze(path, *quietly(build))
+    CURRENT.mkdir(exist_ok=True)
+    held = {record for path in CURRENT.glob("*.symprop") for record in records_in(path)}
+    for kind, build in builders().items():
+        if (path := CURRENT / f"{kind}.symprop").exists():
+            continue
+        model, rows = models.quietly(build)
+        model.save(path)
+        if records_in(path) <= held:
+            path.unlink()
+        else:
+            held |= records_in(path)
+            write_numbers(path.with_suffix(".json"), model, rows)
+    lines = sorted(map(schema_line, all_records()))
+    (CURRENT / "schema.txt").write_text("".join(f"{line}\n" for line in lines))
+    update_manual(lines)

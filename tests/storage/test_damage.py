@@ -63,8 +63,8 @@ def test_foreign_files_are_refused(path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(path):
-    members = {"model.json": '{"format": "symprop model", "version": 2, "anything": 1}'}
-    refused(write_members(path, members), "version 2 .* Upgrade symprop")
+    members = {"model.json": '{"format": "symprop model", "version": 99, "anything": 1}'}
+    refused(write_members(path, members), "version 99 .* Upgrade symprop")
 
 
 def test_nothing_is_inflated(path):

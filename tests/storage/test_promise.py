@@ -1,4 +1,4 @@
-"""Version 1 files open for good, and the format does not drift."""
+"""Files of every version open for good, and the format does not drift."""
 
 import dataclasses
 import json
@@ -14,12 +14,13 @@ from symprop.core.formula import functions
 from symprop.core.formula.operation import OPERATIONS
 from symprop.storage import codec, load
 from symprop.storage.catalogue import all_records
-from tests.storage.editing import ADDED, FIXTURES, VERSION_1, Opened, schema_line
+from tests.storage.editing import CURRENT, FIXTURES, VERSION_1, Opened, schema_line
 from tests.storage.models import KINDS, numbers
 
 ROOT = Path(__file__).parents[2]
 # Without those that a test or the manual registers, whose classes come from elsewhere.
 RECORDS = [r for r in all_records() if r.cls.__module__.startswith("symprop.")]
+NEWEST = [kind for kind, path in FIXTURES.items() if path.parent == CURRENT]
 RULE = "Files must stay readable: see 'Changing the format' in docs/file-format.md."
 
 
@@ -34,13 +35,12 @@ def test_a_frozen_file_gives_the_numbers_of_the_model_that_was_saved(kind):
 
 
 def test_the_fixtures_hold_every_record():
-    held = {record["type"] for kind in FIXTURES for record in Opened(kind).records}
+    held = {record["type"] for kind in NEWEST for record in Opened(kind).records}
     assert held == {record.name for record in RECORDS}
 
 
 def test_no_record_has_changed_since_it_was_frozen():
-    pages = [VERSION_1 / "schema.txt", *ADDED.glob("*.txt")]
-    pinned = {line for page in pages for line in page.read_text().splitlines()}
+    pinned = (CURRENT / "schema.txt").read_text().splitlines()
     assert sorted(map(schema_line, RECORDS)) == sorted(pinned), RULE
 
 
@@ -58,14 +58,12 @@ def test_every_function_of_a_formula_has_a_name_in_the_format():
 
 
 def test_no_attribute_is_left_out_of_a_record():
-    for kind in FIXTURES:
+    for kind in NEWEST:
         opened = Opened(kind)
         reader = codec.Reader(opened.arrays)
         for stored in opened.records:
             reader.add(stored)
             record, value = reader.entries[-1].record, reader.entries[-1].value
-            if record.superseded:
-                continue
             if dataclasses.is_dataclass(value):
                 held = {field.name for field in dataclasses.fields(value)}
             elif record.family not in ("term", "index"):

@@ -15,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import symprop as sp
-from symprop.adapters.forests import trees as forest_trees
 from symprop.storage import load
 from tests.storage import models
 from tests.storage.editing import VERSION_1, members_of
@@ -88,13 +87,13 @@ def test_outputs_of_one_estimator_share_it_and_equal_arrays_are_stored_once(tmp_
     members = members_of(tmp_path / "forest")
     assert len(set(members.values())) == len(members)
     types = [record["type"] for record in json.loads(members["model.json"])["records"]]
-    assert (types.count("estimator node"), types.count("forest")) == (2, 1)
+    assert (types.count("fitted node"), types.count("forest")) == (2, 1)
 
 
 def test_the_compiled_walk_takes_a_loaded_forest(reloaded, monkeypatch):
     loaded = reloaded(models.forest())
     expected = numbers(loaded)
-    monkeypatch.setattr(forest_trees, "COMPILE_FROM", 0)
+    monkeypatch.setattr("symprop.adapters.means.trees.COMPILE_FROM", 0)
     for name, values in numbers(loaded).items():
         np.testing.assert_allclose(values, expected[name], rtol=1e-10)
 

@@ -230,9 +230,9 @@ def _finding(found: Departure, shifted: str = "an end of the 95% interval") -> s
 
 
 def blamed(term: Term, row: Array | None, finding: str, order: str = "first") -> Doubt:
-    from symprop.methods.linearity.blame import culprit
+    from symprop.methods.linearity.locate import most_nonlinear_node
 
-    node, sources = culprit(Probe(term, row))
+    node, sources = most_nonlinear_node(Probe(term, row))
     finding = (
         f"described by {order} order{_place(term, row)}: {finding}. The cause is {node!r}, over "
         f"the range of {listing(sources.values(), 4)}."

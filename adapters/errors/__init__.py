@@ -1,0 +1,1 @@
+"""The errors of trained models, as far as all families measure them alike."""

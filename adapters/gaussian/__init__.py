@@ -1,0 +1,1 @@
+"""Gaussian processes: scikit-learn's, and the posterior that the reference shares."""

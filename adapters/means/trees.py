@@ -1,0 +1,189 @@
+"""The one table of trees, for forests and boosters alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Array, blocks
+from symprop.core.threads import map_threaded
+from symprop.errors import SympropError
+from symprop.lazy import cached_property
+from symprop.records import COUNT, FLAG, ArrayOf, Record, floats, register, require
+
+# A node's number and a category make one key: node·CATEGORY_LIMIT + category.
+CATEGORY_LIMIT = 2**31
+# From this many rows × trees on, the walk is compiled. NumPy takes about 0.2 s for as many.
+COMPILE_FROM = 1_000_000
+_VISITS_AT_ONCE = 500_000
+
+
+def require_intact(intact: object, part: str) -> None:
+    if not intact:
+        raise SympropError(f"The trees' {part} are damaged. Build it again with from_sklearn.")
+
+
+def is_array(array: object, dtype: type, *shape: int | None) -> bool:
+    """Whether it has this type and shape, where None stands for any length."""
+    return (
+        isinstance(array, np.ndarray)
+        and array.dtype == dtype
+        and array.ndim == len(shape)
+        and all(wanted in (None, size) for wanted, size in zip(shape, array.shape, strict=True))
+    )
+
+
+def all_below(indices: Array, limit: int) -> bool:
+    return bool(((indices >= 0) & (indices < limit)).all())
+
+
+def row_blocks(rows: int, trees: int) -> list[slice]:
+    return blocks(rows, _VISITS_AT_ONCE // trees)
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """The nodes of all trees. A row goes to the second child if its feature exceeds the threshold.
+
+    Children come after their parent, and a leaf is its own child, so that every walk ends. A node
+    without a threshold tests a category: those in `second_categories` go to the second child.
+    """
+
+    feature_count: int
+    roots: Array
+    feature: Array
+    threshold: Array
+    children: Array
+    gap_goes_second: Array
+    second_categories: Array  # sorted keys
+    # Leaves × outputs, with the leaves in the order of their nodes.
+    values: Array
+    # To single precision, as scikit-learn's classic trees and XGBoost do.
+    rounds_features: bool
+
+    def __post_init__(self) -> None:
+        # The compiled walk checks no bounds, and these arrays may come from a file.
+        require_intact(is_array(self.feature, np.int32, None), "nodes")
+        count = len(self.feature)
+        require_intact(
+            is_array(self.roots, np.int32, None)
+            and is_array(self.threshold, np.float64, count)
+            and is_array(self.children, np.int32, count, 2)
+            and isinstance(self.feature_count, int)
+            and len(self.roots)
+            and all_below(self.roots, count)
+            and all_below(self.feature, self.feature_count)
+            and all_below(self.children, count),
+            "nodes",
+        )
+        own, (left, right) = np.arange(count), self.children.T
+        is_leaf = (left == own) & (right == own)
+        require_intact((is_leaf | (left > own) & (right > own)).all(), "nodes")
+        require_intact(
+            is_array(self.values, np.float64, int(is_leaf.sum()), None) and self.values.size,
+            "leaves",
+        )
+
+    def __len__(self) -> int:
+        return len(self.roots)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Trees, tuple(getattr(self, field.name) for field in fields(self))
+
+    @cached_property
+    def leaf_of_node(self) -> Array:
+        """Each node's number among the leaves, or -1."""
+        is_leaf = self.children[:, 0] == np.arange(len(self.children))
+        return np.where(is_leaf, np.cumsum(is_leaf) - 1, -1).astype(np.int32)
+
+    @cached_property
+    def first_leaves(self) -> Array:
+        """The number of each tree's first leaf."""
+        return np.searchsorted(np.flatnonzero(self.leaf_of_node >= 0), self.roots)
+
+    @cached_property
+    def packed(self) -> Array:
+        from symprop.adapters.forests.kernels import pack
+
+        # Features are compared in single precision, so a threshold rounded down splits alike.
+        rounded = self.threshold.clip(-3e38, 3e38).astype(np.float32)
+        threshold = np.where(rounded > self.threshold, np.nextafter(rounded, -np.inf), rounded)
+        return pack(self.feature, threshold, self.children, self.leaf_of_node)
+
+    def worth_compiling(self, rows: int) -> bool:
+        return rows * len(self) >= COMPILE_FROM
+
+    def readable(self, design: Array) -> Array:
+        """In the precision in which it is compared."""
+        require_intact(design.shape[1:] == (self.feature_count,), "features")
+        with np.errstate(over="ignore"):
+            return np.ascontiguousarray(design, dtype=np.float32 if self.rounds_features else float)
+
+    def leaves(self, design: Array, compiled: bool = False) -> Array:
+        """Return the leaf that each row reaches in each tree. The compiled walk is for forests."""
+        if compiled:
+            from symprop.adapters.forests.kernels import find_leaves
+
+            found = np.empty((len(self), len(design)), dtype=np.uint32)
+            find_leaves(self.readable(design), self.packed, self.roots, len(self.values), found)
+            return found.view(np.int32).T
+        flat, children = self.readable(design).ravel(), self.children.ravel()
+        reached = np.tile(self.roots, len(design))
+        walking, nodes = np.arange(reached.size), reached.astype(np.intp)
+        starts = walking // len(self) * self.feature_count
+        is_plain = not (np.isnan(flat).any() or self._tests_categories)
+        while walking.size:
+            for _ in range(4):
+                values = flat[starts + self.feature[nodes]]
+                right = (
+                    values > self.threshold[nodes] if is_plain else self._goes_second(values, nodes)
+                )
+                nodes = children[2 * nodes + right].astype(np.intp)
+            reached[walking] = nodes
+            inner = np.flatnonzero(self.leaf_of_node[nodes] < 0)
+            walking, nodes, starts = walking[inner], nodes[inner], starts[inner]
+        return np.reshape(self.leaf_of_node[reached], (len(design), len(self)))
+
+    @cached_property
+    def _tests_categories(self) -> bool:
+        return bool(np.isnan(self.threshold[self.leaf_of_node < 0]).any())
+
+    def _goes_second(self, values: Array, nodes: Array) -> Array:
+        second, gaps = values > self.threshold[nodes], np.isnan(values)
+        if (tested := np.isnan(self.threshold[nodes]) & ~gaps).any():
+            codes = values[tested].astype(float).clip(-1, CATEGORY_LIMIT - 1).astype(np.int64)
+            second[tested] = np.isin(nodes[tested] * CATEGORY_LIMIT + codes, self.second_categories)
+        return np.where(gaps, self.gap_goes_second[nodes], second)
+
+    def predict(self, design: Array) -> Array:
+        """Rows × outputs."""
+        compiled = self.worth_compiling(len(design))
+
+        def of_block(rows: slice) -> Array:
+            sums = np.zeros((rows.stop - rows.start, self.values.shape[1]))
+            for leaves in self.leaves(design[rows], compiled).T:
+                sums += self.values.take(leaves, axis=0)
+            return sums / len(self)
+
+        return np.concatenate(map_threaded(of_block, row_blocks(len(design), len(self))))
+
+
+def _check(trees: Trees) -> None:
+    """The class has made sure that every walk ends, and stays within the arrays."""
+    require(trees.roots[0] == 0 and (np.diff(trees.roots) > 0).all(), "its roots are out of order")
+
+
+_FIELDS = {
+    "feature_count": COUNT,
+    "roots": ArrayOf("int32", "trees"),
+    "feature": ArrayOf("int32", "nodes"),
+    "threshold": floats("nodes", gaps=True),
+    "children": ArrayOf("int32", "nodes", 2),
+    "gap_goes_second": ArrayOf("bool", "nodes"),
+    "second_categories": ArrayOf("int64", None),
+    "values": floats("leaves", "outputs"),
+    "rounds_features": FLAG,
+}
+register(Record("trees", "trees", Trees, _FIELDS, check=_check))

@@ -1,0 +1,178 @@
+"""The scatter of new rows about a fitted model, and which rows share which part of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from symprop.core.formula import functions
+from symprop.core.noise import Draw, Noise, Population
+from symprop.core.source import Source, new_identity
+from symprop.core.terms import ONE, ZERO, Constant, Term
+from symprop.fitted.drift import Drift
+from symprop.fitted.mean import Factor, Prediction
+from symprop.fitted.scatter_size import NewRows, ScatterSetting, ScatterSize
+from symprop.nodes.labels import Labels
+
+
+@dataclass(frozen=True, eq=False)
+class GroupScatter:
+    """A random effect at prediction: an offset that the rows with one label share."""
+
+    source: Source
+    std: float
+    # The columns that name a group of this level, outermost first. Empty if it had bare labels.
+    columns: tuple[str, ...] = ()
+    # Whether it grows and shrinks with the rows' own scatter.
+    is_relative: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    source: Source
+    size: ScatterSize = field(default_factory=ScatterSize)
+    # The share of the variance of `source` that rows keep apart, though they are one specimen.
+    own_share: float = 0.0
+    groups: tuple[GroupScatter, ...] = ()  # outermost first
+    drift: Drift | None = None
+    # The first output's position among the members of `source`, which responses may share.
+    first_member: int = 0
+
+    def errors(self, rows: NewRows, setting: ScatterSetting, warns: bool) -> list[list[Term]]:
+        """Return what it adds to each output. With `warns`, equal rows hint at a missing label."""
+        if setting.is_bare:
+            return [[] for _ in rows.curves]
+        sizes = self.size.relative(rows, setting)
+        factor = self.size.factor(rows.prediction, sizes, is_stated=bool(setting.std))
+        # Responses with one source must get the very same draws.
+        columns = self.drift and self.drift.column, *(group.columns for group in self.groups)
+        key = self.source, bool(setting.std), setting.per_row, columns, *rows.features
+        scores = rows.binding.once(key, lambda: self._scores(rows, setting, warns))
+        errors = added_scatter(rows.prediction, factor, scores[self.first_member :])
+        for level, group in enumerate(() if setting.std else self.groups):
+            labels = self._labels(rows, level)
+            population = _population(group.source, rows, setting, labels, warns=False)
+            offset = standard_scores(population)[0] * group.std
+            errors[0].append(offset * sizes[0] if group.is_relative else offset)
+        return errors
+
+    def _scores(self, rows: NewRows, setting: ScatterSetting, warns: bool) -> list[Term]:
+        """A standard variable for each member of the source."""
+        if setting.std or setting.per_row is not None:
+            source = _as_stated(self.source) if setting.std else self.source
+            return standard_scores(_population(source, rows, setting, rows.binding.labels, warns))
+        labels = self._labels(rows, len(self.groups) - 1)
+        specimens = _population(self.source, rows, setting, labels, warns)
+        scores, label = standard_scores(specimens), ZERO
+        if labels and self.own_share:
+            label, share = Constant(labels.hashes.value), self.own_share
+            each_row = Population(self.source, specimens.shape, (*rows.features, label))
+            # If the source is a specimen's too, matching by features would mistake the two.
+            each_row.anchors_are_features = share == 1
+            scores = [
+                own * share**0.5 + common * (1 - share) ** 0.5 if share < 1 else own
+                for own, common in zip(standard_scores(each_row), scores, strict=True)
+            ]
+        if self.drift:
+            return [self.drift.score(self.source, scores[0], label, rows.binding)]
+        return scores
+
+    def _labels(self, rows: NewRows, level: int) -> Labels | None:
+        """Those of `propagate(groups=)`, or else those in the columns that the fit was given."""
+        binding = rows.binding
+        if not self.groups or binding.groups is False:
+            return binding.labels
+        columns, innermost = self.groups[level].columns, self.groups[-1].columns
+        if labels := binding.labels:
+            return (
+                labels.outer(len(columns)) if 1 < len(innermost) == len(labels.columns) else labels
+            )
+        present = [name for name in innermost if binding.offers(name)]
+        if columns and {*columns} <= {*present}:
+            return binding.labels_in(columns)
+        # The innermost label alone names a specimen, which has one group at every level.
+        return binding.labels_in(present) if present and present[-1] == innermost[-1] else None
+
+    def of_mean(self, readings: int, outputs: int) -> Scatter:
+        """Return that of the mean of new readings, which no other prediction shares.
+
+        Readings of one specimen at one time average out only the scatter that is their own.
+        """
+        own, drift = self.drift.independent_share if self.drift else self.own_share or 1, self.drift
+        remaining = 1 - own + own / readings
+        shrinkage = np.eye(outputs) if self.size.shrinkage is None else self.size.shrinkage
+        return replace(
+            self,
+            source=_apart(self.source),
+            size=replace(self.size, shrinkage=shrinkage * remaining**0.5),
+            groups=tuple(replace(group, source=_apart(group.source)) for group in self.groups),
+            drift=drift and replace(drift, independent_share=own / readings / remaining),
+        )
+
+    def renamed(self, mapping: Mapping[str, str]) -> Scatter:
+        weights = self.size.weights
+        groups = [
+            replace(
+                group,
+                source=group.source.renamed(mapping),
+                columns=tuple(mapping.get(name, name) for name in group.columns),
+            )
+            for group in self.groups
+        ]
+        return replace(
+            self,
+            source=self.source.renamed(mapping),
+            size=replace(self.size, weights=weights and weights.renamed(mapping)),
+            groups=tuple(groups),
+            drift=self.drift and self.drift.renamed(mapping),
+        )
+
+
+def added_scatter(
+    prediction: Prediction, factor: Factor, scores: Sequence[Term]
+) -> list[list[Term]]:
+    """Return factor·scores. A scatter that cannot be estimated still leaves the value alone."""
+    variances = prediction.mean_scatter
+    return [
+        [
+            score.through(functions.GATE, entry)
+            if variances is not None and np.isinf(variances[output, output])
+            else entry * score
+            for entry, score in zip(row, scores, strict=False)
+        ]
+        for output, row in enumerate(factor)
+    ]
+
+
+def _population(
+    source: Source, rows: NewRows, setting: ScatterSetting, labels: Labels | None, warns: bool
+) -> Population:
+    if setting.per_row is not None:
+        return rows.binding.one_for_each_row(source) if setting.per_row else Population(source)
+    population = rows.binding.one_for_each_specimen(source, rows.features, labels)
+    population.warn_of_repeats &= warns
+    return population
+
+
+def standard_scores(population: Population) -> list[Term]:
+    draw = Draw(population)
+    return [Noise(draw, member, ZERO, ONE) for member in range(len(population.source.laws))]
+
+
+def _apart(source: Source) -> Source:
+    return replace(source, identity=new_identity(), lineage=None)
+
+
+def _as_stated(source: Source) -> Source:
+    """A scatter that the user states is free of any doubt about the fitted one."""
+    return replace(
+        source,
+        identity=f"{source.identity} stated",
+        dof=math.inf,
+        variance_estimate=None,
+        undetermined=None,
+        note="",
+    )

@@ -1,0 +1,1 @@
+"""The covariance of the residuals, as effects whose variances are estimated by REML."""

@@ -1,0 +1,1 @@
+"""From a minimum to the parameters' errors, the summary and the fitted model."""

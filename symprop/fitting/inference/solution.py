@@ -1,0 +1,268 @@
+"""A fit from start to end: its minimum, its checks and remedies, and its parameters' errors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.core.source import Source, new_identity
+from symprop.errors import SympropError, listing
+from symprop.fitted.diagnostics import Diagnostic
+from symprop.fitted.observations import Observations
+from symprop.fitting.effects.remedies import Remedies
+from symprop.fitting.effects.reml import LinearisedFit
+from symprop.fitting.effects.scales import ResidualScale
+from symprop.fitting.effects.whitening import Whitening
+from symprop.fitting.inference.covariance import Covariance
+from symprop.fitting.inference.doubts import doubts_about, prior_conflict
+from symprop.fitting.inference.influence import Influence
+from symprop.fitting.inference.readings import pool_readings
+from symprop.fitting.inference.skew import Skews, skews_of_fit
+from symprop.fitting.problem.curve import Curve
+from symprop.fitting.problem.dependence import Dependence, Level
+from symprop.fitting.problem.losses import Loss
+from symprop.fitting.problem.priors import flat_priors, within_priors
+from symprop.fitting.problem.weighting import Weighting, reweighted
+from symprop.fitting.solve.objective import Minimum
+from symprop.fitting.solve.penalised_fit import PenalisedFit, State
+from symprop.joint.training_rows import TrainingRows, label_hashes
+from symprop.lazy import cached_property
+from symprop.linalg import length
+from symprop.nodes.base import Node
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    fit: PenalisedFit
+    state: State
+    minimum: Minimum
+    # Under the weights that gave the values.
+    covariance: Covariance
+    # It holds the residuals' covariance, after any remedies.
+    remedies: Remedies
+    observations: Observations
+    influence: Influence
+    skews: Skews
+    # The pattern for the fit's own sources.
+    source: Source
+    # What kept the fit from being checked.
+    doubts: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        curve: Curve,
+        weightings: list[Weighting],
+        dependence: Dependence,
+        loss: Loss | None,
+        title: str | None = None,
+        scatter: str | None = None,
+        check: bool = False,
+        unfitted_groups: tuple[Level, ...] = (),
+    ) -> Solution:
+        """`unfitted_groups` count for the errors alone, as those of an estimator do."""
+        curve = curve.within(within_priors(curve.parameters, dependence.priors))
+        dependence = _without_flat_priors(curve, weightings, dependence, loss)
+        fit, state, minimum, doubts = _solved(curve, weightings, dependence, loss)
+        is_absolute = fit.takes_turns or fit.weighting.is_absolute
+        plain = replace(minimum, loss=None) if fit.takes_turns else minimum
+        covariance = Covariance.at(state.problem, plain, is_absolute)
+        doubts += doubts_about(state.problem, minimum, covariance)
+        doubts += prior_conflict(fit.stated.priors, minimum, bool(state.effects))
+        if math.isinf(covariance.scale):
+            doubts.append(
+                f"The errors of {listing(curve.parameters.names)} cannot be estimated: the rows "
+                "leave no degrees of freedom. Add rows, or state sigma with the linear loss."
+            )
+        columns = columns_of(curve)
+        remedies = _unchecked(fit, state, minimum, covariance, columns, scatter)
+        assumed, rows = remedies.fit, remedies.fit.base.rows
+        remedies.assume_groups(unfitted_groups)
+        # The residuals of an exact fit are rounding errors, or those of a solver.
+        digits = 1e-6 if curve.has_routines else 1e-10
+        # A fit that is in doubt already would fail the checks for the same reason.
+        if not doubts and length(rows.observed - rows.fitted) > digits * length(rows.observed):
+            if check and scatter != "constant":
+                pool_readings(fit, remedies)
+            remedies.apply(check)
+            if check and not loss:
+                remedies.check_size(covariance.dof)
+        observations = observations_of(fit, state, remedies.fit, columns)
+        is_estimated = bool(plain.loss or not is_absolute) and covariance.dof > 0
+        source = _fit_source(curve, observations, covariance, title)
+        skews = skews_of_fit(state.problem, minimum, covariance)
+        source = replace(
+            source, dof=covariance.dof if is_estimated else math.inf, is_bent=skews.is_bent
+        )
+        if fit.takes_turns or remedies.fit is not assumed:
+            inflation = _inflation(minimum, state) if fit.takes_turns else 1.0
+            influence = Influence.of(fit, state, covariance, remedies.fit, inflation, source)
+            ratios = np.nan_to_num(
+                influence.covariance.std / np.where(skews.values, covariance.std, np.inf)
+            )
+            skews = skews._replace(values=skews.values * ratios)
+        else:  # with one scale at most, the sandwich is the textbook's covariance
+            influence = Influence(
+                curve.parameters.names, state.x, [(covariance, source)], [], covariance
+            )
+        return cls(
+            fit,
+            state,
+            minimum,
+            covariance,
+            remedies,
+            observations,
+            influence,
+            skews,
+            source,
+            doubts,
+        )
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """What the checks found, and could not remedy."""
+        return self.remedies.doubts
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        """Those of the parameters, and then of the corrections to informed constants."""
+        return self.influence.nodes(self.fit, self.skews.values)
+
+
+def _without_flat_priors(
+    curve: Curve, weightings: list[Weighting], dependence: Dependence, loss: Loss | None
+) -> Dependence:
+    """A uniform prior is only a pair of bounds, wherever the data says more than it does."""
+    if not (flat := flat_priors(dependence.priors)):
+        return dependence
+
+    def without(names: Container[str]) -> Dependence:
+        return replace(
+            dependence, priors={n: p for n, p in dependence.priors.items() if n not in names}
+        )
+
+    try:
+        stds = Solution.of(curve, weightings, without(flat), loss).influence.covariance.std
+    except SympropError:
+        return dependence
+    return without(
+        [n for n, std in zip(curve.parameters.names, stds, strict=True) if std < flat.get(n, 0)]
+    )
+
+
+def _solved(
+    curve: Curve, weightings: list[Weighting], dependence: Dependence, loss: Loss | None
+) -> tuple[PenalisedFit, State, Minimum, list[str]]:
+    turns: list[tuple[PenalisedFit, State, Minimum]] = []
+
+    def solve(each: Sequence[Weighting]) -> Array:
+        fit = PenalisedFit(curve, each, dependence, loss)
+        turns[1:] = [(fit, *fit.solve(turns[-1][1].x if turns else None))]
+        fitted = np.full(len(curve.observed), np.nan)
+        fitted[fit.weighting.usable] = fit.fitted(turns[-1][1])
+        return fitted
+
+    doubts = []
+    if not reweighted(solve, curve, weightings):
+        doubts.append(
+            "The weights follow the curve, and did not settle. That happens where the curve is "
+            "near zero: give them a floor, as in weights='1/(y**2 + 0.01)'."
+        )
+    fit, state, minimum = turns[-1]
+    return fit, state, replace(minimum, notes=turns[0][2].notes), doubts
+
+
+def columns_of(curve: Curve) -> dict[str, Array]:
+    inputs = [name for name in curve.equation.inputs if name in curve.binding.terms]
+    return {name: np.array(curve.column(name)) for name in (*inputs, *curve.equation.responses)}
+
+
+def _unchecked(
+    fit: PenalisedFit,
+    state: State,
+    minimum: Minimum,
+    covariance: Covariance,
+    columns: dict[str, Array],
+    scatter: str | None,
+) -> Remedies:
+    """The fit with the covariance that it assumed."""
+    curve, rows, linearised = fit.curve, fit.rows, state.linearised()
+    inputs = {
+        name: values[rows.row] for name, values in columns.items() if name not in rows.responses
+    }
+    # A stated input's error is a part of the residual, while its fitted value is independent of it.
+    true = {
+        curve.name_of(input_.term) or input_.term.node: (input_.value + shift)[rows.row]
+        for input_, shift in zip(fit.stated.inputs, state.shifts, strict=True)
+        if not input_.is_scalar
+    }
+    levels = min((len(np.unique(inputs[name])) for name in true if name in inputs), default=None)
+    rows = replace(rows, fitted=state.problem.fitted(state.x), inputs=inputs | true)
+    linearised = replace(linearised, base=replace(state.base, rows=rows))
+    if not (fit.takes_turns or fit.weighting.is_absolute):
+        scale = covariance.deviation if math.isfinite(covariance.deviation) else 1.0
+        every = np.ones(len(rows.responses), dtype=bool)
+        linearised = replace(linearised, effects=(ResidualScale((scale,), every),))
+    if minimum.loss and not fit.takes_turns:  # outliers count only as far as the fit let them
+        pull, curvature = minimum.loss.influence(minimum.residuals)
+        linearised = replace(linearised, residuals=pull / curvature.mean() * state.base.std)
+    return Remedies(linearised, scatter, levels, is_robust=bool(minimum.loss))
+
+
+def _inflation(minimum: Minimum, state: State) -> float:
+    """How much larger the errors of an M-estimate are than those of least squares (Huber, 1964)."""
+    if not minimum.loss:
+        return 1.0
+    count = len(state.base.std)
+    residuals = minimum.residuals[:count][np.broadcast_to(state.base.outlying == 0, count)]
+    pull, curvature = minimum.loss.influence(residuals)
+    return max(length(pull) / (length(residuals) or 1) / float(curvature.mean()), 1.0)
+
+
+def observations_of(
+    fit: PenalisedFit, state: State, errors: LinearisedFit, columns: dict[str, Array]
+) -> Observations:
+    rows, curve, covariance = fit.rows, fit.curve, replace(errors.covariance, outlying=0.0)
+    residuals = state.problem.raw_residuals(state.x)
+    if fit.takes_turns or covariance.std.all():
+        residuals = Whitening.of(covariance)(residuals)
+    index = curve.data.index
+    return Observations(
+        rows.responses,
+        rows.response,
+        rows.row,
+        rows.observed,
+        fit.fitted(state),
+        -residuals[: len(rows.row)],
+        columns,
+        index if index is not None and index.shape == curve.shape else None,
+    )
+
+
+def _fit_source(
+    curve: Curve, rows: Observations, covariance: Covariance, title: str | None
+) -> Source:
+    identity, used = new_identity(), np.unique(rows.row)
+    columns = [name for name in rows.columns if name not in rows.responses]
+    names = tuple(name for name in columns if curve.binding.terms[name].shape)
+    X = np.array([rows.columns[name][used] for name in names]).reshape(-1, len(used)).T
+    labels = label_hashes(rows.index)
+    # They are those of weight 1.
+    scale = covariance.deviation if covariance.scale != 1 and covariance.deviation < math.inf else 1
+    residuals = np.zeros((len(used), len(rows.responses)))
+    residuals[np.searchsorted(used, rows.row), rows.response] = -scale * rows.standardised
+    return Source(
+        identity,
+        rows.responses,
+        title=title,
+        role="fit",
+        variance_estimate=identity,
+        learning_rate=1,
+        lineage=TrainingRows(
+            identity, np.nan_to_num(X), names, None if labels is None else labels[used], residuals
+        ),
+    )

@@ -1,0 +1,369 @@
+"""The one fit: minimise ‖W·(y − f(x + u, β))‖² + ‖u‖², where W follows from the effects.
+
+With exact inputs and weights that are known up to one scale, that is a single search. Otherwise
+it goes by turns. Each linearises the model in the uncertain inputs, at their true values so far,
+which makes their errors a part of the residuals' covariance. It then estimates the effects, solves
+for the parameters, and moves the inputs to their most probable values. The cost is linear in the
+rows.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from symprop.arrays import Array
+from symprop.errors import SympropError, listing, row_name
+from symprop.fitted.drift import Drift, is_dated, time_unit
+from symprop.fitting.effects.autocorrelation import Autocorrelation
+from symprop.fitting.effects.base import Effect, with_effects
+from symprop.fitting.effects.covariance import ResidualCovariance, StatedErrors
+from symprop.fitting.effects.random_effects import RandomEffect, require_enough_groups
+from symprop.fitting.effects.reml import LinearisedFit
+from symprop.fitting.effects.rows import ObservedRows
+from symprop.fitting.effects.scales import ResidualScale, rounding_errors
+from symprop.fitting.effects.whitening import Whitening
+from symprop.fitting.problem.curve import Curve
+from symprop.fitting.problem.dependence import Dependence
+from symprop.fitting.problem.errors_in_variables import StatedQuantities
+from symprop.fitting.problem.losses import Loss, ordinary_rows
+from symprop.fitting.problem.weighting import Weighting, scatters_apart
+from symprop.fitting.solve.minimiser import EPS, polished
+from symprop.fitting.solve.objective import Minimum, NoConvergence, Problem
+from symprop.linalg import inverse_factor, length
+
+_MOST_TURNS = 200
+# The last turn's change, in standard errors. Estimated variances and routines have fewer digits.
+_SETTLED, _SETTLED_ROUGHLY, _USABLE = 1e-9, 1e-5, 1e-2
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """The problem as linearised at some parameters and true values."""
+
+    x: Array
+    # For each uncertain input: its true value less its stated one, and the part of that which
+    # belongs to each row alone.
+    shifts: list[Array]
+    own_shifts: list[Array]
+    slopes: list[Array]
+    # The residuals' covariance before the effects.
+    base: ResidualCovariance
+    effects: tuple[Effect, ...]
+    problem: Problem
+    # How far the last turn moved, in standard errors.
+    change: float = np.inf
+
+    def linearised(self) -> LinearisedFit:
+        problem = self.problem
+        residuals, slopes = problem.raw_residuals(self.x), problem.raw_jacobian(self.x)
+        return LinearisedFit(residuals, slopes, self.base, self.effects, problem.rank_tolerance)
+
+
+class PenalisedFit:
+    def __init__(
+        self,
+        curve: Curve,
+        each: Sequence[Weighting],
+        dependence: Dependence,
+        loss: Loss | None = None,
+    ) -> None:
+        self.curve, self.weightings, self.dependence, self.loss = curve, each, dependence, loss
+        self.weighting = Weighting.joined(each)
+        self.stated = StatedQuantities.of(curve, each, dependence.priors)
+        self._with_prior = np.array(
+            [curve.parameters.names.index(n) for n in dependence.priors], int
+        )
+        observations = np.flatnonzero(self.weighting.usable)
+        self._base = Problem(curve, observations, self.weighting)
+        response, row = np.divmod(observations, max(curve.size, 1))
+        self.rows = ObservedRows(
+            curve.equation.responses,
+            response,
+            row,
+            self._base.observed,
+            self._base.observed,
+            levels=tuple(level.codes[row] for level in dependence.levels),
+            times=None if dependence.times is None else dependence.times[row],
+        )
+        self._cov = dependence.covariance_of(observations)
+        has_structure = dependence.levels or dependence.times is not None or self._cov is not None
+        self.takes_turns = bool(self.stated.every or has_structure or scatters_apart(each))
+
+    def solve(self, near: Array | None = None) -> tuple[State, Minimum]:
+        """Search from the user's start, or from a point that is known to be `near` the minimum."""
+        if not self.takes_turns:
+            problem, stated = self._base, StatedErrors.none(len(self.rows.row))
+            minimum = (
+                problem.solve(self.loss) if near is None else problem.minimum_from(near, self.loss)
+            )
+            base = ResidualCovariance(self.rows, 1 / problem.root, stated)
+            return State(minimum.x, [], [], [], base, (), problem), minimum
+        if not len(self.rows.row):
+            raise SympropError("There is no row to fit. Give rows without missing values.")
+        with np.errstate(all="ignore"):
+            std, scales = self._scatter()
+            rough = self._without_input_errors(std, scales)
+            loss = self.loss and replace(self.loss, f_scale=None)
+            first = rough.solve(loss) if near is None else rough.minimum_from(near, loss)
+            self._require_enough_rows(rough, first, scales)
+            base = ResidualCovariance(self.rows, std, StatedErrors.none(len(std)))
+            effects = self._first_guess(base, scales, rough.raw_residuals(first.x)[: len(std)])
+            zeros = [np.zeros(len(input_.value)) for input_ in self.stated.inputs]
+            state = self._linearised(State(first.x, zeros, zeros, [], base, effects, rough))
+            state = self._settled(self._without_outliers(state, first.residuals))
+            # Outliers hide others, until the variances are estimated without them.
+            while (
+                cleaner := self._without_outliers(state, state.problem.residuals(state.x))
+            ) is not state:
+                state = self._settled(cleaner)
+        minimum = state.problem.minimum_from(state.x, self._whitened_loss(state))
+        if state.change > _USABLE and not minimum.doubts:
+            raise NoConvergence(
+                f"The fit of {listing(self.curve.equation.responses)} did not converge: near "
+                f"{self.curve.shown(state.x)}, its weights and its inputs' true values keep "
+                "changing. The inputs' errors may be too large for so curved a model. Start "
+                "nearer the answer, or check the model and those errors."
+            )
+        return replace(state, x=minimum.x), replace(minimum, notes=first.notes)
+
+    def _scatter(self) -> tuple[Array, list[Array]]:
+        """Each observation's scatter at a scale of 1, and the responses of each unknown scale."""
+        is_stated = [self._is_stated(response) for response in range(len(self.weightings))]
+        # Autocorrelation is scatter beyond what the data states.
+        scatters = ~np.array(is_stated) | (self.rows.times is not None)
+        estimated = scatters & [not weighting.is_absolute for weighting in self.weightings]
+        scales = [mask for mask in np.diag(estimated) if mask.any()]
+        if scales and self.weighting.kind == "weights":
+            scales = [estimated]
+        return scatters[self.rows.response] / self._base.root, scales
+
+    def _is_stated(self, response: int) -> bool:
+        """Whether its own uncertainty is known from its column or from cov."""
+        name, rows = self.rows.responses[response], self.rows.row[self.rows.response == response]
+        if not rows.size:
+            raise SympropError(f"The response {name!r} has no row to fit. Drop its column.")
+        kind, is_uncertain = self.weightings[response].kind, self.curve.has_uncertain_column(name)
+        given = [option for option in (kind, "" if self._cov is None else "cov") if option]
+        # A common scale factor alone leaves the scatter still to be estimated.
+        is_stated = is_uncertain and (
+            self.stated.lefts[response].own[rows].any()
+            or np.linalg.matrix_rank(self.stated.lefts[response].shared[rows]) == len(rows)
+        )
+        if is_stated or (is_uncertain and given != ["weights"]):
+            given.insert(0, "the uncertainty of its column")
+        if len(given) > 1:
+            raise SympropError(
+                f"The errors of the response {name!r} would count twice: through {given[0]}, and "
+                f"through {given[1]}. State them in one way."
+            )
+        return bool(is_stated) or self._cov is not None
+
+    def _first_guess(
+        self, base: ResidualCovariance, scales: list[Array], residuals: Array
+    ) -> tuple[Effect, ...]:
+        """The effects that the options ask for, as if the scatter explained the residuals."""
+        sizes = np.maximum(abs(residuals), rounding_errors(self.rows)) / base.std
+        effects: list[Effect] = [
+            ResidualScale((float(np.mean(sizes[mask[self.rows.response]] ** 2) ** 0.5),), mask)
+            for mask in scales
+        ]
+        for depth, level in enumerate(self.dependence.levels):
+            effects.append(RandomEffect.first_guess(depth, level.columns, base, residuals))
+        if self.rows.times is not None:
+            data, column = self.curve.data, self.dependence.time_column
+            in_unit = (time_unit(data, column), is_dated(data[column])) if column else ()
+            effects.append(Autocorrelation.first_guess(self.rows, Drift(1, 0, column, *in_unit)))
+        return tuple(effects)
+
+    def fitted(self, state: State) -> Array:
+        """Return the right sides at the stated columns, and at the constants' fitted values."""
+        pairs = zip(self.stated.inputs, state.shifts, strict=True)
+        return self._moved([shift * input_.is_scalar for input_, shift in pairs]).fitted(state.x)
+
+    def _moved(self, shifts: list[Array]) -> Problem:
+        base = self._base
+        return base.adjusted(base.whitening, shifts, base.observed, self._with_prior[:0])
+
+    def _without_input_errors(self, std: Array, scales: list[Array]) -> Problem:
+        """The problem with rough weights that need no slopes, since the start may be far off."""
+        base, rows, effects = self._base, self.rows, []
+        for mask in scales:
+            weighted = (base.observed * base.root)[mask[rows.response]]
+            effects.append(ResidualScale((weighted.std() or abs(weighted).max() or 1,), mask))
+        nothing = np.zeros((len(std), self.stated.widths[1]))
+        stated = StatedErrors(nothing[:, :0], nothing, self.stated.prior_loadings)
+        std = with_effects(ResidualCovariance(rows, std, stated), effects).std.copy()
+        for response, left in self.stated.lefts.items():
+            own = rows.response == response
+            std[own] = np.hypot(std[own], left.std[rows.row[own]])
+        if self._cov is not None:
+            std = np.sqrt(self._cov.diagonal())
+        std = np.where(std > 0, std, np.nan_to_num(std).max() or 1)
+        whitening = Whitening.of(ResidualCovariance(rows, std, stated))
+        return base.adjusted(whitening, (), self._targets(0), self._with_prior, _unit(effects))
+
+    def _targets(self, offset: Array | float) -> Array:
+        priors = [prior.value for prior in self.stated.priors.values()]
+        return np.concatenate([self._base.observed + offset, *priors])
+
+    def _require_enough_rows(self, problem: Problem, minimum: Minimum, scales: list[Array]) -> None:
+        rows, count = self.rows, len(self.rows.row)
+        basis = minimum.jacobian @ inverse_factor(minimum.jacobian, problem.rank_tolerance)[0]
+        spare = 1 - np.square(basis[:count]).sum(axis=1)
+        for mask in scales:
+            if spare[mask[rows.response]].sum() < 1e-6:
+                raise SympropError(
+                    f"The scatter of {listing(np.array(rows.responses)[mask].tolist())} cannot be "
+                    "estimated: its rows leave no degrees of freedom. Add rows, or state sigma."
+                )
+        if rows.levels:
+            is_estimated = np.any([np.zeros(len(rows.responses), bool), *scales], axis=0)
+            slopes = problem.raw_jacobian(minimum.x)[:count]
+            require_enough_groups(rows, slopes, problem.rank_tolerance, is_estimated)
+
+    def _whitened_loss(self, state: State) -> Loss | None:
+        loss = self.loss
+        return loss and loss.at(
+            loss.f_scale / _unit(state.effects) if loss.f_scale else loss.tuning
+        )
+
+    def _without_outliers(self, state: State, whitened: Array) -> State:
+        """Under a robust loss, outliers get a variance so large that they inflate no effect."""
+        count, outlying = len(self.rows.row), state.base.outlying
+        if not self.loss:
+            return state
+        is_new = ~ordinary_rows(whitened[:count], len(state.x)) & (outlying == 0)
+        if not is_new.any() or np.count_nonzero(outlying + is_new) > count / 2:
+            return state
+        outlying = np.where(
+            is_new, (1e3 * state.problem.raw_residuals(state.x)[:count]) ** 2, outlying
+        )
+        return self._linearised(replace(state, base=replace(state.base, outlying=outlying)))
+
+    def _linearised(self, state: State) -> State:
+        """The same state, with the slopes, stated errors and problem that follow from it."""
+        rows, x, moved = self.rows, state.x, self._moved(state.shifts)
+        own, shared = (np.zeros((len(rows.row), width)) for width in self.stated.widths)
+        offset, slopes = np.zeros(len(rows.row)), moved.input_slopes(x)
+        for index, (input_, shift) in enumerate(zip(self.stated.inputs, state.shifts, strict=True)):
+            # A row that is exact needs no slope, and may have none.
+            slope = slopes[index] = np.where(input_.pick(input_.std, rows.row), slopes[index], 0)
+            own += slope[:, None] * input_.pick(input_.own, rows.row)
+            change = input_.pick(state.own_shifts[index], rows.row)
+            shared += slope[:, None] * input_.shared_at(rows.row, change)
+            offset += slope * input_.pick(shift, rows.row)
+        for response, left in self.stated.lefts.items():
+            here = rows.response == response
+            change = (moved.fitted(x) - rows.observed)[here]
+            own[here] -= left.own[rows.row[here]]
+            shared[here] -= left.shared_at(rows.row[here], change)
+        if not (np.isfinite(offset).all() and np.isfinite(own).all() and np.isfinite(shared).all()):
+            row = rows.row[np.isfinite(offset + own.sum(axis=1) + shared.sum(axis=1)).argmin()]
+            raise NoConvergence(
+                f"In {row_name(row)}, the model has no finite slope by an uncertain input, at "
+                f"{self.curve.shown(x)}. Give that row's input as exact, or drop the row."
+            )
+        base = replace(
+            state.base, stated=StatedErrors(own, shared, self.stated.prior_loadings, self._cov)
+        )
+        whitening = Whitening.of(with_effects(base, state.effects))
+        problem = self._base.adjusted(
+            whitening, state.shifts, self._targets(offset), self._with_prior, _unit(state.effects)
+        )
+        return replace(state, slopes=slopes, base=base, problem=problem)
+
+    def _settled(self, state: State, held: int | None = None) -> State:
+        """Take turns until nothing moves. With a parameter `held`, the effects stay too."""
+        estimates = bool(state.effects) and held is None
+        is_rough = estimates or self.curve.has_routines or held is not None or self.loss
+        tolerance = _SETTLED_ROUGHLY if is_rough else _SETTLED
+        steps = [np.zeros_like(shift) for shift in state.shifts]
+        paces = [np.ones_like(shift) for shift in state.shifts]
+        for turn in range(_MOST_TURNS):
+            if estimates:
+                state = self._linearised(
+                    replace(state, effects=state.linearised().likelihood.best())
+                )
+            x, change = self._parameters(state, held)
+            shifts, own_shifts = self._most_probable(state, x)
+            for index, (input_, old) in enumerate(
+                zip(self.stated.inputs, state.shifts, strict=True)
+            ):
+                step = shifts[index] - old
+                # A value that swings to and fro takes shorter steps.
+                paces[index] /= 1 + (step * steps[index] < -0.5 * steps[index] ** 2)
+                steps[index], shifts[index] = step, old + paces[index] * step
+                noise = 8 * EPS * abs(input_.value)
+                change = max(change, np.nan_to_num((abs(step) - noise) / input_.std).max())
+            shifts = self._within_domain(x, state.shifts, shifts)
+            state = self._linearised(
+                replace(state, x=x, shifts=shifts, own_shifts=own_shifts, change=change)
+            )
+            if change < (tolerance if turn < _MOST_TURNS // 4 else 1e-3):
+                break
+        return state
+
+    def _parameters(self, state: State, held: int | None) -> tuple[Array, float]:
+        """The minimum under this state's weights, and its distance in standard errors."""
+        problem, is_held = state.problem, np.arange(len(state.x)) == held
+        objective, others = (
+            problem.holding(is_held, state.x, self._whitened_loss(state)),
+            state.x[~is_held],
+        )
+        if not others.size:
+            return state.x, 0.0
+        best = (
+            problem.search(objective, others)[0]
+            if problem.l1.any()
+            else polished(objective, others)
+        )
+        if not best.is_within(1e-3):
+            best = problem.search(objective, best.x)[0]
+        moved = length(objective.jacobian(best.x) @ (best.x - others)) - best.rounding
+        return best.x if held is None else np.insert(best.x, held, state.x[held]), moved
+
+    def _most_probable(self, state: State, x: Array) -> tuple[list[Array], list[Array]]:
+        """The inputs' shifts, and their rows' own parts, given the residuals at `x`."""
+        problem = state.problem
+        pull = -problem.whitening.transposed(problem.residuals(x))[:, None]
+        own, shared = state.base.stated.loadings(self.rows.row, self.curve.size, pull)
+        shifts, own_shifts = [], []
+        for input_, change in zip(self.stated.inputs, state.own_shifts, strict=True):
+            rows = np.arange(len(change))
+            own_shifts.append((input_.own * own[rows, :, 0]).sum(axis=1))
+            shifts.append(own_shifts[-1] + input_.shared_at(rows, change) @ shared[:, 0])
+        return shifts, own_shifts
+
+    def _within_domain(self, x: Array, old: list[Array], new: list[Array]) -> list[Array]:
+        """Shorten the steps that lead to where the model has no value."""
+        for _ in range(30 if new else 0):
+            bad = np.zeros(self.curve.size, dtype=bool)
+            bad[self.rows.row[~np.isfinite(self._moved(new).fitted(x))]] = True
+            if not bad.any():
+                break
+            new = [
+                np.where(input_.is_scalar or bad, (before + after) / 2, after)
+                for input_, before, after in zip(self.stated.inputs, old, new, strict=True)
+            ]
+        return new
+
+    def refitted(self, best: State, held: int, value: float, others: Array) -> tuple[float, Array]:
+        """Return the least misfit with one parameter held at a value, and the others' values."""
+        if not self.takes_turns:
+            return best.problem.refitted(held, value, others)
+        x = np.insert(others, held, value)
+        with contextlib.suppress(SympropError):
+            if np.isfinite(best.problem.residuals(x)).all():
+                state = self._settled(replace(best, x=x), held)
+                return length(state.problem.residuals(state.x)), np.delete(state.x, held)
+        return np.nan, others
+
+
+def _unit(effects: Sequence[Effect]) -> float:
+    """The standard deviation at weight 1, if all responses have one."""
+    scales = [effect for effect in effects if isinstance(effect, ResidualScale)]
+    return scales[0].values[0] if len(scales) == 1 and scales[0].responses.all() else 1.0

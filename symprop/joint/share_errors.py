@@ -1,0 +1,22 @@
+"""The one step that terms take when they meet, whether in a model, a sum or a correlation."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from symprop.core.terms import Term
+from symprop.joint.borrowed_scatter import warn_of_borrowed_scatter
+from symprop.joint.matching import draws_in, matched, unmatched
+from symprop.joint.same_rows import with_joint_errors
+from symprop.joint.summed_fields import warn_of_lost_joint_errors
+
+K = TypeVar("K")
+
+
+def with_shared_errors(terms: Mapping[K, Term]) -> dict[K, Term]:
+    """Return the same quantities, with the errors that they have in common made one."""
+    draws = draws_in(terms.values())
+    apart = unmatched(terms, draws)
+    joint = with_joint_errors(apart)
+    warn_of_lost_joint_errors(joint.values())
+    warn_of_borrowed_scatter(joint.values())
+    return matched(joint, draws if joint == terms else draws_in(joint.values()))

@@ -1,0 +1,139 @@
+"""Small linear algebra, for matrices that may be singular or badly scaled. Leading axes stack."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from symprop.arrays import Array
+
+_NEGLIGIBLE = 1e-13
+
+
+def matrix_power(matrix: Array, exponent: float) -> Array:
+    """Of a symmetric matrix with entries near 1, on its positive eigenvalues alone."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = values > _NEGLIGIBLE
+    powers = np.where(kept, values, 1) ** exponent * kept
+    return np.asarray((vectors * powers[..., None, :]) @ vectors.swapaxes(-1, -2))
+
+
+def orthonormal(matrix: Array) -> Array:
+    """The nearest matrix with orthonormal columns, as far as its rank allows."""
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    return np.asarray((left * (values > 1e-7 * values.max(initial=0))) @ right)
+
+
+def whitening(factor: Array) -> tuple[Array, Array]:
+    """A root G of F·Fᵀ that depends on neither the units nor the choice of F, and G's inverse."""
+    scale = abs(factor).max(axis=-1, keepdims=True)
+    unit = factor / np.where(scale > 0, scale, 1)
+    length = np.linalg.norm(unit, axis=-1, keepdims=True)
+    std = scale * length
+    inverse = (std > 0) / np.where(std > 0, std, 1)
+    if factor.shape[-2] == 1:
+        return std, inverse
+    unit = unit / np.where(length > 0, length, 1)
+    correlation = unit @ unit.swapaxes(-1, -2)
+    return (
+        std * matrix_power(correlation, 0.5),
+        matrix_power(correlation, -0.5) * inverse.swapaxes(-1, -2),
+    )
+
+
+def joint_root(correlation: Array, groups: Sequence[slice]) -> Array:
+    """A root of the correlation between groups of variables, each independent within itself.
+
+    Correlations measured on different rows need not be possible together. They give way, so that
+    every group stays exactly standard.
+    """
+    from scipy.linalg import block_diag  # slow to import
+
+    correlation = correlation.copy()
+    for group in groups:
+        correlation[group, group] = np.eye(group.stop - group.start)
+    root = matrix_power(correlation, 0.5)
+    repairs = [matrix_power(root[group] @ root[group].T, -0.5) for group in groups]
+    return np.asarray(block_diag(*repairs) @ root)
+
+
+def spans(sizes: Sequence[int], start: int = 0) -> list[slice]:
+    ends = start + np.cumsum(sizes, dtype=int)
+    return [slice(int(end) - size, int(end)) for size, end in zip(sizes, ends, strict=True)]
+
+
+def cholesky(covariance: Array) -> Array:
+    """The Cholesky factor of each of rows × n × n matrices, which may be singular."""
+    lower = np.zeros_like(covariance)
+    for j in range(covariance.shape[1]):
+        column = covariance[:, j:, j] - (lower[:, j:, :j] * lower[:, j, None, :j]).sum(axis=2)
+        pivot = column[:, :1]
+        real = pivot > 1e-14 * abs(covariance[:, j, j, None])
+        lower[:, j:, j] = column * real / np.sqrt(np.where(real, pivot, 1))
+    return lower
+
+
+def triangular(matrices: Array) -> Array:
+    """For each matrix M, the upper triangular R with RᵀR = MᵀM."""
+    return np.asarray(np.linalg.qr(matrices, mode="r"))
+
+
+def unit_columns(matrix: Array) -> Array:
+    scaled = matrix / abs(matrix).max(axis=0, initial=1e-300)
+    return np.asarray(scaled / np.maximum(np.linalg.norm(scaled, axis=0), 1e-300))
+
+
+def length(vector: Array) -> float:
+    """Without overflow or underflow."""
+    from scipy.linalg import norm
+
+    return float(norm(vector, check_finite=False))
+
+
+def column_lengths(matrix: Array) -> Array:
+    """Of one matrix or a stack of them, with 1 for a column of zeros."""
+    largest = abs(matrix).max(axis=-2, initial=0)
+    largest = np.where(largest > 1e-300, largest, 1)
+    lengths = largest * np.linalg.norm(matrix / largest[..., None, :], axis=-2)
+    return np.asarray(np.where(lengths > 1e-300, lengths, 1))
+
+
+def inverse_factor(jacobian: Array, tolerance: float) -> tuple[Array, Array, Array]:
+    """F with F·Fᵀ = (JᵀJ)⁻¹, from the SVD of the column-scaled J; J's null space; the scales."""
+    steps = 1 / column_lengths(jacobian)
+    _, singular, directions = np.linalg.svd(np.linalg.qr(jacobian * steps, mode="r"))
+    rank = int((singular > tolerance * singular.max(initial=0)).sum())
+    null = directions[rank:].T
+    null[np.linalg.norm(null, axis=1) < math.sqrt(tolerance)] = 0  # rounding
+    return steps[:, None] * directions[:rank].T / singular[:rank], steps[:, None] * null, steps
+
+
+class Segments:
+    """Sums over the rows that have one code. The codes run from 0, without gaps."""
+
+    def __init__(self, codes: Array) -> None:
+        self.codes, self.sizes = codes, np.bincount(codes)
+        self._order, self._starts = (
+            np.argsort(codes, kind="stable"),
+            self.sizes.cumsum() - self.sizes,
+        )
+
+    @classmethod
+    def of(cls, labels: Array) -> Segments:
+        """From any numbers."""
+        return cls(np.unique(labels, return_inverse=True)[1])
+
+    @property
+    def first_rows(self) -> Array:
+        return np.asarray(self._order[self._starts])
+
+    def sum(self, rows: Array) -> Array:
+        return np.asarray(np.add.reduceat(rows[self._order], self._starts))
+
+
+def least_misfit(slopes: Array, residuals: Array) -> float:
+    """The length of the residuals after a least-squares step."""
+    slopes = slopes / column_lengths(slopes)
+    return length(residuals - slopes @ np.linalg.lstsq(slopes, residuals)[0])
