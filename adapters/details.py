@@ -67,6 +67,11 @@ class AdaptedEstimator:
         for name in self.mean.categorical(model.features):
             del columns[name]
         response, row = np.divmod(np.arange(len(observed)), len(self.X))
+        shared = [
+            group.std * (std / size.constant[0, 0] if group.is_relative else 1)  # type: ignore[index]
+            for group in model.scatter.groups
+        ]
+        std = np.sqrt(std**2 + sum(part**2 for part in shared))
         standardised = (observed - fitted) / np.where(std > 0, std, np.nan)
         return Observations(
             model.outputs, response, row, observed, fitted, standardised, columns, self.index

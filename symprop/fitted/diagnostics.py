@@ -158,14 +158,16 @@ def _chance_of(correlation: float, dof: float) -> float:
 
 def _shape(residuals: Residuals, errors: Array, basis: Array, share: float) -> Diagnostic | None:
     """F tests of smooth terms that the law lacks, along each input and along the curve."""
-    inputs = {f"{name!r}": column for name, column in residuals.inputs.items() if np.ptp(column)}
-    # In an implicit fit the response is constant, and the residual is the curve itself.
-    if len(inputs) != 1 and np.ptp(residuals.observed):
-        inputs = {"the curve": residuals.fitted} | (inputs if len(inputs) <= _MOST_INPUTS else {})
+    inputs = [(f"{name!r}", column) for name, column in residuals.inputs.items() if np.ptp(column)]
+    if not np.ptp(residuals.observed):
+        # An implicit fit's inputs hold its scatter, so the parameters' slopes stand in for them.
+        inputs = [("the curve", column) for column in basis.T if np.ptp(column) > 1e-9]
+    elif len(inputs) != 1:
+        inputs = [("the curve", residuals.fitted), *(inputs if len(inputs) <= _MOST_INPUTS else ())]
     if not 0 < len(inputs) <= _MOST_INPUTS + 1:
         return None
     dof, least, found = len(errors) - basis.shape[1], _SHAPE * share / (2 * len(inputs)), None
-    for name, column in inputs.items():
+    for name, column in inputs:
         # The simplest missing term is the likeliest. Ranks show wiggles where rows are dense.
         evened, most = ranks_of(column), dof // 3
         if residuals.stated_levels:  # a fitted value follows its residual, and so would finer terms

@@ -133,8 +133,8 @@ class Fit(Model):
 
         It has the inputs, then `observed`, `fitted` and their difference `residual`, on the scale
         of the left side. `standardised` is the residual with the weights and any correlation
-        taken out, so that it should look like independent noise of variance 1. With several
-        responses, `response` names each row's.
+        taken out, so that it should look like independent noise of variance 1. An estimator's
+        rows keep what their group shares. With several responses, `response` names each row's.
         """
         return self._details.observations().to_frame()
 
