@@ -25,6 +25,7 @@ from symprop.nodes.declared_units import Declared
 from symprop.nodes.systems import Arrangement, dependency_graph, integrated_away
 from symprop.nodes.unit_plan import UnitPlan
 from symprop.nodes.values import terms_to_pickle_first
+from symprop.results.lambdified import Lambdified, lambdified
 from symprop.results.result import DEFERRED_FROM, Result
 from symprop.units.unit import Unit, parse_unit
 
@@ -355,6 +356,36 @@ class Model(Declares):
         )
         result._warnings[:0] = cautions
         return result
+
+    def lambdify(self, output: str | None = None) -> Lambdified:
+        """Return one node as a plain function, for optimisers, simulators and control loops.
+
+        Parameters
+        ----------
+        output : str, optional
+            The node. By default, the only output.
+
+        Returns
+        -------
+        callable
+            It takes numbers or arrays for `inputs`, in their order. It returns the value, the
+            epistemic variance and the aleatoric variance, or NaN where there is no result. They
+            are of first order and unchecked, so it never warns. For formulas alone it is compiled,
+            and numba code can call it on numbers.
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> area = Model("area = width*length", width=Normal(2, 0.5)).lambdify()
+        >>> area(3.0)
+        (6.0, 2.25, 0.0)
+        """
+        names = self._real_outputs(self.outputs if output is None else [output])
+        if len(names) != 1:
+            raise SympropError(
+                f"lambdify takes one real node, but there are {listing(names) or 'none'}. Name one."
+            )
+        return lambdified(self, names[0])
 
     def _not_real_among(self, data: Mapping[str, Any]) -> dict[str, Any]:
         """Tables and complex numbers, which decide how formulas are read, and so must be nodes."""
