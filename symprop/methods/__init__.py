@@ -1,1 +1,3 @@
 """Methods of propagation."""
+
+METHODS = ("linear", "quadratic", "montecarlo", "auto")

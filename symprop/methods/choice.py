@@ -2,11 +2,10 @@
 
 from symprop.core.evaluation import ENGINES
 from symprop.errors import require_choice
+from symprop.methods import METHODS
 from symprop.methods.base import Method
 from symprop.methods.linear import Linear
 from symprop.methods.monte_carlo import MonteCarlo
-
-METHODS = ("linear", "quadratic", "montecarlo", "auto")
 
 
 def choose_method(name: str, engine: str, check: bool, samples: int | None, seed: int) -> Method:
