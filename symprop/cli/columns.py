@@ -70,12 +70,19 @@ class Columns:
             for place, column in sorted(self._read.items())
             if column.unit and not self.has_units
         ]
+        for name, place in self._places.items():
+            if place in self._read and self._read[place].shows_percent and not self.has_units:
+                note(f"under {name!r}, 45% is taken as 0.45. For 45, title it '{name} (%)'")
         if stated:
             note(f"the model has no units, so these are taken as plain numbers: {listing(stated)}")
 
     def in_unit_of(self, width: Column, name: str, title: str) -> Array:
         """A column of uncertainties, in the unit of the column `name` that they belong to."""
         own = self[name]
+        if width.shows_percent:
+            width = Column(100 * width.values, "%")
+        if width.unit == "%" and own.shows_percent:
+            return width.values / 100
         if width.unit in (None, "", own.unit):
             return width.values
         if width.unit == "%":
@@ -99,7 +106,8 @@ class Columns:
         data = {}
         for used in formula.names:
             column = self[used]
-            is_width = column.unit and (column.unit != "%" or len(formula.names) == 1)
+            is_percent = column.unit == "%" or column.shows_percent
+            is_width = len(formula.names) == 1 if is_percent else column.unit
             data[used] = self.in_unit_of(column, name, used) if is_width else column.values
         return np.asarray(Model({" u": text}).propagate(data)[" u"].value)
 
@@ -114,7 +122,7 @@ class Columns:
             rivals = listing([*titles, *[name] * (own is not None)])
             raise SympropError(f"Both {rivals} state an uncertainty. Choose with {flag}...")
         if not places:
-            self.note_unused_uncertainty(name, flag)
+            self._note_vague_uncertainty(name, flag)
             return None
         width = self.in_unit_of(self._at((standard or places)[0]), name, titles[0])
         if standard:
@@ -149,11 +157,10 @@ class Columns:
         is_recased = own != name and (own.isupper() or own.istitle())
         return title[:2] in ("U_", "U ", "U(") and not is_recased
 
-    def note_unused_uncertainty(self, name: str, flag: str) -> None:
+    def _note_vague_uncertainty(self, name: str, flag: str) -> None:
         vague = _VAGUE.format(folded(name)).split()
-        for place, title in enumerate(self.sheet.titles):
-            is_vague = folded(title.name) in vague and title.name not in self._wanted
-            if is_vague or self._is_uncertainty_of(place, name):
+        for title in self.sheet.titles:
+            if folded(title.name) in vague and title.name not in self._wanted:
                 note(
                     f"the column {title.name!r} is not used. If it is the standard uncertainty of "
                     f"{name!r}, pass {flag}{shlex.quote(title.name)}"

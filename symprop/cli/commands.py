@@ -1,5 +1,6 @@
 """What eval and run do."""
 
+import os
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,9 +70,14 @@ def evaluate(options: Namespace, cautions: list[SympropWarning]) -> None:
 
 def run(options: Namespace, cautions: list[SympropWarning]) -> None:
     require_apart([options.model, options.data], [options.output, options.report])
-    equations, values = parse_definitions(options.definitions, options.aleatoric)
-    model = _backwards(_opened(options.model), options)
-    model = Model(model, *equations) if equations else model
+    is_equation = "=" in options.model and not os.path.exists(options.model)
+    definitions = [options.model, *options.definitions] if is_equation else options.definitions
+    equations, values = parse_definitions(definitions, options.aleatoric)
+    if is_equation:
+        model = _backwards(Model(*equations, values), options)
+    else:
+        model = _backwards(_opened(options.model), options)
+        model = Model(model, *equations) if equations else model
     model = _with_units(model.replace(**values) if values else model, options.unit)
     inputs = _needed_inputs(model, options)
     data: dict[str, Any] = {}
@@ -251,7 +257,8 @@ def _labelled(data: dict[str, Any], sheet: Sheet) -> dict[str, Any]:
     """The data with the table's first column as the names of its rows, for a certificate."""
     import pandas
 
-    index = pandas.Index(sheet.text(0), name=sheet.titles[0].text or None)
+    first = next((at for at in range(len(sheet.titles)) if any(sheet.text(at))), 0)
+    index = pandas.Index(sheet.text(first), name=sheet.titles[first].text or None)
 
     def labelled(column: Any) -> Any:
         if isinstance(column, InUnit):

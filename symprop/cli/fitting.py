@@ -265,14 +265,15 @@ def _carried(std: Array, left: Formula, response: str, columns: Columns) -> Arra
 
 
 def _with_errors(name: str, columns: Columns, stated: dict[str, str]) -> Any:
-    """A column that the fit uses, with the uncertainty that its cells or --uncertainty state."""
-    values, unit, std = columns[name]
+    """A column that the fit uses, with the uncertainty that the table or --uncertainty states."""
+    column = columns[name]
     if name in stated:
-        std = columns.stated_uncertainty(name, stated[name])
-    elif std is None:
-        columns.note_unused_uncertainty(name, f"--uncertainty {name}=")
-        return columns.measured(name, values, unit)
-    return Normal(values, std, unit=unit if columns.has_units else None)
+        std: Array | None = columns.stated_uncertainty(name, stated[name])
+    else:
+        std = columns.found_uncertainty(name, f"--uncertainty {name}=")
+    if std is None or not std.any():
+        return columns.measured(name, column.values, column.unit)
+    return Normal(column.values, std, unit=column.unit if columns.has_units else None)
 
 
 def _warn_of_summary_rows(columns: Columns, names: list[str]) -> None:
@@ -289,6 +290,13 @@ def _warn_of_summary_rows(columns: Columns, names: list[str]) -> None:
             for what, figures in (("mean", above.mean(axis=0)), ("sum", above.sum(axis=0)))
         }
         holds["slope"] = len(names) == 2 and _holds_slope(table[row : row + 3], *above.T)
+        if holds["sum"] and _is_off_the_plane(table[row], above):
+            columns.sheet.fail(
+                row,
+                columns.place(names[-1]),
+                "under {} is the sum of the rows above, so this is a summary row. Delete it, or "
+                "put # before it",
+            )
         for what in (what for what, is_held in holds.items() if is_held):
             warn(
                 FitWarning,
@@ -298,6 +306,15 @@ def _warn_of_summary_rows(columns: Columns, names: list[str]) -> None:
                 "measurement, delete it.",
             )
             return
+
+
+def _is_off_the_plane(row: Array, above: Array) -> bool:
+    """Weights of 1, 2, 2, 5 and 10 g also end with their sum, but that lies in line with them."""
+    design = np.column_stack([np.ones(len(above)), above[:, :-1]])
+    slopes = np.linalg.lstsq(design, above[:, -1], rcond=None)[0]
+    scatter = np.std(above[:, -1] - design @ slopes) + 1e-9 * abs(row[-1])
+    miss = row[-1] - slopes @ np.r_[1, row[:-1]]
+    return bool(abs(miss) > 10 * scatter and np.allclose(row, above.sum(axis=0), rtol=1e-4, atol=0))
 
 
 def _holds_slope(cells: Array, x: Array, y: Array) -> bool:

@@ -80,6 +80,10 @@ class Header:
     fillers: Sequence[int] = ()  # lines up to a row of units that state nothing
 
     @property
+    def first_line(self) -> int:
+        return self.above[-1][0] + 1 if self.above else self.grid.span.start
+
+    @property
     def fitting_rows(self) -> list[bool]:
         """Whether each of the next rows is as wide as the header."""
         rows = [row for _, row in self.below[:20] if any(row) and not row[0].startswith("#")]
@@ -140,7 +144,7 @@ def _given(
     grid: Grid, head: list[Record], columns: Sequence[str], names: Collection[str]
 ) -> list[Header]:
     titles = [_title(column, names) for column in columns]
-    rows = [record for record in head if any(record.cells) and record.cells[0][:1] != "#"]
+    rows = [(line, cells) for line, cells in head if any(cells) and cells[0][:1] != "#"]
     # Which cells of each row are text. The commonest pattern is that of the data.
     patterns = [
         tuple(not (starts_as_number(cell) or cell.casefold() in MISSING) for cell in cells)
@@ -153,35 +157,61 @@ def _given(
         return []
     while start and patterns[start - 1] in fitting:
         start -= 1
-    above = [record for record in head if record.line < rows[start].line]
-    return [Header(grid, rows[start].line - 1, titles, above, head[len(above) :], 1)]
+    first_line = rows[start][0]
+    above = [(line, cells) for line, cells in head if line < first_line]
+    return [Header(grid, first_line - 1, titles, above, head[len(above) :], 1)]
 
 
 def _require_first_table(header: Header, names: Collection[str]) -> None:
     """Rows above the header are skipped, so they must not be data."""
-    above = [record for record in header.above if any(record.cells)]
-    for (line, cells), (_, next_cells) in itertools.pairwise(above):
-        for column, (cell, beneath) in enumerate(zip(cells, next_cells, strict=False)):
-            is_title = folded(_title(cell, names).name) in names and not any(map(is_number, cells))
-            if is_title and starts_as_number(beneath) and header.found and not cell.startswith("#"):
-                header.grid.fail(
-                    header.line,
-                    column,
-                    f"a second table starts here, below that of line {line}. Put each in a file "
-                    "or sheet of its own",
-                )
+    above = [(line, cells) for line, cells in header.above if any(cells)]
+    for (line, cells), (_, beneath) in itertools.pairwise(above):
+        # An instrument's settings are narrower, and have their names in the first column.
+        is_table = len(cells) >= len(header.titles) or starts_as_number(beneath[0])
+        if is_table and header.found and not any(map(is_number, cells)):
+            titles = (
+                _title(a, names)
+                for a, b in zip(cells, beneath, strict=False)
+                if starts_as_number(b)
+            )
+            if any(folded(title.name) in names for title in titles):
+                require_one_table(header.grid, line)
+
+
+def require_one_table(grid: Grid, start: int) -> None:
+    """Refuse a file with several tables from this line on, and say how to choose each."""
+    tables: list[tuple[int, int, list[str]]] = []  # the first line, the last, and the titles
+    texts: list[Record] = []  # the rows since the last one with a number
+    for line, cells in grid.records():
+        if line < start or (line > start and cells and cells[0].startswith("#")):
+            continue
+        if not any(map(starts_as_number, cells)):
+            texts.append((line, [cell for cell in cells if cell.casefold() not in MISSING]))
+            continue
+        first, titles = max(texts, key=lambda record: len(record[1]), default=(0, []))
+        is_apart = not tables or first > tables[-1][1] + 1 or {*titles} & {*tables[-1][2]}
+        if is_apart and len(titles) >= min(2, sum(map(bool, cells))):
+            tables.append((first, line, titles))
+        elif tables:
+            tables[-1] = tables[-1][0], line, tables[-1][2]
+        texts = []
+    if len(tables) > 1:
+        choices = [f"--rows {a}:{b} for {listing(titles, 4)}" for a, b, titles in tables[:10]]
+        raise SympropError(
+            f"{grid.name} holds {len(tables):,} tables. Choose one: {'; '.join(choices)}."
+        )
 
 
 def with_units_row(header: Header, wanted: Sequence[str], missing: Collection[str]) -> Header:
     """The header with the units from the row beneath it, if that row holds units."""
-    rows = [record for record in header.below if any(record.cells)]
-    if len(rows) < 2 or any(map(starts_as_number, [c for c in rows[0].cells if c != "1"])):
+    rows = [(line, cells) for line, cells in header.below if any(cells)]
+    if len(rows) < 2 or any(starts_as_number(cell) for cell in rows[0][1] if cell != "1"):
         return header
     names = {folded(name) for name in wanted}
-    line, cells = rows[0].line, _uncommented(rows[0].cells, header.grid, ())
+    line, cells = rows[0][0], _uncommented(rows[0][1], header.grid, ())
     if len(cells) < len(header.titles) or any(cells[len(header.titles) :]):
         return header
-    titles, has_unit = list(header.titles), False
+    titles, with_unit = list(header.titles), set[str]()
     for column, (title, cell) in enumerate(zip(header.titles, cells, strict=False)):
         if cell in ("-", "1"):
             titles[column] = title._replace(unit=title.unit or "")
@@ -194,10 +224,20 @@ def with_units_row(header: Header, wanted: Sequence[str], missing: Collection[st
             fits = title.unit in (None, unit) and bool(brackets or is_unit(unit))
             if folded(title.name) in names and not fits:
                 return header
-            has_unit |= fits
+            if fits:
+                with_unit.add(folded(title.name))
         titles[column] = Title(f"{title.name} ({unit})", title.name, unit) if title.text else title
-    if not (has_unit or re.fullmatch(r"units?:?[-–— ]*", " ".join(cells).strip(), re.I)):
+    # A label such as A is a unit too, so only a column that the model uses is proof. Without
+    # proof, the row must hold no data, and a note names it.
+    is_proven = bool(with_unit & names)
+    has_data = any(
+        c == "1" and folded(t.name) in names for t, c in zip(titles, cells, strict=False)
+    )
+    is_announced = re.fullmatch(r"units?:?[-–— ]*", " ".join(cells).strip(), re.I)
+    if not (is_proven or is_announced or (with_unit and not has_data)):
         return header
-    fillers = [own.line for own in header.below if own.line < line] + [line] * (not has_unit)
-    below = [record for record in header.below if record.line > line]
+    fillers = [
+        other for other, _ in header.below if other < line or (other == line and not is_proven)
+    ]
+    below = [(other, row) for other, row in header.below if other > line]
     return Header(header.grid, line, titles, header.above, below, header.found, fillers)

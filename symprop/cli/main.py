@@ -32,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("definitions", nargs="+", help=f"equations, and values {_VALUES}")
 
     run = add("run", commands.run, "Run a model on the rows of a table, and write CSV.")
-    run.add_argument("model", help="a saved model, or a hand-written .toml file")
+    run.add_argument("model", help="a saved model, a hand-written .toml file, or an equation")
     run.add_argument("definitions", nargs="*", help=f"further equations, and new values {_VALUES}")
     run.add_argument("--output", metavar="FILE", help="write here, not to standard output")
     run.add_argument("--inverse", metavar="NAME", help="read a saved fit backwards, for this input")
@@ -71,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     for own in (run, fit):
         own.add_argument("--data", metavar="FILE", required=own is fit, help="CSV, .xlsx, or -")
         own.add_argument("--sheet", metavar="NAME", help="of a workbook, by name or number")
+        own.add_argument("--rows", metavar="FIRST:LAST", help="the table's lines, with its header")
         own.add_argument("--encoding", help="of a text table, such as cp1252 (default: UTF-8)")
         _add_list(own, "--columns", "TITLE", "the titles, in place of any header")
         _add_list(own, "--missing", "TEXT", "cells that stand for a missing value, such as BDL")

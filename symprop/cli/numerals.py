@@ -1,7 +1,13 @@
 """Numbers in the cells of a table, with either decimal mark."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Self
+
+import numpy as np
+
+from symprop.arrays import Array
 
 MISSING = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"})
 # A numeral within a cell such as 1,5 ± 0,2.
@@ -21,10 +27,38 @@ class TypedNumber(str):
     """The text of a workbook's numeric cell. It says nothing of how its text cells are written."""
 
 
+class Unreadable(str):
+    """A workbook's numeric cell whose number is unknown. It is an error only if it is used."""
+
+    problem: str
+
+    def __new__(cls, text: object, problem: str) -> Self:
+        cell = super().__new__(cls, text)
+        cell.problem = problem
+        return cell
+
+
+def plain_numbers(cells: Sequence[str], mark: str, missing: Iterable[str]) -> Array | None:
+    """A whole column at once, if it has only gaps, and numbers with no other mark than this."""
+    text = "\n".join(cells)
+    if not (has_only_numerals(text, mark) and all(cells)):
+        gaps = {form(word): "nan" for word in missing for form in (str, str.upper)}
+        cells = [gaps.get(cell, cell) for cell in cells]
+        if not has_only_numerals(text := "\n".join(cells), f"{mark}na"):
+            return None
+    with suppress(ValueError):
+        values = np.array(text.replace(",", ".").split("\n") if "," in text else cells, float)
+        return values if len(values) == len(cells) and not np.isinf(values).any() else None
+    return None
+
+
+def has_only_numerals(text: str, marks: str) -> bool:
+    return not text.encode(errors="replace").translate(None, f"-+0123456789eE\n{marks}".encode())
+
+
 def number(cell: str, mark: str) -> float | None:
     """None for anything that is no number with this decimal mark."""
-    if isinstance(cell, TypedNumber):
-        return float(cell)
+    mark = "." if isinstance(cell, TypedNumber) else mark
     cell = cell if cell.isascii() else cell.translate(_SPELLINGS)
     if not (match := _GROUPED[mark].fullmatch(cell)):
         return None
@@ -37,7 +71,7 @@ def is_number(cell: str) -> bool:
 
 def starts_as_number(cell: str) -> bool:
     """Whether it is a number, or a value such as 1.23(4)."""
-    return bool(re.match(r"[-+−(]?[.,]?[0-9](?!/[^\W\d])", cell))
+    return isinstance(cell, Unreadable) or bool(re.match(r"[-+−(]?[.,]?[0-9](?!/[^\W\d])", cell))
 
 
 def _numerals(cell: str) -> list[str]:

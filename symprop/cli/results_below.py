@@ -44,7 +44,7 @@ class _Row(NamedTuple):
 def require_no_results(grid: Grid, records: Sequence[Record], used: Collection[int]) -> None:
     """Refuse a row that is plainly a result, and note one that may be."""
     blocks: list[list[_Row]] = []
-    for line, cells in (record for record in records if any(record.cells)):
+    for line, cells in ((line, cells) for line, cells in records if any(cells)):
         if not blocks or line > blocks[-1][-1].line + 1:
             blocks.append([])
         numbers = {at for at, cell in enumerate(cells) if starts_as_number(cell)}

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from symprop.arrays import Array
-from symprop.cli.grids import Body, Record
-from symprop.cli.header import Header, folded
-from symprop.cli.numerals import MISSING, starts_as_number
+from symprop.cli.grids import Record
+from symprop.cli.header import Header, folded, require_one_table
+from symprop.cli.numerals import MISSING, has_only_numerals, starts_as_number
 from symprop.cli.results_below import refuse_summary, require_no_results
 
-_EMPTY = "without values"
 _FOOT = 500  # the last rows, which are searched for results
 # Labels of rows that sum up the others. The first kind is never a sample's name; the second may
 # be one, and counts only at the foot of the table.
@@ -31,14 +28,11 @@ _MEAN_LABEL, _LAST_LABEL = (
 
 
 class Rows:
-    """The data, by column. pandas reads a regular table, and any other is sifted line by line."""
-
-    lines: Array  # of each row in the file
+    """The data, by column, and the line of each row in the file."""
 
     def __init__(
         self,
         header: Header,
-        mark: str,
         missing: Collection[str],
         used: Collection[int],
         responses: Collection[int],
@@ -48,126 +42,113 @@ class Rows:
         self.filled: set[int] = set()  # the lines that take a value from a merged cell
         # The lines that are not taken as data, by the reason.
         self.skipped: dict[str, list[int]] = defaultdict(list)
-        self.skipped["above the header"] = [record.line for record in header.above]
+        self.skipped["above the header"] = [line for line, _ in header.above]
         self.skipped["beneath the header"] = [*header.fillers]
-        self._text: dict[int, list[str]] = {}
-        self._kept: Array | slice = slice(None)  # of the rows that pandas reads
-        self._body = self._grid.body(header.line + 1, self._width)
-        self._parsed = self._regular(self._body, mark, missing) if self._body else None
-        if self._body and self._parsed is not None:
-            self.lines = self._body.lines
-            self.skipped.update(self._body.skipped)
-            if responses and (is_empty := _empty_rows(self._parsed)).any():
-                self._kept, self.skipped[_EMPTY] = ~is_empty, self.lines[is_empty].tolist()
-                self._parsed, self.lines = self._parsed[self._kept], self.lines[self._kept]
-            foot = self._parsed.tail(_FOOT).to_numpy(object)
-            cells = ([str(cell).strip() if cell == cell else "" for cell in row] for row in foot)
-            records = [*map(Record, self.lines[-_FOOT:].tolist(), cells)]
-            require_no_results(self._grid, records, used)
-        else:
-            self._sift()
+        # One flat list, since a list for each of a million rows keeps the garbage collector busy.
+        self._cells: list[str] = []
+        self._lines: list[int] = []
+        self._ragged: dict[int, list[str]] = {}  # by line
+        for line, cells in self._data_records():
+            if len(cells) != self._width:
+                self._ragged[line] = cells
+                cells = (cells + [""] * self._width)[: self._width]
+            self._cells += cells
+            self._lines.append(line)
+        while self._lines and (reason := self._why_below_the_data(self._record(-1)[1])):
+            self.skipped[reason].insert(0, self._lines.pop())
+            del self._cells[-self._width :]
+        if not self._lines:
+            self._grid.fail(header.line, 0, "there are no rows below the header. Add data")
+        self.lines = np.array(self._lines)
+        self.columns = [self._cells[column :: self._width] for column in range(self._width)]
+        rows = range(len(self._lines))
+        require_no_results(self._grid, [*map(self._record, rows[-_FOOT:])], used)
+        for row in self._suspect_rows():
+            self._require_data(*self._record(row), is_last=row == rows[-1])
 
-    def floats(self, column: int, trusts_mark: bool) -> Array | None:
-        """The column as pandas read it, if it found nothing but finite numbers and gaps."""
-        if self._parsed is None or self._parsed[column].dtype.kind not in "i" + "f" * trusts_mark:
-            return None
-        values: Array = self._parsed[column].to_numpy(float)
-        return None if np.isinf(values).any() else values
+    def _record(self, row: int) -> Record:
+        line, start = self._lines[row], row % len(self._lines) * self._width
+        return line, self._ragged.get(line, self._cells[start : start + self._width])
 
-    def text(self, column: int) -> list[str]:
-        if column not in self._text:
-            assert self._body
-            # Each reading goes through the whole file, so a second one fetches all that is left.
-            rest = [place for place in range(self._width) if place not in self._text]
-            places = rest if self._text else [column]
-            frame = self._body.read(usecols=places, dtype=object, na_filter=False)[self._kept]
-            self._text |= {at: list(map(str.strip, frame[at].tolist())) for at in places}
-        return self._text[column]
+    def _records(self) -> Iterator[Record]:
+        return (record for record in self._grid.records() if record[0] > self._header.line)
 
-    def _regular(self, body: Body, mark: str, missing: Collection[str]) -> Any:
-        """The frame, where every line of the body is plainly a row of data."""
-        spellings = [form(word) for word in missing for form in (str, str.upper, str.title)]
-        frame = body.read_if_regular(decimal=mark, na_values=[*spellings, "NaN"])
-        if frame is None or frame.iloc[-1].isna().sum() >= max(self._width - 1, 1):
-            return None
-        labels = (frame[place] for place in frame if frame[place].dtype.kind not in "if")
-        return None if any(self._needs_sifting(own.astype("str")) for own in labels) else frame
+    def _data_records(self) -> Iterator[Record]:
+        repeats = self._fill_merged([*self._records()]) if self._grid.merged else ()
+        # Samples may be labelled #1, #2, and so on.
+        are_numbered = all(cells[0][:1] == "#" for _, cells in self._records() if any(cells))
+        missing, has_begun = self._missing, False
+        for line, cells in self._records():
+            first = cells[0] if cells else ""
+            if first[:1].isdigit() and not (repeats or first in missing):  # as most rows do
+                has_begun = True
+                yield line, cells
+            elif not (cells or (self._width == 1 and has_begun)):
+                self.skipped["blank"].append(line)
+            elif line in repeats:
+                self.skipped["merged with the row above"].append(line)
+            elif first[:1] == "#" and not are_numbered and self._is_comment(line, cells):
+                self.skipped["commented out"].append(line)
+            elif self._responses and all(cell.casefold() in missing for cell in cells):
+                self.skipped["without values"].append(line)
+            else:
+                has_begun = True
+                yield line, cells
 
-    def _needs_sifting(self, labels: Any) -> bool:
-        """Whether a column of text may hold a summary row, a comment or a second header."""
-        titles = {self._header.titles[column].text.casefold() for column in self._used}
+    def _suspect_rows(self) -> list[int]:
+        """Those that may be no data: the ragged, the last, and any with a telling word."""
+        rows = {
+            len(self._lines) - 1,
+            *np.flatnonzero(np.isin(self.lines, [*self._ragged])).tolist(),
+        }
+        titles = self._used_titles
         # Most labels are ruled out by their first letters, which is quick.
         starts = {word[:2] for word in (*_MEANS.split("|"), *titles)}
-        heads = labels.str[:2]
-        suspect = [h for h in heads.dropna().unique() if h.casefold() in starts or h[:1] == "#"]
-        return bool(_LAST_LABEL.fullmatch(str(labels.iloc[-1]).strip())) or any(
-            _MEAN_LABEL.fullmatch(cell.strip())
-            or cell.strip().casefold() in titles
-            or (cell.startswith("#") and labels.name == 0)
-            for cell in (labels[heads.isin(suspect)].unique() if suspect else ())
-        )
+        for column in self.columns:
+            text = "".join(column)
+            if "\n" in text or "\r" in text:  # a quotation mark may be left open
+                return [*range(len(column))]
+            if not has_only_numerals(text, ".,"):
+                rows.update(
+                    row
+                    for row, cell in enumerate(column)
+                    if cell[:2].casefold() in starts
+                    and (_MEAN_LABEL.fullmatch(cell) or folded(cell) in titles)
+                )
+        return sorted(rows)
 
-    def _sift(self) -> None:
-        records = [record for record in self._grid.records() if record.line > self._header.line]
-        repeats = self._fill_merged(records)
-        filled = [cells for _, cells in records if any(cells)]
-        are_numbered = all(cells[0].startswith("#") for cells in filled)  # samples #1, #2, ...
-        kept: list[Record] = []
-        for record in records:
-            if not (record.cells or (self._width == 1 and kept)):
-                self.skipped["blank"].append(record.line)
-            elif record.line in repeats:
-                self.skipped["merged with the row above"].append(record.line)
-            elif not are_numbered and self._is_comment(record):
-                self.skipped["commented out"].append(record.line)
-            elif self._responses and all(c.casefold() in self._missing for c in record.cells):
-                self.skipped[_EMPTY].append(record.line)
-            else:
-                kept.append(record)
-        while kept and (reason := self._why_below_the_data(kept[-1].cells)):
-            self.skipped[reason].insert(0, kept.pop().line)
-        if not kept:
-            self._grid.fail(self._header.line, 0, "there are no rows below the header. Add data")
-        require_no_results(self._grid, kept[-_FOOT:], self._used)
-        names = {folded(self._header.titles[column].text) for column in self._used}
-        for place, record in enumerate(kept):
-            self._require_data(record, names, is_last=place == len(kept) - 1)
-        rows = [cells if any(cells) else [""] * self._width for _, cells in kept]
-        self._text = {column: [row[column] for row in rows] for column in range(self._width)}
-        self.lines = np.array([record.line for record in kept])
+    @property
+    def _used_titles(self) -> set[str]:
+        return {folded(self._header.titles[column].text) for column in self._used}
 
     def _fill_merged(self, records: Sequence[Record]) -> set[int]:
         """Copy merged cells down. Return the lines that would only repeat a fit's observation."""
         repeats, start = set(), self._header.line + 1
         for column, first, last in self._grid.merged:
             span = records[first - start : last - start + 1] if first >= start else []
-            if not (span and column < self._width and span[0].cells[column]):
+            if not (span and column < self._width and span[0][1][column]):
                 continue
             for line, cells in span[1:]:
                 if column in self._responses:  # one reading must not count twice
                     if not any(cells[other] for other in self._responses):
                         repeats.add(line)
                 elif any(cells):
-                    cells[column] = span[0].cells[column]
+                    cells[column] = span[0][1][column]
                     self.filled.add(line)
         self.filled -= repeats
         return repeats
 
-    def _is_comment(self, record: Record) -> bool:
-        first = record.cells[0] if record.cells else ""
-        if (
-            re.fullmatch(r"#\d+", first)
-            and len(record.cells) >= self._width
-            and 0 not in self._used
-        ):
+    def _is_comment(self, line: int, cells: list[str]) -> bool:
+        first, is_full = cells[0], len(cells) >= self._width
+        if re.fullmatch(r"#\d+", first) and is_full and 0 not in self._used:
             self._grid.fail(
-                record.line,
+                line,
                 0,
                 f"{first!r} may be a label or a row that is commented out. Remove the #, or put "
                 "a space after it",
             )
         is_error_value = first.casefold() in MISSING or re.fullmatch(r"#[A-Z/0]+[!?]|##+", first)
-        return first.startswith("#") and not (is_error_value and len(record.cells) >= self._width)
+        return not (is_error_value and is_full)
 
     def _why_below_the_data(self, cells: Sequence[str]) -> str | None:
         filled = [cell for cell in cells if cell]
@@ -178,8 +159,7 @@ class Rows:
         )
         return "below the table" if is_remark and not starts_as_number(filled[0]) else None
 
-    def _require_data(self, record: Record, names: Collection[str], is_last: bool) -> None:
-        line, cells = record
+    def _require_data(self, line: int, cells: list[str], is_last: bool) -> None:
         if not any(cells):
             return
         delimiter, width = self._grid.delimiter, self._width
@@ -189,18 +169,15 @@ class Rows:
             further = cell.splitlines()[1:] if delimiter else []
             if any(text.count(delimiter) == width - 1 > 0 for text in further):
                 self._grid.fail(line, column, "a quotation mark is not closed. Close or remove it")
-            if folded(cell) in names and not any(map(starts_as_number, cells)):
-                self._grid.fail(
-                    line,
-                    column,
-                    f"{cell!r} starts a second header. Delete it, or put each table in a file or "
-                    "sheet of its own",
-                )
+            if folded(cell) in self._used_titles and not any(map(starts_as_number, cells)):
+                require_one_table(self._grid, self._header.first_line)
+                self._grid.fail(line, column, f"{cell!r} starts a second header. Delete it")
             if (_LAST_LABEL if is_last and not any(cells[:column]) else _MEAN_LABEL).fullmatch(
                 cell
             ):
                 refuse_summary(self._grid, line, column, cell)
         if len(cells) < width or any(cells[width:]):
+            require_one_table(self._grid, self._header.first_line)
             self._grid.fail(
                 line,
                 min(len(cells), width),
@@ -208,12 +185,3 @@ class Rows:
                 "or give a title for each with --columns; with decimal commas, separate the "
                 "columns by semicolons",
             )
-
-
-def _empty_rows(frame: Any) -> Array:
-    # Text is slow to search, so the numbers rule out most rows first.
-    is_empty = np.ones(len(frame), dtype=bool)
-    for _, numbers in frame.select_dtypes("number").items():
-        is_empty &= np.isnan(numbers.to_numpy())
-    is_empty[is_empty] = frame[is_empty].isna().all(axis=1).to_numpy()
-    return is_empty

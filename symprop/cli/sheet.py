@@ -13,9 +13,23 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.cli import numerals
 from symprop.cli.grids import grids_of
-from symprop.cli.header import find_header, folded, is_unit, with_units_row
+from symprop.cli.header import (
+    MOST_ROWS_ABOVE_HEADER,
+    find_header,
+    folded,
+    is_unit,
+    require_one_table,
+    with_units_row,
+)
 from symprop.cli.messages import note
-from symprop.cli.numerals import is_ambiguous, is_number, mark_shown, number
+from symprop.cli.numerals import (
+    TypedNumber,
+    Unreadable,
+    is_ambiguous,
+    is_number,
+    mark_shown,
+    number,
+)
 from symprop.cli.rows import Rows
 from symprop.errors import SympropError, SympropWarning, listing, suggestion, warn
 from symprop.inputs.notation import Stated, read_value
@@ -34,6 +48,7 @@ class Layout(NamedTuple):
     sheet: str | None = None
     columns: Sequence[str] = ()
     missing: Sequence[str] = ()
+    rows: str | None = None
 
     @classmethod
     def of(cls, options: Namespace) -> Layout:
@@ -44,6 +59,8 @@ class Column(NamedTuple):
     values: Array
     unit: str | None = None
     std: Array | None = None  # where the cells state their own
+    # The cells show percentages and the title does not, so the values are fractions.
+    shows_percent: bool = False
 
 
 class Sheet:
@@ -57,7 +74,7 @@ class Sheet:
     ) -> None:
         self.path, self._layout = path, layout
         self._missing = numerals.MISSING | {word.strip().casefold() for word in layout.missing}
-        grids = grids_of(path, layout.sheet, layout.encoding)
+        grids = grids_of(path, layout.sheet, layout.encoding, layout.rows)
         columns = [title.strip() for text in layout.columns for title in text.split(",")]
         header = find_header(grids, wanted, columns)
         self._grid, self._title_line = header.grid, header.line
@@ -73,10 +90,9 @@ class Sheet:
             self.require(wanted[0], wanted)
         names = {form for name in wanted for form in (folded(name), folded(f"u_{name}"))}
         self._used = [place for place, own in enumerate(self.titles) if folded(own.name) in names]
-        self._mark = layout.decimal or self._mark_in_first_rows(self._used) or "."
         observed = {*map(folded, responses)}
         fitted = [place for place, own in enumerate(self.titles) if folded(own.name) in observed]
-        self._rows = Rows(self._header, self._mark, self._missing, self._used, fitted)
+        self._rows = Rows(self._header, self._missing, self._used, fitted)
         if header.grid.sheet and len(grids) > 1:
             note(f"the sheet {header.grid.sheet!r} is read")
         self._note_skipped()
@@ -138,17 +154,24 @@ class Sheet:
                 f"{self._grid.name}, line {self._title_line}: the header "
                 f"{listing(title.text for title in self.titles)} has no column {name!r}. "
                 f"{suggestion(name, unused) + ' ' if unused else ''}Rename a column, name them all "
-                f"with --columns, or give {name}=... a value."
+                f"with --columns, or give {name}=... a value. If the header lies below line "
+                f"{self._grid.span.start + MOST_ROWS_ABOVE_HEADER - 1}, point to it with --rows."
             )
         if self.titles[column].name != name != self.titles[column].text:
             note(f"the column {self.titles[column].text!r} is taken as {name!r}")
         return column
 
     def text(self, column: int) -> list[str]:
-        return self._rows.text(column)
+        return self._rows.columns[column]
+
+    def _require_readable(self, column: int) -> None:
+        for row, cell in enumerate(self.text(column) if self._grid.sheet else ()):
+            if isinstance(cell, Unreadable):
+                self.fail(row, column, f"under {{}} {cell.problem}")
 
     def labels(self, column: int) -> Array:
         """The cells as they are written, with None where one is empty."""
+        self._require_readable(column)
         return np.array([cell or None for cell in self.text(column)], dtype=object)
 
     def categories(self, column: int) -> Array:
@@ -168,30 +191,24 @@ class Sheet:
         return np.array(cells, dtype=object)
 
     def numbers(self, column: int) -> Column:
-        is_certain = self._layout.decimal or self._mark_in_first_rows([column]) == self._mark
-        values = self._rows.floats(
-            column, bool(is_certain) or self._mark not in self._doubtful_marks
-        )
-        found = (
-            self._read_cells(column) if values is None else Column(values, self.titles[column].unit)
-        )
+        self._require_readable(column)
+        cells, mark = self.text(column), self._decimal_mark(column)
+        values = numerals.plain_numbers(cells, mark, self._missing)
+        unit = self.titles[column].unit
+        found = self._read_cells(column, mark) if values is None else Column(values, unit)
         # A code for a missing value, such as -999, counts however many decimals it is given.
         codes = [code for word in self._layout.missing if (code := number(word, ".")) is not None]
         if codes:
             found = found._replace(
                 values=np.where(np.isin(found.values, codes), np.nan, found.values)
             )
-        if np.isnan(found.values).all() and self._grid.sheet:
-            self._fail_at_title(
-                column,
-                f"there are no numbers under {self.titles[column].text!r}. If it holds formulas, "
-                "open and save the workbook in a spreadsheet program, which stores their results",
-            )
+        if found.unit == "%" and unit is None:
+            std = None if found.std is None else found.std / 100
+            return Column(found.values / 100, "", std, shows_percent=True)
         return found
 
-    def _read_cells(self, column: int) -> Column:
+    def _read_cells(self, column: int, mark: str) -> Column:
         cells, unit = self.text(column), self.titles[column].unit
-        mark = self._decimal_mark(column)
         plain = [math.nan if c.casefold() in self._missing else number(c, mark) for c in cells]
         if None not in plain:
             if np.isinf(values := np.array(plain)).any():
@@ -225,6 +242,15 @@ class Sheet:
     def _stated(self, row: int, column: int, mark: str) -> Stated:
         """A cell such as 25.00(2) or 3 mm."""
         cell = self.text(column)[row]
+        if (
+            cell.endswith("%")
+            and (share := number(cell[:-1].strip(), "." if isinstance(cell, TypedNumber) else mark))
+            is not None
+        ):
+            return Stated(share, unit="%")
+        if isinstance(cell, TypedNumber):  # its format adds text, which may be a unit
+            digits, _, text = cell.partition(" ")
+            return Stated(float(digits), unit=text if is_unit(text) else None)
         if _DATE.match(cell):
             self.fail(
                 row,
@@ -237,6 +263,7 @@ class Sheet:
             text = numerals.NUMERAL.sub(lambda match: _with_point(match[0], mark), cell)
             stated = read_value(text, f"{self._grid.name}, line {self.line_of(row)}: the cell")
         if stated is None or (stated.unit and not is_unit(stated.unit)):
+            require_one_table(self._grid, self._header.first_line)
             self.fail(
                 row,
                 column,

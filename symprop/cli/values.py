@@ -4,12 +4,13 @@ import re
 from typing import Any
 
 from symprop.core.formula.formula import NAME_PATTERN
-from symprop.errors import SympropError, SympropWarning, warn
+from symprop.errors import SympropError
 from symprop.inputs.notation import read_value
 from symprop.nodes.text import exact_node
 
 _ASSIGNMENT = re.compile(rf"\s*(?:(?P<name>{NAME_PATTERN})|`(?P<quoted>[^`]+)`)\s*=(?P<text>[^;]*)")
 _UP_AND_DOWN = re.compile(r"-?[\d.]+(?:\+[\d.]+-|-[\d.]+\+)[\d.]+")
+_PAIR = re.compile(r"\(\s*[-+\d.eE]+\s*,\s*[-+\d.eE]+\s*\)")
 _HAS_UNCERTAINTY = re.compile(r"±|\+/-|\+-\s*[\d.]")
 
 
@@ -24,11 +25,15 @@ def parse_value(name: str, text: str, **options: Any) -> Any:
             "1.23(4), 1.23+-0.04 or 1.23+-3%, with numbers only, a decimal point, and any unit "
             "last. In a formula, write a minus in place of +-."
         )
+    if _PAIR.fullmatch(text.strip()):
+        raise SympropError(
+            f"The value of {name!r}, {text.strip():.80}, may be two rows, or a number with its "
+            "uncertainty. Write an uncertainty as in 5+-0.1, and rows as in [5, 0.1]."
+        )
     if _UP_AND_DOWN.fullmatch(text.strip()):
-        warn(
-            SympropWarning,
-            f"The value of {name!r}, {text.strip()}, is taken as arithmetic. If it has an "
-            "uncertainty for each side, give one as in 5.2+-0.2. Spaces hide this warning.",
+        raise SympropError(
+            f"The value of {name!r}, {text.strip():.80}, may be arithmetic, or a number with its "
+            "uncertainty. Write an uncertainty as in 5.2+-0.2, and arithmetic with spaces."
         )
     return None
 

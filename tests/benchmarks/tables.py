@@ -1,8 +1,8 @@
 """Reading a table of a million rows, against pandas: python -m tests.benchmarks.tables
 
 Both sides end with the four numeric columns as arrays. pandas uses every core where it can, on
-either side. symprop also finds the header and checks every row, on one thread. It fetches the text
-of other columns when it writes them out.
+either side. symprop reads every cell as text with Python's csv module, on one thread, and checks
+every row.
 """
 
 import contextlib

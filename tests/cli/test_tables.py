@@ -6,6 +6,7 @@ import io
 import json
 import re
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +108,14 @@ def test_a_table_gives_the_same_result_in_every_form(
         ("x,x_err\n1,0.2\n", "", [2], [0], "pass --uncertainty x=x_err"),
         ("x (mm),u_x (µm)\n1,100\n", "", [2], [0.2], "plain numbers: 'x in mm'"),
         ("x (mm),u_x (%)\n4,5\n", "", [8], [0.4], "relative"),
+        ("x (%),u_x\n45%,2%\n", "", [90], [4], ""),
+        ("x,u_x\n45%,2%\n", "", [0.9], [0.04], "45% is taken as 0.45"),
+        ("x;u_x\n200;2,5 %\n", "", [400], [10], "relative"),
+        ("sample,x\nA,1\nB,2\n2B,3\nC,4\n", "", [2, 4, 6, 8], None, ""),
+        ("sample,x\nA,-\n2B,3\n", "", [6], None, "1 beneath the header (line 2)"),
+        ("Mode,x\nLower,400\nwavelength(nm),x,%T\n400,1,10\n", "", [2], None, "2 above"),
+        ("x,z\n1,2\n\nx,z\n3,4\n5,6\n7,8\n", "--rows 4:6", [6, 10], None, ""),
+        pytest.param("remark\n" * 200 + "x,z\n1,2\n", "--rows 201:", [2], None, "", id="late"),
         ("x;u_x\n1,234;0,5\n", "", [2.468], [1], ""),
         ("x,°\n1,2\n".encode("cp1252"), "--encoding cp1252", [2], None, ""),
         ("x\tz\n1\t2\n".encode("utf-16"), "--encoding utf-16", [2], None, ""),
@@ -127,8 +136,8 @@ def test_what_a_table_means(symprop, content, flags, y, std, note):
         ("id;x;V\n1.1;1,234;2\n1.2;2,468;4\n", "line 2, column 2: '1,234'.*--decimal"),
         ("id,x\na,2\nb,3\nMean,2.5\nSD,0.7\n", "line 4, column 1: 'Mean' starts a summary"),
         ("id,x\na,2\nMittelwert:,2\nb,3\n", "line 3.*summary"),
-        ("x,z\n1,2\n\nx,z,w\n3,4,5\n", "line 4.*second table"),
-        ("x,z\n1,2\nx,z\n3,4\n", "line 3.*second header"),
+        ("x,z\n1,2\n\nx,z,w\n3,4,5\n", "2 tables.*--rows 1:2 for .x., .z.; --rows 4:5"),
+        ("x,z\n1,2\nx,z\n3,4\n", "--rows 1:2 .*--rows 3:4"),
         ("id,x\na,1\n#2,2\n", "line 3.*may be a label"),
         ("x,U_x\n1,0.2\n", "expanded.*--uncertainty x='U_x/2'"),
         ("x,U(x)\n1,0.2\n", "expanded"),
@@ -139,7 +148,11 @@ def test_what_a_table_means(symprop, content, flags, y, std, note):
         ("1,2.1\n2,3.9\n", "no header.*--columns"),
         ("x,z\nBDL,1\n2,1\n", "line 2, column 1: 'BDL'.*--missing 'BDL'"),
         ("x,z\n<0.5,1\n", "--missing '<0.5'"),
-        ("x,z\n5%,1\n", "line 2, column 1: '5%'"),
+        ("x,z\n5%,1\n6,1\n", "line 3, column 1: '6'"),
+        ("x,z\r\r\n1,1\r\r\nbad,1\r\r\n", "line 3, column 1"),
+        ("[Peaks]\nx,z\n1,2\n3,4\n\n[Trace]\nt,a,b\n5,6,7\n", "--rows 2:4 .*--rows 7:8 for 't'"),
+        ("x,z\n1,2\n\nt,a\ns,V\n5,6\n", "--rows 1:2 .*--rows 4:6"),
+        ("remark\n" * 200 + "x,z\n1,2\n", "below line 200.*--rows"),
         ("x,z\ninf,1\n", "line 2, column 1: 'inf'"),
         ("x,z\n2024-01-05,1\n", "date or a time"),
         ("x;z\n05.01.2024;1\n", "date or a time"),
@@ -159,7 +172,7 @@ def test_a_first_table_that_lacks_a_column_is_not_dropped(symprop):
     messages = symprop(
         "run v.toml --data rows.csv", v_toml='equations = "v = s/t"', rows_csv=content
     )[2]
-    assert "line 4, column 1: a second table" in messages
+    assert "--rows 1:2 for 's', 'n'; --rows 4:5" in messages
 
 
 @pytest.mark.parametrize(
@@ -261,16 +274,17 @@ def test_fit_warns_of_a_row_of_means_under_any_label(symprop):
     assert "holds the" not in symprop(LINE, rows_csv=rows + "e,2.5,5.2\n")[2]
 
 
-def test_fit_takes_errors_in_x_where_they_are_asked_for(symprop):
+def test_fit_takes_errors_in_x_from_the_table(symprop):
     expected = fit("y = a + b*x", {"x": Normal(X, U), "y": Y}, {"a": 0, "b": 1}, sigma=0.1)
     rows = list(zip(X, U, Y, strict=True))
     apart = "x,u_x,y\n" + "".join(f"{x},{u},{y}\n" for x, u, y in rows)
     together = "x,y\n" + "".join(f"{x}+-{u},{y}\n" for x, u, y in rows)
-    for content, flags in [(apart, "--uncertainty x=u_x"), (together, "")]:
+    for content, flags in [(apart, "--uncertainty x=u_x"), (apart, ""), (together, "")]:
         output = symprop(f"{LINE} --sigma 0.1 {flags}", rows_csv=content)[1]
         slope = json.loads(output)["parameters"]["b"]
         assert slope["std"] == pytest.approx(expected.parameters["b"].std)
-    assert "pass --uncertainty x=u_x" in symprop(LINE, rows_csv=apart)[2]
+    exact = json.loads(symprop(f"{LINE} --uncertainty x=0", rows_csv=apart)[1])
+    assert exact["parameters"]["b"]["value"] == pytest.approx(np.polyfit(X, Y, 1)[0])
 
 
 def test_titles_given_by_hand_skip_an_instruments_preamble(symprop):
@@ -280,8 +294,21 @@ def test_titles_given_by_hand_skip_an_instruments_preamble(symprop):
     assert "4 above the header" in messages
 
 
-def test_an_argument_that_may_be_a_two_sided_uncertainty_is_pointed_out(symprop):
-    assert "each side" in symprop("eval x=5.2+0.3-0.1")[2]
+@pytest.mark.parametrize("value", ["5.2+0.3-0.1", "(5, 0.1)"])
+def test_an_argument_that_may_state_an_uncertainty_is_refused(symprop, value):
+    status, _, messages = symprop(f"eval 'x={value}'")
+    assert status == 1 and "Write an uncertainty as in" in messages
+
+
+def test_an_equation_runs_on_a_table_without_a_model_file(symprop):
+    output = symprop("run 'z = k*x' k=2+-0.1 --data rows.csv", rows_csv="x\n3\n")[1]
+    assert column(output, "z") + column(output, "z_std") == pytest.approx([6, 0.3])
+
+
+def test_fit_refuses_a_row_of_sums_unless_it_lies_in_line(symprop):
+    status, _, messages = symprop(LINE, rows_csv="x,y\n1,3.1\n2,4.9\n3,7.1\n4,9\n10,24.1\n")
+    assert status == 1 and "line 6, column 2" in messages
+    assert symprop(LINE, rows_csv="x,y\n1,1.01\n2,1.99\n2,2.01\n5,5\n10,10.01\n")[0] == 0
 
 
 def test_fit_takes_the_measured_states_of_a_system_of_rates(symprop):
@@ -458,3 +485,69 @@ def test_a_row_is_named_by_its_line(symprop, command, message):
     assert message in output + messages
     with pytest.raises(SympropError, match="in row 1"):  # and Python still counts rows
         fit("y = a*x", {"x": [1, 2], "y": [1, 2]}, {"a": 1}, sigma=[1, -1])
+
+
+def formatted(rows):
+    """A workbook in which a pair is a value and its number format."""
+    book = openpyxl.Workbook()
+    for line, row in enumerate(rows, 1):
+        for place, cell in enumerate(row, 1):
+            value, form = cell if isinstance(cell, tuple) else (cell, "General")
+            book.active.cell(line, place, value).number_format = form
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+BOOK = "run double.toml --data rows.xlsx"
+
+
+@settings(derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck))
+@given(
+    x=st.integers(1, 10**5),
+    tenths=st.integers(1, 999),
+    title=st.sampled_from(["u_x", "u_x (%)", "u(x) [%]"]),
+    form=st.sampled_from(["0%", "0.00%", "0.0\\ %", "[Red]0%;-0%", '0.0"%"', "0\\%", '0" %"']),
+    plain=st.sampled_from(["General", "0.0", "#,##0.00_);(#,##0.00)", "0.0E+00", '0" pcs"', "@"]),
+)
+def test_a_percentage_is_read_as_it_shows(symprop, x, tenths, title, form, plain):
+    is_literal = '"' in form or "\\%" in form
+    stored = tenths / (10 if is_literal else 1000)
+    output = symprop(BOOK, rows_xlsx=formatted([["x", title], [(x / 8, plain), (stored, form)]]))[1]
+    assert column(output, "y") + column(output, "y_std") == pytest.approx(
+        [x / 4, x * tenths / 4000]
+    )
+
+
+def test_a_format_gives_its_unit_and_its_leading_zeros(symprop):
+    rows = [["id", "x"], [(7, "000"), (5, '0" ppm"')]]
+    output = symprop(f"{BOOK} --unit y=ppb", rows_xlsx=formatted(rows))[1]
+    assert column(output, "y") == pytest.approx([10_000]) and "\n007," in output
+    assert "in thousands" in symprop(BOOK, rows_xlsx=formatted([["x"], [(5000, "0.0,")]]))[2]
+
+
+def with_stored_results(content, result, is_stale):
+    """The workbook as a program saves it that stores `result` for every formula."""
+    source, file = zipfile.ZipFile(io.BytesIO(content)), io.BytesIO()
+    with zipfile.ZipFile(file, "w") as target:
+        for name in source.namelist():
+            text = re.sub(r"</f><v ?(/>|></v>)", f"</f><v>{result}</v>", source.read(name).decode())
+            target.writestr(name, text if is_stale else text.replace('fullCalcOnLoad="1"', ""))
+    return file.getvalue()
+
+
+def test_a_formula_counts_only_once_it_has_been_calculated(symprop):
+    book = workbook(A=[["x", "u_x"], [200, "=A2*0.01"]])
+    for stale in (book, with_stored_results(book, 0, is_stale=True)):
+        assert "line 2, column 2: '=A2*0.01'" in symprop(BOOK, rows_xlsx=stale)[2]
+    for result in (0, 2):
+        output = symprop(BOOK, rows_xlsx=with_stored_results(book, result, is_stale=False))[1]
+        assert column(output, "y_std") == [2 * result]
+    trailing = workbook(A=[["x", "z"], [1], [2], ["=A3 + 1"]])
+    assert "line 4, column 1" in symprop(BOOK, rows_xlsx=trailing)[2]
+    unused = workbook(A=[["x", "z"], [1, "=A2"], [2, "=A3"]])
+    assert column(symprop(BOOK, rows_xlsx=unused)[1], "y") == [2, 4]
+
+
+def test_a_table_that_starts_in_another_column_keeps_its_labels(symprop):
+    book = workbook(A=[[None, "id", "x", "u_x"], [None, "ice", 1, 0.1], [None, "steam", 2, 0.1]])
+    assert "y[steam]" in symprop(f"{BOOK} --certificate", rows_xlsx=book)[1]
