@@ -36,6 +36,7 @@ bench: .venv/has-bench
 
 calibration: .venv/has-bench
 	$(BIN)/python -m tests.benchmarks.calibration
+	$(BIN)/python -m tests.benchmarks.fit_defaults
 	$(BIN)/python -m tests.benchmarks.experiments
 	$(BIN)/python -m tests.benchmarks.any_model
 
