@@ -12,7 +12,7 @@ from symprop.core.terms import Term
 
 # The most numbers that NumPy holds for one block of rows.
 _NUMPY_ELEMENTS = 8_000_000
-_NUMPY_BLOCK = 16_384
+_FEWEST_BLOCK, _NUMPY_BLOCK = 256, 16_384
 
 
 def run_numpy(tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool) -> Evaluated:
@@ -21,6 +21,8 @@ def run_numpy(tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: b
     With `careful`, rows that overflow or meet a pole are computed again: see `Tape.run_checked`.
     """
     size, kept = math.prod(shape), len(tape.kept)
+    if size <= _FEWEST_BLOCK and not tape.score_count:  # spares a small job what follows
+        return Evaluated(tape.run_checked(leaves) if careful else tape.run_plainly(leaves))
     found: list[list[Maximum]] = [[] for _ in range(tape.score_count)]
 
     def without_scores(block: list[Array], start: int, block_shape: Shape) -> list[Array]:
@@ -70,7 +72,7 @@ def leaves_in(rows: slice, leaves: Mapping[Term, Array], shape: Shape) -> dict[T
 
 
 def _block_size(arrays_held: int) -> int:
-    return min(max(_NUMPY_ELEMENTS // (arrays_held + 1), 256), _NUMPY_BLOCK)
+    return min(max(_NUMPY_ELEMENTS // (arrays_held + 1), _FEWEST_BLOCK), _NUMPY_BLOCK)
 
 
 def flat_block(array: Array, shape: Shape, rows: slice) -> Array:

@@ -50,6 +50,9 @@ class Replay:
     def run(self, values: Mapping[Term, Array], careful: bool = True) -> list[Array]:
         """Return the terms' values, for `values` of the given terms that broadcast together."""
         known = {**self._nominal, **values}
+        if not self._stages:
+            leaves = {leaf: known[leaf] for leaf in self._tape.leaves}
+            return run(self._tape, leaves, self.engine, careful)
         computed: dict[Call, list[Array]] = {}
 
         def outputs_of(tape: Tape) -> list[Array]:

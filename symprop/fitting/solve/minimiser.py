@@ -16,7 +16,8 @@ from symprop.linalg import column_lengths, length
 
 EPS = float(np.finfo(float).eps)
 _EVALUATIONS, _COSTLY_EVALUATIONS = 5_000, 250
-_ROUNDS = 4
+# Of the sum of squares, in each round. The first leaves the last digits to `polished`.
+_TOLERANCES = 1e-9, 1e-15, 1e-15, 1e-15
 _POLISHING_STEPS = 40
 
 
@@ -57,10 +58,10 @@ def minimise(objective: Objective, start: Array) -> tuple[Newton, bool]:
     """The best point found, and whether the search ended by itself, and not by its limit."""
     best, ended = newton(objective, start), True
     # Each round scales the problem afresh, which frees a search that began far away.
-    for _ in range(_ROUNDS):
+    for tolerance in _TOLERANCES:
         if best.reach == 0 or math.isinf(best.misfit):
             break
-        x, ended = _trust_region(objective, best.x)
+        x, ended = _trust_region(objective, best, tolerance)
         earlier, best = best, polished(objective, x)
         if best.is_within(1e-6) or not best.misfit < earlier.misfit * (1 - 1e-12):
             break
@@ -71,10 +72,10 @@ class _NoDirection(Exception):
     """SciPy's step is undefined, as on a plateau."""
 
 
-def _trust_region(objective: Objective, start: Array) -> tuple[Array, bool]:
+def _trust_region(objective: Objective, first: Newton, tolerance: float) -> tuple[Array, bool]:
     # SciPy's tests of convergence are not free of units, so it gets numbers near 1.
-    typical = _power_of_two(start)
-    least, best = length(objective.residuals(start)), start
+    start = best = first.x
+    typical, least = _power_of_two(start), first.misfit
     slopes_at_best = objective.jacobian(start)
     unit = _power_of_two(np.asarray(objective.size or least))
     unit = max(unit, _power_of_two(np.asarray(least)) * 2.0**-300)
@@ -104,7 +105,7 @@ def _trust_region(objective: Objective, start: Array) -> tuple[Array, bool]:
             jacobian,
             (objective.low / typical, objective.high / typical),
             x_scale="jac",
-            ftol=1e-7 if objective.is_costly else 1e-15,
+            ftol=1e-7 if objective.is_costly else tolerance,
             xtol=1e-9 if objective.is_costly else 1e-15,
             gtol=None,
             max_nfev=objective.most_evaluations
@@ -131,6 +132,8 @@ def polished(objective: Objective, x: Array) -> Newton:
         if not (closer or (trial.misfit < best.misfit - slack and trial.reach < math.inf)):
             break
         best = trial
+        if best.reach < best.rounding / 16:
+            break
     return best
 
 
