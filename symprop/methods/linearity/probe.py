@@ -13,7 +13,6 @@ from symprop.arrays import Array
 from symprop.core.chain_rule import Entry, derivatives
 from symprop.core.evaluation import evaluate
 from symprop.core.laws import (
-    NORMAL,
     EmpiricalLaw,
     Law,
     NormalLaw,
@@ -97,18 +96,7 @@ class Probe:
                 return np.asarray(scores[entry.output])
             pairs = zip(_row_factor(entry), scores, strict=True)
             return np.asarray(sum(part * own for part, own in pairs))
-        mixing, member = entry.source.factor, entry.member
-        score = scores[member] if mixing is None else np.tensordot(mixing[member], scores, 1)
-        law = entry.source.laws[member]
-        # First order leaves the tails of t to the degrees of freedom.
-        if (
-            isinstance(law, StudentLaw)
-            or (has_own_shape(law) and as_normal)
-            or (isinstance(law, ScipyLaw) and np.ndim(scipy_moments(law.distribution)[0]))
-        ):
-            law = NORMAL
-        shape = evaluate(entry.shape_parameters, "numpy") if entry.shape_parameters else ()
-        return law.from_score(np.asarray(score), *shape)
+        return noise_error(entry, scores, as_normal)
 
     def values(self, errors: Mapping[Term, Array]) -> dict[Term, Array]:
         """What the entries are, given their errors."""
@@ -143,6 +131,22 @@ class Probe:
         if self.shapes and shaped_noises(self.entries):
             tangent = self.tangent(errors(True), scores.shape[1])
         return actual, tangent
+
+
+def noise_error(noise: Noise, scores: Array, as_normal: bool) -> Array:
+    """The noise at these scores of its source's variables."""
+    mixing, member = noise.source.factor, noise.member
+    score = scores[member] if mixing is None else np.tensordot(mixing[member], scores, 1)
+    law = noise.source.laws[member]
+    # First order leaves the tails of t to the degrees of freedom.
+    if (
+        type(law) in (NormalLaw, StudentLaw)
+        or (as_normal and has_own_shape(law))
+        or (isinstance(law, ScipyLaw) and np.ndim(scipy_moments(law.distribution)[0]))
+    ):
+        return np.asarray(score)
+    shape = evaluate(noise.shape_parameters, "numpy") if noise.shape_parameters else ()
+    return law.from_score(np.asarray(score), *shape)
 
 
 def has_own_shape(law: Law) -> bool:

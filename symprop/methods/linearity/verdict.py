@@ -16,6 +16,7 @@ from symprop.core.routines import Call
 from symprop.core.terms import Constant, Term, upstream
 from symprop.errors import listing, row_name
 from symprop.methods.base import Doubt, bent_valley, root_mean_square
+from symprop.methods.linearity.first_stage import is_clear, near_and_far
 from symprop.methods.linearity.points import stratified_scores, with_tails
 from symprop.methods.linearity.probe import Probe, shaped_noises
 from symprop.methods.screening import is_abrupt, rounding_error
@@ -169,6 +170,10 @@ def _unclear_at_a_glance(probe: Probe, limits: Limits) -> Array:
 def _failure(
     probe: Probe, term: Term, rows: Array | None, limits: Limits, points: int
 ) -> Failure | None:
+    if not any(map(is_abrupt, probe.terms)):
+        changes = probe.changes_at(near_and_far(probe.dimensions))
+        if is_clear(*changes, limits.std, limits.end):
+            return None
     found = departure(probe, points)
     severity = found.severity(limits)
     if not (severity > 1).any():
