@@ -30,7 +30,7 @@ def three_arrays(model, data):
     return estimate.value, estimate.epistemic_var, estimate.aleatoric_var
 
 
-def _arrhenius_by_hand(T, A=A, Ea=EA):
+def arrhenius_by_hand(T, A=A, Ea=EA):
     inverse = 1 / (R * T)
     k = A * np.exp(-Ea * inverse)
     squared = k * k
@@ -65,7 +65,7 @@ def arrhenius():
         _SAME,
     )
     by_hand = "NumPy, all three by hand"
-    yield compare(work, by_hand, ours, lambda: _arrhenius_by_hand(T), _SAME, 1 / 3)
+    yield compare(work, by_hand, ours, lambda: arrhenius_by_hand(T), _SAME, 1 / 3)
     yield compare(
         "The same from a dict, which is copied",
         "NumPy, the value alone",
@@ -76,7 +76,7 @@ def arrhenius():
     wide = frame(ROWS, T=(700, 800), A=(1e15, 2e15), Ea=(265e3, 275e3))
     per_row = ARRHENIUS.replace(A=Normal("A", rel=0.05), Ea=Normal("Ea", EA_STD))
     columns = [wide[name].to_numpy() for name in ("A", "Ea")]
-    _SAME(three_arrays(per_row, wide), _arrhenius_by_hand(T, *columns))
+    _SAME(three_arrays(per_row, wide), arrhenius_by_hand(T, *columns))
     yield compare(
         "The same with A and Ea for each row",
         "NumPy, the value alone",

@@ -70,6 +70,8 @@ def peak_bytes(work):
 
 
 def duration(elapsed):
+    if elapsed < 0.9995e-3:
+        return f"{elapsed * 1e6:.3g} µs"
     return f"{elapsed:.3g} s" if elapsed >= 0.9995 else f"{elapsed * 1e3:.3g} ms"
 
 
