@@ -73,6 +73,8 @@ def as_floats(value: Any, what: str, copy: bool = True) -> Array:
         if array.dtype.kind not in "biufO" or (array.dtype.kind == "O" and has_text(array)):
             raise TypeError
         floats = array.astype(np.float64, copy=copy)
+    except SympropError as error:  # an estimate says why it is no number
+        raise SympropError(f"{what} must be real numbers. {error}") from None
     except (TypeError, ValueError, OverflowError):
         raise SympropError(
             f"{what} must be real numbers within the range of float64, but got "

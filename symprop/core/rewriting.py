@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
+from symprop.core.formula.functions import CHOOSE
 from symprop.core.noise import Draw, FieldAt, FieldError, Noise
 from symprop.core.routines import Call, Output
-from symprop.core.terms import Apply, Constant, RowPicker, RowSum, Term, upstream
+from symprop.core.terms import Apply, Constant, RowPicker, RowSum, Term, upstream, zeros
 from symprop.errors import SympropError
 
 MOST_SELECTIONS = 5000
@@ -36,14 +37,32 @@ def transform(roots: Iterable[Term], rule: Callable[[Term], Term]) -> Rewritten:
     return new
 
 
-def select_rows(roots: Iterable[Term], pick: RowPicker) -> Rewritten:
+def select_rows(roots: Iterable[Term], pick: RowPicker, prune: bool = False) -> Rewritten:
     """The same quantities, with the same errors, in the picked rows alone.
 
-    Every term that is not a scalar takes the shape of `pick.rows`.
+    Every term that is not a scalar takes the shape of `pick.rows`. With `prune`, a choice by a
+    fixed mask loses the branch that none of these rows takes, and that branch's sources with it.
     """
-    new = Rewritten()
-    # A sum needs all rows of its argument, whichever of the sums is picked.
-    for term in upstream(roots, lambda term: () if isinstance(term, RowSum) else term.args):
+    new, taken = Rewritten(), dict[Term, Term]()
+
+    def inputs(term: Term) -> tuple[Term, ...]:
+        if prune and term.shape and isinstance(term, Apply) and term.operation is CHOOSE:
+            test, first, second = term.args
+            if isinstance(test, Constant) and test.shape:
+                mask = pick(test.value)
+                if (mask == 1).all() or (mask == 0).all():
+                    taken[term] = first if mask.all() else second
+                    return (taken[term],)
+        # A sum needs all rows of its argument, whichever of the sums is picked.
+        return () if isinstance(term, RowSum) else term.args
+
+    for term in upstream(roots, inputs):
+        if term in taken:
+            branch = new[taken[term]]
+            new[term] = (
+                branch if branch.shape == pick.rows.shape else branch + zeros(pick.rows.shape)
+            )
+            continue
         args = () if isinstance(term, RowSum) else tuple(new[arg] for arg in term.args)
         if term.shape or any(new is not old for new, old in zip(args, term.args, strict=False)):
             new[term] = term.at_rows(args, pick)

@@ -61,9 +61,23 @@ def _with_unit_rows(weights: Array, rows: Array, matrix: Any) -> Block:
     )
 
 
+def _joined(parts: list[tuple[Block, Array | None]]) -> list[tuple[Block, Array | None]]:
+    """The blocks of single copies as one, since a matrix has one for each of its entries."""
+    single = [block for block, row in parts if block.matrix is None and row is None]
+    if len(single) < 3:
+        return parts
+    weights = np.column_stack([block.weights for block in single])
+    copies = np.column_stack([block.rows for block in single])
+    size, width = len(weights), single[0].width
+    layout = weights.ravel(), copies.ravel(), np.arange(size + 1) * len(single)
+    whole = Block(np.ones(size), np.arange(size), width, sparse.csr_array(layout, (size, width)))
+    whole.matrix.sum_duplicates()
+    return [(whole, None), *(p for p in parts if p[0].matrix is not None or p[1] is not None)]
+
+
 class SparseLoadings(Loadings):
     def __init__(self, parts: list[tuple[Block, Array | None]], size: int) -> None:
-        narrow = [_spread_over(b.written_out(), row) for b, row in parts if b.is_narrow()]
+        narrow = [_spread_over(b.written_out(), row) for b, row in _joined(parts) if b.is_narrow()]
         found = [
             (block.weights, block.rows, _spread_over(block.matrix, row))
             for block, row in parts

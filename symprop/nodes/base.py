@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+import numpy as np
 import sympy
 
 from symprop.arrays import Shape
@@ -232,11 +233,41 @@ class Declares(ABC):
     def _as_nodes(self) -> Mapping[str, Node]: ...
 
 
+_PLAIN = (float, int, str, np.number, type(None))
+
+
 class Defines(ABC):
     """Something that a model accepts as a node, such as an estimate."""
 
     @abstractmethod
     def _as_node(self) -> Node: ...
+
+    def _gather(self, values: Any) -> Defines:
+        """Return a list or column that holds this one, as one of its kind."""
+        self._as_node()  # what cannot be a node says why
+        raise SympropError(f"{values!r:.60} cannot be gathered into one estimate.")
+
+
+def first_estimate(value: Any) -> Any:
+    """Return an estimate that a value is or holds, in lists, arrays or a column. Else None."""
+    if isinstance(value, Defines):
+        return value
+    dtype = getattr(value, "dtype", None)
+    if isinstance(getattr(dtype, "type", None), type) and issubclass(dtype.type, Defines):  # type: ignore[union-attr]
+        return getattr(value, "array", value)
+    if isinstance(dtype, np.dtype) and dtype.kind == "O":
+        value = np.asarray(value).ravel().tolist()
+    if not isinstance(value, list | tuple):
+        return None
+    holders = tuple(kind for kind in set(map(type, value)) if not issubclass(kind, _PLAIN))
+    found = (first_estimate(item) for item in value if isinstance(item, holders))
+    return next((own for own in found if own is not None), None) if holders else None
+
+
+def gathered(value: Any) -> Any:
+    """Return a list or column that holds estimates as one estimate, and all else as it is."""
+    first = first_estimate(value)
+    return value if first is None or isinstance(value, Defines) else first._gather(value)
 
 
 class Compound(ABC):

@@ -25,7 +25,7 @@ from symprop.core.formula.symbolic import from_sympy
 from symprop.errors import SympropError, SympropWarning, listing, warn
 from symprop.inputs.base import Input
 from symprop.inputs.correlated import Correlated
-from symprop.nodes.base import COMPLEX, REAL, Compound, Declares, Defines, Node
+from symprop.nodes.base import COMPLEX, REAL, Compound, Declares, Defines, Node, gathered
 from symprop.nodes.complex_parts import part_names
 from symprop.nodes.formula import FormulaNode
 from symprop.nodes.members import member_nodes
@@ -88,6 +88,7 @@ def as_node(name: Any, value: Any) -> Node:
         raise SympropError(f"A node's name must be text, but got {name!r:.60}.")
     if isinstance(value, Node):
         return value
+    value = gathered(value)
     if isinstance(value, Compound):
         return value._as_named_node(name, as_node)
     if isinstance(value, Defines):

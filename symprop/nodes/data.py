@@ -9,7 +9,7 @@ from symprop.arrays import Array, as_floats, has_text, index_of, is_from
 from symprop.core.threads import copy_threaded
 from symprop.errors import SympropError
 from symprop.inputs.base import Input
-from symprop.nodes.base import Defines
+from symprop.nodes.base import Defines, gathered
 from symprop.nodes.composition import as_node
 from symprop.units.unit import Unit, split_quantity
 
@@ -47,9 +47,16 @@ class Data:
         self.length = len(data) if self.is_frame else None
         self.index = index_of(data)
         self._index_owner = "the data"
+        self._given: dict[str, Any] = {}
+
+    def _value(self, name: str) -> Any:
+        """As the caller gave it, but with a list or column of estimates as one estimate."""
+        if name not in self._given:
+            self._given[name] = gathered(self.raw[name])
+        return self._given[name]
 
     def __getitem__(self, name: str) -> Any:
-        column = split_quantity(self.raw[name])[0]
+        column = split_quantity(self._value(name))[0]
         if self.is_frame and self.names.count(name) > 1:
             raise SympropError(f"The data has several columns named {name!r}. Keep one of them.")
         self.align(index_of(column), repr(name))
@@ -57,7 +64,7 @@ class Data:
 
     def unit(self, name: str) -> Unit | None:
         """The unit that comes with a value of a mapping, or with a pint-pandas column."""
-        value = self.raw[name]
+        value = self._value(name)
         if isinstance(value, Input | Defines):
             return as_node(name, value).unit
         return split_quantity(value)[1]
@@ -75,7 +82,8 @@ class Data:
         return np.array(self[name], dtype=object)
 
     def is_text(self, name: str) -> bool:
-        return has_text(np.asarray(self[name]))
+        column = self[name]
+        return not isinstance(column, Defines) and has_text(np.asarray(column))
 
     def align(self, index: Any, owner: str) -> None:
         """Rows pair up by position, so labelled rows must carry the same labels."""

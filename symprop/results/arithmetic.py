@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn, Self
+from functools import partial
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -18,7 +21,7 @@ from symprop.inputs.base import Input
 from symprop.methods.base import Method
 from symprop.methods.linear import Linear
 from symprop.methods.monte_carlo import MonteCarlo
-from symprop.nodes.base import Compound, Defines
+from symprop.nodes.base import Compound, Defines, gathered
 from symprop.nodes.formula import formula_term
 from symprop.results.checks import check_specimens
 from symprop.results.figures import Figures, require_same_index
@@ -52,6 +55,15 @@ def _operator(operation: Operation, reflected: bool = False) -> Callable[..., An
     return method
 
 
+def _through(function: Any, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Arithmetic, other: Any) -> Any:
+        return self.__array_function__(
+            function, (), (other, self) if reflected else (self, other), {}
+        )
+
+    return method
+
+
 class Arithmetic(Figures):
     """The operators and NumPy functions of an `Estimate`."""
 
@@ -61,25 +73,118 @@ class Arithmetic(Figures):
     __truediv__, __rtruediv__ = _operator(functions.DIVIDE), _operator(functions.DIVIDE, True)
     __pow__, __rpow__ = _operator(functions.POWER), _operator(functions.POWER, True)
     __neg__, __abs__ = _operator(functions.NEGATE), _operator(functions.ABS)
+    __mod__, __rmod__ = _through(np.remainder), _through(np.remainder, True)
+    __floordiv__, __rfloordiv__ = _through(np.floor_divide), _through(np.floor_divide, True)
+    __matmul__, __rmatmul__ = _through(np.matmul), _through(np.matmul, True)
     # Above a DataFrame's, so that pandas leaves `column * estimate` to these operators.
     __pandas_priority__ = 5000
 
     def __pos__(self) -> Self:
         return self
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Self:
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         operation, *constant = _WITH_CONSTANT.get(ufunc) or [functions.BY_UFUNC.get(ufunc)]
-        if not isinstance(operation, Operation):
-            raise NoSuchArithmetic(
-                f"{ufunc.__name__} does not take an estimate such as {self.name!r}. Apply it to "
-                ".value, or propagate it in a Model, as a formula or a Function."
-            )
         if method != "__call__" or options:
             raise NoSuchArithmetic(
                 f"With an estimate, {ufunc.__name__} takes its operands alone. Write a = a + b for "
                 "a += b on an array, and use .sum(), .mean() or .cumsum() to combine rows."
             )
+        if not isinstance(operation, Operation):
+            return self.__array_function__(ufunc, (), inputs, {})
         return self._applied(operation, (*inputs, *constant))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        from symprop.results.array_functions import applied
+
+        return applied(function, args, options, self.name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """Objects are a dead end in NumPy, so it gets them only if it asks for them."""
+        # NumPy tells a list's items nothing of the call, so `np.mean([a, b])` shows only in the
+        # caller's frame. That gives an estimate again, and pandas keeps a scalar as it is.
+        caller = sys._getframe(1)
+        is_harmless = caller.f_code.co_name in ("_wrapreduction", "_mean") or _is_pandas(caller)
+        if not (dtype == np.dtype(object) or (is_harmless and not self.shape)):
+            raise NoSuchArithmetic(
+                f"{self.name!r} is an estimate, and an array would lose its uncertainty. Gather "
+                "estimates with uncertain([a, b]), or take the numbers from .value and .std."
+            )
+        objects = np.empty(self.shape, dtype=object)
+        for place in np.ndindex(self.shape):
+            objects[place] = self[place] if place else self  # type: ignore[index]
+        return objects
+
+    def _gather(self, values: Any) -> Defines:
+        from symprop.results.gathering import as_estimate
+
+        return as_estimate(values)
+
+    @property
+    def ndim(self) -> int:
+        """The number of its axes: 0 for a scalar."""
+        return len(self.shape)
+
+    @property
+    def T(self) -> Self:
+        """The same elements, with the axes reversed."""
+        return self.__array_function__(np.transpose, (), (self,), {})  # type: ignore[no-any-return]
+
+    def reshape(self, *shape: Any) -> Self:
+        """Return the same elements in another shape.
+
+        Parameters
+        ----------
+        *shape : int or tuple of int
+            As in NumPy. One length may be -1.
+
+        Returns
+        -------
+        Estimate
+        """
+        lengths = shape[0] if len(shape) == 1 else shape
+        return self.__array_function__(np.reshape, (), (self, lengths), {})  # type: ignore[no-any-return]
+
+    def to_series(self) -> Any:
+        """Return its rows as a pandas column, on the index of its data.
+
+        The column keeps its sources through selecting, sorting, joining, arithmetic and `groupby`.
+        ``uncertain(column)`` makes it one estimate again.
+
+        Returns
+        -------
+        pandas.Series
+
+        Examples
+        --------
+        >>> from symprop import uncertain
+        >>> uncertain([1, 2, 4], 0.1, name="x").to_series().groupby(["a", "b", "b"]).mean()
+        a     1.00(10)
+        b    3.000(71)
+        Name: x, dtype: estimate
+        """
+        import pandas
+
+        return pandas.Series(self._as_column(), getattr(self, "_index", None), name=self.name)
+
+    def _as_column(self) -> Any:
+        from symprop.results.column import EstimateArray
+
+        return EstimateArray._from_sequence(self if self.shape else [self])
+
+    # pandas calls `to_numpy` on a value of this `_typ`, so `frame["x"] = estimate` gives a column.
+    @property
+    def _typ(self) -> str | None:
+        return "npy_extension" if self.shape else None
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "to_numpy" and _is_pandas(sys._getframe(1)):
+                return self._as_column
+            # On the objects of pd.Series([a, b]), np.sin calls each one's method of that name.
+            if isinstance(ufunc := vars(np).get(name), np.ufunc) and not self.shape:
+                return partial(ufunc, self)
+            return object.__getattribute__(self, name)
 
     def _is_no_number(self, *others: Any) -> NoReturn:
         raise NoSuchArithmetic(
@@ -87,13 +192,15 @@ class Arithmetic(Figures):
             ".probability(above=...), or NumPy's functions, as in np.exp(x) for math.exp(x)."
         )
 
-    __float__ = __lt__ = __le__ = __gt__ = __ge__ = _is_no_number
+    __float__ = __int__ = __round__ = __lt__ = __le__ = __gt__ = __ge__ = _is_no_number
 
-    def _applied(self, operation: Operation, values: Sequence[Any]) -> Self:
+    def _applied(self, operation: Operation, values: Sequence[Any]) -> Any:
+        is_column = any(map(_is_column, values))
+        values = [gathered(value) for value in values]
         if any(isinstance(value, Compound) or is_complex(value) for value in values):
             from symprop.results.complex_estimate import complex_result
 
-            return complex_result(operation, values, self)  # type: ignore[arg-type, return-value]
+            return complex_result(operation, values, self)  # type: ignore[arg-type]
         arguments = [_Argument.of(value, self) for value in values]
         name, binding = operation_text(operation, *(argument.text for argument in arguments))
         if len(name) > _LONGEST_NAME:
@@ -122,18 +229,35 @@ class Arithmetic(Figures):
         estimates = [value for value in values if isinstance(value, Figures)]
         if sum(any(isinstance(s, Selection) for s in own._steps) for own in estimates) > 1:
             check_specimens(term)
-        return type(self)(
-            name,
-            term,
-            UpstreamNodes([_origin(estimate) for estimate in estimates]),
-            common_method([estimate._method for estimate in estimates]),
-            indexes[0] if indexes and term.shape[-1:] == (len(indexes[0]),) else None,
-            _unit=unit,
-            _is_deferred=True,
-            _generation=1 + max(estimate._generation for estimate in estimates),
-            _binding=binding,
-            _fits={node: model for one in estimates for node, model in one._fits.items()},
-        )
+        index = indexes[0] if indexes and term.shape[-1:] == (len(indexes[0]),) else None
+        found: Self = derived(name, term, estimates, unit, index)
+        found._binding = binding
+        return found.to_series() if is_column and len(term.shape) == 1 else found
+
+
+def _is_pandas(caller: FrameType) -> bool:
+    return str(caller.f_globals.get("__name__")).startswith("pandas.")
+
+
+def _is_column(value: Any) -> bool:
+    return index_of(value) is not None and str(getattr(value, "dtype", "")) == "estimate"
+
+
+def derived(
+    name: str, term: Term, operands: Sequence[Figures], unit: Unit | None, index: Any = None
+) -> Any:
+    """Return the estimate of a term that is computed from these operands."""
+    return type(operands[0])(
+        name,
+        term,
+        UpstreamNodes([_origin(operand) for operand in operands]),
+        common_method([operand._method for operand in operands]),
+        index,
+        _unit=unit,
+        _is_deferred=True,
+        _generation=1 + max(operand._generation for operand in operands),
+        _fits={node: model for one in operands for node, model in one._fits.items()},
+    )
 
 
 class _Argument(NamedTuple):

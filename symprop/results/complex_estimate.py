@@ -26,7 +26,7 @@ class ComplexEstimate(Compound, Estimate):
     """A complex quantity. Its uncertainty is that of `real` and `imag`, which are estimates.
 
     It takes part in arithmetic and in other models. `abs(z)` is its modulus, and
-    ``np.arctan2(z.imag, z.real)`` its phase.
+    ``np.angle(z)`` its phase.
     """
 
     def __init__(self, name: str, real: Estimate, imag: Estimate) -> None:
@@ -88,6 +88,11 @@ class ComplexEstimate(Compound, Estimate):
         """Return the sum of the rows, with the arguments of `Estimate.sum`."""
         parts = (part.sum(*args, **options) for part in (self.real, self.imag))
         return ComplexEstimate(f"sum({self.name})", *parts)
+
+    def cumsum(self, *args: Any, **options: Any) -> Estimate:
+        """Return the running sum of the rows, with the arguments of `Estimate.cumsum`."""
+        parts = (part.cumsum(*args, **options) for part in (self.real, self.imag))
+        return ComplexEstimate(f"cumsum({self.name})", *parts)
 
     def __getitem__(self, key: Any) -> Estimate:
         return ComplexEstimate(f"{self.name}[...]", self.real[key], self.imag[key])

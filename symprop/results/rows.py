@@ -12,8 +12,10 @@ from symprop.core.formula import functions
 from symprop.core.rewriting import select_rows, without_repeats
 from symprop.core.terms import Constant, RowPicker, RowSum, Term, flat_positions, zeros
 from symprop.errors import SympropError
+from symprop.methods.variables import entries_of, sums_in
 
 MOST_RUNNING_TERMS = 32_000_000  # n rows need n·√n, so this allows 100,000
+_MOST_REPEATED_SUMS = 1000
 
 
 class RowIndexError(SympropError, IndexError):
@@ -36,7 +38,12 @@ class Selection:
             ) from None
 
     def __call__(self, term: Term) -> Term:
-        picked = without_repeats(select_rows([term], RowPicker(term.shape, self.rows))[term])
+        if self.rows.size > max(math.prod(term.shape), _MOST_REPEATED_SUMS) and any(
+            total.shape for total in sums_in(entries_of([term]))
+        ):  # each repeat of a sum would list its rows again
+            return RowSum(term, self.rows[..., None], 1.0, term.node)
+        pick = RowPicker(term.shape, self.rows)
+        picked = without_repeats(select_rows([term], pick, prune=True)[term])
         return picked if picked.shape == self.rows.shape else picked + zeros(self.rows.shape)
 
 

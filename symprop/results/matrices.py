@@ -1,0 +1,220 @@
+"""Solutions, determinants and eigenvalues of matrices of estimates.
+
+Each is a routine whose arguments are the matrix's entries, and which of the results a row wants.
+So every method computes it exactly, and the rows of one matrix share its factorisation.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symprop.arrays import Array, require_memory
+from symprop.core.routines import Call, JacobianRoutine
+from symprop.core.terms import Constant, Term
+from symprop.errors import SympropError
+from symprop.results.arithmetic import NoSuchArithmetic, derived
+from symprop.results.checks import check_specimens
+from symprop.results.complex_estimate import ComplexEstimate
+from symprop.results.estimate import Estimate
+from symprop.results.gathering import arranged, as_estimate
+from symprop.solvers.roots import _inverted
+from symprop.units.unit import NO_UNIT, Unit
+
+LARGEST_MATRIX = 40  # the slopes of an inverse grow as the fourth power
+
+
+class _OfMatrix(JacobianRoutine):
+    """Its arguments are the result's position, the matrix row by row, and any right-hand side."""
+
+    keeps_shapes = True
+    accuracy = 1e-13
+
+    def __init__(self, size: int) -> None:
+        self.size, self.cost = size, 100 + size**3
+
+    @abstractmethod
+    def values(self, matrix: Array, right: Array, position: Array) -> Array: ...
+
+    @abstractmethod
+    def slopes(self, matrix: Array, right: Array, position: Array) -> list[Array]:
+        """By each entry of the matrix, then of the right-hand side."""
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        return self.jacobian(columns, ())
+
+    def jacobian(self, columns: Sequence[Array], by: Sequence[int]) -> Sequence[Array]:
+        position, count = np.asarray(columns[0], dtype=np.intp), self.size**2
+        matrix, right = _stacked(columns[1 : 1 + count]), _stacked(columns[1 + count :])
+        matrix = matrix.reshape(*matrix.shape[:-1], self.size, self.size)
+        is_complete = np.asarray(np.isfinite(matrix).all(axis=(-2, -1)))
+        matrix = np.where(is_complete[..., None, None], matrix, np.eye(self.size))
+        with np.errstate(all="ignore"):
+            found = [self.values(matrix, right, position)]
+            slopes = [np.zeros(()), *self.slopes(matrix, right, position)] if by else []
+        found += [slopes[argument] for argument in by]
+        return found if is_complete.all() else [np.where(is_complete, x, np.nan) for x in found]
+
+
+def _stacked(columns: Sequence[Array]) -> Array:
+    return np.stack(np.broadcast_arrays(*columns), axis=-1) if len(columns) else np.zeros(0)
+
+
+def _at(vectors: Array, position: Array) -> Array:
+    """The element at `position` of the last axis. The other axes broadcast with `position`."""
+    shape = np.broadcast_shapes(vectors.shape[:-1], position.shape)
+    whole = np.broadcast_to(vectors, (*shape, vectors.shape[-1]))
+    return np.take_along_axis(whole, np.broadcast_to(position, shape)[..., None], -1)[..., 0]
+
+
+def _inverse(matrix: Array) -> Array:
+    return _inverted(matrix.reshape(-1, *matrix.shape[-2:])).reshape(matrix.shape)
+
+
+class _Solution(_OfMatrix):
+    def _whole(self, matrix: Array, right: Array) -> tuple[Array, Array]:
+        inverse = _inverse(matrix)
+        solution = inverse @ right[..., None]
+        solution += inverse @ (right[..., None] - matrix @ solution)  # one step of refinement
+        return inverse, solution[..., 0]
+
+    def values(self, matrix: Array, right: Array, position: Array) -> Array:
+        return _at(self._whole(matrix, right)[1], position)
+
+    def slopes(self, matrix: Array, right: Array, position: Array) -> list[Array]:
+        """dx = A⁻¹(db − dA·x)"""
+        inverse, solution = self._whole(matrix, right)
+        by_right = [_at(inverse[..., k], position) for k in range(self.size)]
+        return [-own * solution[..., k] for own in by_right for k in range(self.size)] + by_right
+
+    def fault(self, row: Sequence[float]) -> tuple[str, str]:
+        return "singular", "the matrix is singular. Remove an equation that repeats the others"
+
+
+class _Determinant(_OfMatrix):
+    def values(self, matrix: Array, right: Array, position: Array) -> Array:
+        return np.asarray(np.linalg.det(matrix))
+
+    def slopes(self, matrix: Array, right: Array, position: Array) -> list[Array]:
+        """The cofactors. Those of a singular matrix come from its singular values."""
+        cofactors = np.linalg.det(matrix)[..., None, None] * _inverse(matrix).mT
+        if np.isnan(cofactors).any():
+            u, sizes, vt = np.linalg.svd(matrix)
+            others = np.where(np.eye(self.size), 1, sizes[..., None, :]).prod(axis=-1)
+            signed = others * np.linalg.det(u @ vt)[..., None]
+            cofactors = np.where(np.isnan(cofactors), u * signed[..., None, :] @ vt, cofactors)
+        return [cofactors[..., i, k] for i, k in np.ndindex(self.size, self.size)]
+
+
+class _Eigenvalue(_OfMatrix):
+    def values(self, matrix: Array, right: Array, position: Array) -> Array:
+        return _at(np.linalg.eigvalsh(matrix), position)
+
+    def slopes(self, matrix: Array, right: Array, position: Array) -> list[Array]:
+        """dλ = vᵀ·dA·v, where an entry below the diagonal stands for its mirror image too."""
+        vectors = np.linalg.eigh(matrix).eigenvectors
+        v = [_at(vectors[..., k, :], position) for k in range(self.size)]
+        return [v[i] * v[k] * (1 + np.sign(i - k)) for i, k in np.ndindex(self.size, self.size)]
+
+
+def _square(value: Any) -> Estimate:
+    matrix = as_estimate(value)
+    shape = matrix.shape
+    if len(shape) < 2 or shape[-1] != shape[-2] or not shape[-1]:
+        raise NoSuchArithmetic(f"{matrix.name!r} has the shape {shape}. Give a square matrix.")
+    if shape[-1] > LARGEST_MATRIX:
+        raise SympropError(
+            f"{matrix.name!r} is {shape[-1]} × {shape[-1]}, and the limit is {LARGEST_MATRIX} × "
+            f"{LARGEST_MATRIX}. If only the right-hand side is uncertain, use np.linalg.inv(A) @ b "
+            "with a plain A. Otherwise wrap the calculation in a Function of its few parameters."
+        )
+    if isinstance(matrix, ComplexEstimate):
+        raise NoSuchArithmetic(f"{matrix.name!r} is complex, which only solve and inv take.")
+    if matrix._unit and matrix._unit.offset:
+        raise SympropError(f"{matrix.name!r} is in {matrix.unit}. Convert it with .to('K') first.")
+    return matrix
+
+
+def _applied(
+    routine: _OfMatrix, position: Array, matrix: Estimate, right: Sequence[Estimate] = ()
+) -> Estimate:
+    """The routine's results, as plain magnitudes. `position` has the axes of one result."""
+    # A stack of matrices keeps its own axes in front.
+    spare = (None,) * position.ndim if len(matrix.shape) > 2 else ()
+    places = np.ndindex(routine.size, routine.size)
+    entries = [*(matrix[(..., i, k, *spare)] for i, k in places), *right]
+    arguments = [Constant(position), *(entry._operand for entry in entries)]
+    name = f"{type(routine).__name__[1:].lower()} of {matrix.name}"
+    term: Term = Call(routine, arguments, name).outputs[0]
+    require_memory(
+        4 * math.prod(term.shape) * len(arguments), f"The {name}", "Take fewer matrices at a time."
+    )
+    check_specimens(term)
+    found: Estimate = derived(name, term, [entries[0], *right[:1]], None)
+    return found
+
+
+def _in_si(estimate: Estimate, *factors: tuple[Estimate, int]) -> Estimate:
+    """Give plain magnitudes the unit of a product of powers."""
+    if not any(factor._unit for factor, _ in factors):
+        return estimate
+    dimensions, scale = NO_UNIT.dimensions, 1.0
+    for factor, power in factors:
+        unit = factor._unit or NO_UNIT
+        dimensions, scale = dimensions * unit.dimensions**power, scale * unit.scale**power
+    scaled: Estimate = estimate * scale
+    scaled._unit = Unit(dimensions.si_text(), dimensions)
+    return scaled
+
+
+def solve(a: Any, b: Any) -> Estimate:
+    a, b = as_estimate(a), as_estimate(b)
+    if len(b.shape) == 1 and len(a.shape) > 2:
+        return solve(a, b[:, None])[..., 0]
+    if len(a.shape) < 2 or not b.shape or b.shape[-2:][0] != a.shape[-1]:
+        raise NoSuchArithmetic(f"The shapes {a.shape} and {b.shape} make no system of equations.")
+    if isinstance(a, ComplexEstimate) or isinstance(b, ComplexEstimate):
+        return _complex_solution(a + 0j * a, b + 0j * b)
+    a, size = _square(a), a.shape[-1]
+    if b._unit and b._unit.offset:
+        b = b.to("K")
+    if len(b.shape) == 1:
+        found = _applied(_Solution(size), np.arange(size), a, list(b))
+    else:
+        right = [b[..., k : k + 1, :] for k in range(size)]
+        found = _applied(_Solution(size), np.arange(size)[:, None], a, right)
+    return _in_si(found, (b, 1), (a, -1))
+
+
+def _complex_solution(a: Any, b: Any) -> Estimate:
+    """As a real system of twice the size."""
+    axis = -min(len(b.shape), 2)
+    matrix = arranged([[a.real, -a.imag], [a.imag, a.real]], layout=np.block)
+    both = solve(matrix, arranged([b.real, b.imag], layout=lambda x: np.concatenate(x, axis)))
+    parts = (np.take(both, rows, axis) for rows in np.arange(both.shape[axis]).reshape(2, -1))
+    return ComplexEstimate("solution", *parts)  # type: ignore[arg-type]
+
+
+def inv(a: Any) -> Estimate:
+    a = as_estimate(a)
+    if not isinstance(a, ComplexEstimate):
+        _square(a)
+    return solve(a, np.eye(a.shape[-1]))
+
+
+def det(a: Any) -> Estimate:
+    a = _square(a)
+    return _in_si(_applied(_Determinant(a.shape[-1]), np.zeros(()), a), (a, a.shape[-1]))
+
+
+def eigvalsh(a: Any, UPLO: str = "L") -> Estimate:
+    """As in NumPy, one triangle stands for the whole matrix."""
+    a = _square(a)
+    lower = arranged(a, layout=lambda x: np.tril({"L": x, "U": x.mT}[UPLO.upper()]))
+    found = _applied(_Eigenvalue(a.shape[-1]), np.arange(a.shape[-1]), lower.named(a.name))
+    found._unit = a._unit
+    return found
