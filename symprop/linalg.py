@@ -132,6 +132,16 @@ class Segments:
     def sum(self, rows: Array) -> Array:
         return np.asarray(np.add.reduceat(rows[self._order], self._starts))
 
+    def lie_within(self, other: Segments) -> bool:
+        return bool((other.codes == other.codes[self.first_rows][self.codes]).all())
+
+    def orthonormal(self, columns: Array) -> Array:
+        """Columns with the same span in each segment, and zeros where that has a lower rank."""
+        squares, axes = np.linalg.eigh(self.sum(columns[:, :, None] * columns[:, None, :]))
+        is_real = squares > 1e-11 * np.maximum(squares[:, -1:], 1e-6 * squares.max())
+        axes = axes * (is_real / np.sqrt(np.where(is_real, squares, 1)))[:, None, :]
+        return np.asarray(np.einsum("iq,iqr->ir", columns, axes[self.codes]))
+
 
 def least_misfit(slopes: Array, residuals: Array) -> float:
     """The length of the residuals after a least-squares step."""

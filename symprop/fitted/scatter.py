@@ -15,6 +15,7 @@ from symprop.core.terms import ONE, ZERO, Constant, Term
 from symprop.fitted.drift import Drift
 from symprop.fitted.mean import Factor, Prediction
 from symprop.fitted.scatter_size import NewRows, ScatterSetting, ScatterSize
+from symprop.nodes.binding import Binding
 from symprop.nodes.labels import Labels
 
 
@@ -28,6 +29,30 @@ class GroupScatter:
     columns: tuple[str, ...] = ()
     # Whether it grows and shrinks with the rows' own scatter.
     is_relative: bool = False
+    # Its position in `source`, whose other members are those of random parameters.
+    member: int = 0
+
+    def departure(
+        self,
+        binding: Binding,
+        setting: ScatterSetting,
+        levels: Sequence[tuple[str, ...]],
+        features: Sequence[str] = (),
+    ) -> Term:
+        """Return it for the members of a source that several nodes share."""
+
+        def scores() -> list[Term]:
+            labels = _labels(binding, self.columns, levels)
+            if labels is None and features and binding.groups is None:
+                labels = binding.labels_in(features)
+            return standard_scores(_population(self.source, (), binding, setting, labels, False))
+
+        key = self.source, self.columns, tuple(features), setting.per_row
+        return binding.once(key, scores)[self.member] * self.std
+
+    def renamed(self, mapping: Mapping[str, str]) -> GroupScatter:
+        columns = tuple(mapping.get(name, name) for name in self.columns)
+        return replace(self, source=self.source.renamed(mapping), columns=columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,20 +77,27 @@ class Scatter:
         key = self.source, bool(setting.std), setting.per_row, columns, *rows.features
         scores = rows.binding.once(key, lambda: self._scores(rows, setting, warns))
         errors = added_scatter(rows.prediction, factor, scores[self.first_member :])
-        for level, group in enumerate(() if setting.std else self.groups):
-            labels = self._labels(rows, level)
-            population = _population(group.source, rows, setting, labels, warns=False)
+        binding, levels = rows.binding, [group.columns for group in self.groups]
+        for group in () if setting.std else self.groups:
+            if group.source.members:
+                errors[0] += [group.departure(binding, setting, levels)] if group.std else []
+                continue
+            labels = _labels(binding, group.columns, levels)
+            population = _population(group.source, rows.features, binding, setting, labels, False)
             offset = standard_scores(population)[0] * group.std
             errors[0].append(offset * sizes[0] if group.is_relative else offset)
         return errors
 
     def _scores(self, rows: NewRows, setting: ScatterSetting, warns: bool) -> list[Term]:
         """A standard variable for each member of the source."""
+        binding, levels = rows.binding, [group.columns for group in self.groups]
         if setting.std or setting.per_row is not None:
             source = _as_stated(self.source) if setting.std else self.source
-            return standard_scores(_population(source, rows, setting, rows.binding.labels, warns))
-        labels = self._labels(rows, len(self.groups) - 1)
-        specimens = _population(self.source, rows, setting, labels, warns)
+            return standard_scores(
+                _population(source, rows.features, binding, setting, binding.labels, warns)
+            )
+        labels = _labels(binding, levels[-1], levels) if levels else binding.labels
+        specimens = _population(self.source, rows.features, binding, setting, labels, warns)
         scores, label = standard_scores(specimens), ZERO
         if labels and self.own_share:
             label, share = Constant(labels.hashes.value), self.own_share
@@ -80,22 +112,6 @@ class Scatter:
             return [self.drift.score(self.source, scores[0], label, rows.binding)]
         return scores
 
-    def _labels(self, rows: NewRows, level: int) -> Labels | None:
-        """Those of `propagate(groups=)`, or else those in the columns that the fit was given."""
-        binding = rows.binding
-        if not self.groups or binding.groups is False:
-            return binding.labels
-        columns, innermost = self.groups[level].columns, self.groups[-1].columns
-        if labels := binding.labels:
-            return (
-                labels.outer(len(columns)) if 1 < len(innermost) == len(labels.columns) else labels
-            )
-        present = [name for name in innermost if binding.offers(name)]
-        if columns and {*columns} <= {*present}:
-            return binding.labels_in(columns)
-        # The innermost label alone names a specimen, which has one group at every level.
-        return binding.labels_in(present) if present and present[-1] == innermost[-1] else None
-
     def of_mean(self, readings: int, outputs: int) -> Scatter:
         """Return that of the mean of new readings, which no other prediction shares.
 
@@ -108,25 +124,19 @@ class Scatter:
             self,
             source=_apart(self.source),
             size=replace(self.size, shrinkage=shrinkage * remaining**0.5),
-            groups=tuple(replace(group, source=_apart(group.source)) for group in self.groups),
+            groups=tuple(
+                g if g.source.members else replace(g, source=_apart(g.source)) for g in self.groups
+            ),
             drift=drift and replace(drift, independent_share=own / readings / remaining),
         )
 
     def renamed(self, mapping: Mapping[str, str]) -> Scatter:
         weights = self.size.weights
-        groups = [
-            replace(
-                group,
-                source=group.source.renamed(mapping),
-                columns=tuple(mapping.get(name, name) for name in group.columns),
-            )
-            for group in self.groups
-        ]
         return replace(
             self,
             source=self.source.renamed(mapping),
             size=replace(self.size, weights=weights and weights.renamed(mapping)),
-            groups=tuple(groups),
+            groups=tuple(group.renamed(mapping) for group in self.groups),
             drift=self.drift and self.drift.renamed(mapping),
         )
 
@@ -147,12 +157,35 @@ def added_scatter(
     ]
 
 
+def _labels(
+    binding: Binding, columns: tuple[str, ...], levels: Sequence[tuple[str, ...]]
+) -> Labels | None:
+    """Those of `propagate(groups=)`, or else those in the columns that the fit was given."""
+    if binding.groups is False:
+        return None
+    innermost = [own for own in levels if own[: len(columns)] == columns or not columns][-1]
+    if labels := binding.labels:
+        return labels.outer(len(columns)) if 1 < len(innermost) == len(labels.columns) else labels
+    present = [name for name in innermost if binding.offers(name)]
+    if columns and {*columns} <= {*present}:
+        return binding.labels_in(columns)
+    # The innermost label alone names a specimen, which has one group at every level.
+    is_crossed = any(own != innermost[: len(own)] for own in levels)
+    names_specimen = present and present[-1] == innermost[-1] and not is_crossed
+    return binding.labels_in(present) if names_specimen else None
+
+
 def _population(
-    source: Source, rows: NewRows, setting: ScatterSetting, labels: Labels | None, warns: bool
+    source: Source,
+    features: Sequence[Term],
+    binding: Binding,
+    setting: ScatterSetting,
+    labels: Labels | None,
+    warns: bool,
 ) -> Population:
     if setting.per_row is not None:
-        return rows.binding.one_for_each_row(source) if setting.per_row else Population(source)
-    population = rows.binding.one_for_each_specimen(source, rows.features, labels)
+        return binding.one_for_each_row(source) if setting.per_row else Population(source)
+    population = binding.one_for_each_specimen(source, features, labels)
     population.warn_of_repeats &= warns
     return population
 

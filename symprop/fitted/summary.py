@@ -40,6 +40,27 @@ class SummaryRow:
         ]
 
 
+@dataclass(frozen=True)
+class SpreadRow:
+    """A standard deviation with its 95% limits: a row of `Fit.spread`."""
+
+    level: str
+    name: str
+    std: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, level: str, name: str, std: float, mean_square: float, dof: float) -> SpreadRow:
+        """For a variance whose error is that of a mean square with these degrees of freedom."""
+        from scipy import special  # slow to import
+
+        with np.errstate(all="ignore"):
+            limits = std**2 + mean_square * (dof / special.chdtri(dof, [0.025, 0.975]) - 1)
+        low, high = np.sqrt(np.fmax(limits[0], 0)), np.sqrt(np.fmin(limits[1], np.inf))
+        return cls(level, name, float(std), float(low), float(high))
+
+
 def coverage_factor(dof: float, level: float) -> float:
     from scipy import special
 

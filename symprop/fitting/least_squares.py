@@ -12,7 +12,7 @@ from symprop.fitted.fit import Fit
 from symprop.fitted.model import models_in
 from symprop.fitting.inference.assembly import fitted_nodes
 from symprop.fitting.inference.details import FormulaDetails, Specification
-from symprop.fitting.inference.reporting import deviations_of, figures_of, notes_of
+from symprop.fitting.inference.reporting import deviations_of, figures_of, notes_of, spreads_of
 from symprop.fitting.inference.solution import Solution
 from symprop.fitting.problem.curve import Curve
 from symprop.fitting.problem.dependence import Dependence
@@ -43,6 +43,8 @@ def fit(
     name: str | None = None,
     check: bool = True,
     scatter: str | None = None,
+    random: Any = None,
+    reml: bool = True,
 ) -> Fit:
     """Fit a model's parameters to data, by least squares.
 
@@ -92,6 +94,13 @@ def fit(
     scatter : {"constant", "varying"}, optional
         "constant" keeps the textbook's errors whatever the tests find. "varying" lets the scatter
         follow a power of the curve whatever they find.
+    random : list or dict, optional
+        The parameters that differ between the `groups`, at each of their levels, with an estimated
+        covariance. A list of lists makes independent blocks, and the response's name stands for an
+        offset. For crossed labels, give ``{column: names}`` in place of `groups`.
+    reml : bool, default True
+        Whether the variances of a fit with groups, drift or uncertain columns are those of
+        restricted maximum likelihood. False gives maximum likelihood.
 
     Returns
     -------
@@ -131,7 +140,7 @@ def fit(
     curve.require_invertible()
     if len(curve.rights) == 2 and complex_responses and sigma is None and weights is None:
         weights = 1  # the two parts of one quantity scatter alike
-    dependence = Dependence.of(curve, cov, groups, autocorrelation, prior)
+    dependence = Dependence.of(curve, cov, groups, autocorrelation, prior, random, reml)
     weightings = Weighting.for_each_response(curve, sigma, weights, dependence.gaps)
     solution = Solution.of(curve, weightings, dependence, robust, name, scatter, check)
     fitted = as_fit(solution, complex_responses)
@@ -153,7 +162,7 @@ def as_fit(solution: Solution, further_nodes: Mapping[str, Node]) -> Fit:
     )
     is_likelihood = not (penalised.loss or curve.parameters.penalised)
     details = FormulaDetails(
-        {name: nodes[name] for name in curve.parameters.names},
+        {name: solution.nodes[name] for name in curve.parameters.names},
         solution.minimum.x,
         solution.influence.covariance,
         str(curve.equation),
@@ -164,6 +173,7 @@ def as_fit(solution: Solution, further_nodes: Mapping[str, Node]) -> Fit:
         Specification.of(penalised) if is_likelihood else None,
         *solution.skews,
         np.array([curve.parameters.low, curve.parameters.high]),
+        spreads_of(solution, deviations),
     )
     fitted, table = Fit._of({**nodes, **further_nodes}, details), curve.data
     used = [column for column in table.names if column in (*nodes, *fitted.inputs)]

@@ -10,6 +10,8 @@ from symprop.fitted.observations import Observations
 from symprop.fitted.scatter import GroupScatter, Scatter
 from symprop.fitted.scatter_size import ScatterSize
 from symprop.fitted.size_curves import SizeAlongCurve, WeightFormula
+from symprop.fitted.specimen import SpecimenNode
+from symprop.fitted.summary import SpreadRow
 from symprop.fitted.support import Support
 from symprop.fitting.inference.covariance import Covariance
 from symprop.fitting.inference.details import FormulaDetails, Specification
@@ -191,7 +193,35 @@ register(
         "group scatter",
         "group scatter",
         GroupScatter,
-        {"source": SOURCE, "std": NOT_NEGATIVE, "columns": TEXTS, "is_relative": FLAG},
+        {
+            "source": SOURCE,
+            "std": NOT_NEGATIVE,
+            "columns": TEXTS,
+            "is_relative": FLAG,
+            "member": COUNT,
+        },
+        check=lambda group: require_below(group.member, len(group.source.laws), "its member"),
+    ),
+    Record(
+        "specimen node",
+        "node",
+        SpecimenNode,
+        {
+            "mean": TEXT,
+            "groups": ListOf(Ref("group scatter")),
+            "levels": ListOf(TEXTS),
+            "features": TEXTS,
+            "setting": Ref("scatter setting"),
+        },
+        check=lambda node: require(
+            all(group.columns in node.levels for group in node.groups), "it lacks a level"
+        ),
+    ),
+    Record(
+        "spread",
+        "spread",
+        SpreadRow,
+        {"level": TEXT, "name": TEXT, "std": NUMBER, "low": NUMBER, "high": NUMBER},
     ),
     Record(
         "drift",
@@ -222,6 +252,7 @@ register(
             "skews": _EACH,
             "is_bent": FLAG,
             "bounds": floats(2, "parameters", gaps=True),
+            "spreads": ListOf(Ref("spread")),
         },
         check=_check_details,
     ),
@@ -255,9 +286,15 @@ register(
             "times": Maybe(floats("rows", gaps=True)),
             "time_column": Maybe(TEXT),
             "priors": MapOf(TEXT, NODE),
+            "is_restricted": FLAG,
         },
     ),
-    Record("level", "level", Level, {"codes": ArrayOf("int64", "rows"), "columns": TEXTS}),
+    Record(
+        "level",
+        "level",
+        Level,
+        {"codes": ArrayOf("int64", "rows"), "columns": TEXTS, "random": ListOf(TEXTS)},
+    ),
     Record(
         "covariance",
         "covariance",

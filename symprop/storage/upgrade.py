@@ -280,14 +280,14 @@ def _least_squares(old: Stored, file: Upgrader) -> Stored:
         "skews": file.array(np.zeros(len(values))),
         "is_bent": False,
         "bounds": file.array(np.outer([-np.inf, np.inf], np.ones(len(values)))),
+        "spreads": [],
     }
 
 
 def _dependence(old: Stored, file: Upgrader) -> Stored:
     codes, columns = old.pop("groups"), [*filter(None, [old.pop("group_column")])]
-    return old | {
-        "levels": [] if codes is None else [file.new("level", codes=codes, columns=columns)]
-    }
+    levels = [] if codes is None else [file.new("level", codes=codes, columns=columns, random=[])]
+    return old | {"levels": levels, "is_restricted": True}
 
 
 def _fit_equation(old: Stored, file: Upgrader) -> Stored:
@@ -303,6 +303,7 @@ def _specimens(old: Stored, file: Upgrader) -> Stored:
         "std": old["deviation"],
         "columns": columns,
         "is_relative": False,
+        "member": 0,
     }
 
 

@@ -25,6 +25,8 @@ class Coordinate(NamedTuple):
     to_value: Callable[[float], float]
     # Whether it is still an estimate, with an uncertainty, when it lies at its upper limit.
     is_estimate_at_high: bool = False
+    # A search starts at least this far from zero.
+    off_zero: float = 0.0
 
     @classmethod
     def of_std(cls, std: float, hidden_by: float, floor: float = 0.0) -> Coordinate:
@@ -44,6 +46,18 @@ class NewRowContext(NamedTuple):
     rows: ObservedRows
     # The source of the parameters' errors that has the fewest degrees of freedom.
     poorest: Source
+    # The fit's name in budgets.
+    title: str = ""
+
+
+class Spread(NamedTuple):
+    """A standard deviation between groups. The two last fields give a floor to its own error."""
+
+    level: str
+    name: str
+    std: float
+    hidden_by: float  # the variance that the rows' own scatter adds to a group's estimate
+    dof: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +83,10 @@ class Effect(ABC):
     def penalty(self) -> float:
         """Return −2 log of any prior knowledge of the values."""
         return 0.0
+
+    def spreads(self, before: ResidualCovariance) -> list[Spread]:
+        """Return its rows for `Fit.spread`."""
+        return []
 
     def figures(self, rows: ObservedRows) -> dict[str, float]:
         """Return its lines for the summary."""

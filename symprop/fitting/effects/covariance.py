@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,11 +66,19 @@ class ResidualCovariance:
     std: Array  # of each observation's own scatter
     stated: StatedErrors
     serial: SerialCorrelation | None = None
-    blocks: tuple[GroupBlocks, ...] = ()  # innermost first
+    blocks: tuple[GroupBlocks, ...] = ()  # innermost first, unless they cross
     # A factor of the correlation between the responses of a row. The whitening leaves it alone.
     response_factor: Array | None = None
     # A variance that sets outliers aside.
     outlying: Array | float = 0.0
+    # The curve's slope by each parameter, and by each response's offset, for those that are random.
+    slopes: Mapping[str, Array] = field(default_factory=dict)
+
+    def with_slopes(self, parameters: Sequence[str], jacobian: Array) -> ResidualCovariance:
+        offsets = np.eye(len(self.rows.responses))[self.rows.response]
+        columns = [*jacobian[: len(offsets)].T, *offsets.T]
+        names = *parameters, *self.rows.responses
+        return replace(self, slopes=dict(zip(names, columns, strict=True)))
 
     def scatter_loadings(self, weights: Array) -> tuple[Array, Array]:
         """Return the scatter's share in weighted sums of the residuals, as variables × sums.

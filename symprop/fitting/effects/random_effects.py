@@ -11,7 +11,7 @@ from symprop.core.source import ALEATORIC, Source, new_identity
 from symprop.errors import SympropError
 from symprop.fitted.scatter import GroupScatter, Scatter
 from symprop.fitted.summary import by_output
-from symprop.fitting.effects.base import Coordinate, Effect, NewRowContext
+from symprop.fitting.effects.base import Coordinate, Effect, NewRowContext, Spread
 from symprop.fitting.effects.covariance import GroupBlocks, ResidualCovariance
 from symprop.fitting.effects.rows import ObservedRows
 from symprop.fitting.effects.scales import rounding_errors
@@ -50,15 +50,26 @@ class RandomEffect(Effect):
         indicators = np.eye(len(before.rows.responses))[before.rows.response]
         return np.asarray(indicators * before.std[:, None] if self.level is None else indicators)
 
-    def coordinates(self, before: ResidualCovariance) -> list[Coordinate]:
+    def _hidden_by(self, before: ResidualCovariance) -> list[float]:
+        """The variance that the rows' own scatter gives a typical group's mean of each response."""
         within = before.stated.own_variance + before.std**2
-        count, coordinates = len(self._groups(before.rows).sizes), []
-        for std, column in zip(self.values, self._design(before).T, strict=True):
+        count, variances = len(self._groups(before.rows).sizes), []
+        for column in self._design(before).T:
             own = column != 0
             of_mean = np.median(within[own] / column[own] ** 2) * count / own.sum()
             rounding = np.mean(rounding_errors(before.rows)[own] ** 2)
-            coordinates.append(Coordinate.of_std(std, float(of_mean or rounding)))
-        return coordinates
+            variances.append(float(of_mean or rounding))
+        return variances
+
+    def coordinates(self, before: ResidualCovariance) -> list[Coordinate]:
+        return list(map(Coordinate.of_std, self.values, self._hidden_by(before)))
+
+    def spreads(self, before: ResidualCovariance) -> list[Spread]:
+        if self.level is None:
+            return []
+        level, dof = (self.columns or ("groups",))[-1], before.rows.dof_between(self.level)
+        each = zip(before.rows.responses, self.values, self._hidden_by(before), strict=True)
+        return [Spread(level, name, std, hidden_by, dof) for name, std, hidden_by in each]
 
     def applied(self, before: ResidualCovariance) -> ResidualCovariance:
         block = GroupBlocks(self._groups(before.rows), self._design(before) * self.values)

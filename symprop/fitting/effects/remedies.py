@@ -13,20 +13,32 @@ from scipy import special
 
 from symprop.arrays import Array
 from symprop.core.source import new_identity
+from symprop.errors import listing
 from symprop.fitted.diagnostics import MATTERS, Diagnostic, Residuals, examine, ranks_of
 from symprop.fitting.effects.autocorrelation import Autocorrelation
 from symprop.fitting.effects.base import Effect
 from symprop.fitting.effects.random_effects import RandomEffect, require_enough_groups
+from symprop.fitting.effects.random_parameters import RandomParameters, chance_of_equal_slopes
 from symprop.fitting.effects.reml import LinearisedFit
 from symprop.fitting.effects.scales import ResidualScale, ResponseCorrelation, VarianceFunction
 from symprop.fitting.problem.dependence import Level
-from symprop.linalg import Segments, least_misfit, matrix_power, unit_columns
+from symprop.linalg import (
+    Segments,
+    column_lengths,
+    inverse_factor,
+    least_misfit,
+    matrix_power,
+    unit_columns,
+)
 
 # With few rows the ranks miss much growth, so a mere hint of it is put to the likelihood.
 _FEW_ROWS, _HINT, _DECISIVE = 200, 40, 7.0
 # How often sound data is said to have correlated responses, or too small stated uncertainties.
 _CORRELATED, _TOO_LARGE = 0.01, 0.01
 _MOST_CORRELATED = 100
+# How often sound data is said to have slopes that differ, and the most that are tried.
+_SLOPES_DIFFER, _MOST_SLOPES = 0.005, 5
+_ABSORBED = 1.1
 _WRONG_LAW = "If the law is wrong, add a term or choose another: see .plot_fit()."
 
 
@@ -55,6 +67,8 @@ class Remedies:
         rows = self.fit.base.rows
         responses = np.unique(rows.response).tolist()
         with np.errstate(all="ignore"):
+            if check and self.fit.base.slopes and all(map(self._can_remedy, responses)):
+                self._differing_slopes()
             for response in (
                 responses if (check and self.checks_growth) or self.scatter == "varying" else ()
             ):
@@ -114,6 +128,36 @@ class Remedies:
             and bool(base.std[base.rows.response == response].all())
         )
 
+    def _differing_slopes(self) -> None:
+        """Groups that were given an offset alone may differ in their parameters too."""
+        for index, effect in enumerate(self.fit.effects):
+            if not isinstance(effect, RandomEffect) or effect.level is None:
+                continue
+            fit, level, rows = self.fit, effect.level, self.fit.base.rows
+            first = rows.groups[level].first_rows[rows.groups[level].codes]
+            names = tuple(
+                name
+                for name, slope in fit.base.slopes.items()
+                if name not in rows.responses and not np.allclose(slope, slope[first], atol=0)
+            )
+            residuals = fit.residuals[: len(first)]
+            if not 0 < len(names) <= _MOST_SLOPES or not (
+                chance_of_equal_slopes(fit.covariance, level, residuals, names) < _SLOPES_DIFFER
+            ):
+                continue
+            blocks, effects = (rows.responses + names,), [*fit.effects]
+            effects[index] = RandomParameters.first_guess(
+                level, effect.columns, blocks, fit.covariance
+            )
+            remedied = fit.with_estimated(*effects)
+            deviance = remedied.likelihood.deviance
+            if deviance(fit.effects) - deviance(remedied.effects) > _DECISIVE:
+                self.fit = remedied.with_estimated(*remedied.effects)
+                self.notes.append(
+                    f"The groups differ in {listing(names)} as well as by an offset, and the "
+                    "errors and new rows allow for that. random= would fit them so."
+                )
+
     def _growth(self, response: int) -> None:
         residuals = _residuals_of(self.fit, response, self.stated_levels)
         failed, is_wanted = self._examine(residuals, "growth"), self.scatter == "varying"
@@ -164,10 +208,14 @@ class Remedies:
             return
         order = None if self.fit.base.rows.times is not None else self._examine(residuals, "order")
         shape = self._examine(residuals, "shape")
-        texts = [diagnostic.text for diagnostic in (order, shape) if diagnostic]
         if order and can_remedy and not has_drift:
             drift = Autocorrelation.first_guess(self.fit.base.rows)
-            self.fit = self.fit.with_estimated(*self.fit.effects, drift)
+            remedied = self.fit.with_estimated(*self.fit.effects, drift)
+            if absorbs(self.fit, remedied):
+                order = None
+            else:
+                self.fit = remedied
+        texts = [diagnostic.text for diagnostic in (order, shape) if diagnostic]
         if order and can_remedy:
             texts.append("The errors allow for that as drift, which autocorrelation= would fit.")
         elif order:
@@ -213,6 +261,19 @@ class Remedies:
                 f"The residuals of {rows.responses[a]!r} and {rows.responses[b]!r} correlate by "
                 f"{correlation[a, b]:.2f}. The errors and new rows allow for all such correlations."
             )
+
+
+def absorbs(fit: LinearisedFit, remedied: LinearisedFit) -> bool:
+    """Whether random parameters take up a fault within groups, so that no error moves by much."""
+    if not any(isinstance(effect, RandomParameters) for effect in fit.effects):
+        return False
+    whitened = fit.whitening(fit.slopes)
+    factor = inverse_factor(whitened, fit.rank_tolerance)[0]
+    weights = fit.whitening.transposed(whitened @ factor @ factor.T)
+    before, after = (
+        column_lengths(own.covariance.scatter_loadings(weights)[0]) for own in (fit, remedied)
+    )
+    return bool((np.maximum(after / before, before / after) < _ABSORBED).all())
 
 
 def _residuals_of(fit: LinearisedFit, response: int, stated_levels: int | None = None) -> Residuals:

@@ -54,6 +54,12 @@ class ObservedRows:
     def groups(self) -> list[Segments]:
         return [Segments.of(codes) for codes in self.levels]
 
+    def dof_between(self, level: int) -> int:
+        """A level's groups, less those of the finest level that they lie within."""
+        own = self.groups[level]
+        outer = [len(other.sizes) for other in self.groups[:level] if own.lie_within(other)]
+        return max(len(own.sizes) - max(outer, default=1), 1)
+
     @cached_property
     def replicates(self) -> Segments:
         """The rows of one group that have the same inputs."""

@@ -6,7 +6,7 @@ WᵀW = V⁻¹, is a chain of square stages, each of which removes one kind of e
 1. priors, on which the errors that they share with the data are conditioned;
 2. each row's own errors and those that decay along a series, by a banded Cholesky factor;
 3. the random effects of each level of groups, from the innermost out, by one block for each group;
-4. the errors that any rows share, by a correction of low rank.
+4. the errors that any rows share, and crossed groups, by a correction of low rank.
 
 Each takes time and memory linear in the rows. Matrices have a row for each observation.
 """
@@ -23,6 +23,8 @@ from symprop.errors import SympropError, row_name
 from symprop.fitting.effects.covariance import ResidualCovariance, StatedErrors
 from symprop.fitting.effects.rows import Sequenced
 from symprop.linalg import Segments
+
+_MOST_CROSSED = 2e8  # rows × columns², the cost of each whitening
 
 
 class SingularCovariance(SympropError):
@@ -62,9 +64,12 @@ class Whitening:
             return cls(
                 [_Dense(_written_out(covariance, shared), covariance.rows.row)], conditioning
             )
-        whitening = cls([first])
-        for groups, loadings in covariance.blocks:
-            whitening._stages.append(_Blocks(whitening(loadings), groups))
+        whitening, inner = cls([first]), None
+        for groups, loadings in sorted(covariance.blocks, key=lambda b: -len(b.groups.sizes)):
+            if inner is None or inner.lie_within(groups):
+                whitening._stages.append(_Blocks(whitening(loadings), inner := groups))
+            else:
+                shared = np.hstack([shared, _by_group(groups, loadings)])
         if shared.shape[1]:
             whitening._stages.append(_LowRank(whitening(shared)))
         return cls(whitening._stages, conditioning)
@@ -232,6 +237,19 @@ class _Blocks(_Stage):
     @property
     def log_determinant(self) -> float:
         return float(np.log1p(self._squares).sum())
+
+
+def _by_group(groups: Segments, loadings: Array) -> Array:
+    """The same errors, with columns of their own for each group."""
+    count, width = len(groups.sizes), loadings.shape[1]
+    if len(loadings) * (count * width) ** 2 > _MOST_CROSSED:
+        raise SympropError(
+            f"A label with {count:,} groups crosses another, which is too many for "
+            f"{len(loadings):,} rows. Merge its groups, leave it out of random, or fit fewer rows."
+        )
+    columns = np.zeros((len(loadings), count, width))
+    columns[np.arange(len(loadings)), groups.codes] = loadings
+    return columns.reshape(len(loadings), -1)
 
 
 class _LowRank(_Stage):

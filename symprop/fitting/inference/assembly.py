@@ -14,11 +14,13 @@ from symprop.core.source import ALEATORIC, Source, new_identity
 from symprop.fitted.model import FittedModel
 from symprop.fitted.neighbours import Neighbours
 from symprop.fitted.ranges import Ranges
-from symprop.fitted.scatter import Scatter
+from symprop.fitted.scatter import GroupScatter, Scatter
 from symprop.fitted.scatter_size import ScatterSize
 from symprop.fitted.size_curves import SizeAlongCurve, WeightFormula
+from symprop.fitted.specimen import SpecimenNode
 from symprop.fitted.support import Support
 from symprop.fitting.effects.base import NewRowContext
+from symprop.fitting.effects.random_parameters import RandomParameters
 from symprop.fitting.effects.sandwich import scatter_of_new_rows
 from symprop.fitting.inference.formula_mean import FormulaMean
 from symprop.fitting.inference.solution import Solution
@@ -40,7 +42,29 @@ def fitted_nodes(solution: Solution) -> dict[str, Node]:
         features = equation.inputs if scatter.source.members else features
         mean = FormulaMean(rights[response], left)
         nodes |= FittedModel(mean, scatter, features, (left.response,), support).nodes()
-    return nodes | dict(estimates[:count])
+    return nodes | _parameters(solution, dict(estimates[:count]), {*nodes, *equation.inputs})
+
+
+def _parameters(solution: Solution, means: dict[str, Node], taken: set[str]) -> dict[str, Node]:
+    """A random parameter is that of a new specimen, and its mean gets another name."""
+    groups: dict[str, list[GroupScatter]] = {}
+    for effect in solution.remedies.fit.effects:
+        if isinstance(effect, RandomParameters):
+            for name, group in effect.members(_context(solution, 0), not effect.level).items():
+                groups.setdefault(name, []).append(group)
+    nodes, levels = dict(means), tuple(level.columns for level in solution.fit.dependence.levels)
+    for name in [name for name in means if name in groups]:
+        mean = _unused(f"{name}_mean", {*taken, *nodes})
+        nodes[mean] = means[name]
+        nodes[name] = SpecimenNode(mean, tuple(groups[name]), levels)
+    return nodes
+
+
+def _context(solution: Solution, response: int) -> NewRowContext:
+    fitted, rows = solution.source, solution.remedies.fit.base.rows
+    parts = (part for _, part in solution.influence.parts)
+    poorest = min(parts, key=lambda source: source.dof, default=fitted)
+    return NewRowContext(response, rows, poorest, fitted.label.removesuffix(" fit"))
 
 
 def _scatter(solution: Solution, response: int) -> Scatter:
@@ -67,13 +91,8 @@ def _scatter(solution: Solution, response: int) -> Scatter:
         note=note,
         lineage=fitted.lineage,
     )
-    poorest = min(
-        (part for _, part in solution.influence.parts), key=lambda s: s.dof, default=fitted
-    )
     scatter = Scatter(source, _size_by_weights(solution, response))
-    return scatter_of_new_rows(
-        errors, scatter, NewRowContext(response, rows, poorest), covariance.dof
-    )
+    return scatter_of_new_rows(errors, scatter, _context(solution, response), covariance.dof)
 
 
 def _size_by_weights(solution: Solution, response: int) -> ScatterSize:

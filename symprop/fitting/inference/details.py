@@ -18,7 +18,7 @@ from symprop.core.formula.formula import Formula
 from symprop.errors import SympropError, collected_warnings
 from symprop.fitted.fit import FitDetails, NotApplicable
 from symprop.fitted.observations import Observations
-from symprop.fitted.summary import Summary, SummaryRow, coverage_factor
+from symprop.fitted.summary import SpreadRow, Summary, SummaryRow, coverage_factor
 from symprop.fitting.inference.covariance import Covariance
 from symprop.fitting.inference.profile import profile_limit
 from symprop.fitting.inference.reporting import DEVIATION, DOF
@@ -88,6 +88,7 @@ class FormulaDetails(FitDetails):
     skews: Array
     is_bent: bool
     bounds: Array  # the low ends, then the high ones
+    spreads: tuple[SpreadRow, ...]
 
     def summary(self, level: float) -> Summary:
         rows, parameters = [], self._symmetric
@@ -118,7 +119,14 @@ class FormulaDetails(FitDetails):
             equation=equation,
             notes=tuple(notes),
             rows=self.rows and self.rows.renamed(mapping),
+            spreads=tuple(
+                replace(s, level=mapping.get(s.level, s.level), name=mapping.get(s.name, s.name))
+                for s in self.spreads
+            ),
         )
+
+    def spread(self) -> tuple[SpreadRow, ...]:
+        return self.spreads
 
     def observations(self) -> Observations:
         if self.rows is None:

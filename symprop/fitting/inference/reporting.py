@@ -9,7 +9,9 @@ from scipy import special
 
 from symprop.arrays import Array
 from symprop.errors import listing
-from symprop.fitted.summary import by_output
+from symprop.fitted.summary import SpreadRow, by_output
+from symprop.fitting.effects.base import Effect, Spread
+from symprop.fitting.effects.reml import FEWEST_DOF, satterthwaite
 from symprop.fitting.effects.scales import ResidualScale
 from symprop.fitting.inference.doubts import free_step
 from symprop.fitting.inference.solution import Solution
@@ -32,16 +34,39 @@ def deviations_of(solution: Solution) -> Array:
         deviations = (
             np.sqrt(squares / shares) if covariance.dof > 0 else np.full(len(counts), np.inf)
         )
-    errors = solution.remedies.fit
+    errors = solution.errors
     for effect in errors.effects if errors.covariance.blocks else solution.state.effects:
         if isinstance(effect, ResidualScale):
             deviations[effect.responses] = effect.values[0]
     return deviations
 
 
+def spreads_of(solution: Solution, deviations: Array) -> tuple[SpreadRow, ...]:
+    """Return the standard deviations between groups, and then those within them."""
+    errors, rows = solution.errors, []
+
+    def spreads(effects: tuple[Effect, ...]) -> list[Spread]:
+        return [spread for effect in effects for spread in effect.spreads(errors.covariance)]
+
+    dofs = np.full(len(deviations), solution.covariance.dof)
+    if found := spreads(errors.effects):
+        loadings = errors.likelihood.errors_by_effects(
+            lambda effects: np.square([spread.std for spread in spreads(effects)])
+        )
+        for own, error in zip(found, np.linalg.norm(loadings, axis=1), strict=True):
+            # A variance between groups is a mean square, less a part that is known far better.
+            mean_square = max(own.std**2 + own.hidden_by, error * (own.dof / 2) ** 0.5)
+            rows.append(SpreadRow.of(own.level, own.name, own.std, mean_square, own.dof))
+        some = np.unique(errors.base.rows.response, return_index=True)[1]
+        loadings = errors.likelihood.errors_of(lambda at: at.std[some] ** 2)
+        dofs = satterthwaite(errors.covariance.std[some] ** 2, loadings).clip(FEWEST_DOF, dofs)
+    each = zip(errors.base.rows.responses, deviations, dofs, strict=False)
+    return *rows, *(SpreadRow.of("row", name, std, std**2, dof) for name, std, dof in each)
+
+
 def figures_of(solution: Solution, deviations: Array) -> dict[str, float]:
     fit, minimum, covariance = solution.fit, solution.minimum, solution.covariance
-    rows, errors = solution.observations, solution.remedies.fit
+    rows, errors = solution.observations, solution.errors
     figures = {"rows": len(np.unique(rows.row)), DOF: covariance.dof}
     figures[DEVIATION] = (
         length(deviations) / math.sqrt(len(deviations))
@@ -55,6 +80,8 @@ def figures_of(solution: Solution, deviations: Array) -> dict[str, float]:
     for effect in errors.effects:
         figures |= effect.figures(errors.base.rows)
     if not (minimum.loss or fit.curve.parameters.penalised or fit.stated.priors):
+        if fit.dependence.levels:
+            figures["log-likelihood"] = solution.state.linearised().likelihood.logarithm()
         figures |= _information_criteria(solution)
     if minimum.loss:
         outliers = covariance.outliers + int(np.count_nonzero(errors.base.outlying))
@@ -105,8 +132,9 @@ def notes_of(solution: Solution) -> list[str]:
         ]
     elif fit.takes_turns or len(errors.effects) > 1:
         notes = [
-            "The scatter is estimated by restricted maximum likelihood. Intervals allow for its "
-            "uncertainty, by Satterthwaite's degrees of freedom."
+            f"The scatter is estimated by {'restricted ' * errors.is_restricted}maximum "
+            "likelihood. Intervals allow for its uncertainty, by Satterthwaite's degrees of "
+            "freedom."
         ]
     else:
         notes = ["Errors are scaled by the residual standard deviation, estimated from the fit."]

@@ -13,7 +13,7 @@ from symprop.core.source import Source, new_identity
 from symprop.errors import SympropError, listing
 from symprop.fitted.diagnostics import Diagnostic
 from symprop.fitted.observations import Observations
-from symprop.fitting.effects.remedies import Remedies
+from symprop.fitting.effects.remedies import Remedies, absorbs
 from symprop.fitting.effects.reml import LinearisedFit
 from symprop.fitting.effects.scales import ResidualScale
 from symprop.fitting.effects.whitening import Whitening
@@ -44,6 +44,8 @@ class Solution:
     covariance: Covariance
     # It holds the residuals' covariance, after any remedies.
     remedies: Remedies
+    # The one behind the errors and spreads. It lacks a remedy that matters to new rows alone.
+    errors: LinearisedFit
     observations: Observations
     influence: Influence
     skews: Skews
@@ -94,13 +96,19 @@ class Solution:
         observations = observations_of(fit, state, remedies.fit, columns)
         is_estimated = bool(plain.loss or not is_absolute) and covariance.dof > 0
         source = _fit_source(curve, observations, covariance, title)
-        skews = skews_of_fit(state.problem, minimum, covariance)
+        skews = (
+            skews_of_fit(state.problem, minimum, covariance)
+            if state.departures is None
+            else Skews(np.zeros(len(state.x)))  # no one curve stands for all groups
+        )
         source = replace(
             source, dof=covariance.dof if is_estimated else math.inf, is_bent=skews.is_bent
         )
-        if fit.takes_turns or remedies.fit is not assumed:
+        is_remedied = remedies.fit is not assumed and not absorbs(assumed, remedies.fit)
+        errors = remedies.fit if is_remedied else assumed
+        if fit.takes_turns or is_remedied:
             inflation = _inflation(minimum, state) if fit.takes_turns else 1.0
-            influence = Influence.of(fit, state, covariance, remedies.fit, inflation, source)
+            influence = Influence.of(fit, state, covariance, errors, inflation, source)
             ratios = np.nan_to_num(
                 influence.covariance.std / np.where(skews.values, covariance.std, np.inf)
             )
@@ -115,6 +123,7 @@ class Solution:
             minimum,
             covariance,
             remedies,
+            errors,
             observations,
             influence,
             skews,
@@ -201,8 +210,13 @@ def _unchecked(
         if not input_.is_scalar
     }
     levels = min((len(np.unique(inputs[name])) for name in true if name in inputs), default=None)
-    rows = replace(rows, fitted=state.problem.fitted(state.x), inputs=inputs | true)
-    linearised = replace(linearised, base=replace(state.base, rows=rows))
+    # A group's own curve follows its residuals, so the checks go along the mean one.
+    mean = state.problem if state.departures is None else fit.moved(state.shifts, None)
+    rows = replace(rows, fitted=mean.fitted(state.x), inputs=inputs | true)
+    base = replace(state.base, rows=rows)
+    if rows.levels:
+        base = base.with_slopes(curve.parameters.names, linearised.slopes)
+    linearised = replace(linearised, base=base)
     if not (fit.takes_turns or fit.weighting.is_absolute):
         scale = covariance.deviation if math.isfinite(covariance.deviation) else 1.0
         every = np.ones(len(rows.responses), dtype=bool)

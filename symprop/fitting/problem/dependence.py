@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from symprop.arrays import Array, as_floats, index_of
-from symprop.errors import SympropError, suggestion
+from symprop.errors import SympropError, listing, suggestion
 from symprop.fitted.drift import as_times
 from symprop.fitting.problem.curve import Curve
 from symprop.fitting.problem.priors import read_priors
@@ -27,6 +28,9 @@ class Level:
     codes: Array
     # The columns that together name a group, if the labels came from the data.
     columns: tuple[str, ...]
+    # The parameters that differ between its groups, in independent blocks. With none, each
+    # response has an offset.
+    random: tuple[tuple[str, ...], ...] = ()
 
 
 def nested(labels: Labels) -> tuple[Level, ...]:
@@ -43,41 +47,96 @@ def nested(labels: Labels) -> tuple[Level, ...]:
     return tuple(levels)
 
 
+def _levels(curve: Curve, groups: Any, random: Any) -> tuple[Level, ...]:
+    def labels(given: Any, option: str) -> Labels:
+        return Labels.read(given, option, curve.data, curve.shape)
+
+    if not isinstance(random, Mapping):
+        if groups is None and random is not None:
+            raise SympropError(
+                "random needs groups: the column that says which rows are one specimen, as in "
+                "groups='specimen'."
+            )
+        blocks = () if random is None else _blocks(random, curve)
+        levels = () if groups is None else nested(labels(groups, "groups"))
+        return tuple(replace(level, random=blocks) for level in levels)
+    if groups is not None:
+        raise SympropError("random names its own labels here, so leave groups out.")
+    crossed = []
+    for key, names in random.items():
+        own = labels(list(key) if isinstance(key, tuple) else key, "random")
+        crossed.append(Level(own.codes(), own.names, _blocks(names, curve)))
+    return tuple(crossed)
+
+
+def _blocks(random: Any, curve: Curve) -> tuple[tuple[str, ...], ...]:
+    entries = list(random) if isinstance(random, list | tuple) else [random]
+    if not any(isinstance(entry, list | tuple) for entry in entries):
+        entries = [entries]
+    blocks = tuple(tuple(e) if isinstance(e, list | tuple) else (e,) for e in entries)
+    names, known = sum(blocks, ()), (*curve.parameters.names, *curve.equation.responses)
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            raise SympropError(
+                f"random has {name!r:.60}, which is neither a parameter nor a response. Choose "
+                f"among {listing(known)}."
+            )
+    if not all(blocks) or len({*names}) < len(names):
+        raise SympropError(f"random={random!r:.80} must name one parameter or more, each once.")
+    if unused := [name for name in curve.parameters.chosen(curve.unused) if name in names]:
+        raise SympropError(f"The law does not use {listing(unused)}. Take it out of random.")
+    return blocks
+
+
 @dataclass(frozen=True, eq=False)
 class Dependence:
-    """`cov`, `groups`, `autocorrelation` and `prior`, as numbers and nodes."""
+    """`cov`, `groups`, `random`, `autocorrelation` and `prior`, as numbers and nodes."""
 
     cov: Array | None = None
-    levels: tuple[Level, ...] = ()  # outermost first
+    levels: tuple[Level, ...] = ()  # outermost first, or if they cross, as they were given
     times: Array | None = None
     # The column in which new rows may give their time.
     time_column: str | None = None
     priors: dict[str, Node] = field(default_factory=dict)
+    # Whether variances are estimated by restricted maximum likelihood, or else by the plain one.
+    is_restricted: bool = True
 
     @classmethod
     def of(
-        cls, curve: Curve, cov: Any, groups: Any, autocorrelation: Any, prior: Any
+        cls,
+        curve: Curve,
+        cov: Any,
+        groups: Any,
+        autocorrelation: Any,
+        prior: Any,
+        random: Any = None,
+        reml: bool = True,
     ) -> Dependence:
-        groups = None if groups is False else groups
-        if cov is not None and (groups is not None or autocorrelation is not None):
+        levels = _levels(curve, None if groups is False else groups, random)
+        if autocorrelation is not None and isinstance(random, Mapping) and len(levels) > 1:
+            raise SympropError(
+                "autocorrelation runs within one series, which crossed labels do not define. Give "
+                "groups and a list as random."
+            )
+        if cov is not None and (levels or autocorrelation is not None):
             raise SympropError(
                 "cov already states how the rows are correlated. Leave out groups and "
                 "autocorrelation, or give sigma in place of cov."
             )
         return cls(
             None if cov is None else _square_matrix(cov, len(curve.observed)),
-            ()
-            if groups is None
-            else nested(Labels.read(groups, "groups", curve.data, curve.shape)),
+            levels,
             None if autocorrelation is None else _times(autocorrelation, curve),
             autocorrelation if isinstance(autocorrelation, str) else None,
             {} if prior is None else read_priors(prior, curve),
+            bool(reml),
         )
 
     @property
     def gaps(self) -> dict[str, Array]:
         """The rows that lack a label or a time."""
-        gaps = {", ".join(level.columns) or "groups": level.codes < 0 for level in self.levels[-1:]}
+        levels = [level for level in self.levels if level.random] or self.levels[-1:]
+        gaps = {", ".join(level.columns) or "groups": level.codes < 0 for level in levels}
         if self.times is not None:
             gaps[self.time_column or "autocorrelation"] = np.isnan(self.times)
         return gaps

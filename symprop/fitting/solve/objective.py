@@ -80,6 +80,8 @@ class Problem:
         # Penalties compete with residuals of weight 1, so they follow any estimated scale.
         self.l1, self.l2 = self.parameters.l1, self.parameters.l2
         self.most_evaluations = most_evaluations
+        # Parameters × rows: how far each row's group is from the means, if any are random.
+        self._departures: Array | None = None
 
     def adjusted(
         self,
@@ -88,13 +90,21 @@ class Problem:
         targets: Array,
         with_prior: Array,
         scale: float = 1.0,
+        departures: Array | None = None,
     ) -> Problem:
         """A copy with the uncertain inputs shifted, and other values for the curve to meet."""
         other = copy.copy(self)
         other.whitening, other._targets, other._with_prior = whitening, targets, with_prior
         other.l1, other.l2 = self.parameters.l1 / scale**2, self.parameters.l2 / scale**2
         other._columns = self.curve.columns(self._rows, shifts) if shifts else self._columns
+        if departures is not None:
+            other._departures = np.zeros((departures.shape[1], len(self._rows)))
+            places = np.searchsorted(self._rows, self.observations % self.curve.size)
+            other._departures[:, places] = departures.T
         return other
+
+    def _in_rows(self, x: Array) -> Array:
+        return x if self._departures is None else x[:, None] + self._departures
 
     def _picked(self, responses: list[Array], *trials: int) -> Array:
         each = [np.broadcast_to(values, (*trials, len(self._rows))) for values in responses]
@@ -103,7 +113,7 @@ class Problem:
     def fitted(self, x: Array) -> Array:
         """The right side of each observation."""
         try:
-            return self._picked(self.curve.values(x, self._columns))
+            return self._picked(self.curve.values(self._in_rows(x), self._columns))
         except SympropError:  # a step left the domain of a Function
             return np.full(len(self.observations), np.nan)
 
@@ -114,13 +124,15 @@ class Problem:
         jacobian, count = np.full((len(x), len(self._targets)), np.nan), len(self.observations)
         jacobian[:, count:] = np.eye(len(x))[:, self._with_prior]
         with contextlib.suppress(SympropError):
-            for row, slopes in zip(jacobian, self.curve.slopes(x, self._columns), strict=True):
+            every = self.curve.slopes(self._in_rows(x), self._columns)
+            for row, slopes in zip(jacobian, every, strict=True):
                 row[:count] = self._picked(slopes)
         return jacobian.T
 
     def input_slopes(self, x: Array) -> list[Array]:
         """Each observation's derivative by each uncertain input."""
-        return [self._picked(slopes) for slopes in self.curve.input_slopes(x, self._columns)]
+        every = self.curve.input_slopes(self._in_rows(x), self._columns)
+        return [self._picked(slopes) for slopes in every]
 
     def residuals(self, x: Array) -> Array:
         return self.whitening(self.raw_residuals(x))

@@ -3,8 +3,8 @@
 With exact inputs and weights that are known up to one scale, that is a single search. Otherwise
 it goes by turns. Each linearises the model in the uncertain inputs, at their true values so far,
 which makes their errors a part of the residuals' covariance. It then estimates the effects, solves
-for the parameters, and moves the inputs to their most probable values. The cost is linear in the
-rows.
+for the parameters, and moves the inputs to their most probable values. Parameters that differ
+between groups are treated as such inputs are. The cost is linear in the rows.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from symprop.fitting.effects.autocorrelation import Autocorrelation
 from symprop.fitting.effects.base import Effect, with_effects
 from symprop.fitting.effects.covariance import ResidualCovariance, StatedErrors
 from symprop.fitting.effects.random_effects import RandomEffect, require_enough_groups
+from symprop.fitting.effects.random_parameters import RandomParameters
 from symprop.fitting.effects.reml import LinearisedFit
 from symprop.fitting.effects.rows import ObservedRows
 from symprop.fitting.effects.scales import ResidualScale, rounding_errors
@@ -34,10 +35,14 @@ from symprop.fitting.problem.weighting import Weighting, scatters_apart
 from symprop.fitting.solve.minimiser import EPS, polished
 from symprop.fitting.solve.objective import Minimum, NoConvergence, Problem
 from symprop.linalg import inverse_factor, length
+from symprop.progress import track
 
 _MOST_TURNS = 200
 # The last turn's change, in standard errors. Estimated variances and routines have fewer digits.
 _SETTLED, _SETTLED_ROUGHLY, _USABLE = 1e-9, 1e-5, 1e-2
+_SETTLED_IN_GROUPS = 1e-3
+# A spread this many times a parameter's size, and its first guess, has run away.
+_RUNAWAY = 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +61,16 @@ class State:
     problem: Problem
     # How far the last turn moved, in standard errors.
     change: float = np.inf
+    # Observations × parameters: how far each one's group is from the means, if any are random.
+    departures: Array | None = None
+    is_restricted: bool = True
 
     def linearised(self) -> LinearisedFit:
         problem = self.problem
         residuals, slopes = problem.raw_residuals(self.x), problem.raw_jacobian(self.x)
-        return LinearisedFit(residuals, slopes, self.base, self.effects, problem.rank_tolerance)
+        return LinearisedFit(
+            residuals, slopes, self.base, self.effects, problem.rank_tolerance, self.is_restricted
+        )
 
 
 class PenalisedFit:
@@ -111,9 +121,13 @@ class PenalisedFit:
             first = rough.solve(loss) if near is None else rough.minimum_from(near, loss)
             self._require_enough_rows(rough, first, scales)
             base = ResidualCovariance(self.rows, std, StatedErrors.none(len(std)))
+            if any(level.random for level in self.dependence.levels):
+                base = base.with_slopes(self.curve.parameters.names, rough.raw_jacobian(first.x))
             effects = self._first_guess(base, scales, rough.raw_residuals(first.x)[: len(std)])
             zeros = [np.zeros(len(input_.value)) for input_ in self.stated.inputs]
-            state = self._linearised(State(first.x, zeros, zeros, [], base, effects, rough))
+            departures = np.zeros((len(std), len(first.x))) if base.slopes else None
+            state = State(first.x, zeros, zeros, [], base, effects, rough, departures=departures)
+            state = self._linearised(replace(state, is_restricted=self.dependence.is_restricted))
             state = self._settled(self._without_outliers(state, first.residuals))
             # Outliers hide others, until the variances are estimated without them.
             while (
@@ -121,6 +135,12 @@ class PenalisedFit:
             ) is not state:
                 state = self._settled(cleaner)
         minimum = state.problem.minimum_from(state.x, self._whitened_loss(state))
+        if state.change > _USABLE and not minimum.doubts and state.departures is not None:
+            raise NoConvergence(
+                f"The fit of {listing(self.curve.equation.responses)} did not converge: near "
+                f"{self.curve.shown(state.x)}, the groups' own parameters keep changing. Start "
+                "nearer the answer, name fewer in random, or fit the logarithms of positive ones."
+            )
         if state.change > _USABLE and not minimum.doubts:
             raise NoConvergence(
                 f"The fit of {listing(self.curve.equation.responses)} did not converge: near "
@@ -171,8 +191,15 @@ class PenalisedFit:
             ResidualScale((float(np.mean(sizes[mask[self.rows.response]] ** 2) ** 0.5),), mask)
             for mask in scales
         ]
+        scaled = with_effects(base, effects)
+        if not scaled.std.all():  # the rows' errors are stated, and not yet linearised
+            scaled = replace(scaled, std=np.full(len(sizes), length(residuals) / len(sizes) ** 0.5))
         for depth, level in enumerate(self.dependence.levels):
-            effects.append(RandomEffect.first_guess(depth, level.columns, base, residuals))
+            effects.append(
+                RandomParameters.first_guess(depth, level.columns, level.random, scaled)
+                if level.random
+                else RandomEffect.first_guess(depth, level.columns, base, residuals)
+            )
         if self.rows.times is not None:
             data, column = self.curve.data, self.dependence.time_column
             in_unit = (time_unit(data, column), is_dated(data[column])) if column else ()
@@ -182,11 +209,13 @@ class PenalisedFit:
     def fitted(self, state: State) -> Array:
         """Return the right sides at the stated columns, and at the constants' fitted values."""
         pairs = zip(self.stated.inputs, state.shifts, strict=True)
-        return self._moved([shift * input_.is_scalar for input_, shift in pairs]).fitted(state.x)
+        shifts = [shift * input_.is_scalar for input_, shift in pairs]
+        return self.moved(shifts, state.departures).fitted(state.x)
 
-    def _moved(self, shifts: list[Array]) -> Problem:
-        base = self._base
-        return base.adjusted(base.whitening, shifts, base.observed, self._with_prior[:0])
+    def moved(self, shifts: list[Array], departures: Array | None) -> Problem:
+        """Return the bare problem at these true inputs and groups' own parameters."""
+        base, none = self._base, self._with_prior[:0]
+        return base.adjusted(base.whitening, shifts, base.observed, none, departures=departures)
 
     def _without_input_errors(self, std: Array, scales: list[Array]) -> Problem:
         """The problem with rough weights that need no slopes, since the start may be far off."""
@@ -246,7 +275,7 @@ class PenalisedFit:
 
     def _linearised(self, state: State) -> State:
         """The same state, with the slopes, stated errors and problem that follow from it."""
-        rows, x, moved = self.rows, state.x, self._moved(state.shifts)
+        rows, x, moved = self.rows, state.x, self.moved(state.shifts, state.departures)
         own, shared = (np.zeros((len(rows.row), width)) for width in self.stated.widths)
         offset, slopes = np.zeros(len(rows.row)), moved.input_slopes(x)
         for index, (input_, shift) in enumerate(zip(self.stated.inputs, state.shifts, strict=True)):
@@ -270,9 +299,18 @@ class PenalisedFit:
         base = replace(
             state.base, stated=StatedErrors(own, shared, self.stated.prior_loadings, self._cov)
         )
+        if state.departures is not None:
+            jacobian = moved.raw_jacobian(x)
+            base = base.with_slopes(self.curve.parameters.names, jacobian)
+            offset += np.vecdot(jacobian, state.departures)
         whitening = Whitening.of(with_effects(base, state.effects))
         problem = self._base.adjusted(
-            whitening, state.shifts, self._targets(offset), self._with_prior, _unit(state.effects)
+            whitening,
+            state.shifts,
+            self._targets(offset),
+            self._with_prior,
+            _unit(state.effects),
+            state.departures,
         )
         return replace(state, slopes=slopes, base=base, problem=problem)
 
@@ -283,7 +321,10 @@ class PenalisedFit:
         tolerance = _SETTLED_ROUGHLY if is_rough else _SETTLED
         steps = [np.zeros_like(shift) for shift in state.shifts]
         paces = [np.ones_like(shift) for shift in state.shifts]
-        for turn in range(_MOST_TURNS):
+        if state.departures is not None:
+            tolerance = _SETTLED_IN_GROUPS
+        first, last_move, pace = state, np.zeros(len(self.rows.row)), 1.0
+        for turn in track(range(_MOST_TURNS), "Fitting"):
             if estimates:
                 state = self._linearised(
                     replace(state, effects=state.linearised().likelihood.best())
@@ -299,7 +340,16 @@ class PenalisedFit:
                 steps[index], shifts[index] = step, old + paces[index] * step
                 noise = 8 * EPS * abs(input_.value)
                 change = max(change, np.nan_to_num((abs(step) - noise) / input_.std).max())
-            shifts = self._within_domain(x, state.shifts, shifts)
+            shifts = self._within_domain(x, state, shifts)
+            if state.departures is not None:
+                self._require_bounded_spreads(first, state)
+                step = self._most_probable_departures(state, x) - state.departures
+                move = np.vecdot(step, state.problem.raw_jacobian(x)[: len(step)])
+                move /= self._row_std(state)
+                swings = move @ last_move < -0.5 * last_move @ last_move
+                pace, last_move = pace / 2 if swings else min(1.25 * pace, 1), move
+                change = max(change, length(move) / len(move) ** 0.5)
+                state = self.towards(replace(state, x=x), pace * step)
             state = self._linearised(
                 replace(state, x=x, shifts=shifts, own_shifts=own_shifts, change=change)
             )
@@ -338,16 +388,61 @@ class PenalisedFit:
             shifts.append(own_shifts[-1] + input_.shared_at(rows, change) @ shared[:, 0])
         return shifts, own_shifts
 
-    def _within_domain(self, x: Array, old: list[Array], new: list[Array]) -> list[Array]:
+    def _most_probable_departures(self, state: State, x: Array) -> Array:
+        problem, names = state.problem, self.curve.parameters.names
+        pull = -problem.whitening.transposed(problem.residuals(x))[: len(self.rows.row)]
+        departures = np.zeros((len(pull), len(names)))
+        for effect in state.effects:
+            if isinstance(effect, RandomParameters):
+                is_named = np.array(effect.names)[:, None] == np.array(names)
+                departures += effect.most_probable(state.base, pull) @ is_named
+        return departures
+
+    def _row_std(self, state: State) -> Array:
+        covariance = with_effects(state.base, state.effects)
+        own = covariance.stated.own_variance + covariance.outlying
+        return np.asarray(np.sqrt(covariance.std**2 + own))
+
+    def towards(self, state: State, step: Array) -> State:
+        """Move each group's parameters by `step`, or as far along it as its slopes hold."""
+        assert state.departures is not None
+        here, std = self.moved(state.shifts, state.departures), self._row_std(state)
+        groups = max(self.rows.groups, key=lambda groups: len(groups.sizes))
+        curve, slopes = here.fitted(state.x), here.raw_jacobian(state.x)
+        for _ in range(30):
+            change = np.vecdot(slopes, step)
+            miss = (
+                self.moved(state.shifts, state.departures + step).fitted(state.x) - curve - change
+            )
+            holds = groups.sum((miss / std) ** 2) <= 1 + groups.sum((change / std) ** 2) / 4
+            if holds.all():
+                break
+            step = np.where(holds[groups.codes, None], step, step / 2)
+        return self._linearised(replace(state, departures=state.departures + step))
+
+    def _require_bounded_spreads(self, first: State, state: State) -> None:
+        sizes = dict(zip(self.curve.parameters.names, abs(first.x), strict=True))
+        for before, effect in zip(first.effects, state.effects, strict=True):
+            for old, new in zip(
+                before.spreads(first.base), effect.spreads(state.base), strict=True
+            ):
+                if not new.std <= _RUNAWAY * (old.std + sizes.get(old.name, np.inf)):
+                    raise NoConvergence(
+                        f"The spread of {new.name!r} between groups runs away, to {new.std:.3g}: "
+                        "the curves of some groups no longer respond to it. Leave it out of "
+                        "random, or write the law without a transform that levels off."
+                    )
+
+    def _within_domain(self, x: Array, state: State, new: list[Array]) -> list[Array]:
         """Shorten the steps that lead to where the model has no value."""
         for _ in range(30 if new else 0):
             bad = np.zeros(self.curve.size, dtype=bool)
-            bad[self.rows.row[~np.isfinite(self._moved(new).fitted(x))]] = True
+            bad[self.rows.row[~np.isfinite(self.moved(new, state.departures).fitted(x))]] = True
             if not bad.any():
                 break
             new = [
                 np.where(input_.is_scalar or bad, (before + after) / 2, after)
-                for input_, before, after in zip(self.stated.inputs, old, new, strict=True)
+                for input_, before, after in zip(self.stated.inputs, state.shifts, new, strict=True)
             ]
         return new
 
