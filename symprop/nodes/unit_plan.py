@@ -11,8 +11,8 @@ from symprop.nodes.declared_units import Declared
 from symprop.nodes.formula import FormulaNode
 from symprop.nodes.values import ConstantNode, InputNode
 from symprop.units.inference import Operand
-from symprop.units.temperature import converted, warn_if_named_as_difference
-from symprop.units.unit import NO_UNIT, Conversion, MissingUnit, Unit
+from symprop.units.temperature import check_name_of_difference, converted
+from symprop.units.unit import NO_UNIT, Conversion, MissingUnit, ToSI, Unit
 
 
 class UnitPlan:
@@ -87,7 +87,7 @@ class UnitPlan:
         else:
             self._in_si(name, node)
         if name in self.units and (node is None or node.declares_value):
-            warn_if_named_as_difference(name, self.units[name])
+            check_name_of_difference(name, self.units[name], enters_formula=False)
 
     def _of(self, name: str) -> Declared:
         return self._declared.get(name, Declared())
@@ -132,7 +132,9 @@ class UnitPlan:
                 raise MissingUnit(argument)
             if unit is not None:
                 unit.to(declared.arguments.get(argument, unit), repr(argument))
-                self.of_argument[name, argument] = Conversion(unit.scale, unit.offset)
+                self.of_argument[name, argument] = ToSI(unit.scale, unit.offset)
+                if argument not in self._nodes or self._nodes[argument].declares_value:
+                    check_name_of_difference(argument, unit, enters_formula=True)
             own = Operand.named(unit, self._constants.get(argument), self._sizes.get(argument))
             is_early = argument == name and not (self._is_final or declared.unit)
             return own._replace(awaits_unit=is_early)

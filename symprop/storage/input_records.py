@@ -231,7 +231,7 @@ register(
         },
         build=_unit,
         extract=lambda unit: {"dimensions": dict(unit.dimensions.powers)},
-        derived=("from_scale", "is_open"),
+        derived=("from_scale", "is_open", "is_kelvin_difference"),
     ),
     _distribution("normal", Normal, "mean", "std", "rel", "U", "k"),
     _distribution("skewed normal", distributions.SkewedNormal, "mean", "std", "skew"),

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.core.formula import functions
-from symprop.core.formula.formula import Formula
+from symprop.core.formula.formula import Formula, Step
 from symprop.core.formula.operation import Operation
-from symprop.errors import SympropError
+from symprop.errors import SympropError, SympropWarning, warn
 from symprop.units.temperature import HANDBOOK_LAWS, Trial, combined, result_unit
 from symprop.units.unit import NO_UNIT, TEMPERATURE, Dimensions, Unit
 
@@ -25,6 +25,11 @@ class Operand(NamedTuple):
     trial: Trial | None = None
     # It is a state or an unknown, whose unit `with_units` may still declare.
     awaits_unit: bool = False
+    # It is a name, so a bare number that it is compared with is in its unit.
+    lends_unit: bool = False
+    # Whether it is a product with π in it, and the name of any factor that is in rpm.
+    has_pi: bool = False
+    in_rpm: str = ""
 
     @classmethod
     def named(
@@ -32,10 +37,22 @@ class Operand(NamedTuple):
     ) -> "Operand":
         """`constant` and `size` are in `unit`."""
         if unit is None or unit.offset:
-            return cls(unit)
+            return cls(unit, lends_unit=unit is not None)
         size = constant if size is None else size
         exact, rough = (None if x is None else x * unit.scale for x in (constant, size))
-        return cls(unit, exact, rough)
+        return cls(unit, exact, rough, lends_unit=not unit.from_scale)
+
+
+def with_limits(formula: Formula, limit: Callable[[str, float], Step]) -> Formula:
+    """The formula with `limit(name, number)` for each bare number that a name is compared with."""
+    steps = list(formula.steps)
+    for place, step in enumerate(formula.steps):
+        if isinstance(step, Operation) and step in functions.COMPARISONS.values():
+            for at, other in (place - 1, place - 2), (place - 2, place - 1):
+                number, name = formula.steps[at], formula.steps[other]
+                if isinstance(number, float) and isinstance(name, str):
+                    steps[at] = limit(name, number)
+    return Formula(tuple(steps))
 
 
 def infer(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Operand:
@@ -48,6 +65,8 @@ def infer(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Ope
     )
 
     def with_trial(name: str, own: Operand) -> Operand:
+        if own.unit and own.unit.counts_revolutions:
+            own = own._replace(in_rpm=name)
         if not has_temperatures:
             return own
         return own._replace(trial=Trial.of(name, own.unit, own.constant, own.size))
@@ -58,7 +77,17 @@ def infer(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Ope
             constant = None if None in values else float(operation.numpy(*np.array(values, float)))
         unit, trials = _unit_of(operation, args, node), [arg.trial for arg in args if arg.trial]
         trial = combined(operation, trials, values, unit, node) if trials else None
-        return Operand(unit, constant, trial=trial)
+        _check_percentage(operation, args, node)
+        factors = args if operation in (functions.MULTIPLY, functions.DIVIDE) else ()
+        has_pi = operation is functions.PI or any(arg.has_pi for arg in factors)
+        in_rpm = max((arg.in_rpm for arg in factors), default="")
+        if has_pi and in_rpm:
+            raise SympropError(
+                f"{node!r} has π beside {in_rpm!r}, whose unit already holds 2π radians to a turn. "
+                f"If the formula counts turns, give {in_rpm!r} in '1/min'. If it means the angular "
+                "speed, give it in 'turn/min' or 'rad/s'."
+            )
+        return Operand(unit, constant, trial=trial, has_pi=has_pi, in_rpm=in_rpm)
 
     found = formula.fold(
         lambda number: with_trial("", Operand(NO_UNIT, number, is_literal_zero=number == 0)),
@@ -70,8 +99,27 @@ def infer(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Ope
     dimensions = found.unit.dimensions
     unit = result_unit(dimensions, found.trial, node) if found.trial else _si(dimensions)
     if len(formula.steps) == 1:  # another name for a value leaves no new doubt
-        unit = replace(unit, is_open=found.unit.is_open)
+        unit = replace(
+            unit, is_open=found.unit.is_open, is_kelvin_difference=found.unit.is_kelvin_difference
+        )
     return Operand(unit, found.constant)
+
+
+def _check_percentage(operation: Operation, args: tuple[Operand, ...], node: str) -> None:
+    if operation in (functions.ADD, functions.SUBTRACT):
+        for share, other in args, args[::-1]:
+            if (
+                share.unit
+                and share.unit.is_share
+                and other.unit == NO_UNIT
+                and other.constant == 100
+            ):
+                warn(
+                    SympropWarning,
+                    f"{node!r} has 100 beside a value in {share.unit}, but that is a pure number: "
+                    "5% counts as 0.05. Write 1 for the whole, as in 1 - w, or leave out the unit.",
+                    names=(node,),
+                )
 
 
 def _unit_of(operation: Operation, args: tuple[Operand, ...], node: str) -> Unit | None:

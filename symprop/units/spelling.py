@@ -5,6 +5,8 @@ from typing import Any
 
 from symprop.extras import require_extra
 
+# No factor converts these: it depends on the instrument, the substance or its valence.
+OWN_DIMENSIONS = {f"[{symbol}]": symbol for symbol in ("RFU", "IU", "CFU", "NTU", "eq")}
 _DEFINITIONS = (
     "ppb = 1e-9 = _ = ppbv = ppbw",
     "@alias ppm = ppmv = ppmw",
@@ -19,9 +21,13 @@ _DEFINITIONS = (
     "molal = mol / kg",
     "sccm = slpm / 1000",
     "ten = 10",
+    "gauss = 1e-4 * tesla = G = Gauss",
+    "OD = 1",
+    *(f"{symbol} = {dimension}" for dimension, symbol in OWN_DIMENSIONS.items()),
 )
 _PREFIX = "[nuµμmckMG]?"
 _POWER = r"(?:\s*(?:\*\*|\^)\s*-?[\d.]+)?"
+_FACTOR = r"(?!per\b)[^\W\d]\w*(?:\s*(?:\*\*|\^)\s*[\d.]+)?"
 _DIGITS = str.maketrans("⁻¹²³⁴⁵⁶⁷⁸⁹", "-123456789")
 
 # What people mean where pint has another unit or none. They apply in this order.
@@ -29,7 +35,7 @@ _MEANT = [
     (re.compile(pattern), meant)
     for pattern, meant in {
         r"[−–]": "-",
-        r"[⋅∙×]|(?<=[^\W\d])\.(?=[^\W\d])|(?<=\d)\.(?=[^\W\d])": "*",
+        r"[⋅∙×]|(?<=[^\W\d])\.(?=[^\W\d])|(?<=\d)\.(?=[^\W\d])": "·",
         r"^\s*/": "1/",
         r"^\s*-\s*$": "",
         r"℃|\b(?:oC|(?:degrees? )?(?:Celsius|centigrade))\b": "degC",
@@ -40,6 +46,9 @@ _MEANT = [
         r"\b(?:wt|vol|mol|at|mass)[.-]?\s*%|\bpct\b": "%",
         r"\b([mc]m|in) (Hg|H2O)\b": r"\1\2",
         r"\bamps?\b": "A",
+        r"\b(?:Min|MIN)\b": "min",
+        r"\b(?:dpi|DPI)\b": "(1/inch)",
+        r"\b([mµμu]?)Eq\b": r"\1eq",
         r"\bcfm\b": "(ft**3/min)",
         r"\b[lL]pm\b": "(L/min)",
         r"\b[cd]pm\b": "(1/min)",
@@ -56,6 +65,8 @@ _MEANT = [
         r"(\*\*-?\d)(?=[^\W\d])": r"\1*",
         # pint binds a product without a sign more tightly than the power that follows it.
         r"(?<=[\w)])(?<!per)\s*(?<!per )\(": "*(",
+        # All that follows the last slash divides, as in W/m K. A star keeps Python's meaning.
+        rf"/\s*({_FACTOR}(?:[\s·]+{_FACTOR})+)\s*(?=\)|$)": r"/(\1)",
         # A reference amount: mg/100mL.
         r"/\s*1(0+)\s*([^\W\d]+(?:\*\*\d)?)": lambda m: f"/(ten**{len(m[1])}*{m[2]})",
     }.items()
@@ -71,6 +82,7 @@ _UNCLEAR = [
         r"\bpH\b": "pH is a pure number, with the unit ''. The inductance is 'picohenry'",
         r"^\s*[rR]H\s*$": "Relative humidity is in '%RH'",
         r"\bms(?:[-−][12]|⁻[¹²])": "ms is the millisecond, so write 'm/s', 'm s-1' or '1/ms'",
+        r"\bkt\b": "kt is 'knot' or 'kilotonne', so write that",
         r"\bgr\b": "gr is 'gram' or 'grain', so write that",
         r"\bmils?\b": "mil is a length, 'thou', or an angle, 'mrad', so write that",
         r"\b(?:mt|MT)\b": "The tonne is 't', and the millitesla is 'mT'",

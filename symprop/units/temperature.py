@@ -224,7 +224,13 @@ def result_unit(dimensions: Dimensions, trial: Trial, node: str) -> Unit:
         if trial.moves_by(0)[1] and (not trial.has_kelvin or trial.movements[0] < 0):
             return replace(unit, is_difference=True)
         is_reading = trial.moves and trial.moves_by(1)[0]
-        return replace(unit, from_scale=bool(is_reading), is_open=not is_reading)
+        cancels = trial.is_sum and not trial.readings and trial.moves_by(0).all()
+        return replace(
+            unit,
+            from_scale=bool(is_reading),
+            is_open=not is_reading,
+            is_kelvin_difference=bool(cancels),
+        )
     if power < 0:  # only a coefficient that was given stays one; 1/(T1 - T2) is none
         given = trial.coefficient
         return replace(unit, is_difference=bool(given and given.is_difference), is_open=not given)
@@ -241,15 +247,17 @@ def _counted_twice(node: str) -> SympropError:
     )
 
 
-def warn_if_named_as_difference(name: str, unit: Unit) -> None:
+def check_name_of_difference(name: str, unit: Unit, enters_formula: bool) -> None:
+    """A formula would add the zero point. A fit takes the number as it is, so it gets a warning."""
     if unit.offset and _NAME_OF_DIFFERENCE.fullmatch(name):
-        warn(
-            SympropWarning,
+        message = (
             f"{name!r} is named like a difference, but {unit} makes it a temperature, so that 0 "
             f"stands for {unit.offset:.5g} K. Give a difference in 'delta_degC', 'delta_degF' or "
-            "'K'. If it is a temperature, rename it.",
-            names=(name,),
+            "'K'. If it is a temperature, rename it."
         )
+        if enters_formula:
+            raise SympropError(message)
+        warn(SympropWarning, message, names=(name,))
 
 
 def converted(unit: Unit, target: Unit, what: str) -> tuple[Unit, Conversion]:
@@ -260,12 +268,20 @@ def converted(unit: Unit, target: Unit, what: str) -> tuple[Unit, Conversion]:
             f"{what} is a temperature, and {target} is for differences. Convert it to 'degC' or "
             "'K', or subtract a reference temperature first."
         )
+    if target.offset and unit.is_kelvin_difference:
+        raise SympropError(
+            f"{what} is one value in K less another, so it may be a difference or a temperature. "
+            f"For a difference, ask for 'delta_degC' or 'delta_degF' in place of {target.text!r}. "
+            "For a temperature, give what is subtracted in 'delta_degC'."
+        )
     if target.offset and unit.is_open:
         return target, _ToScale(conversion.scale, conversion.offset, unit.scale, target.text, what)
     if unit.is_difference or target.offset:
         return (target.difference if unit.is_difference else target), conversion
     # Whoever asks for kelvin means the absolute temperature, so a reading is one no more.
-    return replace(target, is_open=unit.is_open), conversion
+    return replace(
+        target, is_open=unit.is_open, is_kelvin_difference=unit.is_kelvin_difference
+    ), conversion
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -12,10 +12,10 @@ from typing import Any
 
 from symprop.arrays import is_from
 from symprop.errors import SympropError, SympropWarning, printable, warn
-from symprop.units.spelling import new_registry, require_one_meaning, respelled
+from symprop.units.spelling import OWN_DIMENSIONS, new_registry, require_one_meaning, respelled
 
 MAX_LENGTH = 200
-_BASE_UNITS = {
+BASE_UNITS = {
     "[mass]": "kg",
     "[length]": "m",
     "[substance]": "mol",
@@ -23,6 +23,7 @@ _BASE_UNITS = {
     "[temperature]": "K",
     "[luminosity]": "cd",
     "[time]": "s",
+    **OWN_DIMENSIONS,
 }
 _NAMED = (
     "N",
@@ -44,6 +45,9 @@ _POWER = re.compile(r"(?:\*\*|\^)\s*(?:[-+]?\d{1,2}(?:\.\d+)?|\([-+]?\d{1,2}(?:[
 _DEFINED = re.compile(r"\S+ \[(?P<scale>(?=[0.]*[1-9])\d+\.?\d*(?:e[-+]\d\d)?) (?P<si>[^\[]*)\]")
 _SHARE = re.compile(r"[%‰]|percent|permille|pp[mbt]")
 _TURNS = {"revolutions_per_minute", "revolutions_per_second", "turn"}
+_RPM = re.compile(r"\b(?:rp[ms]|revolutions?)(?:\b|_)")
+_ANGLE_RATE = re.compile(rf"{_RPM.pattern}|(?:\b(?:m?rad(?:ian)?|deg(?:ree)?|turn)s?|°)\s*/")
+_COUNT_RATE = re.compile(r"Hz|hertz|^1?\s*/\s*min")
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Dimensions:
         above, below = (
             [
                 symbol if sign * powers[base] == 1 else f"{symbol}**{sign * powers[base]:.10g}"
-                for base, symbol in _BASE_UNITS.items()
+                for base, symbol in BASE_UNITS.items()
                 if sign * powers.get(base, 0) > 0
             ]
             for sign in (1, -1)
@@ -96,7 +100,7 @@ TEMPERATURE = Dimensions((("[temperature]", 1.0),))
 class Unit:
     """A magnitude m stands for scale·m + offset in SI.
 
-    The last three fields say what a temperature in the unit stands for. `temperature.py` has the
+    The last four fields say what a temperature in the unit stands for. `temperature.py` has the
     rule that they serve.
     """
 
@@ -111,6 +115,8 @@ class Unit:
     from_scale: bool = field(default=False, compare=False)
     # It was computed, and nothing shows whether it is a temperature or a difference.
     is_open: bool = field(default=False, compare=False)
+    # It is one value in kelvin less another, which is a difference if both are temperatures.
+    is_kelvin_difference: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return self.text or "no unit"
@@ -130,11 +136,26 @@ class Unit:
         """Whether it is percent, ppm or the like."""
         return not self.dimensions.powers and bool(_SHARE.search(self.text))
 
+    @property
+    def counts_revolutions(self) -> bool:
+        return bool(_RPM.search(self.text))
+
     def to(self, other: Unit, what: str) -> Conversion:
         if other.dimensions != self.dimensions:
             raise SympropError(
                 f"{what} is in {self}, which does not convert to {other}. Correct one of the units."
             )
+        for angles, counts in (self.text, other.text), (other.text, self.text):
+            if (
+                _ANGLE_RATE.search(angles)
+                and _COUNT_RATE.search(counts)
+                and not _ANGLE_RATE.search(counts)
+            ):
+                raise SympropError(
+                    f"{what} is in {self}, and its conversion to {other} may or may not need 2π. "
+                    "To count turns, keep to 'Hz' and '1/min'. For an angle, keep to 'rad/s' and "
+                    "'rpm'. From one to the other, write omega = 2*pi*f."
+                )
         shift = 0.0 if self.is_difference or other.is_difference else self.offset - other.offset
         return Conversion(self.scale / other.scale, shift / other.scale)
 
@@ -151,6 +172,10 @@ class Conversion:
         """Of numbers, or of a term."""
         scaled = magnitude if self.scale == 1 else magnitude * self.scale
         return scaled + self.offset if self.offset else scaled
+
+
+class ToSI(Conversion):
+    """From a name's own unit, for a formula."""
 
 
 @dataclass(frozen=True)
@@ -256,6 +281,18 @@ def _of_pint(unit: Any, what: str, style: str) -> Unit:
     return parse_unit(text, what)
 
 
+def spellings_as_first(texts: Iterable[str]) -> dict[str, str]:
+    """For each unit's text, the first that names the same unit. A difference goes by its scale."""
+    first: dict[str, str] = {}
+    spelt = {}
+    for text in sorted(filter(None, texts), key=lambda text: "delta" in text or "Δ" in text):
+        with suppress(Exception):  # a unit from another registry has one spelling
+            if not _read(text).is_share:  # wt% is no vol%
+                name = f"{_registry().parse_units(text):D}".replace("delta_", "")
+                spelt[text] = first.setdefault(name, text)
+    return spelt
+
+
 def _multiplies_after_dividing(text: str) -> bool:
     level = re.sub(r"\s*/\s*|\s+per\s+", "/", re.sub(r"\s*" + _POWER.pattern, "", text))
     while True:
@@ -299,7 +336,7 @@ def _measured(unit: Any, text: str) -> Unit:
     """The size of a pint unit, by the registry that it belongs to."""
     quantity = unit._REGISTRY.Quantity
     dimensions = Dimensions.of(unit.dimensionality)
-    if not {base for base, _ in dimensions.powers} <= _BASE_UNITS.keys():
+    if not {base for base, _ in dimensions.powers} <= BASE_UNITS.keys():
         raise ValueError("It has no form in SI")
 
     def in_si(amount: Any) -> float:

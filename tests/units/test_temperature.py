@@ -50,7 +50,6 @@ def test_the_rule_holds_across_equations_and_in_arithmetic():
         (PT100, {"R0": "100 ohm", "A": "3.9e-3 1/K"}, "coefficient in 1/K"),
         ("m*c*t", {"m": "0.2 kg/s", "c": "4.2 J/(g*degC)"}, "coefficient in J/"),
         ("a + b*t", {"a": "0.1 K", "b": "1.002(1)"}, "offset to a multiple"),
-        ("1 if t > 0 else 2", {}, "bare 0"),
         ("max(t, 0)", {}, "bare 0"),
     ],
 )
@@ -61,10 +60,10 @@ def test_a_doubtful_formula_gets_one_warning_with_both_ways(formula, inputs, mes
 
 
 @pytest.mark.parametrize("name", ["dT", "ΔT", "delta_T", "dT_lm", "T_rise"])
-def test_a_name_like_a_difference_is_pointed_out(name):
-    with pytest.warns(SympropWarning, match="named like a difference"):
+def test_a_name_like_a_difference_is_refused(name):
+    with pytest.raises(SympropError, match="named like a difference"):
         Model(f"P = m*c*{name}", {name: "5.0(1) degC"}, m="0.2 kg/s", c="4.2 J/(g*K)")
-    with pytest.warns(SympropWarning, match="named like a difference"):
+    with pytest.raises(SympropError, match="named like a difference"):
         Model(f"y = {name}/m", m="1 m").with_units({name: "degF"})
 
 

@@ -100,7 +100,7 @@ def test_angles_and_percentages_are_numbers():
 
 @pytest.mark.parametrize(
     ("text", "echo"),
-    [("rpm", r"1 rpm is 0\.10472 1/s"), ("J/mol K", r"read as J\*K/mol"), ("W/m**2*K", r"K\*W/m")],
+    [("rpm", r"1 rpm is 0\.10472 1/s"), ("J/mol*K", r"read as J\*K/mol"), ("W/m**2*K", r"K\*W/m")],
 )
 def test_units_that_pint_reads_otherwise_than_people_are_echoed(text, echo):
     with pytest.warns(SympropWarning, match=echo):
@@ -316,3 +316,55 @@ def test_a_quantity_may_stand_to_the_left_of_an_estimate():
     total, area = Q(300, "cm") + length, Q(3, "m") * length
     assert (total.to("m").value, total.to("m").std) == pytest.approx((5, 0.1))
     assert (area.value, area.std, area.unit) == (6, pytest.approx(0.3), "m**2")
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("J/mol K", "J/(mol*K)"),
+        ("W/m·K", "W/(m*K)"),
+        ("W/m2 K", "W/(m**2*K)"),
+        ("W / m².K", "W/(m**2*K)"),
+        ("L/mol s", "L/(mol*s)"),
+        ("kJ/kg °C", "kJ/(kg*K)"),
+        ("kg m/s^2 A s", "N/coulomb"),
+        ("m/s per K", "m/(s*K)"),
+        ("Min", "minute"),
+        ("dpi", "1/inch"),
+        ("kG", "dT"),
+        ("meq/L", "eq/m**3"),
+        ("IU/mL", "kIU/L"),
+        ("OD", ""),
+    ],
+)
+def test_a_unit_means_what_a_laboratory_means(text, meant):
+    assert Model("y = x", x=Normal(2, 1, unit=text)).propagate()["y"].to(
+        meant
+    ).value == pytest.approx(2)
+
+
+@pytest.mark.filterwarnings("ignore:.*read as an angle")
+def test_turns_and_radians_are_not_mixed_up():
+    with pytest.raises(SympropError, match=r"'1/min'.*'turn/min'"):
+        Model("v = pi*d*n", d="0.100(1) m", n="600 rpm")
+    for stated, asked in ("Hz", "rpm"), ("Hz", "rad/s"), ("rpm", "Hz"), ("1/min", "rpm"):
+        with pytest.raises(SympropError, match="may or may not need 2π"):
+            Model(f=f"50.0(1) {stated}").propagate()["f"].to(asked)
+    speed = Model("v = pi*d*n", d="0.1 m", n="600 1/min").propagate()["v"]
+    power = Model("P = M*n", M="10 N*m", n="600 rpm").propagate()["P"]
+    omega = Model("w = 2*pi*f", f="50 Hz").propagate()["w"].to("rpm")
+    assert (speed.value, power.value, omega.value) == pytest.approx((np.pi, 200 * np.pi, 3000))
+
+
+def test_a_difference_of_kelvins_is_no_temperature():
+    d = Model("d = a - b", a="800(1) K", b="300(1) K").propagate()["d"]
+    with pytest.raises(SympropError, match="difference or a temperature"):
+        d.to("degC")
+    assert d.to("delta_degC").value == pytest.approx(500)
+    t = Model("t = a - b", a="800(1) K", b="300(1) delta_degC").propagate()["t"]
+    assert t.to("degC").value == pytest.approx(226.85)
+
+
+def test_100_beside_a_percentage_is_pointed_out():
+    with pytest.warns(SympropWarning, match="100 beside"):
+        Model("dry = m*(100 - w)/100", w="5.0(1) percent", m="10 g")
