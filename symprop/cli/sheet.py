@@ -202,7 +202,7 @@ class Sheet:
             found = found._replace(
                 values=np.where(np.isin(found.values, codes), np.nan, found.values)
             )
-        if found.unit == "%" and unit is None:
+        if found.unit == "%" and not unit:
             std = None if found.std is None else found.std / 100
             return Column(found.values / 100, "", std, shows_percent=True)
         return found
@@ -222,6 +222,7 @@ class Sheet:
             if value is None or not math.isnan(value)
         }
         first = next(iter(stated.values()))
+        unit = None if unit == "" and first.unit == "%" else unit  # a dash in a row of units
         common = first.unit if unit is None else unit
         values, stds = np.full((2, len(cells)), np.nan)
         for row, own in stated.items():

@@ -110,6 +110,7 @@ def test_a_table_gives_the_same_result_in_every_form(
         ("x (mm),u_x (%)\n4,5\n", "", [8], [0.4], "relative"),
         ("x (%),u_x\n45%,2%\n", "", [90], [4], ""),
         ("x,u_x\n45%,2%\n", "", [0.9], [0.04], "45% is taken as 0.45"),
+        ("x,u_x\nmg,-\n200,2%\n", "", [400], [8], "relative"),
         ("x;u_x\n200;2,5 %\n", "", [400], [10], "relative"),
         ("sample,x\nA,1\nB,2\n2B,3\nC,4\n", "", [2, 4, 6, 8], None, ""),
         ("sample,x\nA,-\n2B,3\n", "", [6], None, "1 beneath the header (line 2)"),
