@@ -9,27 +9,29 @@ import numpy as np
 from symprop.adapters.details import AdaptedEstimator, EstimatorDetails
 from symprop.adapters.errors import measuring
 from symprop.adapters.errors.held_out import one_variance
-from symprop.adapters.errors.label_errors import LabelErrors, doubt_of_no_scatter, shrinkage
+from symprop.adapters.errors.label_errors import LabelErrors, doubt_of_labels, shrinkage
+from symprop.adapters.errors.own_spread import has_spread, with_own_spread
 from symprop.adapters.errors.scatter_model import ScatterModel
-from symprop.adapters.errors.specimens import warn_of_long_table
 from symprop.adapters.errors.training_rows import EstimatorRows
 from symprop.adapters.estimator_mean import EstimatorMean
 from symprop.adapters.families import family_of
 from symprop.adapters.linear.remedies import takes_remedies
+from symprop.adapters.linear.shrunk import Shrunk
+from symprop.adapters.means.members import Members
 from symprop.adapters.means.readers import title_of
 from symprop.adapters.means.regressor import Regressor
+from symprop.adapters.pipelines.basis import without_codes
 from symprop.adapters.pipelines.categories import encode
 from symprop.adapters.pipelines.layout import Sample
 from symprop.adapters.pipelines.link import Link
 from symprop.adapters.pipelines.pipeline import Unwrapped, overrides_predict, unwrap
 from symprop.adapters.predictor import Predictor
-from symprop.adapters.reference.calibration import fit_reference
-from symprop.adapters.reference.predictor import Referenced
+from symprop.adapters.reference.calibration import expected_errors, fit_reference
 from symprop.adapters.request import Request
 from symprop.adapters.training import Training
 from symprop.arrays import Array, index_of
 from symprop.core.source import Source, new_identity
-from symprop.errors import SympropError, collected_warnings, reissue
+from symprop.errors import SympropError
 from symprop.fitted.fit import Fit
 from symprop.fitted.model import FittedModel, Naming
 from symprop.fitted.neighbours import Neighbours
@@ -105,28 +107,22 @@ def measured(request: Request, parts: Unwrapped) -> Measured:
         request.levels,
     )
     rows, unit_weight = training, 1.0
-    with collected_warnings() as issued:
-        predictor = _by_own_method(request, parts, training)
-        if predictor is None:
-            if (
-                weights := request.weights
-            ) is not None:  # the reference is tuned for weights near 1
-                unit_weight = float(weights[weights > 0].mean())
-                if request.y_cov is not None:
-                    labels = LabelErrors.of(
-                        request.y_cov, request.Y, parts.link, weights / unit_weight
-                    )
-                rows = replace(training, sample_weight=weights / unit_weight, labels=labels)
-            predictor, rows = _by_general_method(request, parts, rows)
-    reissue(issued)
-    # Linear models and Gaussian processes state their own assumptions about the rows.
-    is_flexible = isinstance(predictor, Referenced) or not predictor.widens_far_away
-    if is_flexible and request.labels is None and request.holdout is None and not issued:
-        warn_of_long_table(training)
+    found = _by_own_method(request, parts, training)
+    predictor = found.plain if isinstance(found, Shrunk) else found
+    if predictor is None:
+        if (weights := request.weights) is not None:  # the reference is tuned for weights near 1
+            unit_weight = float(weights[weights > 0].mean())
+            weights = weights / unit_weight
+            if request.y_cov is not None:
+                labels = LabelErrors.of(request.y_cov, request.Y, parts.link, weights)
+            rows = replace(training, sample_weight=weights, labels=labels)
+        predictor, rows = _by_general_method(request, parts, rows)
     share = None
     if labels and np.isfinite(predictor.mean_scatter).all():
         predictor, share = predictor.with_label_errors(rows)
     scatter = ScatterModel.of(predictor, rows, request.is_held_out)
+    if isinstance(found, Shrunk):
+        scatter = replace(scatter, predictor=found.restored(scatter.predictor))
     unit_weight = 1.0 if rows.sample_weight is None else unit_weight
     return Measured(
         replace(scatter, size=replace(scatter.size, unit_weight=unit_weight)),
@@ -137,7 +133,9 @@ def measured(request: Request, parts: Unwrapped) -> Measured:
     )
 
 
-def _by_own_method(request: Request, parts: Unwrapped, training: Training) -> Predictor | None:
+def _by_own_method(
+    request: Request, parts: Unwrapped, training: Training
+) -> Predictor | Shrunk | None:
     """None if the estimator has no method of its own, or one that does not suit this case."""
     family = family_of(parts.last_step)
     if not family or not _may_use_own_method(request, parts):
@@ -158,7 +156,8 @@ def _by_own_method(request: Request, parts: Unwrapped, training: Training) -> Pr
         if may_defer and parts.is_inexact:  # its training cannot be retraced
             return None
         raise
-    if predictor and training.groups is not None and not takes_remedies(predictor):
+    plain = predictor.plain if isinstance(predictor, Shrunk) else predictor
+    if plain and training.groups is not None and not takes_remedies(plain):
         if may_defer:
             return None
         raise SympropError(
@@ -171,20 +170,35 @@ def _by_general_method(
     request: Request, parts: Unwrapped, training: Training
 ) -> tuple[Predictor, Training]:
     """The reference method or one variance, and the rows that its residuals belong to."""
-    has_method = family_of(parts.last_step) or _holds_a_fit(parts)
-    method = request.variance or ("marginal" if has_method and request.is_held_out else "reference")
-    if method != "reference" and not (method == "marginal" and request.is_held_out):
+    regressor, members = Regressor.of(parts, training), parts.last_step
+    is_shaped = (
+        request.variance is None
+        and isinstance(members, Members)
+        and has_spread(members, training.X)
+    )
+    has_method = family_of(parts.last_step) or _holds_a_fit(parts) or request.is_pretrained
+    is_even = is_shaped or (has_method and request.is_held_out)
+    method = request.variance or ("marginal" if is_even else "reference")
+    if (
+        request.variance
+        and method != "reference"
+        and not (method == "marginal" and request.is_held_out)
+    ):
         raise SympropError(
             f"variance={method!r:.60} does not apply "
             + ("with holdout or cv" if request.is_held_out else f"to a {title_of(parts.last_step)}")
             + '. Use "reference", or "marginal" with holdout or cv.'
         )
-    if method == "marginal" and request.holdout and training.groups is not None:
+    if (
+        method == "marginal"
+        and request.holdout
+        and request.groups is not None
+        and not request.is_pretrained
+    ):
         raise SympropError(
             'groups applies only with cv or with variance="reference", since one variance comes '
             "from the holdout alone. Leave groups out."
         )
-    regressor = Regressor.of(parts, training)
     residuals = holdout = None
     if request.cv is not None:
         residuals = measuring.out_of_fold(request, regressor, parts.link, training)
@@ -193,7 +207,9 @@ def _by_general_method(
     if request.holdout:
         X = _encoded(request.holdout[0], parts, request.features)
         holdout = X, _on_last_scale(request.holdout[1], parts, "The holdout's y")
-        held = measuring.on_holdout(regressor, training, *holdout)
+        held = measuring.on_holdout(
+            regressor, None if request.is_pretrained else training, *holdout
+        )
     if method == "reference":
         return fit_reference(regressor, training, residuals, holdout), training
     # One variance for all rows takes no account of weights.
@@ -205,19 +221,25 @@ def _by_general_method(
         measured = replace(measured, labels=LabelErrors.of(each, training.Y, Link(), None))
     if request.holdout and holdout:
         measured = replace(
-            measured, raw_X=request.holdout[0], X=holdout[0], Y=holdout[1], groups=None
+            measured,
+            raw_X=request.holdout[0],
+            X=holdout[0],
+            Y=holdout[1],
+            groups=training.groups if request.is_pretrained else None,
         )
         residuals, source = held, f"a holdout of {len(held)} rows"
+    elif residuals is None:
+        residuals, source = expected_errors(regressor, training), "a reference process"
     else:
         source = f"cross-validation on {len(request.cv)} splits"
-    assert residuals is not None
     specimens = np.arange(len(residuals)) if measured.groups is None else measured.groups
-    return one_variance(regressor, residuals, specimens, source), measured
+    even = one_variance(regressor, residuals, specimens, source)
+    return with_own_spread(even, members, measured.X) if is_shaped else even, measured
 
 
 def _encoded(X: Any, parts: Unwrapped, features: tuple[str, ...]) -> Array:
     sample = Sample.of(X)
-    matrix = np.array(sample.matrix, dtype=float)
+    matrix = without_codes(np.array(sample.matrix, dtype=float), parts.lenient_basis.gap_codes)
     for place, (column, name) in enumerate(zip(sample.columns, features, strict=True)):
         if place in parts.categories:
             values = column.decoded(matrix[:, place]).astype(object)
@@ -258,7 +280,9 @@ def assemble(
         request.outputs,
     )
     is_known = bool(np.isfinite(predictor.mean_scatter).all())
-    shrink = None if labels is None else shrinkage(predictor.mean_scatter, labels)
+    # Where a likelihood has parted the two, a poor label may have swollen both.
+    dof = predictor.dof if rows.labels and labels is rows.labels.typical else np.inf
+    shrink = None if labels is None else shrinkage(predictor.mean_scatter, labels, dof)
     if scatter_residuals is None:
         scatter_residuals = (
             predictor.residuals if shrink is None else predictor.residuals @ shrink.T
@@ -287,7 +311,7 @@ def assemble(
         learning_rate=predictor.learning_rate,
         lineage=lineage if is_known and request.joint else None,
     )
-    report, doubts = _label_notes(outputs, predictor.mean_scatter, shrink)
+    report, doubts = _label_notes(outputs, predictor.mean_scatter, labels, dof)
     scatter = scatter_model.scatter(
         fit, size, " ".join(filter(None, [predictor.budget_note, *doubts]))
     )
@@ -317,17 +341,17 @@ def assemble(
 
 
 def _label_notes(
-    outputs: tuple[str, ...], scatter: Array, shrink: Array | None
+    outputs: tuple[str, ...], scatter: Array, labels: Array | None, dof: float
 ) -> tuple[list[str], list[str]]:
     """What `y_cov` did, and what to doubt about it."""
-    if shrink is None:
+    if labels is None:
         return [], []
+    shrink = shrinkage(scatter, labels, dof)
     left = (shrink @ scatter @ shrink.T).diagonal() / np.maximum(scatter.diagonal(), 1e-300)
     shares = ", ".join(f"{1 - x:.0%} for {name}" for name, x in zip(outputs, left, strict=True))
     report = (
         f"y_cov takes the labels' own error out of the scatter's variance: {shares}. Predictions "
         "are for true values, not for new labels."
     )
-    return [report], [
-        doubt_of_no_scatter(n) for n, x in zip(outputs, left, strict=True) if x < 1e-12
-    ]
+    parts = zip(outputs, scatter.diagonal(), labels.diagonal(), strict=True)
+    return [report], [doubt for part in parts for doubt in doubt_of_labels(*part, dof)]

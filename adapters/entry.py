@@ -1,6 +1,7 @@
 """`from_sklearn` and `from_predictor`: the ways in."""
 
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +16,13 @@ from symprop.adapters.assembly import single
 from symprop.adapters.errors.measuring import folds
 from symprop.adapters.errors.specimens import with_replicates
 from symprop.adapters.linear import logistic
-from symprop.adapters.means.torch_modules import TorchModule
+from symprop.adapters.means.members import Members
+from symprop.adapters.means.torch_modules import TorchModule, untensored
 from symprop.adapters.pipelines.layout import Sample
 from symprop.adapters.pipelines.pipeline import last_step_of
+from symprop.adapters.refit import EstimatorRefit
 from symprop.adapters.request import Request
-from symprop.arrays import Array, index_of, is_from
+from symprop.arrays import index_of, is_from
 from symprop.errors import SympropError, listing
 from symprop.fitted.fit import Fit
 from symprop.model import Model
@@ -76,7 +79,7 @@ def from_sklearn(
         Folds on which to refit copies of the estimator, to measure its errors.
     groups : array of shape (rows,), str, list of str or False, optional
         Each training row's specimen, or the columns of X that identify it. Errors are then those
-        of a new specimen. By default, replicates are found from their features. False says that
+        of a new specimen. By default, they are found from their features. False says that
         every row is a separate specimen.
     joint : bool, default True
         Whether its errors are correlated with those of other models trained on the same rows.
@@ -99,6 +102,7 @@ def from_sklearn(
     >>> print(line.propagate({"x": 3.0})["y"])
     6.02(21)
     """
+    estimator = _with_predict(estimator)
     if is_logistic := _is_logistic(estimator):
         y = _outcomes(estimator, y)
     elif isinstance(estimator, Mapping):
@@ -126,26 +130,35 @@ def from_sklearn(
     if is_logistic:
         return _probability(request)
     request = with_replicates(request)
-    if cv is not None:
+    fitted = _adapted(request)
+    fitted._refit = EstimatorRefit(_adapted, request)
+    return fitted
+
+
+def _adapted(request: Request) -> Fit:
+    if request.cv is not None:
         request = replace(request, cv=folds(request))  # the same for all, even if drawn at random
     members = several.members(request)
     return single(request) if members is None else several.joined(request, members)
 
 
-def from_predictor(predict: Any, X: Any, y: Any, **options: Any) -> Fit:
-    """Turn a PyTorch module, or any function that predicts, into a model with its uncertainty.
+def from_predictor(predict: Any, X: Any = None, y: Any = None, **options: Any) -> Fit:
+    """Turn a PyTorch module, a function or an ensemble into a model with its uncertainty.
 
     The errors come from the reference method. An uncertain feature passes through a module by its
     derivative, through a smooth function by differences, and through a step function by a trend.
+    An ensemble's spread, or a stated standard deviation, shapes each row's uncertainty, and the
+    measured errors set its size.
 
     Parameters
     ----------
-    predict : torch.nn.Module or callable
-        From a 2-D float array of rows × features to a prediction for each row. A module is copied,
-        and gets a tensor of its own precision.
-    X : DataFrame or array of shape (rows, features)
-        The features that it was trained on, all of them numbers.
-    y : Series, DataFrame or array of shape (rows,) or (rows, outputs)
+    predict : torch.nn.Module, callable or list
+        From a 2-D float array of rows × features to a prediction for each row, or to a tuple
+        ``(mean, std)``. A module is copied, and gets a tensor of its own precision. A list of
+        these or of fitted estimators is an ensemble, whose value is its mean.
+    X : DataFrame or array of shape (rows, features), optional
+        The features that it was trained on, all of them numbers. Without them, give a `holdout`.
+    y : Series, DataFrame or array of shape (rows,) or (rows, outputs), optional
         The targets that it was trained on, on the scale of its predictions.
     **options
         Any keyword of `from_sklearn` but `cv`, since a function cannot be refitted.
@@ -166,36 +179,56 @@ def from_predictor(predict: Any, X: Any, y: Any, **options: Any) -> Fit:
     >>> round(wave.sigma, 1)
     0.1
     """
-    if not callable(predict) or isinstance(predict, type):
+    members = list(predict) if isinstance(predict, list | tuple) else [predict]
+    if (
+        not members
+        or isinstance(predict, type)
+        or not (callable(predict) or members[0] is not predict)
+    ):
         raise SympropError(
-            f"from_predictor needs a function or a torch.nn.Module, but got {predict!r:.60}. For "
-            "an estimator with a predict method, use from_sklearn."
+            f"from_predictor needs a function or a torch.nn.Module, or a list of them, but got "
+            f"{predict!r:.60}. For an estimator with a predict method, use from_sklearn."
         )
-    X, y = tables.as_table(_untensored(X), "X"), _untensored(y)
-    if isinstance(options.get("holdout"), tuple | list):
-        options["holdout"] = tuple(map(_untensored, options["holdout"]))
-    if text := [c.name or p for p, c in enumerate(Sample.of(X).columns) if c.labels is not None]:
+    if isinstance(holdout := options.get("holdout"), tuple | list):
+        options["holdout"] = holdout = tuple(map(untensored, holdout))
+    if (
+        is_pretrained := X is None
+        and y is None
+        and isinstance(holdout, tuple)
+        and len(holdout) == 2
+    ):
+        X, y = holdout
+    if X is None or y is None:
+        raise SympropError(
+            "from_predictor needs the X and y of the training, or else holdout=(X, y) with rows "
+            "that the model never saw."
+        )
+    X, y = tables.as_table(untensored(X), "X"), untensored(y)
+    sample, count = Sample.of(X), tables.as_targets(y, X, "y").shape[1]
+    if text := [c.name or p for p, c in enumerate(sample.columns) if c.labels is not None]:
         raise SympropError(f"X has text in the column {text[0]!r}. Encode it as in the training.")
+    estimator: Any = None
     if is_from(predict, "torch.nn", "Module"):
-        count = tables.as_targets(y, X, "y").shape[1]
-        return from_sklearn(TorchModule(predict, X.shape[1], count), X, y, **options)
-    return from_sklearn(_Callable(predict), X, y, **options)
+        estimator = TorchModule(predict, X.shape[1], count)
+    if estimator is None or estimator.gives_pairs(sample.matrix[:2]):
+        estimator = Members(members, tables.column_names(X), count)
+    estimator.symprop_is_pretrained = is_pretrained
+    return from_sklearn(estimator, X, y, **options)
 
 
-class _Callable:
-    """A function as an estimator."""
-
-    symprop_title = "function"
-
-    def __init__(self, function: Callable[[Array], Any]) -> None:
-        self.function = function
-
-    def predict(self, X: Any) -> Any:
-        return _untensored(self.function(np.array(X, dtype=float)))
-
-
-def _untensored(data: Any) -> Any:
-    return data.detach().cpu().numpy() if is_from(data, "torch", "Tensor") else data
+def _with_predict(estimator: Any) -> Any:
+    """A native XGBoost booster takes only its own matrices, so it gets its library's wrapper."""
+    if isinstance(estimator, Mapping):
+        return {key: _with_predict(member) for key, member in estimator.items()}
+    if not is_from(estimator, "xgboost", "Booster"):
+        return estimator
+    has_categories = "c" in (estimator.feature_types or ())
+    wrapper = sys.modules["xgboost"].XGBRegressor(enable_categorical=has_categories)
+    wrapper.load_model(estimator.save_raw())
+    # Unlike the wrapper's, a booster's own `predict` uses every tree. Its settings are lost.
+    wrapper.get_booster().set_attr(best_iteration=None)
+    wrapper.symprop_title = "native booster"
+    return wrapper
 
 
 def _is_logistic(estimator: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symprop.adapters.pipelines.basis import Basis
+from symprop.adapters.pipelines.basis import Basis, without_codes
 from symprop.adapters.pipelines.categories import encode
 from symprop.adapters.pipelines.link import Link, check_link
 from symprop.adapters.predictor import Predictor
@@ -55,6 +55,9 @@ def feature_terms(
         else:
             term = binding[name]
             gaps = _missing_data(term) if place in may_lack else np.False_
+            if basis.gap_codes and not term.uncertain:
+                values = evaluate([term], "numpy")[0]
+                gaps = gaps | np.isnan(without_codes(values, basis.gap_codes)) & ~np.isnan(values)
         if place in may_lack and gaps.any():
             term = Apply(functions.CHOOSE, (Constant(gaps * 1.0), Constant(GAP), term), name)
         terms.append(term)

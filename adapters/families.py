@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from symprop.adapters.linear.shrunk import Shrunk
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
@@ -25,7 +26,7 @@ FAMILIES = (
 
 class Family(Protocol):
     accepts: Callable[[Any], bool]
-    adapt: Callable[[Any, Basis, Training], Predictor | None]
+    adapt: Callable[[Any, Basis, Training], Predictor | Shrunk | None]
 
 
 def family_of(last_step: Any) -> Family | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symprop.adapters.errors.label_errors import LabelErrors, doubt_of_no_scatter
+from symprop.adapters.errors.label_errors import LabelErrors, doubt_of_labels, shrinkage
 from symprop.adapters.estimator_mean import feature_terms
 from symprop.adapters.pipelines.basis import Basis, RawFeatures
 from symprop.adapters.pipelines.link import Link
@@ -55,7 +55,7 @@ def handed_back(request: Request, parts: Unwrapped, X: Array) -> Fit:
             )
     (model,) = models_in(nodes.values())
     if request.y_cov is not None:
-        model = _without_label_errors(model, request, fit.sigma)
+        model = _without_label_errors(model, request, fit.sigma, fit.dof)
     if not request.joint:  # a formula joins no other fit, but warns of one on the same rows
         nodes = {name: _without_rows(node) for name, node in nodes.items()}
     used = sorted(columns.values()) if is_bare else list(range(X.shape[1]))
@@ -107,7 +107,9 @@ def _require_applicable(request: Request, parts: Unwrapped, X: Array) -> None:
             )
 
 
-def _without_label_errors(model: FittedModel, request: Request, std: float) -> FittedModel:
+def _without_label_errors(
+    model: FittedModel, request: Request, std: float, dof: float
+) -> FittedModel:
     size = model.scatter.size
     if isinstance(model.mean, FormulaMean) and model.mean.left.inverses:
         raise SympropError(
@@ -125,12 +127,11 @@ def _without_label_errors(model: FittedModel, request: Request, std: float) -> F
         residuals = (request.y - request.estimator.predict(request.X)) * np.sqrt(weights)
         # Scaled up for the degrees of freedom that the parameters took.
         residuals *= std / max(np.sqrt(np.nanmean(residuals**2)), 1e-300)
-        labels = std**2 - errors.scatter_of(residuals[:, None]).item()
+        labels, dof = std**2 - errors.scatter_of(residuals[:, None]).item(), np.inf
     else:
         labels = errors.typical.item()
-    if labels and labels >= std**2:
-        doubt_of_no_scatter(request.outputs[0])
-    size = replace(size, shrinkage=np.full((1, 1), max(1 - labels / (std**2 or 1), 0) ** 0.5))
+    doubt_of_labels(request.outputs[0], std**2, labels, dof)
+    size = replace(size, shrinkage=shrinkage(np.array([[std**2]]), np.array([[labels]]), dof))
     return replace(model, scatter=replace(model.scatter, size=size))
 
 

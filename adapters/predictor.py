@@ -49,8 +49,7 @@ class Predictor(ABC):
     # The scatter's covariance between outputs, averaged over the training rows.
     mean_scatter: Array
 
-    @property
-    def scatter_laws(self) -> tuple[Law, ...]:
+    def scatter_laws(self, training: Training) -> tuple[Law, ...]:
         return (NORMAL,) * len(self.mean_scatter)
 
     @abstractmethod
@@ -82,7 +81,10 @@ class Predictor(ABC):
         assert labels
         if labels.is_even:
             return self, labels.typical
-        return self, self.mean_scatter - labels.scatter_of(self.left_out(training)[1])
+        residuals = self.left_out(training)[1]
+        # The residuals say which share is the labels'. The scatter's size is the family's own.
+        sizes = np.sqrt(self.mean_scatter.diagonal() / (np.nanmean(residuals**2, axis=0) + 1e-300))
+        return self, self.mean_scatter - labels.scatter_of(residuals) * np.outer(sizes, sizes)
 
     def with_row_scatter(self, training: Training, covariances: Array) -> Predictor:
         """Return it with the fit's error that follows if the training rows scatter like this.

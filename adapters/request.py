@@ -12,7 +12,7 @@ import numpy as np
 from symprop.adapters import tables
 from symprop.adapters.errors.label_errors import read_label_covariance
 from symprop.adapters.pipelines.layout import Sample
-from symprop.arrays import Array, index_of
+from symprop.arrays import Array, index_of, is_from
 from symprop.core.source import new_identity
 from symprop.errors import SympropError, listing, require_choice
 from symprop.fitting.problem.dependence import Level, nested
@@ -63,6 +63,11 @@ class Request:
     @property
     def is_held_out(self) -> bool:
         return self.holdout is not None or self.cv is not None
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether the training rows are not at hand, so that `X` and `Y` are the holdout's."""
+        return getattr(self.estimator, "symprop_is_pretrained", False)
 
     @property
     def y(self) -> Array:
@@ -147,6 +152,12 @@ class Request:
 def require_training_columns(estimator: Any, X: Any) -> None:
     names = getattr(estimator, "feature_names_in_", None)
     count = getattr(estimator, "n_features_in_", None)
+    if is_from(estimator, "lightgbm", "Booster"):
+        names, count = estimator.feature_name(), estimator.num_feature()
+    if names is not None and type(estimator).__module__.startswith("lightgbm"):
+        # LightGBM writes spaces as underscores, and numbers the columns of an array.
+        own = {name.replace(" ", "_"): name for name in tables.column_names(X) or ()}
+        names = None if names[0] == "Column_0" else [own.get(name, name) for name in names]
     tables.require_columns(X, None if names is None else list(map(str, names)), count, "X")
 
 

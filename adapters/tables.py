@@ -102,7 +102,7 @@ def require_columns(X: Any, names: Sequence[str] | None, count: int | None, what
         if sorted(given) == sorted(names):
             raise SympropError(
                 f"{what} has the columns {listing(given)}, but the estimator was trained on the "
-                f"order {listing(names)}. Pass X[list(estimator.feature_names_in_)]."
+                f"order {listing(names)}. Pass X with its columns in that order."
             )
         lacking = [name for name in names if name not in given]
         extra = [name for name in given if name not in names]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from symprop.adapters.pipelines.link import Link
 from symprop.arrays import Array, as_floats
@@ -15,6 +16,7 @@ from symprop.linalg import matrix_power, whitening
 _MOST_STEPS = 60
 # The largest label's variance over the mean one.
 _WIDE_SPREAD = 5
+_FALSE_ALARMS = 0.01
 
 
 def read_label_covariance(y_cov: Any, rows: int, count: int) -> Array | None:
@@ -161,18 +163,35 @@ def _refitted(residuals: Array, precisions: Array, design: Array) -> tuple[Array
     return residuals - design @ change.T, unknown
 
 
-def shrinkage(scatter: Array, labels: Array) -> Array:
-    """T with T·scatter·Tᵀ = scatter − labels, in every direction where that is not negative."""
+def shrinkage(scatter: Array, labels: Array, dof: float = np.inf) -> Array:
+    """T with T·scatter·Tᵀ = scatter − labels, for a scatter with `dof` degrees of freedom."""
     root, inverse = _root_and_inverse(scatter)
-    left = np.eye(len(scatter)) - inverse @ labels @ inverse.T
-    return np.asarray(root @ matrix_power(left, 0.5) @ inverse)
+    shares, axes = np.linalg.eigh(inverse @ labels @ inverse.T)
+    return np.asarray(root @ (axes * np.sqrt(_share_left(shares, dof))) @ axes.T @ inverse)
 
 
-def doubt_of_no_scatter(output: str) -> str:
-    """Warns, and returns the same words for the summary and the budget."""
+def _share_left(shares: Array, dof: float) -> Array:
+    """The posterior mean of 1 − share·χ²/dof, which cannot be negative.
+
+    It is 1 − share unless that is within chance of zero, where few rows cannot show that no
+    scatter is left.
+    """
+    if not 0 < dof < np.inf:
+        return np.asarray(np.maximum(1 - shares, 0))
+    limit = dof / np.maximum(shares, 1e-100)
+    chance = special.chdtr(dof, limit)
+    left = 1 - shares * special.chdtr(dof + 2, limit) / np.maximum(chance, 1e-300)
+    return np.select([chance > 1 - 1e-4, chance > 1e-200], [1 - shares, left.clip(0, 1)], 0)
+
+
+def doubt_of_labels(output: str, scatter: float, labels: float, dof: float) -> list[str]:
+    """Warn if the labels' variance clearly exceeds the residuals', and return the same words."""
+    least = special.chdtri(dof, 1 - _FALSE_ALARMS) / dof if 0 < dof < np.inf else 1 + 1e-12
+    if scatter >= least * labels:
+        return []
     doubt = (
-        f"y_cov accounts for all the scatter of {output}, so none is left. If the stated errors "
-        "are too large, intervals are too narrow."
+        f"y_cov accounts for all the scatter of {output}, or more. If the stated "
+        "errors are too large, intervals are too narrow."
     )
     warn(FitWarning, f"{doubt} y_cov takes variances, not standard deviations.")
-    return doubt
+    return [doubt]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from symprop.adapters.request import Request
 from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.errors import FitWarning, SympropError, warn
+from symprop.fitted.cross_validation import rows_of
 from symprop.fitted.replicates import equal_rows, repeated_share
 from symprop.joint.training_rows import row_hashes
 
@@ -58,13 +59,21 @@ def require_scale(regressor: Regressor, training: Training, is_held_out: bool) -
         )
 
 
-def on_holdout(regressor: Regressor, training: Training, X: Array, Y: Array) -> Array:
-    """Return the residuals of the holdout's rows."""
+def on_holdout(regressor: Regressor, training: Training | None, X: Array, Y: Array) -> Array:
+    """Return the residuals of the holdout's rows, which must not repeat any training rows."""
     if len(X) < FEWEST_ROWS:
         raise SympropError(
             f"The holdout has {len(X)} rows, too few to measure the errors. Give at least "
             f"{FEWEST_ROWS}, or use cv=5, which measures them on all the training rows."
         )
+    if training:
+        _require_unseen(training, X, Y)
+    residuals = Y - regressor.values(X)
+    _require_finite(residuals, "holdout")
+    return np.asarray(residuals)
+
+
+def _require_unseen(training: Training, X: Array, Y: Array) -> None:
     seen = row_hashes(np.hstack([training.X, training.Y]))
     repeats = int(np.isin(row_hashes(np.hstack([X, Y])), seen).sum())
     # Coarse data repeats itself by chance, about as often as it does within the training rows.
@@ -75,20 +84,20 @@ def on_holdout(regressor: Regressor, training: Training, X: Array, Y: Array) -> 
             "too small. Pass as X and y the rows of the training alone, and as holdout rows that "
             "the estimator never saw; or use cv=5."
         )
-    residuals = Y - regressor.values(X)
-    _require_finite(residuals, "holdout")
-    return np.asarray(residuals)
 
 
 def out_of_fold(request: Request, regressor: Regressor, link: Link, training: Training) -> Array:
     """Return each training row's residual from a copy that never saw it. NaN if untested."""
-    _require_refittable(request.estimator)
+    require_refittable(request.estimator)
     residuals = np.full(training.Y.shape, np.nan)
     for train, test in request.cv:
         # A row that several splits test counts once.
         if (test := test[np.isnan(residuals[test, 0])]).size:
             with np.errstate(all="ignore"):
-                predicted = link.forward(_refit_and_predict(request, train, test))
+                rows = rows_of(request.X, test, len(residuals))
+                predicted = link.forward(
+                    as_table(_on_a_fold(fit_copy(request, train).predict, rows))
+                )
             residuals[test] = training.Y[test] - predicted
             _require_finite(residuals[test], "folds")
     tested = np.isfinite(residuals[:, 0])
@@ -142,32 +151,43 @@ def folds(request: Request) -> list[tuple[Array, Array]]:
     return splits
 
 
-def _refit_and_predict(request: Request, train: Array, test: Array) -> Array:
-    estimator, X = request.estimator, request.X
-    X = X.tocsr() if hasattr(X, "tocsr") else getattr(X, "iloc", X)  # to index by position
-    rows, weights = (X[train], request.y[train]), request.weights
+def unfitted(estimator: Any) -> Any:
+    """Return a copy to train. A booster that stopped early keeps its number of rounds."""
+    fresh = clone(estimator)
+    last, own = (one[-1] if isinstance(one, Pipeline) else one for one in (estimator, fresh))
+    if rounds := getattr(last, "best_iteration_", 0) or getattr(last, "best_iteration", -1) + 1:
+        stops = [key for key in own.get_params(deep=False) if key.startswith("early_stopping_r")]
+        own.set_params(n_estimators=rounds, **dict.fromkeys(stops))
+    return fresh
+
+
+def fit_copy(request: Request, rows: Array) -> Any:
+    """Return a copy of the estimator that was trained on these rows alone."""
+    data = rows_of(request.X, rows, len(request.Y)), request.y[rows]
+    if request.weights is None:
+        return _on_a_fold(unfitted(request.estimator).fit, *data)
+    return _on_a_fold(_fit_weighted, request.estimator, data, request.weights[rows])
+
+
+def _on_a_fold(call: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        if weights is None:
-            refit = clone(estimator).fit(*rows)
-        else:
-            refit = _fit_weighted(estimator, rows, weights[train])
-        return as_table(refit.predict(X[test]))
+        return call(*arguments)
     except (ValueError, TypeError) as error:
         raise SympropError(
-            f"A copy of the {type(estimator).__name__} failed on a fold of cv: {error} Use more "
-            "folds, or pass holdout=(X, y) instead."
+            f"A copy of the estimator failed on a fold of cv: {error} Use more folds, or pass "
+            "holdout=(X, y) instead."
         ) from error
 
 
 def _fit_weighted(estimator: Any, rows: tuple[Any, Array], weights: Array) -> Any:
     if get_config()["enable_metadata_routing"]:
         with contextlib.suppress(ValueError, TypeError):  # unless no step has asked for them
-            return clone(estimator).fit(*rows, sample_weight=weights)
+            return unfitted(estimator).fit(*rows, sample_weight=weights)
     with config_context(enable_metadata_routing=False):
-        return clone(estimator).fit(*rows, **{_weight_key(estimator): weights})
+        return unfitted(estimator).fit(*rows, **{_weight_key(estimator): weights})
 
 
-def _require_refittable(estimator: Any) -> None:
+def require_refittable(estimator: Any) -> None:
     """A frozen part that learnt from the targets has seen the rows that each fold tests."""
     frozen = [part for part in _parts_of(estimator) if isinstance(part, FrozenEstimator)]
     leaks = [
@@ -177,11 +197,12 @@ def _require_refittable(estimator: Any) -> None:
         if hasattr(inner, "predict")
         or (hasattr(inner, "__sklearn_tags__") and get_tags(inner).target_tags.required)
     ]
-    if leaks or not hasattr(estimator, "get_params") or clone(estimator) is estimator:
+    is_wrapped = hasattr(estimator, "symprop_title") or not hasattr(estimator, "get_params")
+    if leaks or is_wrapped or clone(estimator) is estimator:
         what = f"its frozen {type(leaks[0]).__name__}" if leaks else f"this {title_of(estimator)}"
         raise SympropError(
-            f"cv refits copies of the estimator, which {what} does not allow. Pass holdout=(X, y) "
-            "instead, with rows that no part of it has seen."
+            f"Cross-validation refits copies of the estimator, which {what} does not allow. Pass "
+            "holdout=(X, y) instead, with rows that no part of it has seen."
         )
 
 
@@ -200,9 +221,9 @@ def _weight_key(estimator: Any) -> str:
         name, last = estimator.steps[-1]
         return f"{name}__{_weight_key(last)}"
     if isinstance(estimator, TransformedTargetRegressor):
-        return _weight_key(estimator.regressor_)
-    best = getattr(estimator, "best_estimator_", None)
-    return "sample_weight" if best is None else _weight_key(best)
+        return _weight_key(estimator.regressor)
+    is_search = all(hasattr(estimator, setting) for setting in ("estimator", "cv", "refit"))
+    return _weight_key(estimator.estimator) if is_search else "sample_weight"
 
 
 def _require_finite(residuals: Array, where: str) -> None:

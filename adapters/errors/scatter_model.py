@@ -42,7 +42,10 @@ class ScatterModel:
 
     @classmethod
     def of(cls, predictor: Predictor, rows: Training, is_held_out: bool) -> ScatterModel:
-        size, laws = ScatterSize(weights=size_by_weights(predictor, rows)), predictor.scatter_laws
+        size, laws = (
+            ScatterSize(weights=size_by_weights(predictor, rows)),
+            predictor.scatter_laws(rows),
+        )
         notes, scatter = [_WEIGHTED] if size.weights else [], predictor.mean_scatter
         # The reference has a pattern of its own, and held-out rows get one only on request.
         can_vary = (

@@ -12,7 +12,6 @@ from symprop.adapters.pipelines.layout import Sample
 from symprop.adapters.pipelines.pipeline import last_step_of
 from symprop.adapters.reference.process import ProcessRows, condition, tune
 from symprop.adapters.request import Request
-from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.errors import FitWarning, listing, warn
 from symprop.fitted.coordinates import Coordinates, distances
@@ -28,7 +27,7 @@ _HARDER = 1.5
 
 
 def with_replicates(request: Request) -> Request:
-    """Return it with its replicates as groups, where they would otherwise predict each other."""
+    """Return it with its specimens as groups, where their rows would predict each other."""
     given = request.estimator
     steps = map(last_step_of, given.values() if isinstance(given, Mapping) else [given])
     is_flexible = any(
@@ -37,13 +36,21 @@ def with_replicates(request: Request) -> Request:
     is_at_risk = is_flexible or request.cv is not None or request.variance == "reference"
     if request.labels is not None or request.holdout or not is_at_risk:
         return request
-    X = np.asarray(Sample.of(request.X).matrix, dtype=float)
-    if (codes := replicates(X)) is None or not _agree_closely(X, request.Y, Segments(codes)):
-        return request
-    text = (
-        f"The training rows of {listing(request.outputs)} are replicates of {codes.max() + 1:,} "
-        "specimens, with equal or nearly equal features"
+    sample = Sample.of(request.X)
+    X, text = (
+        np.asarray(sample.matrix, dtype=float),
+        f"The training rows of {listing(request.outputs)}",
     )
+    if found := _long_table(sample, request.Y):
+        codes, names = equal_rows(X[:, found]), listing([request.features[p] for p in found])
+        text += f" fall into {codes.max() + 1:,} specimens, with equal {names}"
+    elif (equal := replicates(X)) is not None and _agree_closely(X, request.Y, Segments(equal)):
+        codes = equal
+        text += (
+            f" are replicates of {codes.max() + 1:,} specimens, with equal or nearly equal features"
+        )
+    else:
+        return request
     can_regroup = request.cv is None or isinstance(request.cv, numbers.Integral)
     if not can_regroup or (request.cv is None and request.variance not in (None, "reference")):
         warn(
@@ -68,31 +75,22 @@ def _agree_closely(X: Array, Y: Array, specimens: Segments) -> bool:
     return bool((between > _LEAST_VARIANCE_RATIO * within).any())
 
 
-def warn_of_long_table(training: Training) -> None:
-    """Warn if rows fall into specimens, and a new specimen is harder to predict than a new row."""
-    if (columns := specimen_columns(training.X[:_MOST_ROWS])) is None:
-        return
-    specimens = equal_rows(training.X[:_MOST_ROWS, columns])
-    coordinates = Coordinates.of(training.X, training.categories, training.ignored)
-    if not coordinates.owners.size:
-        return
-    X, Y = training.X[:_MOST_ROWS], training.Y[:_MOST_ROWS]
-    rows = ProcessRows(coordinates(X), Y - Y.mean(axis=0), np.ones(len(X)), specimens)
+def _long_table(sample: Sample, Y: Array) -> list[int]:
+    """The columns that name specimens, if a new one is harder to predict than a new row."""
+    X, Y = np.asarray(sample.matrix[:_MOST_ROWS], dtype=float), Y[:_MOST_ROWS]
+    if (columns := specimen_columns(X)) is None or len(columns) == X.shape[1]:
+        return []
+    categories = {place: own.labels for place, own in enumerate(sample.columns) if own.labels}
+    coordinates = Coordinates.of(X, categories)
+    rows = ProcessRows(
+        coordinates(X), Y - Y.mean(axis=0), np.ones(len(X)), equal_rows(X[:, columns])
+    )
     rows = rows.sample(_COMPARED_ROWS, 12)
-    found = condition(rows, tune(rows, coordinates.owners))
+    found = condition(rows, tune(rows, coordinates.scale_owners(X)))
     # With P the inverse covariance, leaving out row i alone gives the residual (P·y)ᵢ/Pᵢᵢ.
     alone = found.weights / np.sum(found.process.factor**2, axis=0)[:, None]
     by_specimen, by_row = np.mean(found.residuals**2, axis=0), np.mean(alone**2, axis=0)
-    if (ratio := (by_specimen / (by_row + 1e-300)).max()) > _HARDER:
-        names = [training.features[place] for place in columns]
-        warn(
-            FitWarning,
-            f"The training rows of {listing(training.outputs)} look like {specimens.max() + 1:,} "
-            f"specimens with several rows each. A new specimen's error is about {ratio**0.5:.2g} "
-            "times that of a new row of a known one, so its intervals will be too narrow. Pass "
-            f"groups={names!r}. If you predict only for known specimens, pass groups=False.",
-            columns=tuple(names),
-        )
+    return columns.tolist() if (by_specimen > _HARDER * by_row).any() else []
 
 
 def own_share(residuals: Array, groups: Array | None) -> float:

@@ -16,13 +16,14 @@ from symprop.adapters.means.trees import Trees, row_blocks
 from symprop.adapters.means.trend import Stepped
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
+from symprop.adapters.reference.calibration import noise_variances
 from symprop.adapters.training import Training
 from symprop.arrays import Array, as_matrix, index_of
 from symprop.core.laws import NORMAL, EmpiricalLaw, Law
 from symprop.core.noise import FieldAt
 from symprop.core.routines import Call
 from symprop.core.source import Source
-from symprop.core.terms import Constant, Term
+from symprop.core.terms import Constant, Term, total
 from symprop.core.threads import map_threaded
 from symprop.errors import require_choice
 from symprop.fitted.mean import Prediction
@@ -42,6 +43,11 @@ _LIMITS = (
     "The epistemic part is the variation under refitting. The forest's bias is in the aleatoric "
     "part, so an epistemic interval is no confidence interval for the true function."
 )
+_BIAS = (
+    "The scatter is the noise that a Gaussian process finds in the same data. The rest of the "
+    "out-of-bag error is epistemic: the forest's bias, and its variation under refitting."
+)
+_MOST_BIAS = 0.95
 
 
 def accepts(last_step: Any) -> bool:
@@ -82,6 +88,12 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Forest | None:
         importances, last_step.estimators_, columns_of_trees(last_step), strict=True
     ):
         np.add.at(row, columns, tree.feature_importances_)
+    scatter, bias_share = calibration.aleatoric(tally)[usable].mean(axis=0), None
+    if variance == "calibrated":
+        labels = training.labels.typical.diagonal() if training.labels else 0
+        noise = np.maximum(noise_variances(training, usable), labels)
+        bias_share = np.clip(1 - noise / (scatter.diagonal() + 1e-150), 0, _MOST_BIAS)
+        scatter = scatter * np.sqrt(np.outer(1 - bias_share, 1 - bias_share))
     return Forest(
         type(last_step).__name__,
         variance,
@@ -93,11 +105,13 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Forest | None:
         moments,
         usable,
         np.where(usable[:, None], residuals, np.nan),
-        calibration.aleatoric(tally)[usable].mean(axis=0),
+        scatter,
         training.feature_std,
         importances.mean(axis=0),
         importances.std(axis=0, ddof=1),
         index_of(training.raw_X),
+        bias_share,
+        float(weight[usable].mean()),
     )
 
 
@@ -128,13 +142,18 @@ class Forest(Predictor):
     importance: Array
     importance_std: Array
     training_index: Any = None
+    # For each output, the share of the calibration's aleatoric variance that is the forest's bias.
+    bias_share: Array | None = None
+    # Of the training rows. That variance holds at weight 1, and the bias at any.
+    mean_weight: float = 1.0
 
-    scatter_holds_model_error = scatter_varies = True
+    scatter_varies = True
     widens_far_away = False
     # Measured by tests/benchmarks/forest_refits.py.
     learning_rate = 0.25
 
     def __post_init__(self) -> None:
+        vars(self).update(scatter_holds_model_error=self.bias_share is None)
         self.leaves.require_match(self.trees)
         self.training_votes.require_match(self.trees)
 
@@ -142,8 +161,7 @@ class Forest(Predictor):
     def output_count(self) -> int:
         return int(self.trees.values.shape[1])
 
-    @property
-    def scatter_laws(self) -> tuple[Law, ...]:
+    def scatter_laws(self, training: Training) -> tuple[Law, ...]:
         if self.variance != "marginal":
             return (NORMAL,) * self.output_count
         lower = cholesky(self.calibration.overall[None])[0]
@@ -181,7 +199,17 @@ class Forest(Predictor):
         field = ForestError(self.basis, self.trees, self.leaves, self.calibration.tree_share, votes)
         values, epistemic = moments[:count], moments[count : count + count**2]
         scatter = [moments[-count * (count - row) :][:count] for row in range(count)]
-        return Prediction(values, FieldAt(fit, field, features, epistemic).errors, scatter)
+        place = FieldAt(fit, field, features, epistemic)
+        errors: list[Term] = list(place.errors)
+        weight = self.mean_weight if votes is None else 1  # a training row's scatter has its own
+        # Rows share the bias as they share the rest of the error, through their leaves.
+        for output, share in enumerate(() if self.bias_share is None else self.bias_share.tolist()):
+            own, left = (
+                total(x**2 for x in row) for row in (place.row_factor(output), scatter[output])
+            )
+            errors[output] *= (1 + share / weight * left / (own + 1e-300)) ** 0.5
+            scatter[output] = [entry * (1 - share) ** 0.5 for entry in scatter[output]]
+        return Prediction(values, errors, scatter)
 
     def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
         names = self.basis.column_names(features)
@@ -195,7 +223,8 @@ class Forest(Predictor):
             "residual std": np.sqrt(self.mean_scatter.diagonal()),
         }
         figures |= by_output(outputs, errors)
-        notes = [f'variance="{self.variance}". {_METHODS[self.variance]}', _LIMITS]
+        notes = [f'variance="{self.variance}". {_METHODS[self.variance]}']
+        notes.append(_LIMITS if self.bias_share is None else _BIAS)
         headings = ("feature", "importance", "std. across trees")
         return Summary(self.title, rows, figures, notes, level=level, headings=headings)
 

@@ -15,6 +15,7 @@ from symprop.adapters.gaussian.kernels import read_kernel
 from symprop.adapters.gaussian.process import Process, Span
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
+from symprop.adapters.reference.calibration import FEWEST_ROWS
 from symprop.adapters.training import Training
 from symprop.arrays import Array, as_matrix, blocks
 from symprop.core.noise import Field, FieldAt
@@ -41,7 +42,7 @@ def accepts(last_step: Any) -> bool:
     return is_one_of(last_step, GaussianProcessRegressor)
 
 
-def adapt(last_step: Any, basis: Basis, training: Training) -> GaussianProcess:
+def adapt(last_step: Any, basis: Basis, training: Training) -> GaussianProcess | None:
     label = f"The Gaussian process for {listing(training.outputs)}"
     for option in ("variance", "sample_weight"):
         if getattr(training, option) is not None:
@@ -79,6 +80,8 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> GaussianProcess:
     noise = float(posterior.noise(points).mean())
     spreads = np.sqrt(np.mean(scores**2, axis=0))
     if spreads.max() > _OVERCONFIDENT:
+        if len(points) >= FEWEST_ROWS:
+            return None
         warn(
             FitWarning,
             f"{label} misses its own training rows, each left out in turn, by {spreads.max():.3g} "

@@ -10,7 +10,6 @@ from symprop.adapters.linear.fit import LinearFit
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
-from symprop.errors import FitWarning, warn
 
 
 def accepts(last_step: Any) -> bool:
@@ -42,14 +41,9 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     # With weights, its own noise counts them as repeats of rows, not as their precisions.
     if np.isfinite(scatter).all() and not fit.weighted:
         own = float(last_step.alpha_) ** -0.5
-        if 2 * last_step.alpha_2 > 0.2 * (residuals**2).sum() and own > 1.05 * scatter[0, 0]:
-            warn(
-                FitWarning,
-                f"{fit.label} puts its noise at {own:.3g} and its residuals put it at "
-                f"{scatter[0, 0]:.3g}: the prior alpha_2={last_step.alpha_2:g} is strong for "
-                "targets this small. The former is used. Rescale y, or lower alpha_2.",
-            )
-        scatter = np.array([[own]])
+        # The prior alpha_2 decides that noise alone, if the targets are tiny.
+        if 2 * last_step.alpha_2 < 0.2 * (residuals**2).sum():
+            scatter = np.array([[own]])
     note = (
         "The errors are the estimator's posterior, with that of the intercept added. They take "
         "the precisions of the noise and of the prior as given, but for Student's t."

@@ -17,11 +17,13 @@ from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.design import Design
 from symprop.adapters.linear.fit import LinearFit, ran_out
 from symprop.adapters.linear.predictor import LinearPredictor
+from symprop.adapters.linear.shrunk import Shrunk, is_contradicted
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.core.formula import functions
+from symprop.core.laws import NORMAL, EmpiricalLaw, Law
 from symprop.core.source import Source
 from symprop.core.terms import Term
 from symprop.errors import FitWarning, warn
@@ -29,6 +31,7 @@ from symprop.fitted.mean import Prediction
 
 # Poisson scatter is given up if it would give so extreme a Pearson statistic less often than this.
 _DISPERSION_LEVEL = 1e-3
+_QUANTILES = 4000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,6 +46,26 @@ class GeneralisedLinear(LinearPredictor):
     left_out = Predictor.left_out
     with_label_errors = Predictor.with_label_errors
     with_row_scatter = Predictor.with_row_scatter
+
+    def scatter_laws(self, training: Training) -> tuple[Law, ...]:
+        """The family's own shape, pooled over the training rows. A Gamma's is the same in all."""
+        dispersion = self.scatter[0, 0] ** 2
+        if self.power < 1 or training.sample_weight is not None or not 1e-6 < dispersion < np.inf:
+            return (NORMAL,)
+        from scipy import stats
+
+        means = np.quantile(training.Y - self.residuals, (np.arange(20) + 0.5) / 20)[:, None]
+        variances = dispersion * means**self.power
+        is_poisson = self.power == 1 and dispersion == 1
+        law = (
+            stats.poisson(means)
+            if is_poisson
+            else stats.gamma(means**2 / variances, 0, variances / means)
+        )
+        # Each mean takes every twentieth level, so that equal shapes give a finer table.
+        levels = (np.arange(_QUANTILES).reshape(-1, 20).T + 0.5) / _QUANTILES
+        scores = np.sort((law.ppf(levels) - means) / np.sqrt(variances), axis=None)
+        return (EmpiricalLaw(scores / np.sqrt(np.mean(scores**2))),)
 
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
         linear = super().predict(features, fit, node)
@@ -64,7 +87,8 @@ def accepts(last_step: Any) -> bool:
     return is_one_of(last_step, PoissonRegressor, GammaRegressor, TweedieRegressor)
 
 
-def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
+def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor | Shrunk:
+    from sklearn.base import clone
     from sklearn.linear_model import PoissonRegressor
 
     fit = LinearFit(last_step, basis, training)
@@ -85,6 +109,11 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     penalty = last_step.alpha * fit.weights.sum()
     design = fit.design(penalised=penalty > 0, weights=fit.weights * gains**2)
     _check_optimum(fit, design, pearson, gains, penalty, last_step)
+    if penalty and is_contradicted(fit, design, (np.sqrt(fit.weights) * pearson)[:, None]):
+        plain = clone(last_step).set_params(alpha=0, solver="newton-cholesky", max_iter=100)
+        unpenalised = adapt(plain.fit(fit.matrix, fit.Y[:, 0], fit.weights), basis, training)
+        assert isinstance(unpenalised, Predictor)
+        return Shrunk(unpenalised, fit)
 
     used = design.ridge_parameters(penalty)
     dof = fit.rows - used
@@ -96,8 +125,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
         scatter = fit.scatter(pearson[:, None], np.array([dof]))
         origin = "The dispersion is estimated from the Pearson residuals."
     notes = [
-        f"The scatter's variance is dispersion × mean^{power:g}. {origin} Intervals have that "
-        "variance, but not the distribution's skew.",
+        f"The scatter's variance is dispersion × mean^{power:g}. {origin}",
     ]
     if log_link:
         notes.append("The parameters are those of the logarithm of the mean.")

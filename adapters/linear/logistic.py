@@ -57,6 +57,8 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     distance = float(np.linalg.norm(factor @ np.append(level, gradient - level * design.centre)))
     # Its solvers stop early at their default tolerance, and liblinear penalises the intercept.
     is_loose = ran_out(last_step) or last_step.solver in ("liblinear", "sag", "saga")
+    # Without a refit, the coefficients are a mean over folds.
+    is_loose |= not getattr(last_step, "refit", True)
     fit.require_optimum(distance, is_loose or distance < 2, "Scale the features, or lower tol.")
 
     used = design.ridge_parameters(ridge)

@@ -11,8 +11,10 @@ from scipy.sparse import issparse
 from sklearn import linear_model as lm
 
 from symprop.adapters.families import is_one_of
+from symprop.adapters.linear import least_squares
 from symprop.adapters.linear.design import Design
 from symprop.adapters.linear.fit import LinearFit, ran_out
+from symprop.adapters.linear.shrunk import Shrunk, is_contradicted
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
@@ -41,7 +43,7 @@ def accepts(last_step: Any) -> bool:
     return is_one_of(last_step, *_RIDGES, *_NETS, *_MULTI_TASK)
 
 
-def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
+def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor | Shrunk:
     fit = LinearFit(last_step, basis, training)
     method = fit.variance_method(*_ASSUMPTIONS) or "posterior"
     penalty = _Penalty(last_step, fit)
@@ -51,6 +53,12 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
         _check_ridge(fit, design, penalty, residuals, last_step)
     else:
         _check_net(fit, design, penalty, residuals, last_step)
+    if not penalty.positive and is_contradicted(
+        fit, design, design.root_weights[:, None] * residuals
+    ):
+        plain = lm.LinearRegression(fit_intercept=fit.intercept)
+        plain.fit(fit.matrix, fit.Y, training.sample_weight)
+        return Shrunk(least_squares.adapt(plain, basis, training), fit)
 
     outputs = range(len(fit.slopes))
     if penalty.l1.any():

@@ -13,12 +13,14 @@ import sympy
 from scipy import special
 
 from symprop.adapters.errors.label_errors import scatter_by_likelihood
+from symprop.adapters.errors.scatter_pattern import fit_shape, law_of
 from symprop.adapters.linear.field import LinearField, ParameterField
 from symprop.adapters.pipelines.basis import Basis, RawFeatures
 from symprop.adapters.predictor import Predictor
 from symprop.adapters.training import Training
 from symprop.arrays import Array, as_matrix, blocks
 from symprop.core.evaluation import choose_engine, evaluate
+from symprop.core.laws import Law
 from symprop.core.noise import FieldAt
 from symprop.core.rewriting import select_rows
 from symprop.core.routines import Call, Routine
@@ -70,6 +72,12 @@ class LinearPredictor(Predictor):
 
     def takes(self) -> tuple[Basis, int]:
         return self.errors.basis, len(self.errors.centre)
+
+    def scatter_laws(self, training: Training) -> tuple[Law, ...]:
+        """A robust fit expects outliers, so new rows get the residuals' tails."""
+        if not self.is_robust:
+            return super().scatter_laws(training)
+        return tuple(law_of(fit_shape(own)) for own in self.residuals.T)
 
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
         call = Call(_Predict(self, node), features, node)

@@ -22,16 +22,16 @@ from symprop.adapters.means.functions import (
     as_table,
 )
 from symprop.adapters.means.torch_modules import TorchModule, dense_form
-from symprop.adapters.means.tree_readers import read_trees
-from symprop.arrays import Array
+from symprop.adapters.means.tree_readers import read_trees, unreadable
+from symprop.arrays import Array, is_from
 from symprop.errors import SympropError
 
 if TYPE_CHECKING:
     from symprop.adapters.pipelines.layout import Layout
 
 _PROBED_ROWS = 256
-# What float32 arithmetic may lose, as a share of the largest prediction.
-_ROUNDING = 2e-5
+# What float32 arithmetic may lose, as a share of the predictions' range, and of their size.
+_ROUNDING, _SINGLE, _DOUBLE = 2e-5, 2e-6, 1e-12
 # Steps are sought on lines between training rows, each cut into parts, again and again.
 _LINES, _PARTS, _CUTS = 24, 8, 4
 # A jump of this share of the predictions' range is a step.
@@ -53,9 +53,11 @@ class Foreign(MeanFunction):
 
     @property
     def unstorable(self) -> tuple[str, str]:
+        if reason := unreadable(self.estimator):
+            return f"a {title_of(self.estimator)} with {reason}", "Train it without that."
         return (
             f"a {title_of(self.estimator)} whose predictions only its own library can compute",
-            "Use a linear model, trees, boosted trees, a kernel model or a plain dense network, "
+            "Use a linear model, trees, gradient boosting, a kernel model or a dense network, "
             "or save the rest and add this one after loading.",
         )
 
@@ -107,7 +109,7 @@ def read_function(
     """
     spaced = np.linspace(0, len(design) - 1, _PROBED_ROWS).astype(int)
     rows = np.vstack([design[np.unique(spaced)], unusual[:_PROBED_ROWS]])
-    foreign = Foreign(copy.deepcopy(estimator), layout, outputs, rows, float(design.var()))
+    foreign = Foreign(_copy(estimator), layout, outputs, rows, float(design.var()))
     _require_repeatable(foreign)
     lines = _lines(rows, layout)
     if _has_steps(foreign, *lines):
@@ -117,9 +119,31 @@ def read_function(
     # An option that clips may show only outside the training range.
     foreign = replace(foreign, probes=np.vstack([rows, _beyond(foreign, *lines)]))
     if isinstance(foreign.estimator, TorchModule):
-        return foreign.verified(dense_form(foreign.estimator, rows.shape[1])) or foreign.estimator
+        dense = foreign.verified(dense_form(foreign.estimator, rows.shape[1]))
+        return dense or (foreign.estimator if _has_true_slopes(foreign, *lines) else foreign)
     exact = foreign.verified(_formula(foreign.estimator, foreign))
     return exact if exact and exact.has_derivative else foreign
+
+
+def _copy(estimator: Any) -> Any:
+    """LightGBM copies a booster through its text, which leaves out where it stopped early."""
+    own = copy.deepcopy(estimator)
+    if is_from(estimator, "lightgbm", "Booster"):
+        own.best_iteration = estimator.best_iteration
+    return own
+
+
+def _has_true_slopes(module: Foreign, starts: Array, ends: Array) -> bool:
+    """Whether autograd agrees with differences. It misses what a module computes outside it."""
+    middles, steps = (starts + ends) / 2, (ends - starts) / 200
+    changes = (module.values(middles + steps) - module.values(middles - steps)) / 2
+    try:
+        missed = abs(module.estimator.derivative(middles, steps) - changes)
+    except (RuntimeError, SympropError):
+        return False
+    # A few lines may cross a kink.
+    allowed = 0.02 * abs(changes).mean(axis=0) + _rounding(module.values(middles))
+    return bool((np.quantile(missed, 0.75, axis=0) <= allowed).all())
 
 
 def _require_repeatable(function: Foreign) -> None:
@@ -138,8 +162,15 @@ def _require_repeatable(function: Foreign) -> None:
         )
 
 
+def _rounding(values: Array) -> Array:
+    """For each output. A large offset must not hide what happens on top of it."""
+    is_single = (values.astype(np.float32) == values).all(axis=0)
+    size = np.where(is_single, _SINGLE, _DOUBLE) * abs(values).max(axis=0)
+    return np.asarray(_ROUNDING * np.ptp(values, axis=0) + size)
+
+
 def _agree(found: Array, expected: Array) -> bool:
-    return bool((abs(found - expected) <= _ROUNDING * abs(expected).max(axis=0)).all())
+    return bool((abs(found - expected) <= _rounding(expected)).all())
 
 
 def _lines(rows: Array, layout: Layout) -> tuple[Array, Array]:
@@ -167,7 +198,7 @@ def _has_steps(function: Foreign, starts: Array, ends: Array) -> bool:
     """
     lines, shares = np.arange(len(starts)), np.linspace(0, 1, _PARTS + 1)[:, None]
     known = function.values(function.probes)
-    least = _LEAST_JUMP * np.ptp(known, axis=0) + _ROUNDING * abs(known).max(axis=0) + 1e-300
+    least = _LEAST_JUMP * np.ptp(known, axis=0) + _rounding(known) + 1e-300
     moves = np.ones(len(starts), dtype=bool)
     for cut in range(_CUTS):
         points = starts[:, None] + shares * (ends - starts)[:, None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import importlib
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from symprop.adapters.means.dense import DenseNetwork, Layer
 from symprop.adapters.means.functions import MeanFunction, as_table
-from symprop.arrays import Array, blocks
+from symprop.arrays import Array, blocks, is_from
 from symprop.errors import SympropError
 
 _ROWS_AT_ONCE = 16_384
@@ -35,20 +36,36 @@ def _torch() -> Any:
     return importlib.import_module("torch")
 
 
+def untensored(data: Any) -> Any:
+    return data.detach().cpu().numpy() if is_from(data, "torch", "Tensor") else data
+
+
 class TorchModule(MeanFunction):
     """A copy of a module on the CPU, in its own precision, with slopes from autograd."""
 
     has_derivative = True
     unstorable = (
-        "a PyTorch module that is no plain chain of dense layers and common activations",
+        "a PyTorch module that has hooks, or is no plain chain of dense layers and activations",
         "Build it from Linear, BatchNorm1d, Dropout and activations such as ReLU or Tanh, or save "
         "the rest and add this one after loading.",
     )
 
     def __init__(self, module: Any, width: int, output_count: int) -> None:
-        self.module, self._widths = copy.deepcopy(module).cpu(), (width, output_count)
+        # Tensors that were computed from the weights, as by pruning, refuse to be copied.
+        computed = {
+            id(value): value.detach().clone()
+            for part in module.modules()
+            for value in vars(part).values()
+            if getattr(value, "grad_fn", None) is not None
+        }
+        with _torch().inference_mode(False):
+            self.module = copy.deepcopy(module, computed).cpu()
+        self._widths = width, output_count
         self.symprop_title = type(module).__name__
         self.dtype = next((own.dtype for own in module.parameters()), _torch().float64)
+
+    def __deepcopy__(self, memo: Any) -> TorchModule:
+        return self  # it is a copy already
 
     def widths(self) -> tuple[int, int]:
         return self._widths
@@ -59,9 +76,18 @@ class TorchModule(MeanFunction):
         except (RuntimeError, AttributeError) as error:
             raise SympropError(
                 f"The {self.symprop_title} fails on a tensor of rows × {rows.shape[1]} features "
-                f"({error}). It must return one tensor of predictions. Wrap any other in a module "
-                "or a function that does."
+                f"({error}). It must return a tensor, or a pair (mean, std). Wrap any other "
+                "in a module or a function that does."
             ) from error
+
+    def raw_output(self, design: Array) -> Any:
+        with _torch().no_grad():
+            return self.module(_torch().tensor(design, dtype=self.dtype))
+
+    def gives_pairs(self, design: Array) -> bool:
+        with contextlib.suppress(RuntimeError, AttributeError):  # `values` explains any failure
+            return isinstance(self.raw_output(design), tuple)
+        return False
 
     def predict(self, X: Any) -> Array:
         return self.values(np.asarray(X, dtype=float))
@@ -78,14 +104,9 @@ class TorchModule(MeanFunction):
     def derivative(self, design: Array, direction: Array) -> Array:
         torch, changes = _torch(), np.empty((len(design), self._widths[1]))
         for rows in blocks(len(design), _ROWS_AT_ONCE):
-            with torch.enable_grad():
+            with torch.inference_mode(False), torch.enable_grad():
                 inputs = torch.tensor(design[rows], dtype=self.dtype, requires_grad=True)
                 outputs = self._forward(inputs)
-                if not outputs.requires_grad:
-                    raise SympropError(
-                        f"The {self.symprop_title} detaches its output, so it has no slopes. Pass "
-                        "from_predictor a function that calls it, to get numerical ones."
-                    )
                 # Rows do not affect each other, so the gradient of their sum has each row's own.
                 for place, output in enumerate(outputs.T):
                     (slopes,) = torch.autograd.grad(output.sum(), inputs, retain_graph=True)
@@ -96,6 +117,8 @@ class TorchModule(MeanFunction):
 def dense_form(wrapped: TorchModule, width: int) -> DenseNetwork | None:
     """Return the module's steps as dense layers, or None. The caller tests that they agree."""
     torch = _torch()
+    if any(part._forward_hooks or part._forward_pre_hooks for part in wrapped.module.modules()):
+        return None  # a trace leaves them out, and they may act only beyond the probed rows
     try:
         traced = torch.fx.symbolic_trace(wrapped.module)
     except Exception:  # tracing runs the user's code on stand-ins, and may raise anything

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from symprop.adapters.means.tree_sums import TreeSum
 from symprop.adapters.means.trees import CATEGORY_LIMIT, Trees
-from symprop.arrays import Array
+from symprop.arrays import Array, is_from
 from symprop.extras import require_extra
 
 if TYPE_CHECKING:
     from symprop.adapters.pipelines.layout import Column, Layout
 
 _ACTIVATIONS = {"identity": "identity", "exponential": "exp", "sigmoid": "logistic"}
+_UNREADABLE = ("zero_as_missing", "linear_tree", "reg_sqrt")
 _LESS_THAN, _CATEGORICAL = 2, 2  # treelite's codes for a comparison, and for a kind of node
 
 
@@ -52,6 +54,28 @@ def read_trees(estimator: Any, layout: Layout, probes: Array) -> TreeSum | None:
         case _:
             return _through_treelite(estimator, layout)
     return _joined(trees, width, np.zeros(trees[0].values.shape[1]), "single features")
+
+
+def unreadable(estimator: Any) -> str:
+    """Return any setting of a booster that a table of trees cannot hold."""
+    if getattr(estimator, "booster", None) == "gblinear":
+        return 'booster="gblinear"'
+    if hasattr(estimator, "init_") and estimator.init not in (None, "zero"):
+        return "an estimator as init"
+    if not (
+        is_from(estimator, "lightgbm", "LGBMModel") or is_from(estimator, "lightgbm", "Booster")
+    ):
+        return ""
+    text = getattr(estimator, "booster_", estimator).model_to_string(num_iteration=1)
+    return next((f"{key}=True" for key in _UNREADABLE if f"[{key}: 1]" in text), "")
+
+
+def gap_codes(estimator: Any, layout: Layout) -> tuple[float, ...]:
+    """Return the numbers that XGBoost takes as missing. A sparse matrix leaves its zeros out."""
+    if not is_from(estimator, "xgboost", "XGBModel"):
+        return ()
+    codes = [estimator.missing, 0 if layout.container == "sparse" else None]
+    return tuple(float(code) for code in codes if code is not None and code == code)
 
 
 def _classic(estimator: Any, weight: float, columns: Array | None = None) -> _Tree:
@@ -117,7 +141,7 @@ def _split_by_category(
 
 def _through_treelite(estimator: Any, layout: Layout) -> TreeSum | None:
     libraries = {kind.__module__.partition(".")[0] for kind in type(estimator).__mro__}
-    if libraries.isdisjoint({"xgboost", "lightgbm"}):
+    if libraries.isdisjoint({"xgboost", "lightgbm"}) or unreadable(estimator):
         return None
     treelite = require_extra("treelite", "boosting")
     try:
@@ -144,7 +168,8 @@ def _through_treelite(estimator: Any, layout: Layout) -> TreeSum | None:
         for place, target in enumerate(targets)
     ]
     precision = "single" if "xgboost" in libraries else "double"
-    return _joined(trees, len(codes), start, precision, activation)
+    joined = _joined(trees, len(codes), start, precision, activation)
+    return replace(joined, gap_codes=gap_codes(estimator, layout))
 
 
 def _from_treelite(

@@ -9,6 +9,7 @@ import numpy as np
 from symprop.adapters.means.dense import ACTIVATIONS
 from symprop.adapters.means.functions import MeanFunction
 from symprop.adapters.means.trees import Trees, row_blocks
+from symprop.adapters.pipelines.basis import GAP_CODES, without_codes
 from symprop.arrays import Array
 from symprop.records import (
     FLAG,
@@ -29,6 +30,8 @@ class TreeSum(MeanFunction):
     # To single precision, as XGBoost does.
     rounds_sums: bool = False
     activation: str = "identity"
+    # The numbers that stand for a missing feature, besides NaN.
+    gap_codes: tuple[float, ...] = ()
 
     is_smooth = False
 
@@ -36,6 +39,7 @@ class TreeSum(MeanFunction):
         return self.trees.feature_count, len(self.start)
 
     def values(self, design: Array) -> Array:
+        design = without_codes(design, self.gap_codes)
         kind, sums = (
             np.float32 if self.rounds_sums else np.float64,
             np.empty((len(design), len(self.start))),
@@ -52,5 +56,6 @@ _FIELDS = {
     "start": floats("outputs"),
     "rounds_sums": FLAG,
     "activation": Text("identity", "exp", "logistic"),
+    "gap_codes": GAP_CODES,
 }
 register(Record("tree sum", "mean function", TreeSum, _FIELDS))

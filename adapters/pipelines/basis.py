@@ -15,9 +15,10 @@ import sympy
 
 from symprop.arrays import Array
 from symprop.fitted.coordinates import with_gaps
-from symprop.records import require, require_below
+from symprop.records import FINITE, ListOf, require, require_below
 
 MAX_COLUMNS = 10_000_000
+GAP_CODES = ListOf(FINITE)
 
 
 class Basis(ABC):
@@ -48,6 +49,11 @@ class Basis(ABC):
     @property
     def gap_features(self) -> tuple[int, ...]:
         """The features that may be missing in a new row."""
+        return ()
+
+    @property
+    def gap_codes(self) -> tuple[float, ...]:
+        """The numbers that stand for a gap in those features, besides NaN."""
         return ()
 
     def has_gap(self, features: Array) -> Array:
@@ -97,6 +103,7 @@ class Gaps(RawFeatures):
     """The first step of an estimator that predicts where features are missing."""
 
     features: tuple[int, ...]
+    gap_codes: tuple[float, ...] = ()
 
     @property
     def gap_features(self) -> tuple[int, ...]:
@@ -184,6 +191,10 @@ class Chain(Basis):
     def gap_features(self) -> tuple[int, ...]:
         return self.steps[0].gap_features if self.steps else ()
 
+    @property
+    def gap_codes(self) -> tuple[float, ...]:
+        return self.steps[0].gap_codes if self.steps else ()
+
     def _widths(self, inputs: int) -> tuple[int, int]:
         gives = inputs
         for step in self.steps:
@@ -265,6 +276,14 @@ def chained(steps: Sequence[Basis], remarks: Sequence[str] = ()) -> Basis:
     if remarks or len(kept) > 1:
         return Chain(kept, tuple(remarks))
     return kept[0] if kept else RawFeatures()
+
+
+def without_codes(values: Array, codes: Sequence[float]) -> Array:
+    """Return them with NaN for these codes, which XGBoost compares in single precision."""
+    if not codes:
+        return values
+    with np.errstate(over="ignore"):
+        return np.where(np.isin(np.float32(values), np.float32(codes)), np.nan, values)
 
 
 def along(slopes: Array, direction: Array) -> Array:

@@ -11,6 +11,7 @@ from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from symprop.adapters.means.tree_readers import gap_codes
 from symprop.adapters.pipelines.basis import Basis, Gaps, chained
 from symprop.adapters.pipelines.categories import UNSEEN, CategoryValues, positions
 from symprop.adapters.pipelines.layout import Layout, Sample
@@ -42,7 +43,7 @@ class Unwrapped:
     ignored: frozenset[int] = frozenset()
     # Whether the last step was trained on other numbers than the earlier steps give for X.
     is_inexact: bool = False
-    # Whether a step puts each training row's target into that row's features.
+    # Whether a step puts the targets into the features, or picks a few of many by the targets.
     encodes_targets: bool = False
 
 
@@ -80,8 +81,11 @@ def unwrap(estimator: Any, X: Any, y: Any, held_out: bool = False) -> Unwrapped:
             unusual[:, place] = positions(unusual[:, place], values.tolist())
     filled = np.asarray(np.isfinite(design.matrix[size:]).all(axis=1))
 
+    # A zero stays a number to the reference, which may well lie among the others.
+    codes = () if steps else tuple(filter(None, gap_codes(last_step, design.layout)))
+
     def taking_gaps(features: list[int]) -> Basis:
-        first = [Gaps(tuple(features))] if features else []
+        first = [Gaps(tuple(features), codes)] if features else []
         return chained([*first, *decoding, basis], [*reader.notes, *notes])
 
     return Unwrapped(

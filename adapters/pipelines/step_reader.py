@@ -36,6 +36,7 @@ from symprop.core.evaluation import evaluate
 from symprop.core.terms import Constant
 from symprop.errors import FitWarning, SympropError, warn
 
+_MOST_OPTIMISM = 0.25
 SELECTION_NOTE = (
     "The errors take the selected features as given. If the targets guided the selection, the "
     "errors are too small, the more so the more features were passed over."
@@ -105,7 +106,13 @@ class StepReader:
         if isinstance(step, ENCODERS):
             self.encoded.update(column.origin for column in sample.columns)
         if isinstance(step, SelectorMixin) and not isinstance(step, VarianceThreshold):
-            self.notes.append(SELECTION_NOTE)
+            # The best k of p useless features each explain 2·log(p/k) more rows' worth of noise.
+            (rows, offered), kept = sample.matrix.shape, max(step.get_support().sum(), 1)
+            if 2 * kept * np.log(offered / kept) > _MOST_OPTIMISM * rows:
+                self.encodes_targets = True
+                self.use(sample)
+            else:
+                self.notes.append(SELECTION_NOTE)
         solver = step.svd_solver if isinstance(step, PCA) else None
         is_randomised = solver == "randomized" or (
             solver == "auto" and max(sample.matrix.shape) > 500

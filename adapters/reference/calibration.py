@@ -22,9 +22,8 @@ from symprop.adapters.reference.process import (
     Conditioned,
     ProcessRows,
     Settings,
-    condition,
     learning_rate,
-    tune,
+    tuned_honestly,
 )
 from symprop.adapters.training import Training
 from symprop.arrays import Array
@@ -38,6 +37,7 @@ _CLOSE, _MOST_PROCESSES = 0.7, 8
 # Held-out errors may differ from the stated ones by this factor in variance, or by chance.
 _TOLERATED_RATIO, _STANDARD_ERRORS = 2, 2.5
 _BIAS_ERRORS = 3
+_NOISE_ROWS = 600
 
 
 class _Solved(NamedTuple):
@@ -46,6 +46,51 @@ class _Solved(NamedTuple):
     observations: ProcessRows
     settings: Settings
     conditioned: Conditioned
+    optimism: float
+
+
+def noise_variances(training: Training, usable: Array) -> Array:
+    """Return each output's variance about the truth, at weight 1, as the reference sees it."""
+    kept = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(usable))[:_NOISE_ROWS])
+    variances = np.full(len(training.outputs), np.inf)
+    if len(kept) < FEWEST_ROWS or not training.feature_std.any():
+        return variances
+    unit, labels = _weights(training)[kept].mean(), training.labels
+    labels = labels and replace(labels, each=labels.each / unit, typical=labels.typical / unit)
+    training = replace(training, sample_weight=_weights(training) / unit, labels=labels)
+    for one in _solve_all(*_rows(training, kept), training, kept):
+        squares = one.conditioned.residuals**2 / one.conditioned.residual_variance[:, None]
+        variances[one.outputs] = squares.mean(axis=0) * (1 + one.optimism) * unit
+    return variances
+
+
+def expected_errors(regressor: Regressor, training: Training) -> Array:
+    """Return stand-ins for held-out residuals: the reference's own, widened by the gap to it."""
+    kept = np.flatnonzero(_weights(training))
+    data, coordinates = _rows(training, kept)
+    errors, values = np.full_like(training.Y, np.nan), regressor.values(training.X[kept])
+    for outputs, centre, _, settings, found, optimism in _solve_all(
+        data, coordinates, training, kept
+    ):
+        means = found.process.near(data.points * settings.scales) @ found.weights + centre
+        sizes = np.hypot(found.residuals * (1 + optimism) ** 0.5, means - values[:, outputs])
+        errors[np.ix_(kept, outputs)] = np.copysign(
+            sizes, found.residuals + means - values[:, outputs]
+        )
+    return errors
+
+
+def _weights(training: Training) -> Array:
+    return np.ones(len(training.Y)) if training.sample_weight is None else training.sample_weight
+
+
+def _rows(training: Training, kept: Array) -> tuple[ProcessRows, Coordinates]:
+    coordinates = Coordinates.of(training.X, training.categories, training.ignored)
+    labels = kept if training.groups is None else training.groups[kept]
+    specimens = np.unique(labels, return_inverse=True)[1]
+    _require_enough(len(kept), specimens.max() + 1, coordinates, training)
+    points, noise = coordinates(training.X[kept]), 1 / _weights(training)[kept]
+    return ProcessRows(points, training.Y[kept], noise, specimens), coordinates
 
 
 def fit_reference(
@@ -55,23 +100,18 @@ def fit_reference(
     holdout: tuple[Array, Array] | None = None,
 ) -> Referenced:
     """Return the predictor, refined by residuals out of fold or by a holdout's X and Y if given."""
-    weights = np.ones(len(training.Y)) if training.sample_weight is None else training.sample_weight
+    weights = _weights(training)
     kept = np.flatnonzero(weights)
-    coordinates = Coordinates.of(training.X, training.categories, training.ignored)
-    labels = kept if training.groups is None else training.groups[kept]
-    specimens = np.unique(labels, return_inverse=True)[1]
-    _require_enough(len(kept), specimens.max() + 1, coordinates, training)
-    data = ProcessRows(
-        coordinates(training.X[kept]), training.Y[kept], 1 / weights[kept], specimens
-    )
+    data, coordinates = _rows(training, kept)
+    specimens = data.specimens
     solved = _solve_all(data, coordinates, training, kept)
 
     # ℓ, the process's residuals left out; r, the estimator's out of fold; and ε = r − α(r − ℓ).
-    left_out, residuals, scores, relative = np.empty((4, *data.targets.shape))
+    left_out, residuals, scores, relative, even = np.empty((5, *data.targets.shape))
     own = np.full_like(left_out, np.nan) if out_of_fold is None else out_of_fold[kept]
     tested = np.isfinite(own[:, 0]) | (out_of_fold is None)
     references, evenness, allowance = [], [], np.empty(len(training.outputs))
-    for outputs, centre, _, settings, conditioned in solved:
+    for outputs, centre, observed, settings, conditioned, optimism in solved:
         left_out[:, outputs] = errors = conditioned.residuals
         std, share = np.sqrt(conditioned.residual_variance)[:, None], 1.0
         means = data.targets[:, outputs[0]] - errors[:, 0]
@@ -80,14 +120,16 @@ def fit_reference(
             share = _gap_share((gaps / std)[tested], (own[:, outputs] / std)[tested])
             errors = own[:, outputs] - share * gaps
         residuals[:, outputs], scores[:, outputs] = errors, errors / std
+        # The residuals' variance if every label were a typical one.
+        uneven = (observed.noise - data.noise) / (1 + settings.between / settings.within)
+        even[:, outputs] = (conditioned.residual_variance - uneven)[:, None]
         found = scatter_pattern.PatternFit(scatter_pattern.constant_pattern(), 1.0)
         if training.scatter != "constant":
             squares = np.mean(_whitened((errors / std)[tested]) ** 2, axis=1)
             rows = means[tested], data.points[tested], specimens[tested]
             found = scatter_pattern.fit_pattern(squares, *rows, outputs=len(outputs))
         relative[:, outputs] = found.pattern.variance(means, data.points)[:, None]
-        # The length scales were chosen on these same rows, which flatters the residuals.
-        allowance[outputs] = 1 + share * min(2 * (coordinates.owners.max() + 1) / len(kept), 0.5)
+        allowance[outputs] = 1 + share * optimism
         posterior = (
             conditioned.process,
             settings.scales,
@@ -103,14 +145,16 @@ def fit_reference(
     covariance = units.T @ units * sizes * sizes[:, None]
     overlap = np.sqrt(relative).T @ np.sqrt(relative) / len(kept)
     if training.labels and not training.labels.is_even:
-        scaled = (residuals * np.sqrt(weights[kept, None]))[tested]
-        unknown = solved[0].conditioned.variance * weights[kept]
-        known = training.labels.each[kept] + unknown[:, None, None] * covariance * overlap
-        true = scatter_by_likelihood(scaled, known[tested]) * np.sqrt(
-            allowance * allowance[:, None]
-        )
-        levels = np.sqrt(overlap.diagonal())
-        covariance = (true + training.labels.typical) / levels / levels[:, None]
+        labels, inflation = training.labels, np.maximum(even * weights[kept, None], 1)
+        # Only a label's departure from the typical one is known of a residual's variance.
+        own_share, rest = (_outer(np.sqrt(part)) for part in (1 / inflation, 1 - 1 / inflation))
+        known = labels.each[kept] * own_share + labels.typical * rest
+        likeliest = scatter_by_likelihood((residuals / np.sqrt(even))[tested], known[tested])
+        plain = scores[tested].T @ scores[tested] / tested.sum()
+        old, new = cholesky(np.array([plain, likeliest + labels.typical]))
+        units = np.sqrt(plain.diagonal())[:, None] + 1e-150
+        change = new @ np.linalg.pinv(old / units) / units.T
+        covariance = change @ covariance @ change.T
     error = ReferenceError(regressor, coordinates, tuple(references), cholesky(covariance[None])[0])
     whitened = np.linalg.lstsq(error.scatter, standard.T)[0]
     shapes = np.array([scatter_pattern.fit_shape(row) for row in whitened])
@@ -150,9 +194,13 @@ def fit_reference(
         figures,
         tuple(notes),
         float(len(np.unique(specimens[tested]))),
-        float(np.mean([learning_rate(*one[2:]) for one in solved])),
+        float(np.mean([learning_rate(*one[2:5]) for one in solved])),
         is_outdone,
     )
+
+
+def _outer(rows: Array) -> Array:
+    return np.asarray(rows[:, :, None] * rows[:, None])
 
 
 def _require_enough(
@@ -173,12 +221,12 @@ def _solve_all(
 ) -> list[_Solved]:
     """One process for all outputs, and then, if they fall into groups, one for each group."""
     count, labels = data.targets.shape[1], training.labels
+    owners = coordinates.scale_owners(training.X)
 
     def solve(outputs: Array, noise: Array) -> _Solved:
         centre = np.average(data.targets[:, outputs], axis=0, weights=1 / noise)
         own = data._replace(targets=data.targets[:, outputs] - centre, noise=noise)
-        settings = tune(own, coordinates.owners)
-        return _Solved(outputs, centre, own, settings, condition(own, settings))
+        return _Solved(outputs, centre, own, *tuned_honestly(own, owners))
 
     noise, is_uneven = data.noise, labels is not None and not labels.is_even
     if labels and is_uneven:

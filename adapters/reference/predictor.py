@@ -49,8 +49,7 @@ class Referenced(Predictor):
     learning_rate: float
     scatter_holds_model_error: bool
 
-    @property
-    def scatter_laws(self) -> tuple[Law, ...]:
+    def scatter_laws(self, training: Training) -> tuple[Law, ...]:
         return tuple(map(law_of, self.shapes))
 
     def takes(self) -> tuple[Basis, int]:

@@ -23,6 +23,8 @@ _TUNING_ROWS, _TUNING_STEPS, _TUNING_OUTPUTS = 400, 20, 8
 # The prior standard deviation of a log length scale about the mean of them all.
 _SCALE_PRIOR = 1.5
 _FOLDS = 10
+# With fewer specimens for each length scale, the tuning is tested on folds that it never saw.
+_SPECIMENS_PER_SCALE, _TUNING_FOLDS = 4, 4
 
 
 class ProcessRows(NamedTuple):
@@ -77,6 +79,31 @@ class Conditioned(NamedTuple):
     residuals: Array
     variance: Array
     residual_variance: Array
+
+
+def tuned_honestly(observations: ProcessRows, owners: Array) -> tuple[Settings, Conditioned, float]:
+    """Return the settings, the posterior, and the share by which its squared residuals fall short.
+
+    Length scales flatter the rows that they were chosen on. A few are allowed for as in Akaike's
+    final prediction error. Many must beat a single one, on rows that did not choose them.
+    """
+    count, specimens = int(owners.max()) + 1, observations.shuffled_specimens()
+    settings = tune(observations, owners)
+    found = condition(observations, settings)
+    if count == 1 or count * _SPECIMENS_PER_SCALE <= min(specimens.max() + 1, _TUNING_ROWS):
+        return settings, found, 2 * count / len(specimens)
+    residuals = np.empty_like(found.residuals)
+    for fold in range(_TUNING_FOLDS):
+        tested = specimens % _TUNING_FOLDS == fold
+        without = tune(observations.rows(np.flatnonzero(~tested)), owners)
+        residuals[tested] = condition(observations, without).residuals[tested]
+    simple = tuned_honestly(observations, np.zeros_like(owners))
+    squares = [
+        np.sum(r**2 / observations.noise[:, None], 0) for r in (residuals, simple[1].residuals)
+    ]
+    if np.log((squares[0] + 1e-300) / (squares[1] + 1e-300)).sum() >= 0:
+        return simple
+    return settings, found._replace(residuals=residuals), 0.0
 
 
 def tune(observations: ProcessRows, owners: Array) -> Settings:

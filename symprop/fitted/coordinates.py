@@ -16,6 +16,7 @@ GAP = -1.2345678e300
 # A positive feature counts by its logarithm if its top is this many times its median.
 _DECADES = 20
 _MOST_CATEGORIES = 1_000_000
+_FEWEST_BITS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class Coordinates:
     """A number is standardised. A gap lies at the mean, one unit away along an axis of its own.
 
     Any two categories lie one unit apart. Features that the model ignores, or that never varied,
-    have no axis.
+    have no axis. The bits of a fingerprint share one scale, so that a rare one weighs no more.
     """
 
     # The positions of the numerical features, and for each of them:
@@ -53,6 +54,8 @@ class Coordinates:
             knee = np.where((least > 0) & (top > _DECADES * median), least, 0)
             numbers = _compressed(numbers, knee)
             centre, scale = np.nanmean(numbers, axis=0), np.nanstd(numbers, axis=0)
+            bits = fingerprint_of(X)[numerical]
+            scale[bits] = np.linalg.norm(scale[bits])
         counts = np.array([len(categories[place]) for place in categorical], dtype=np.int64)
         return cls(numerical, knee, centre, np.where(scale > 0, scale, 1), categorical, counts)
 
@@ -62,6 +65,12 @@ class Coordinates:
         numbers = np.arange(len(self.numerical))
         categories = len(numbers) + np.repeat(np.arange(len(self.counts)), self.counts + 1)
         return np.concatenate([numbers, numbers, categories])
+
+    def scale_owners(self, X: Array) -> Array:
+        """Return `owners`, with all the bits of a fingerprint in these rows as one feature."""
+        bits = np.flatnonzero(fingerprint_of(X)[self.numerical])
+        merged = np.where(np.isin(self.owners, bits), -1, self.owners)
+        return np.unique(merged, return_inverse=True)[1]
 
     def __call__(self, features: Array) -> Array:
         """Rows × features to rows × axes."""
@@ -79,6 +88,14 @@ class Coordinates:
 
     def check_features(self, count: int) -> None:
         require_below([*self.numerical, *self.categorical], count, "a feature")
+
+
+def fingerprint_of(X: Array) -> Array:
+    """Return which columns hold only 0 and 1, if there are so many as to make a fingerprint."""
+    bits = np.ones(X.shape[1], dtype=bool)
+    if len(bits) >= _FEWEST_BITS:
+        bits = np.asarray(((X == 0) | (X == 1)).all(axis=0))
+    return bits & (np.count_nonzero(bits) >= _FEWEST_BITS)
 
 
 def with_gaps(features: Array) -> Array:

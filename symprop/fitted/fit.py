@@ -11,6 +11,7 @@ import numpy as np
 
 from symprop.arrays import Numbers
 from symprop.errors import SympropError, collected_warnings
+from symprop.fitted.cross_validation import Refit, cross_validate
 from symprop.fitted.inverse import InverseNode, inverse
 from symprop.fitted.model import FittedNode, models_in
 from symprop.fitted.observations import Observations
@@ -19,6 +20,7 @@ from symprop.fitted.summary import Summary
 from symprop.model import Model
 from symprop.nodes.base import Node
 from symprop.nodes.data import Data
+from symprop.results.coverage import Coverage
 from symprop.results.estimate import Estimate
 from symprop.results.figures import require_level
 from symprop.results.result import Result
@@ -75,6 +77,9 @@ class Fit(Model):
 
     _details: FitDetails
     _is_fitted = True
+    _refit: Refit | None = None
+    # The present name of each name that `_refit` knows by another.
+    _renamings: Mapping[str, str] = {}
 
     @classmethod
     def _of(cls, nodes: dict[str, Node], details: FitDetails) -> Self:
@@ -141,6 +146,35 @@ class Fit(Model):
     def out_of_bag(self) -> Result:
         """Return a forest's training rows, each predicted by the trees that never saw it."""
         return self._details.out_of_bag()
+
+    def cross_validate(self, folds: int = 5, *, groups: Any = None) -> Coverage:
+        """Refit without each fold of the specimens, and count how often the intervals hold them.
+
+        Parameters
+        ----------
+        folds : int, default 5
+            How many folds. They are shuffled by a fixed seed.
+        groups : str, list of str or array, optional
+            Columns or labels of wider groups to leave out whole, such as families of specimens.
+
+        Returns
+        -------
+        Coverage
+            With the ``rmse`` and the interval ``score``. Several outputs are counted together.
+
+        Examples
+        --------
+        >>> from symprop import fit
+        >>> data = {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.9, 6.2, 7.8, 10.1]}
+        >>> round(fit("y = a + b*x", data, {"a": 0, "b": 1}).cross_validate().rmse, 2)
+        0.23
+        """
+        if self._refit is None:
+            raise NotApplicable(
+                "This model cannot be refitted: it is a classifier, or it was saved or pickled. "
+                "Predict a holdout, and pass its observations to the result's .coverage()."
+            )
+        return cross_validate(self, self._refit, folds, groups)
 
     def novel(self, data: Any) -> Numbers:
         """Return one flag for each row, which is True if it lies far from the training rows.
@@ -299,4 +333,7 @@ class Fit(Model):
         """
         renamed = super().rename(mapping)
         renamed._details = self._details.renamed(mapping)
+        earlier = {name: mapping.get(now, now) for name, now in self._renamings.items()}
+        fresh = {name: now for name, now in mapping.items() if name not in self._renamings.values()}
+        renamed._renamings = fresh | earlier
         return renamed

@@ -9,6 +9,7 @@ import numpy as np
 
 from symprop.arrays import Array, blocks
 from symprop.core.threads import map_threaded
+from symprop.fitted.coordinates import fingerprint_of
 from symprop.records import Record, floats, register
 
 # The margin beyond each end, as a share of the range, lies between these.
@@ -36,6 +37,7 @@ class Ranges:
             if values.size and place not in categories:
                 seen[:, place] = low, high = values[0], values[-1]
                 tolerated[:, place] = low - _margin(-values[::-1]), high + _margin(values)
+        tolerated[:, fingerprint_of(X)] = [[-_NARROWEST], [1 + _NARROWEST]]  # most bits are rare
         return cls(seen, tolerated)
 
     def excess(

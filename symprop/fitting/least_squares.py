@@ -20,10 +20,12 @@ from symprop.fitting.problem.equation import FitEquation, split_complex
 from symprop.fitting.problem.losses import Loss
 from symprop.fitting.problem.parameters import Parameters
 from symprop.fitting.problem.weighting import Weighting
+from symprop.fitting.refit import refittable
 from symprop.nodes.base import Node
 from symprop.nodes.data import Data
 
 
+@refittable
 def fit(
     model: Any,
     data: Any,

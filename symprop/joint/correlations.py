@@ -51,13 +51,17 @@ class FitsOnSameRows:
             for place, column in zip(places, member.X.T, strict=True)
         }
 
-    def _root(self, scores: Sequence[Array], prepare: Callable[[Array], Array]) -> Array:
+    def _root(
+        self, scores: Sequence[Array], prepare: Callable[[Array], Array], diluted: bool = False
+    ) -> Array:
         """Of the correlation between the members' scores, each whitened on the common rows."""
         correlation = np.zeros((self.outputs[-1].stop,) * 2)
         for (a, b), found in self.overlaps.items():
             own, other = scores[a][found.rows[0]], scores[b][found.rows[1]]
             known = np.isfinite(own).all(axis=1) & np.isfinite(other).all(axis=1)
             block = orthonormal(prepare(own[known])).T @ orthonormal(prepare(other[known]))
+            if diluted:
+                block *= len(own) / (len(scores[a]) * len(scores[b])) ** 0.5
             correlation[self.outputs[a], self.outputs[b]] = block
         return joint_root(correlation + correlation.T, self.outputs)
 
@@ -68,6 +72,11 @@ class FitsOnSameRows:
     @cached_property
     def residual_root(self) -> Array:
         return self._root([member.residuals for member in self.members], unit_columns)
+
+    @cached_property
+    def error_root(self) -> Array:
+        """The fits' own errors go together only as far as they come from the same rows."""
+        return self._root([member.residuals for member in self.members], unit_columns, True)
 
     def field(self, intact: tuple[bool, ...]) -> JointField:
         if intact not in self._fields:
@@ -110,11 +119,11 @@ class FitsOnSameRows:
         kept = np.repeat(intact, sizes)
         mixing = np.eye(len(kept))
         if not kept.any():
-            return self.residual_root
+            return self.error_root
         if not kept.all():
             units = [unit_columns(np.nan_to_num(member.residuals)) for member in self.members]
             within = block_diag(*(matrix_power(unit.T @ unit, 0.5) for unit in units))
-            of_intact, of_mixed = (within @ self.residual_root)[kept], self.residual_root[~kept]
+            of_intact, of_mixed = (within @ self.error_root)[kept], self.error_root[~kept]
             explained = of_mixed @ of_intact.T @ matrix_power(of_intact @ of_intact.T, -0.5)
             rest = matrix_power(of_mixed @ of_mixed.T - explained @ explained.T, 0.5)
             mixing[np.ix_(~kept, kept)], mixing[np.ix_(~kept, ~kept)] = explained, rest

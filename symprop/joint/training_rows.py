@@ -14,7 +14,8 @@ from symprop.linalg import unit_columns
 
 # Fisher's z beyond which a correlation of residuals is no accident: one chance in 16,000.
 _SIGNIFICANT = 4.0
-_FEWEST_COMMON_ROWS = 10
+# So many rows measure a correlation, and fewer do if they are half of the smaller fit's.
+_FEWEST_COMMON_ROWS, _ENOUGH_COMMON_ROWS = 10, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +147,7 @@ def _labels(fit: TrainingRows) -> Array:
 
 
 def _common(a: Array, b: Array) -> tuple[Array, Array] | None:
-    """The positions of the keys that both have just once, if that is half of the smaller."""
+    """The positions of the keys that both have just once, if they are enough."""
 
     def single(keys: Array) -> Array:
         _, first, counts = np.unique(keys, return_index=True, return_counts=True)
@@ -155,7 +156,9 @@ def _common(a: Array, b: Array) -> tuple[Array, Array] | None:
     own, other = single(a), single(b)
     _, in_own, in_other = np.intersect1d(a[own], b[other], True, return_indices=True)
     smaller = min(len(a), len(b))
-    enough = len(in_own) >= max(smaller / 2, min(smaller, _FEWEST_COMMON_ROWS))
+    enough = len(in_own) >= max(
+        min(smaller / 2, _ENOUGH_COMMON_ROWS), min(smaller, _FEWEST_COMMON_ROWS)
+    )
     return (own[in_own], other[in_other]) if enough else None
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from symprop.arrays import Array, public
+from symprop.arrays import Array, Numbers, public
 from symprop.core.noise import Noise, error_terms
 from symprop.core.source import ALEATORIC
 from symprop.errors import SympropError
@@ -20,13 +22,15 @@ if TYPE_CHECKING:
 LEVELS = (0.5, 0.68, 0.8, 0.9, 0.95, 0.99)
 # A level is marked when chance alone would miss it by so much less often than this.
 _SIGNIFICANCE = 0.01
+_SCORED_LEVEL = 0.9
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Coverage(Tabular):
-    """How often a result's intervals hold the observations, from `Estimate.coverage`.
+    """How often a result's intervals hold the observations.
 
-    It prints as a table, which marks the levels that miss by more than chance allows.
+    It comes from `Estimate.coverage` or `Fit.cross_validate`, and prints as a table, which marks
+    the levels that miss by more than chance allows.
 
     Attributes
     ----------
@@ -42,6 +46,10 @@ class Coverage(Tabular):
         The rows counted, and those without an observation or without a result.
     specimens : float or None
         Where rows share their scatter, the effective number of specimens.
+    rmse : float or ndarray
+        The root mean square error of the values. An array, for a fit with several outputs.
+    score : float or ndarray
+        The mean interval score at 90%: the width, plus 20 times any miss. Lower is better.
     """
 
     name: str
@@ -51,6 +59,8 @@ class Coverage(Tabular):
     rows: int
     skipped: int
     specimens: float | None = None
+    rmse: Numbers = math.nan
+    score: Numbers = math.nan
 
     def to_frame(self) -> Any:
         """Return a pandas frame of `observed` and `standard_error`, by level."""
@@ -97,13 +107,69 @@ class Coverage(Tabular):
         units = (
             f"the rows as {self.specimens:.0f} specimens that are" if self.specimens else "rows as"
         )
-        notes = [f"The standard errors take {units} independent. Errors that they share add more."]
+        rmse, score = (", ".join(f"{x:.4g}" for x in np.ravel(f)) for f in (self.rmse, self.score))
+        notes = [
+            f"RMS error: {rmse}. Interval score at 90%: {score}.",
+            f"The standard errors take {units} independent. Errors that they share add more.",
+        ]
         if self.skipped:
             notes.append(
                 f"{self.skipped:,} rows lack an observation or a result, and are left out."
             )
         title = f"Coverage of {self.name}, in {self.rows:,} rows"
         return Table(title, [*columns, Column("intervals", numeric=False)], [body], notes)
+
+
+class Trials(NamedTuple):
+    """How the intervals fared, in each row that has a result and an observation."""
+
+    usable: Array  # of all rows
+    held: Array  # levels × rows
+    errors: Array
+    scores: Array
+
+    @classmethod
+    def of(cls, estimate: Estimate, observed: Array) -> Trials:
+        shape = np.broadcast_shapes(observed.shape, estimate.shape)
+        usable = np.broadcast_to(estimate.valid & ~np.isnan(observed), shape)
+
+        def picked(values: Any) -> Array:
+            return np.asarray(np.broadcast_to(values, shape)[usable])
+
+        values, observed, held = picked(estimate.value), picked(observed), []
+        is_chance = ((values >= 0) & (values <= 1)).all() and not np.any(estimate.aleatoric_var)
+        if is_chance and np.array_equal(np.unique(observed), (0, 1)):
+            raise SympropError(
+                f"{estimate.name!r} is a probability, and its intervals cannot hold outcomes of 0 "
+                "and 1. Compare the two with sklearn.calibration.calibration_curve."
+            )
+        for level in LEVELS:
+            low, high = map(picked, estimate.interval(level))
+            held.append((low <= observed) & (observed <= high))
+            if level == _SCORED_LEVEL:  # Gneiting and Raftery (2007), equation 43
+                miss = np.maximum(low - observed, 0) + np.maximum(observed - high, 0)
+                scores = high - low + 2 / (1 - level) * miss
+        return cls(usable, np.array(held), observed - values, scores)
+
+
+def pooled(trials: Mapping[str, Sequence[Trials]], specimens: float | None) -> Coverage:
+    """Return the coverage of all these outputs' trials together."""
+    name, every = ", ".join(trials), [one for own in trials.values() for one in own]
+    held = np.hstack([one.held for one in every])
+    if not (rows := held.shape[1]):
+        raise SympropError(
+            f"No row of {name!r} has both a result and an observation. Give observed values for "
+            "its valid rows."
+        )
+    squares = [np.hstack([one.errors**2 for one in own]).mean() for own in trials.values()]
+    scores = [np.hstack([one.scores for one in own]).mean() for own in trials.values()]
+    levels, skipped = np.array(LEVELS), sum(one.usable.size for one in every) - rows
+    # The outputs of one row may be held or missed together.
+    rows, skipped = -(-rows // len(trials)), skipped // len(trials)
+    errors = np.sqrt(levels * (1 - levels) / (specimens or rows))
+    figures = public(levels), public(held.mean(axis=1)), public(errors)
+    sizes = public(np.sqrt(squares).squeeze()), public(np.squeeze(scores))
+    return Coverage(name, *figures, rows, skipped, specimens, *sizes)
 
 
 def coverage(estimate: Estimate, observed: Array) -> Coverage:
@@ -113,22 +179,8 @@ def coverage(estimate: Estimate, observed: Array) -> Coverage:
             f"observed has the shape {observed.shape}, and {estimate.name!r} has {estimate.shape}, "
             "which would compare every row with every other. Give one observation for each row."
         )
-    usable = np.broadcast_to(estimate.valid & ~np.isnan(observed), shape)
-    rows = int(np.count_nonzero(usable))
-    if not rows:
-        raise SympropError(
-            f"No row of {estimate.name!r} has both a result and an observation. Give observed "
-            "values for its valid rows."
-        )
-    shares = []
-    for level in LEVELS:
-        low, high = estimate.interval(level)
-        shares.append(np.count_nonzero(usable & (low <= observed) & (observed <= high)) / rows)
-    levels = np.array(LEVELS)
-    specimens = _specimens(estimate, usable)
-    errors = np.sqrt(levels * (1 - levels) / (specimens or rows))
-    figures = public(levels), public(np.array(shares)), public(errors)
-    return Coverage(estimate.name, *figures, rows, usable.size - rows, specimens)
+    trials = Trials.of(estimate, observed)
+    return pooled({estimate.name: [trials]}, _specimens(estimate, trials.usable))
 
 
 def _specimens(estimate: Estimate, usable: Array) -> float | None:

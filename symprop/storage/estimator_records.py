@@ -233,6 +233,8 @@ register(
             "feature_std": floats(None),
             "importance": floats("columns"),
             "importance_std": floats("columns"),
+            "bias_share": Maybe(floats("outputs")),
+            "mean_weight": POSITIVE,
             "training_index": INDEX,
         },
         check=_check_forest,

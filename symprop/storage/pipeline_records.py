@@ -12,6 +12,7 @@ from symprop.adapters.pipelines.arithmetic_steps import (
     Rescaling,
 )
 from symprop.adapters.pipelines.basis import (
+    GAP_CODES,
     Chain,
     Gaps,
     Imputation,
@@ -67,7 +68,7 @@ _EACH = Maybe(floats("columns", gaps=True))
 
 register(
     Record("raw features", "step", RawFeatures, {}),
-    Record("gaps", "step", Gaps, {"features": ListOf(COUNT)}),
+    Record("gaps", "step", Gaps, {"features": ListOf(COUNT), "gap_codes": GAP_CODES}),
     Record("selection", "step", Selection, {"positions": ListOf(COUNT, "kept")}),
     Record(
         "imputation",

@@ -341,7 +341,7 @@ def _tree_sum(old: Stored, file: Upgrader) -> Stored:
     trees = file.new(
         "trees", feature_count=count, values=values, rounds_features=precision != "double", **old
     )
-    return new | {"trees": trees, "rounds_sums": precision == "single"}
+    return new | {"trees": trees, "rounds_sums": precision == "single", "gap_codes": []}
 
 
 def _posterior(old: Stored, file: Upgrader) -> Stored:
@@ -408,7 +408,8 @@ _STEPS: dict[str, Step] = {
     "neighbourhood": _becomes("ranges", "coordinates", "rows", "specimens", "had_gaps", "widens"),
     "linear model": _linear,
     "generalised linear model": _linear,
-    "forest": _becomes("forest", "weighted"),
+    "forest": _becomes("forest", "weighted", bias_share=None, mean_weight=1.0),
+    "gaps": _becomes("gaps", gap_codes=[]),
     "leaves": _becomes("leaves", votes=None, row_evidence=None),
     "wide leaves": _becomes("leaves"),
     "trees": _trees,

@@ -101,9 +101,22 @@ class SlowForest:
     def white_epistemic(self, p, q):
         return self.label_noise(p, q) + self.kappa * self.tree_covariance(p, q)
 
-    def epistemic(self, p, q):
+    def refitting(self, p, q):
         return self.colour @ self.white_epistemic(p, q) @ self.colour.T
 
-    def aleatoric(self, point, without=None):
+    def remaining(self, point, without=None):
         outer = self.colour @ self.remainder
         return outer @ self.local_error(point, without) @ outer.T
+
+    def gain(self, point):
+        without = next((i for i, row in enumerate(self.rows) if row is point), None)
+        weight = self.weights.mean() if without is None else self.weights[without]
+        bias = self.bias_share * self.remaining(point, without).diagonal() / weight
+        return np.sqrt(1 + bias / self.refitting(point, point).diagonal())
+
+    def epistemic(self, p, q):
+        return np.outer(self.gain(p), self.gain(q)) * self.refitting(p, q)
+
+    def aleatoric(self, point, without=None):
+        kept = np.sqrt(1 - self.bias_share)
+        return np.outer(kept, kept) * self.remaining(point, without)

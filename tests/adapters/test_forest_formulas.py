@@ -52,7 +52,10 @@ def pair(request):
     forest = clone(forest).set_params(random_state=0).fit(X, y, sample_weight=weights)
     outputs = ["a", "b"][: y.ndim]
     fit = from_sklearn(forest, X, y, sample_weight=weights, outputs=outputs)
-    return fit.with_scatter(weight=1), SlowForest(forest, X, y, weights), outputs
+    slow = SlowForest(forest, X, y, weights)
+    # It comes from a Gaussian process, and is tested against a known truth elsewhere.
+    slow.bias_share = fit._details.members[0].mean.predictor.bias_share
+    return fit.with_scatter(weight=1), slow, outputs
 
 
 @pytest.fixture(params=["numpy", "compiled"])
@@ -128,6 +131,7 @@ def test_a_pipeline_equals_its_forest_on_the_transformed_features():
     pipeline = make_pipeline(*steps, RandomForestRegressor(50, random_state=0)).fit(X, Y[:, 0])
     slow = SlowForest(pipeline[-1], pipeline[:-1].transform(X), Y[:, 0])
     estimate = from_sklearn(pipeline, X, Y[:, 0]).propagate(as_data(NEW))["y"]
+    slow.bias_share = np.zeros(1)  # which leaves the total as it is
     points = slow.points(pipeline[:-1].transform(NEW))
     assert_array_equal(estimate.value, pipeline.predict(NEW))
     assert_allclose(

@@ -80,9 +80,11 @@ def test_many_rows_are_summed_through_a_few_that_span_them(monkeypatch):
     assert predicted(rough, rows).sum().var == pytest.approx(expected, rel=0.25)
 
 
-def test_an_overconfident_process_warns():
-    with pytest.warns(FitWarning, match="too narrow"):
-        from_sklearn(process(k.RBF() + k.WhiteKernel(1e-3)), X, y)
+def test_an_overconfident_process_gets_the_reference_method():
+    estimator = process(k.RBF() + k.WhiteKernel(1e-3))
+    assert "reference" in from_sklearn(estimator, X, y).summary().title
+    with pytest.warns(FitWarning, match="too narrow"):  # too few rows for it
+        from_sklearn(estimator.fit(X[:19], y[:19]), X[:19], y[:19])
 
 
 @pytest.mark.parametrize("data", [(X, y + 1), (X, 2 * y), (X + 0.1, y), (X[:30], y[:30]), (X, Y)])

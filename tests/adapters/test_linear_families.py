@@ -172,10 +172,11 @@ def test_bayesian_ridge_takes_weights_as_precisions():
     assert_allclose(fit.summary().to_frame()["std"], peer.bse, rtol=1e-3)
 
 
-def test_bayesian_ridge_warns_when_its_prior_swamps_small_targets():
+def test_bayesian_ridge_measures_its_noise_when_its_prior_swamps_small_targets():
     X, y, _ = simulated()
-    with pytest.warns(FitWarning, match="alpha_2"):
-        adapted(lm.BayesianRidge(), X, 1e-5 * y)
+    estimator = lm.BayesianRidge().fit(X, 1e-5 * y)
+    errors = 1e-5 * y - estimator.predict(X)
+    assert from_sklearn(estimator, X, 1e-5 * y).sigma == pytest.approx(errors.std(), rel=0.1)
 
 
 def with_outliers(rng, rows):

@@ -159,12 +159,11 @@ def long_table(specimens, seed):
 
 
 @pytest.mark.parametrize("model", [RandomForestRegressor(30, random_state=0), boosting()])
-def test_a_long_table_is_warned_of_and_its_groups_mend_it(model):
+def test_a_long_table_is_grouped_by_its_specimens(model):
     (X, y), (new, observed) = long_table(70, 0), long_table(300, 1)
     model.fit(X, y)
-    with pytest.warns(FitWarning, match=r"groups=\['u', 'v', 'w'\]") as found:
-        from_sklearn(model, X, y)
-    fit = from_sklearn(model, X, y, groups=list(found[0].message.columns))
+    fit = from_sklearn(model, X, y)
+    assert "70 specimens, with equal 'u', 'v', 'w'" in " ".join(fit.summary().notes)
     assert covered(fit.propagate(new)["y"], observed).mean() > 0.85 and fit.dof == 70
 
 

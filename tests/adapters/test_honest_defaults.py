@@ -1,0 +1,140 @@
+"""With no option, errors agree with a known truth, and ignore what should not matter."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn import linear_model as lm
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+
+from symprop import Model
+from symprop.adapters import from_sklearn
+from symprop.errors import collected_warnings
+
+pytestmark = pytest.mark.filterwarnings("ignore::symprop.ExtrapolationWarning")
+
+
+def adapted(estimator, X, y, **options):
+    return from_sklearn(estimator.fit(X, y), X, y, **options)
+
+
+def at(model, X, name="y"):
+    return model.propagate(dict(zip(model.inputs, np.transpose(X), strict=True)), check=False)[name]
+
+
+def share_held(estimate, values, kind="total"):
+    low, high = estimate.interval(0.9, kind=kind)
+    return np.mean((low <= values) & (values <= high))
+
+
+FAMILIES = {
+    "least squares": lm.LinearRegression,
+    "ridge": lambda: lm.Ridge(0.01),
+    "forest": lambda: RandomForestRegressor(25, min_samples_leaf=3, random_state=0),
+    "process": lambda: GaussianProcessRegressor(
+        kernels.RBF() + kernels.WhiteKernel(0.1), normalize_y=True, optimizer=None
+    ),
+    "reference": KNeighborsRegressor,
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@given(seed=st.integers(0, 1000), has_groups=st.booleans())
+@settings(max_examples=2, deadline=None, derandomize=True)
+@pytest.mark.filterwarnings("ignore::symprop.FitWarning")
+def test_what_should_not_matter_changes_nothing(family, seed, has_groups):
+    rng = np.random.default_rng(seed)
+    X, groups = pd.DataFrame(rng.uniform(size=(60, 2)), columns=["a", "b"]), np.arange(60) // 3
+    y = (3 * X.a + X.b + rng.normal(0, 0.2, 20)[groups] + rng.normal(0, 0.2, 60)).rename("y")
+
+    def stds(X, y, **options):
+        model = adapted(FAMILIES[family](), X, y, groups=groups if has_groups else None, **options)
+        return model.propagate(X[:5] * 0.9)["y"].std
+
+    expected = stds(X, y)
+    assert_allclose(stds(X, y, y_cov=1e-11 * rng.lognormal(size=60)), expected, rtol=0.01)
+    assert_allclose(stds(X, 1024 * y), 1024 * expected, rtol=0.01)
+    if family != "forest":  # whose trees draw their columns by position
+        assert_allclose(stds(X[["b", "a"]], y), expected, rtol=0.01)
+
+
+@pytest.mark.slow
+def test_fingerprints_are_not_overfitted():
+    rng = np.random.default_rng(0)
+    X = (rng.random((700, 300)) < 0.04) * 1.0
+    y = X @ rng.normal(0, 0.3, 300) + rng.normal(0, 0.5, 700)
+    model = adapted(KNeighborsRegressor(), X[:200], y[:200])
+    assert 0.85 <= share_held(at(model, X[200:]), y[200:]) <= 0.95
+
+
+def test_a_selector_finds_no_signal_in_noise():
+    rng = np.random.default_rng(0)
+    pipeline = make_pipeline(SelectKBest(f_regression, k=15), lm.LinearRegression())
+    model = adapted(pipeline, rng.normal(size=(50, 200)), rng.normal(size=50))
+    assert 0.85 <= share_held(at(model, rng.normal(size=(500, 200))), rng.normal(size=500)) <= 0.98
+
+
+def test_a_forests_bias_is_epistemic():
+    rng = np.random.default_rng(0)
+    X, new = rng.uniform(size=(2, 300, 4))
+
+    def truth(X):
+        return 10 * np.sin(3 * X[:, 0] * X[:, 1]) + 10 * X[:, 2] + 5 * X[:, 3]
+
+    forest = RandomForestRegressor(40, random_state=0)
+    found = at(adapted(forest, X, truth(X) + rng.normal(size=300)), new)
+    assert 0.85 <= share_held(found, truth(new), "epistemic") <= 0.98
+    assert found.aleatoric_var.mean() ** 0.5 == pytest.approx(1, rel=0.25)
+
+
+def test_the_bias_of_a_default_penalty_reaches_the_error():
+    rng = np.random.default_rng(0)
+    X, new = rng.uniform(size=(200, 1)), np.array([[0.05], [0.95]])
+    for estimator, y, truth in (
+        (lm.Lasso(), rng.normal(3 * X[:, 0], 0.3), 3 * new[:, 0]),
+        (
+            lm.PoissonRegressor(),
+            rng.poisson(np.exp(0.5 + 1.5 * X[:, 0])),
+            np.exp(0.5 + 1.5 * new[:, 0]),
+        ),
+    ):
+        found = at(adapted(estimator, X, y), new)
+        assert_allclose(found.value, estimator.predict(new))
+        assert_allclose(found.epistemic_var**0.5, abs(found.value - truth), rtol=0.35)
+
+
+def test_a_gamma_and_a_count_have_their_own_shape():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(2000, 1))
+    found = at(adapted(lm.GammaRegressor(alpha=0), X, rng.gamma(2, 0.5, 2000)), [0.5])
+    assert_allclose(found.interval(0.9), stats.gamma(2, scale=0.5).interval(0.9), rtol=0.1)
+    found = at(adapted(lm.PoissonRegressor(alpha=0), X, rng.poisson(0.3, 2000)), [0.5])
+    assert found.probability(above=2.5) == pytest.approx(stats.poisson.sf(2, found.value), rel=0.3)
+
+
+def test_few_rows_cannot_show_that_labels_leave_no_scatter():
+    rng, held = np.random.default_rng(0), []
+    for _ in range(40):
+        X = rng.uniform(size=(40, 1))
+        y = X[:, 0] + rng.normal(0, 0.3, 40) + rng.normal(size=40)
+        with collected_warnings():
+            ends = at(adapted(lm.LinearRegression(), X, y, y_cov=1.0), [0.5]).interval()
+        held.append(np.diff(stats.norm(0.5, 0.3).cdf(ends)))
+    assert np.mean(held) > 0.92
+
+
+def test_models_are_joined_on_the_few_rows_that_they_share():
+    rng = np.random.default_rng(0)
+    X, shared = pd.DataFrame(rng.uniform(size=(400, 2)), columns=["a", "b"]), rng.normal(size=400)
+    p, q = X.a + shared, X.b + 0.95 * shared + 0.31 * rng.normal(size=400)
+    P = adapted(lm.LinearRegression(), X[:200], p[:200], outputs="p")
+    Q = adapted(lm.LinearRegression(), X[140:], q[140:], outputs="q")
+    found = Model(P, Q, "total = p + q; d = p - q").propagate({"a": 0.5, "b": 0.5})
+    assert_allclose([found["total"].std, found["d"].std], [1.97, 0.31], rtol=0.3)
