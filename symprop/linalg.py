@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -87,9 +89,14 @@ def unit_columns(matrix: Array) -> Array:
 
 def length(vector: Array) -> float:
     """Without overflow or underflow."""
-    from scipy.linalg import norm
+    return float(_nrm2()(np.ravel(vector))) if np.size(vector) else 0.0
 
-    return float(norm(vector, check_finite=False))
+
+@cache
+def _nrm2() -> Any:
+    from scipy.linalg.blas import dnrm2  # slow to import
+
+    return dnrm2
 
 
 def column_lengths(matrix: Array) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
+from symprop.core.noise import Draw, Noise, error_terms
 from symprop.core.terms import Term
 from symprop.joint.borrowed_scatter import warn_of_borrowed_scatter
 from symprop.joint.matching import draws_in, matched, unmatched
@@ -14,6 +15,10 @@ K = TypeVar("K")
 
 def with_shared_errors(terms: Mapping[K, Term]) -> dict[K, Term]:
     """Return the same quantities, with the errors that they have in common made one."""
+    errors = error_terms(terms.values())
+    inputs = {e.draw for e in errors if isinstance(e, Noise) and not e.source.role}
+    if len({draw.source for draw in inputs if type(draw) is Draw}) == len(errors):
+        return dict(terms)  # plain inputs, each met once
     draws = draws_in(terms.values())
     apart = unmatched(terms, draws)
     joint = with_joint_errors(apart)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -56,12 +57,13 @@ class Likelihood:
     """That of the effects' values, given the residuals and the changes that a fit could make."""
 
     def __init__(self, fit: LinearisedFit) -> None:
-        self._fit, self._coordinates, before = fit, list[Coordinate](), fit.base
+        self._coordinates, before = list[Coordinate](), fit.base
         for effect in fit.effects:
             self._coordinates += effect.coordinates(before)
             before = effect.applied(before)
         basis = fit.slopes @ inverse_factor(fit.whitening(fit.slopes), fit.rank_tolerance)[0]
         self._columns = np.column_stack([basis, fit.residuals])
+        self._fit = copy.copy(fit)  # the fit holds this, and a cycle would keep each turn's rows
         start, self._low, self._high = np.reshape([c[:3] for c in self._coordinates], (-1, 3)).T
         self._start = np.clip(start, self._low, self._high)
         stated = before.stated

@@ -71,7 +71,7 @@ class Whitening:
             else:
                 shared = np.hstack([shared, _by_group(groups, loadings)])
         if shared.shape[1]:
-            whitening._stages.append(_LowRank(whitening(shared)))
+            whitening._stages.append(_of_shared(whitening(shared), covariance.rows.row))
         return cls(whitening._stages, conditioning)
 
     def __call__(self, residuals: Array) -> Array:
@@ -133,15 +133,17 @@ class _Banded(_Stage):
     def __init__(self, factor: Array, sequence: Sequenced, carried: Array) -> None:
         self._factor, self._carried = factor, carried[:, None]
         self._order, self._previous = sequence.order, sequence.previous
+        self._back = np.empty_like(self._order)
+        self._back[self._order] = np.arange(len(self._order))
 
     def __call__(self, matrix: Array) -> Array:
-        matrix, whitened = matrix[self._order], np.empty(matrix.shape)
-        whitened[self._order] = self._solved(matrix - self._carried * matrix[self._previous], "N")
-        return whitened
+        ordered = matrix.take(self._order, axis=0)  # several times as fast as indexing
+        innovations = ordered - self._carried * ordered.take(self._previous, axis=0)
+        return self._solved(innovations, "N").take(self._back, axis=0)
 
     def transposed(self, matrix: Array) -> Array:
-        solved, result = self._solved(matrix[self._order], "T"), np.empty(matrix.shape)
-        result[self._order] = solved
+        solved = self._solved(matrix[self._order], "T")
+        result = solved[self._back]
         np.subtract.at(result, self._order[self._previous], self._carried * solved)
         return result
 
@@ -199,7 +201,8 @@ def _within_rows(covariance: ResidualCovariance) -> _Stage:
                 lasting(previous[a], b) - carried[b] * lasting(previous[a], previous[b])
             )
     band[0] += innovation
-    factor, failed = lapack.dpbtrf(band, lower=1)
+    is_diagonal = not width and band.min() > 0
+    factor, failed = (np.sqrt(band), 0) if is_diagonal else lapack.dpbtrf(band, lower=1)
     _require_regular(factor[0], band[0], failed, row)
     return _Banded(factor, sequence, carried)
 
@@ -282,6 +285,13 @@ class _Dense(_Stage):
     @property
     def log_determinant(self) -> float:
         return float(2 * np.log(self._factor.diagonal()).sum())
+
+
+def _of_shared(loadings: Array, row: Array) -> _Stage:
+    """With about as many errors as rows, Cholesky is ten times as fast, but keeps fewer digits."""
+    if loadings.shape[1] > max(len(loadings) / 2, 100) and np.square(loadings).sum() < 1e6:
+        return _Dense(np.eye(len(loadings)) + loadings @ loadings.T, row)
+    return _LowRank(loadings)
 
 
 def _written_out(covariance: ResidualCovariance, shared: Array) -> Array:

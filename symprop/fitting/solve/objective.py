@@ -107,7 +107,8 @@ class Problem:
         return x if self._departures is None else x[:, None] + self._departures
 
     def _picked(self, responses: list[Array], *trials: int) -> Array:
-        each = [np.broadcast_to(values, (*trials, len(self._rows))) for values in responses]
+        shape = *trials, len(self._rows)
+        each = [own if own.shape == shape else np.broadcast_to(own, shape) for own in responses]
         return each[0] if self._places is None else np.hstack(each)[..., self._places]
 
     def fitted(self, x: Array) -> Array:
