@@ -23,24 +23,29 @@ _ACCURATE, _USABLE = 1e-8, 1e-2
 _ROWS_AT_ONCE = 32_768
 
 
-def differentiate(sample: Sampler, centres: Array, output_count: int) -> Array:
-    """Return the slopes at `centres`, as outputs × rows. An infinite one, as at a jump, is NaN."""
+def differentiate(sample: Sampler, centres: Array, output_count: int, accuracy: float = 0) -> Array:
+    """Return the slopes at `centres`, as outputs × rows. An infinite one, as at a jump, is NaN.
+
+    `accuracy` is the function's relative error beyond rounding.
+    """
     slopes = np.empty((output_count, len(centres)))
     with np.errstate(all="ignore"):
         for block in blocks(len(centres), _ROWS_AT_ONCE // output_count):
             rows = np.arange(block.start, block.stop)
-            slopes[:, block] = _on_best_ladder(sample, rows, centres[block])
+            slopes[:, block] = _on_best_ladder(sample, rows, centres[block], accuracy)
     return slopes
 
 
-def _on_best_ladder(sample: Sampler, rows: Array, centres: Array) -> Array:
+def _on_best_ladder(sample: Sampler, rows: Array, centres: Array, accuracy: float) -> Array:
     size = np.where(centres == 0, 1.0, abs(centres))
-    slope, error, steep = _on_ladder(sample, rows, centres, size)
+    slope, error, steep = _on_ladder(sample, rows, centres, size, accuracy)
     for scale in _SCALES_NEAR_ZERO:
         rough = ~(error < _ACCURATE * abs(slope)).all(axis=0)
         again = np.flatnonzero(rough & (abs(centres) < scale / 10) & (size != scale))
         if again.size:
-            other = _on_ladder(sample, rows[again], centres[again], np.full(again.size, scale))
+            other = _on_ladder(
+                sample, rows[again], centres[again], np.full(again.size, scale), accuracy
+            )
             slope[:, again], error[:, again] = _best(
                 np.array([slope[:, again], other[0]]), np.array([error[:, again], other[1]])
             )
@@ -50,7 +55,7 @@ def _on_best_ladder(sample: Sampler, rows: Array, centres: Array) -> Array:
 
 
 def _on_ladder(
-    sample: Sampler, rows: Array, centres: Array, scale: Array
+    sample: Sampler, rows: Array, centres: Array, scale: Array, accuracy: float
 ) -> tuple[Array, Array, Array]:
     """Return the best slope, its error, and whether the slopes only grow as the step shrinks."""
     middle = sample(rows, centres)
@@ -59,7 +64,9 @@ def _on_ladder(
         ends = centres + sign * _STEPS[:, None] * scale
         values, steps = np.array([sample(rows, end) for end in ends]), (ends - centres)[:, None]
         sizes, changes = abs(values) + abs(middle), values - middle
-        rounding = np.maximum(np.finfo(float).eps * sizes, _resolution(abs(changes), sizes))
+        rounding = np.maximum(
+            max(np.finfo(float).eps, accuracy) * sizes, _resolution(abs(changes), sizes)
+        )
         return changes / steps, rounding / abs(steps)
 
     (forward, rounding), (backward, backward_rounding) = one_sided(1), one_sided(-1)

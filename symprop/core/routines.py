@@ -85,7 +85,7 @@ class Jacobian(Routine):
     def __init__(self, routine: JacobianRoutine, by: Sequence[int]) -> None:
         self.routine, self.by, self.keeps_shapes = routine, tuple(by), routine.keeps_shapes
         self.output_count = routine.output_count * (1 + len(by))
-        self.cost = routine.cost * (1 + len(by))
+        self.cost, self.accuracy = routine.cost * (1 + len(by)), routine.accuracy
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         return self.routine.jacobian(columns, self.by)
@@ -206,4 +206,4 @@ class NumericalSlope(Routine):
                     break
             return found
 
-        return list(differentiate(where_defined, centres, self.output_count))
+        return list(differentiate(where_defined, centres, self.output_count, self.routine.accuracy))

@@ -347,6 +347,11 @@ def missing_input(
             f"solve it for {name}, write solve {name} in (low, high): before it. A column of that "
             "name would only be put into the right side once."
         )
+    if name[0] == "d" and name[1:] in known and any(other[0] == "d" for other in rest):
+        return SympropError(
+            f"{node!r} needs {name!r}, which is neither defined nor in the data. A rate stands "
+            f"only on the left. To use it elsewhere, name it: r = ...; {name}/dt = r."
+        )
     return SympropError(
         f"{node!r} needs {name!r}, which is neither defined nor in the data. "
         + (f"{suggestion(name, known)} " if known else "")

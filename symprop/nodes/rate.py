@@ -17,7 +17,8 @@ from symprop.nodes.systems import Arrangement, ImplicitNode
 from symprop.records import FORMULA, TEXT, ListOf, Maybe, Record, Ref, register, require
 from symprop.solvers import trajectories
 from symprop.solvers.body import moved_by, placeholder
-from symprop.solvers.breaks import Breaks, Line
+from symprop.solvers.breaks import Breaks
+from symprop.solvers.landmarks import Line
 from symprop.units.inference import Operand
 from symprop.units.unit import TEMPERATURE, Unit
 

@@ -17,6 +17,7 @@ from symprop.nodes.base import Node, Typesetter
 from symprop.nodes.systems import Arrangement, ImplicitNode
 from symprop.records import FORMULA, TEXT, ListOf, Record, Text, register, require
 from symprop.solvers.body import Body, moved_by, placeholder
+from symprop.solvers.breaks import Breaks
 from symprop.solvers.roots import MOST_UNKNOWNS, BracketedRoot, NewtonRoot
 from symprop.units.inference import Operand
 from symprop.units.unit import NO_UNIT
@@ -139,8 +140,13 @@ def _bind_system(members: Sequence[str], binding: Binding) -> Sequence[Term]:
         return whole, [bare[term] for term in whole], outside
 
     def solved(residuals: Sequence[Term]) -> Sequence[Term]:
-        body, arguments = Body.cut(residuals, unknowns, outside)
         is_guess = len(nodes[0].bounds) == 1
+        marks = (
+            []
+            if is_guess
+            else Breaks(residuals, unknowns[0], {}, outside, every_knot=False).landmarks
+        )
+        body, arguments = Body.cut(residuals, unknowns, outside, marks)
         root = (
             NewtonRoot(body, equations)
             if is_guess

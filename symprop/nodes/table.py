@@ -20,14 +20,14 @@ from symprop.nodes.base import TABLE, Composite, Compound, Node, Valueless
 from symprop.nodes.members import correlated_parts
 from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
 from symprop.records import TEXT, Record, Ref, Text, register
-from symprop.solvers.lookup import Column, interpolated, spline_slopes
+from symprop.solvers.lookup import Column, held, interpolated, spline_slopes
 from symprop.units.unit import NO_UNIT, Conversion, Unit
 
 if TYPE_CHECKING:
     from symprop.nodes.binding import Binding
 
 # For each method: the fewest points, and the most of them that may be uncertain.
-_SIZES = {"linear": (2, 2000), "cubic": (4, 200)}
+_SIZES = {"linear": (2, 2000), "cubic": (4, 200), "previous": (2, 200)}
 
 
 class Table(Compound):
@@ -41,9 +41,9 @@ class Table(Compound):
     x, y : array_like, distribution or Estimate
         The points, one-dimensional and equally long, with `x` strictly increasing. Either may be
         uncertain, as in ``Normal(values, std)``, and may have a unit.
-    method : {"linear", "cubic"}, default "linear"
-        Straight lines between neighbours, or a cubic spline with not-a-knot ends. The error of
-        interpolating is no part of the uncertainty.
+    method : {"linear", "cubic", "previous"}, default "linear"
+        Straight lines between neighbours, a cubic spline with not-a-knot ends, or steps in which
+        each value holds until the next. The error of interpolating is no part of the uncertainty.
 
     Examples
     --------
@@ -166,7 +166,7 @@ class TableNode(Valueless):
             x = Conversion(self.x.unit.scale, self.x.unit.offset)(x)
         knots, values = _entries(x), _entries(y)
         slopes = spline_slopes(knots, values, name) if self.method == "cubic" else None
-        return TableTerms(name, knots, values, slopes)
+        return TableTerms(name, knots, values, slopes, self.method)
 
     def renamed(self, mapping: Mapping[str, str]) -> Node:
         name = mapping.get(self.name, self.name)
@@ -201,11 +201,15 @@ class TableTerms(Composite):
     knots: Column
     values: Column
     slopes: Column | None
+    method: str
     conversion: Conversion = Conversion()  # noqa: RUF009
     kind = TABLE
 
     def at(self, x: Term, node: str) -> Term:
-        read = interpolated(x, self.knots, self.values, self.slopes, self.name, node)
+        if self.method == "previous":
+            read = held(x, self.knots, self.values, self.name, node)
+        else:
+            read = interpolated(x, self.knots, self.values, self.slopes, self.name, node)
         converted: Term = self.conversion(read)
         return converted
 
@@ -222,7 +226,7 @@ register(
         "table node",
         "node",
         TableNode,
-        {"name": TEXT, "x": Ref("node"), "y": Ref("node"), "method": Text(*_SIZES)},
+        {"name": TEXT, "x": Ref("node"), "y": Ref("node"), "method": Text("linear", "cubic")},
         check=TableNode.check,
     )
 )

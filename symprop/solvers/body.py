@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,11 @@ from symprop.core.chain_rule import adjoints
 from symprop.core.evaluation import evaluate
 from symprop.core.noise import Draw, Noise, Population
 from symprop.core.rewriting import substitute
-from symprop.core.routines import Call, as_column
+from symprop.core.routines import Call, Routine, as_column
 from symprop.core.source import Source
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, upstream
 from symprop.errors import SympropError, collected_warnings
+from symprop.solvers.landmarks import Landmark, Line, lines_of
 
 _MOST_COST = 1e9
 _MOVED = Draw(Population(Source("solver's variables", ())))
@@ -54,15 +55,27 @@ class Body:
     """Terms in placeholders alone: the solver's `variables`, and `parameters` that stay fixed.
 
     Parameters stand for the model's own terms, which become the arguments of the solver's `Call`.
-    So a budget, `sensitivity` and `fit` reach into a solver as they do into any formula.
+    So a budget, `sensitivity` and `fit` reach into a solver as they do into any formula. `marks`
+    are the landmarks along the first variable, with lines in the parameters.
     """
 
-    def __init__(self, terms: list[Term], variables: list[Term], parameters: list[Term]) -> None:
+    def __init__(
+        self,
+        terms: Sequence[Term],
+        variables: Sequence[Term],
+        parameters: Sequence[Term],
+        marks: Sequence[Landmark] = (),
+    ) -> None:
         self.terms, self.variables, self.parameters = terms, variables, parameters
+        self.marks = marks
 
     @classmethod
     def cut(
-        cls, terms: Sequence[Term], variables: Sequence[Term], outside: Container[Term]
+        cls,
+        terms: Sequence[Term],
+        variables: Sequence[Term],
+        outside: Container[Term],
+        marks: Sequence[Landmark] = (),
     ) -> tuple[Body, list[Term]]:
         """Return the body, and the term behind each parameter. `outside` has the named terms."""
         moved = moved_by(variables, terms, outside)
@@ -75,10 +88,12 @@ class Body:
                 return term in outside
             return term in outside or term in passed_on or not isinstance(term, Apply)
 
-        reached = upstream(terms, lambda term: () if is_argument(term) else term.args)
+        wanted = [*terms, *lines_of(marks)]
+        reached = upstream(wanted, lambda term: () if is_argument(term) else term.args)
         parameters = {term: placeholder(term.node) for term in reached if is_argument(term)}
-        loose = substitute(terms, parameters)
-        body = cls([loose[term] for term in terms], list(variables), list(parameters.values()))
+        loose = substitute(wanted, parameters)
+        marks = [mark._replace(line=Line(*(loose[term] for term in mark.line))) for mark in marks]
+        body = cls([loose[term] for term in terms], variables, list(parameters.values()), marks)
         if body.cost > _MOST_COST:
             raise SympropError(
                 f"The solvers within the one for {variables[0].node!r} nest too deep: one value "
@@ -106,6 +121,28 @@ class Body:
         """Roughly, the elementary operations in one evaluation."""
         terms = upstream(self.terms)
         return sum(term.routine.cost if isinstance(term, Call) else 1 for term in terms)
+
+
+class Solver(Routine):
+    """A routine that evaluates a body. Its last arguments are the body's parameters."""
+
+    body: Body
+    keeps_shapes = True
+
+    def landmarks(
+        self, call: Call, actual: Mapping[Term, Term]
+    ) -> Iterator[tuple[Term, str, Array | None]]:
+        """Yield the landmarks of its result: a term, the kind, and the levels for that term.
+
+        `actual` has the body's terms and lines on the call's own arguments.
+        """
+        for position in self._positions(call, actual):
+            for (offset, slope), kind, levels in self.body.marks:
+                yield actual[offset] + actual[slope] * position, kind, levels
+
+    def _positions(self, call: Call, actual: Mapping[Term, Term]) -> Sequence[Term]:
+        """The values of its variable at which it stops, such as the limits of an integral."""
+        return ()
 
 
 class Columns(NamedTuple):

@@ -1,18 +1,18 @@
 """All roots of one equation within a bracket, for many rows at once.
 
-A scan cuts the bracket into cells. A cell is halved until its ends' values and slopes show that it
-holds no root, or that the function is monotonic in it. Newton's method then finishes each crossing.
+A scan cuts the bracket into cells, evenly and at the equation's landmarks. A cell is halved until
+its ends' values and slopes show that it holds no root, or that the function is monotonic in it.
+Newton's method then finishes each crossing.
 """
 
-from collections.abc import Callable
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, blocks
 
-# From some rows, or None for all, and x there: the residual and its slope.
+# From some rows, or None for all, and x there along its last axis: the residual and its slope.
 Residual: TypeAlias = Callable[[Array | None, Array], tuple[Array, Array]]
 
 CELLS = 16
@@ -21,6 +21,11 @@ WIDE = 4.0
 _MOST_HALVINGS, _MOST_CELLS_A_ROW, _MOST_NEWTON_STEPS = 60, 400, 160
 # At a root the residual falls to this share of its size nearby. At a pole or a jump it does not.
 VANISHES = 1e-8
+# A response may rise and fall just beside a landmark. The scan looks at these shares of the bracket
+# from it, and on each side of it, at this share of its size.
+_LADDER, _BESIDE = 5.0 ** -np.arange(1, 6) / CELLS, 1e-13
+NEIGHBOURS = 2 * len(_LADDER) + 3
+_POINTS_AT_ONCE = 32_768
 
 
 class Roots(NamedTuple):
@@ -54,9 +59,23 @@ def _joined(parts: list[_Cells]) -> _Cells:
     return _Cells(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def roots_within(residual: Residual, low: Array, high: Array, count: int) -> Roots:
-    """Return the roots of `count` rows. The bounds are scalars or have one value for each row."""
-    cells, zeros = _scanned(residual, np.minimum(low, high), np.maximum(low, high), count)
+def around(places: Array, width: Array) -> Array:
+    """Return rows × points, with the places of a landmark and their neighbours in a bracket."""
+    steps = [_BESIDE * abs(places) + 1e-300, *(share * width for share in _LADDER)]
+    points = [places, *(places + sign * step for step in steps for sign in (-1, 1))]
+    return np.hstack(np.broadcast_arrays(*points))
+
+
+def roots_within(
+    residual: Residual, low: Array, high: Array, count: int, starts: Sequence[Array] = ()
+) -> Roots:
+    """Return the roots of `count` rows. The bounds are scalars or have one value for each row.
+
+    Each of the `starts` has rows × further points for the scan, or one row for all.
+    """
+    grid, is_even = _grid(np.minimum(low, high), np.maximum(low, high), starts)
+    cells, zeros = _scanned(residual, grid, is_even, count)
+    most_cells = _MOST_CELLS_A_ROW + 2 * (len(grid) - CELLS - 1)
     changes = cells.rows[np.sign(cells.fa) * np.sign(cells.fb) < 0]
     crossings, crowded = [], np.zeros(count, bool)
     for halvings in range(_MOST_HALVINGS + 1):
@@ -73,7 +92,7 @@ def roots_within(residual: Residual, low: Array, high: Array, count: int) -> Roo
         touches = is_smallest & (cells.fa * cells.fb > 0) & (cells.slope_a * cells.slope_b < 0)
         touches &= abs(cells.fa) < 1e-14 * cells.scale
         zeros.append((cells.rows[touches], cells.a[touches]))
-        crowded |= np.bincount(cells.rows[~is_final], minlength=count) > _MOST_CELLS_A_ROW
+        crowded |= np.bincount(cells.rows[~is_final], minlength=count) > most_cells
         if not (split := ~is_final & ~crowded[cells.rows]).any():
             break
         cells, middle = cells.where(split), middle[split]
@@ -93,31 +112,50 @@ def roots_within(residual: Residual, low: Array, high: Array, count: int) -> Roo
         np.argsort(rows) if np.bincount(rows, minlength=1).max() < 2 else np.lexsort((values, rows))
     )
     rows, values = rows[order], values[order]
-    is_new = np.append(True, (np.diff(rows) != 0) | (np.diff(values) != 0))[: len(rows)]
+    apart = abs(np.diff(values)) > 3 * _BESIDE * abs(values[1:]) + 3e-300
+    is_new = np.append(True, (np.diff(rows) != 0) | apart)[: len(rows)]
     return Roots(rows[is_new], values[is_new], changes, np.flatnonzero(crowded))
 
 
+def _grid(low: Array, high: Array, starts: Sequence[Array]) -> tuple[Array, Array]:
+    """The scan's points × rows in rising order, or one column for all rows; and which are even."""
+    share = np.arange(CELLS + 1)[:, None] / CELLS
+    on_logarithm = low * np.exp(share * np.log(high / low))
+    grid = np.where(_is_wide(low, high), on_logarithm, low * (1 - share) + high * share)
+    grid[0], grid[-1] = low, high
+    parts = [grid]
+    for points in starts:
+        inside = (low < points.T) & (high > points.T)
+        parts.append(np.where(inside, points.T, high)[inside.any(axis=1)])
+    if sum(map(len, parts)) == len(grid):
+        return grid, np.ones(grid.shape, bool)
+    width = max(part.shape[1] for part in parts)
+    grid = np.vstack([np.broadcast_to(part, (len(part), width)) for part in parts])
+    order = np.argsort(grid, axis=0, kind="stable")
+    return np.take_along_axis(grid, order, 0), order <= CELLS
+
+
 def _scanned(
-    residual: Residual, low: Array, high: Array, count: int
+    residual: Residual, grid: Array, is_even: Array, count: int
 ) -> tuple[_Cells, list[tuple[Array, Array]]]:
     """The cells that may hold a root, and the rows and places where the scan hit one."""
-    is_wide = _is_wide(low, high)
-    inner = (
-        np.where(
-            is_wide, low * np.exp(share * np.log(high / low)), low * (1 - share) + high * share
+    f, slope = np.empty((2, len(grid), count))
+    may_hold = np.empty((len(grid) - 1, count), bool)
+    for points in blocks(len(grid), max(_POINTS_AT_ONCE // count, 1)):
+        f[points], slope[points] = residual(None, grid[points])
+        a, b = (
+            slice(max(points.start - 1, 0), points.stop - 1),
+            slice(max(points.start, 1), points.stop),
         )
-        for share in np.arange(1, CELLS) / CELLS
-    )
-    points = [(x, *residual(None, x)) for x in (low, *inner, high)]
-    cells, zeros = [], []
-    for x, f, _ in points:
-        if not f.all():
-            zeros.append((np.flatnonzero(f == 0), np.broadcast_to(x, count)[f == 0]))
-    for start, end in pairwise(points):
-        rows = np.flatnonzero(_may_hold_root(*start, *end))
-        parts = [part[rows] if part.ndim else np.full(len(rows), part) for part in (*start, *end)]
-        cells.append(_Cells(rows, *parts, np.fmin(abs(parts[1]), abs(parts[4]))))  # type: ignore[call-arg]
-    return _joined(cells), zeros
+        may_hold[a] = _may_hold_root(grid[a], f[a], slope[a], grid[b], f[b], slope[b])
+    # Beside a landmark the residual may be as small as at a root, so even points give its scale.
+    nearest = np.broadcast_to(np.minimum(np.cumsum(is_even, axis=0), CELLS) - 1, f.shape)
+    evens = np.broadcast_to(np.argsort(~is_even, axis=0, kind="stable"), f.shape)
+    x, (point, rows) = np.broadcast_to(grid, f.shape), np.nonzero(may_hold)
+    ends = [own[point + end, rows] for end in (0, 1) for own in (x, f, slope)]
+    sizes = [abs(f[evens[nearest[point, rows] + end, rows], rows]) for end in (0, 1)]
+    point, hit = np.nonzero(f == 0)
+    return _Cells(rows, *ends, np.fmin(*sizes)), [(hit, x[point, hit])]  # type: ignore[call-arg]
 
 
 def _is_wide(a: Array, b: Array) -> Array:

@@ -10,7 +10,7 @@ Unlike Leibniz's rule, this stays finite where f is infinite at a limit that mov
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,14 +18,17 @@ import numpy as np
 from symprop.arrays import Array, blocks
 from symprop.core.replay import Replay
 from symprop.core.routines import Call, JacobianRoutine
-from symprop.core.terms import ZERO, Term
+from symprop.core.terms import ZERO, Term, upstream
+from symprop.errors import SympropWarning, warn
 from symprop.solvers import quadrature
-from symprop.solvers.body import Body, Columns, slopes_of
-from symprop.solvers.breaks import Breaks, Landmark, places_of
+from symprop.solvers.body import Body, Columns, Solver, slopes_of
+from symprop.solvers.breaks import Breaks
+from symprop.solvers.landmarks import JUMP, counts_of, lines_of, places_of
+from symprop.solvers.lookup import Lookup
 
 _ARMS_AT_ONCE = 2048
-# A wave with more quarter periods in the range is left uncut.
-_MOST_QUARTERS = 20_000
+# Ends this close, as a share of their size, coincide.
+_TIED = 1e-12
 
 
 def integral(
@@ -37,14 +40,14 @@ def integral(
     node: str,
 ) -> Term:
     """Return the term of the integral over the placeholder `variable`."""
-    marks = [*(Landmark(line) for line in breaks.jumps.values()), *breaks.landmarks]
     # Every range is cut at zero in any case.
-    marks = [mark for mark in marks if mark.line.offset is not ZERO or mark.levels.any()]
-    lines = [*breaks.waves.values(), *(mark.line for mark in marks)]
-    terms = [integrand, *limits, *(term for line in lines for term in line)]
-    body, arguments = Body.cut(terms, [variable], outside)
-    routine = Integral(body, len(breaks.waves), [mark.levels for mark in marks])
-    return Call(routine, arguments, node).outputs[0]
+    marks = [
+        mark
+        for mark in breaks.landmarks
+        if mark.line.offset is not ZERO or mark.levels is None or mark.levels.any()
+    ]
+    body, arguments = Body.cut([integrand, *limits], [variable], outside, marks)
+    return Call(Integral(body, breaks.may_hide), arguments, node).outputs[0]
 
 
 class _Arms(NamedTuple):
@@ -58,26 +61,33 @@ class _Arms(NamedTuple):
     stretch: Array
 
 
-class Integral(JacobianRoutine):
-    """The body's terms are the integrand, the two limits, and the lines of waves and landmarks."""
+class Integral(Solver, JacobianRoutine):
+    """The body's terms are the integrand and the two limits. `may_hide` is as in `Breaks`."""
 
-    keeps_shapes = True
     accuracy = 1e-11
     no_slope = (
         "the integral of the integrand's slope diverges (if the integrand is infinite at an "
         "uncertain limit, write it in that limit's own name)"
     )
 
-    def __init__(self, body: Body, waves: int, levels: Sequence[Array]) -> None:
-        self.body, self.waves, self.levels = body, waves, levels
-        self._pieces = 1 + sum(map(len, levels))
-        self.cost = quadrature.EVALUATIONS * body.cost * (self._pieces + 4 * waves)
+    def __init__(self, body: Body, may_hide: bool) -> None:
+        self.body, self.may_hide = body, may_hide
+        routines = [term.routine for term in upstream(body.terms[:1]) if isinstance(term, Call)]
+        # A Function or a trained model may have peaks of which its terms show nothing.
+        self._is_opaque = not all(isinstance(own, Solver | Lookup) for own in routines)
+        self._cuts = quadrature.FINE_CUTS if self._is_opaque else 1
+        pieces = 1 + sum(4 if mark.levels is None else len(mark.levels) for mark in body.marks)
+        self.cost = quadrature.EVALUATIONS * body.cost * pieces
         self._replays: dict[tuple[int, ...], tuple[Replay, Replay]] = {}
+
+    def _positions(self, call: Call, actual: Mapping[Term, Term]) -> Sequence[Term]:
+        return [actual[limit] for limit in self.body.terms[1:]]
 
     def _replay(self, by: tuple[int, ...]) -> tuple[Replay, Replay]:
         """The integrand with its slopes by x and each parameter; and all else with its slopes."""
         if by not in self._replays:
-            body, (integrand, *ends) = self.body, self.body.terms
+            body = self.body
+            integrand, *ends = *body.terms, *lines_of(body.marks)
             moving = [body.parameters[place] for place in by]
             slopes = slopes_of([integrand], [*body.variables, *moving])[0] if by else []
             speeds = [speed for own in zip(*slopes_of(ends, moving), strict=True) for speed in own]
@@ -89,9 +99,24 @@ class Integral(JacobianRoutine):
 
     def warn_about(self, columns: Sequence[Array]) -> None:
         row = [np.ravel(column)[0] for column in columns]
+        rows, every = Columns.of(row), tuple(range(len(row)))
         with np.errstate(all="ignore"):
-            ends = self._ends(Columns.of(row), ())[0][0]
-            self.body.try_out([_spread(ends[0], ends[-1], 3)], row)
+            low, high = self._ends(rows, ())[0][0, [0, -1]]
+            self.body.try_out([_spread(low, high, 3)], row)
+            if (
+                not self._is_opaque
+                or low == high
+                or self._at((), rows, _spread(low, high, 9)[None])[0].any()
+            ):
+                return
+            if self._integrated(rows, ()).any() or self._integrated(rows, every).any():
+                return
+        warn(
+            SympropWarning,
+            f"The integrand over {self.body.variables[0].node} from {low:.6g} to {high:.6g} is 0 "
+            "at each of the thousands of points that were tried, so its integral is given as 0. If "
+            "it has a narrower peak, put the limits close around that.",
+        )
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         return self.jacobian(columns, ())
@@ -100,14 +125,12 @@ class Integral(JacobianRoutine):
         rows = Columns.of(columns)
         found = np.empty((1 + len(by), rows.count))
         with np.errstate(all="ignore"):
-            pieces = self._pieces
-            if self.waves:
-                pieces += sum(
-                    count.max(initial=0)
-                    for _, count in _quarters(self._table(rows, ())[0], self.waves)
-                )
+            pieces = self._cuts
+            if self.body.marks:
+                values = self._table(rows, ())[0]
+                pieces *= 1 + sum(counts_of(self.body.marks, values[2:], values[:2]))
             for block in blocks(rows.count, max(_ARMS_AT_ONCE // pieces // (1 + len(by) // 8), 1)):
-                found[:, block] = self._integrated(rows.block(block), tuple(by))
+                found[:, block] = self._one_sided(rows.block(block), tuple(by))
         return [own.reshape(rows.shape) for own in found]
 
     def _at(
@@ -124,14 +147,10 @@ class Integral(JacobianRoutine):
         table = np.array([np.broadcast_to(own, rows.count) for own in found])
         return table.reshape(1 + len(by), len(found) // (1 + len(by)), rows.count, 1)
 
-    def _ends(self, rows: Columns, by: tuple[int, ...]) -> tuple[Array, Array, Array]:
-        """The pieces' ends in order, as rows × ends; their speeds; and each integral's sign."""
+    def _marked(self, rows: Columns, by: tuple[int, ...]) -> tuple[Array, Array]:
+        """Rows × places of the two limits, zero and the landmarks; and their speeds."""
         values, *rates = self._table(rows, by)
-        wholes = [
-            np.where(np.arange(count.max()) < count, first + np.arange(count.max()), np.nan)
-            for first, count in _quarters(values, self.waves)
-        ]
-        places = places_of(values[2:], [*wholes, *self.levels])
+        places = places_of(self.body.marks, values[2:], values[:2])
         # Zero is a landmark too, so that no piece is infinite at both ends.
         ends = np.hstack([*values[:2], np.zeros((rows.count, 1)), *places])
         speeds = np.zeros((len(by), *ends.shape))
@@ -139,6 +158,20 @@ class Integral(JacobianRoutine):
             lines = zip(own[2::2], own[3::2], places, values[3::2], strict=True)
             moved = [-(offset + x * tilt) / slope for offset, tilt, x, slope in lines]
             speed[:] = np.hstack([*own[:2], np.zeros((rows.count, 1)), *moved])
+        # Where the integrand does not jump, a landmark may as well stand still.
+        np.nan_to_num(speeds[..., 3:], copy=False, posinf=0, neginf=0)
+        return ends, speeds
+
+    def _ends(
+        self, rows: Columns, by: tuple[int, ...], peaks: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """The pieces' ends in order, as rows × ends; their speeds; and each integral's sign.
+
+        `peaks` has one more end for each row, which stands still.
+        """
+        ends, speeds = self._marked(rows, by)
+        if peaks is not None:
+            ends, speeds = np.c_[ends, peaks], np.pad(speeds, [(0, 0), (0, 0), (0, 1)])
         sign = np.where(ends[:, 0] > ends[:, 1], -1, 1)
         low = (sign < 0).astype(int)[:, None]
         above, below = (
@@ -157,8 +190,40 @@ class Integral(JacobianRoutine):
             sign,
         )
 
-    def _integrated(self, rows: Columns, by: tuple[int, ...]) -> Array:
-        ends, speeds, sign = self._ends(rows, by)
+    def _one_sided(self, rows: Columns, by: tuple[int, ...]) -> Array:
+        """The integrals and their slopes, also where a jump coincides with another end.
+
+        The integrand between the two is unknown until they part, so the slope is taken just after.
+        """
+        found = self._integrated(rows, by)
+        if not by or all(mark.kind != JUMP for mark in self.body.marks):
+            return found
+        ends, speeds = self._marked(rows, by)
+        order = np.argsort(ends)
+        ends, speeds = (
+            np.take_along_axis(ends, order, 1),
+            np.take_along_axis(speeds, order[None], 2),
+        )
+        sizes = np.where(np.isinf(ends), np.nan, abs(ends))[:, :-1]
+        parting = abs(np.diff(speeds)) * (np.diff(ends) <= _TIED * sizes)
+        for k in np.flatnonzero(parting.any(axis=(1, 2))):
+            value = np.broadcast_to(rows.columns[by[k]], rows.count)
+            # The change of the parameter that would move one end from the other by its own size.
+            reach, size = sizes / parting[k], abs(value)[:, None]
+            parts = (parting[k] > 0) & ((_TIED * reach < size) | (size == 0))  # beyond rounding
+            step = np.maximum(1e-8 * size, 1e-10 * np.where(parts, reach, 0)).max(axis=1) + 1e-100
+            tied = np.flatnonzero(parts.any(axis=1))
+            for side in (1, -1):  # one may lie beyond the end of a table
+                if not tied.size:
+                    break
+                moved = rows.at(tied)
+                moved.columns[by[k]] = (value + side * step)[tied]
+                found[1 + k, tied] = self._integrated(moved, (by[k],))[1]
+                tied = tied[np.isnan(found[1 + k, tied])]
+        return found
+
+    def _integrated(self, rows: Columns, by: tuple[int, ...], peaks: Array | None = None) -> Array:
+        ends, speeds, sign = self._ends(rows, by, peaks)
         arms = _arms(ends, speeds)
 
         def integrand(chosen: Array, distance: Array) -> Array:
@@ -182,7 +247,7 @@ class Integral(JacobianRoutine):
 
         found = np.zeros((1 + len(by), rows.count))
         if len(arms.row):
-            panels = quadrature.first_panels(integrand, arms.length)
+            panels = quadrature.first_panels(integrand, arms.length, self._cuts)
             sums = quadrature.integrated(integrands, panels, arms.row, (1 + len(by), rows.count))
             found[:, arms.row] = sums[:, arms.row]
         # A piece of no length has no integral, but gains one if its ends move apart.
@@ -191,7 +256,17 @@ class Integral(JacobianRoutine):
         if len(row):
             f = self._at((), rows.at(row), ends[row, piece, None])[0][:, 0]
             np.add.at(found[1:].T, row, (parting[:, row, piece] * f).T)
-        return np.where(np.isnan(ends).any(axis=1), np.nan, found * sign)
+        found = np.where(np.isnan(ends).any(axis=1), np.nan, found * sign)
+        is_blank = (abs(found) < quadrature.NEGLIGIBLE).all(axis=0)
+        if self.may_hide and peaks is None and is_blank[arms.row].any():
+            chosen = np.flatnonzero(is_blank[arms.row])
+            distance, height = quadrature.highest(integrands, chosen, arms.length, len(found))
+            order = np.argsort(-height)[: np.count_nonzero(height)]
+            row, first = np.unique(arms.row[chosen[order]], return_index=True)
+            if row.size:
+                peaks = (arms.origin[chosen] + distance)[order[first]]
+                found[:, row] = self._integrated(rows.at(row), by, peaks)
+        return found
 
     def fault(self, row: Sequence[float]) -> tuple[str, str]:
         rows, name = Columns.of([np.asarray(value) for value in row]), self.body.variables[0].node
@@ -209,14 +284,6 @@ class Integral(JacobianRoutine):
             f"{integral} diverges, or oscillates too much to be found. Check it for a pole, and "
             "for a tail that falls too slowly"
         )
-
-
-def _quarters(values: Array, waves: int) -> Iterator[tuple[Array, Array]]:
-    """For each wave: the first whole number that its line passes in the range, and how many."""
-    for offset, slope in zip(values[2::2][:waves], values[3::2], strict=False):
-        low, high = np.sort(offset + slope * values[:2], axis=0)
-        count = np.floor(high) + 1 - np.ceil(low)
-        yield np.ceil(low), np.where(count <= _MOST_QUARTERS, count, 0).astype(int)
 
 
 def _spread(low: float, high: float, count: int) -> Array:

@@ -19,17 +19,22 @@ from symprop.solvers.steppers import (
 )
 
 SOLVED, STIFF, UNDEFINED, BLOWS_UP, TOO_MANY_STEPS, BAD_INTERVAL, _HASTY = range(7)
-# The kinds of event. A switch flips the side of one test, and a dose adds to one state.
+# The kinds of event. A switch moves a test or a table one step on, and a dose adds to a state.
 SWITCH, DOSE, REPEATED_DOSE = range(3)
 
 _EPSILON = 2.0**-52
 # Times that differ by less than this share are one time: 3 × 0.1 is 0.3.
 _SAME_TIME = 8 * _EPSILON
+# At a kink, ∂f/∂p jumps. A step takes its rates this share of the time inside, on its own side.
+_INSIDE = 64 * _EPSILON
 # A value keeps its relative accuracy down to this share of its own peak, and a sensitivity to this.
 _VALUE_FLOOR, _SLOPE_FLOOR = 1e-20, 1e-5
 # Below these shares few digits are right. Such an output is given as 0, so that its logarithm is a
 # bad row and no wrong number.
 _VALUE_LOST, _SLOPE_LOST = 1e-23, 1e-12
+# A state has run out below this share of its peak, if the rest would last under the second share of
+# the time so far.
+_SPENT, _SOON = 1e-11, 1e-6
 
 
 class Job(NamedTuple):
@@ -41,10 +46,12 @@ class Job(NamedTuple):
     argument_count: int
     # For each of those, its column in z, or 0 if its sensitivities are not wanted.
     columns: Pointer
-    # For each event: its kind, and which switch or state it acts on.
+    # For each event: its kind, which switch or state it acts on, and a switch's range in `levels`.
     events: Pointer
     event_count: int
     switch_count: int
+    # A switch is due at its time plus its interval times each of its rising levels.
+    levels: Pointer
     # Where a step must end: an offset and a slope for each wave, which stops wherever that line is
     # whole, and then sorted times. The trajectories' rows lie `stop_stride` apart.
     stops: Pointer
@@ -76,7 +83,7 @@ class Ledger(NamedTuple):
     noise: Pointer
     # For each column of z, one over the size of its argument.
     per_argument: Pointer
-    # For each event: when it is due next, times the direction, and how often it has happened.
+    # For each event: when it is due next, times the direction, and after how many intervals.
     due: Pointer
     counts: Pointer
     # Room for two more arrays like z.
@@ -102,6 +109,25 @@ def workspace(
 
 
 @inner
+def _schedule_switch(
+    job: Job, arguments: Pointer, system: System, ledger: Ledger, event: int, sign: float
+) -> None:
+    """Set when a switch is next due, from the number of its levels that lie below its line."""
+    compile_quickly()
+    place, first, last = (
+        1 + system.states + 3 * event,
+        job.events[4 * event + 2],
+        job.events[4 * event + 3],
+    )
+    below = int(system.inputs[1 + system.states + job.events[4 * event + 1]])
+    level = first + below - (sign * arguments[place + 1] < 0)
+    ledger.due[event] = np.inf
+    if first <= level < last:
+        ledger.counts[event] = job.levels[level]
+        ledger.due[event] = sign * (arguments[place] + job.levels[level] * arguments[place + 1])
+
+
+@inner
 def _begin(job: Job, arguments: Pointer, system: System, ledger: Ledger, sign: float) -> bool:
     """Set the initial values and the first time of each event. False if an interval is bad."""
     compile_quickly()
@@ -117,39 +143,42 @@ def _begin(job: Job, arguments: Pointer, system: System, ledger: Ledger, sign: f
         system.z[i * width + job.columns[1 + i]] = 1.0
         system.z[i * width] = arguments[1 + i]
     for event in range(job.event_count):
-        kind, place = job.events[2 * event], 1 + states + 3 * event
+        kind, place = job.events[4 * event], 1 + states + 3 * event
         time, interval, count = arguments[place], arguments[place + 1], 0.0
         if kind == SWITCH:
-            is_ahead = time > start if sign > 0 else time < start
-            sides[job.events[2 * event + 1]] = -sign if is_ahead else sign
-        else:
-            earliest = start - _SAME_TIME * max(abs(start), abs(time))
-            if kind == REPEATED_DOSE:
-                if not interval > 0:
-                    return False
-                count = max(np.ceil((earliest - time) / interval), 0.0)
-                time += count * interval
-            is_ahead = sign > 0 and time >= earliest
-        ledger.due[event], ledger.counts[event] = sign * time if is_ahead else np.inf, count
+            for level in range(job.events[4 * event + 2], job.events[4 * event + 3]):
+                is_ahead = sign * (time + job.levels[level] * interval) > sign * start
+                count += is_ahead == (sign * interval < 0)
+            sides[job.events[4 * event + 1]] = count
+            _schedule_switch(job, arguments, system, ledger, event, sign)
+            continue
+        earliest = start - _SAME_TIME * max(abs(start), abs(time))
+        if kind == REPEATED_DOSE:
+            if not interval > 0:
+                return False
+            count = max(np.ceil((earliest - time) / interval), 0.0)
+            time += count * interval
+        ledger.due[event] = time if sign > 0 and time >= earliest else np.inf
+        ledger.counts[event] = count
     system.last_step[0] = system.last_step[1] = np.nan
     differentiate(system, start, system.z, system.slopes)
     for i in range(states if job.columns[0] else 0):
-        system.z[i * width + job.columns[0]] = -system.slopes[i * width]
+        system.z[i * width + job.columns[0]] -= system.slopes[i * width]
     return True
 
 
 @inner
 def _take_event(
-    job: Job, arguments: Pointer, system: System, ledger: Ledger, event: int, t: float
+    job: Job, arguments: Pointer, system: System, ledger: Ledger, event: int, t: float, sign: float
 ) -> None:
     """A later event leaves the old rates to act for longer, so the sensitivities jump too."""
     compile_quickly()
-    kind, target, z = job.events[2 * event], job.events[2 * event + 1], system.z
+    kind, target, z = job.events[4 * event], job.events[4 * event + 1], system.z
     width, place, count = system.width, 1 + system.states + 3 * event, ledger.counts[event]
     by_time, by_interval = job.columns[place], job.columns[place + 1]
     differentiate(system, t, z, ledger.between)
     if kind == SWITCH:
-        system.inputs[1 + system.states + target] *= -1
+        system.inputs[1 + system.states + target] += np.sign(sign * arguments[place + 1])
     else:
         z[target * width] += arguments[place + 2]
         if job.columns[place + 2]:
@@ -163,6 +192,62 @@ def _take_event(
     following = arguments[place] + (count + 1) * arguments[place + 1]
     ledger.due[event] = following if kind == REPEATED_DOSE else np.inf
     ledger.counts[event] += 1
+    if kind == SWITCH:
+        _schedule_switch(job, arguments, system, ledger, event, sign)
+
+
+@inner
+def _leave_singularity(system: System, ledger: Ledger, t: float, span: float) -> float:
+    """Where dz/dt is not finite at t, take it just after, and integrate it as a power of time.
+
+    So a rate may start as 1/√t or as 0·log(0). Return the time by which z has moved on.
+    """
+    compile_quickly()
+    size, z, near, far = system.states * system.width, system.z, ledger.spare, system.slopes
+    e = 0
+    while e < size and np.isfinite(far[e]):
+        e += 1
+    if e == size:
+        return 0.0
+    # A power of two, so that t + h is exact.
+    h = np.sign(span) * 2.0 ** np.floor(np.log2(max(1e-60 * abs(span), 1e-13 * abs(t))))
+    differentiate(system, t + h / 2, z, near)
+    differentiate(system, t + h, z, far)
+    is_steep = False
+    for e in range(size):
+        power = np.log2(far[e] / near[e])
+        if -np.inf < power < -1e-6:
+            is_steep = True
+            # This first piece is rough, so it must be a small share of the whole.
+            is_small = 0 < h / span < 1 and (h / span) ** (1 + power) < 1e-3
+            z[e] += far[e] * h / (1 + power) if is_small else np.nan
+    if is_steep:
+        differentiate(system, t + h, z, far)
+    return abs(h) if is_steep else 0.0
+
+
+@inner
+def _empty_spent_states(system: System, ledger: Ledger, t: float, soon: float) -> None:
+    """Set a state to 0 if it gets there within the time `soon`, and its rate is 0 there.
+
+    No step is short enough to follow the end of dm/dt = -m^(1/3). What is left of the state goes
+    where the rates were taking it, and so do its sensitivities.
+    """
+    compile_quickly()
+    states, width, z, slopes = system.states, system.width, system.z, system.slopes
+    for first in range(0, states * width, width):
+        left, rate = z[first], slopes[first]
+        if abs(left) < _SPENT * ledger.peaks[first] and 0 < -left / (rate * soon) < 1:
+            z[first] = 0.0
+            differentiate(system, t, z, ledger.spare)
+            z[first] = left
+            if ledger.spare[first] == 0:
+                for k in range(width):
+                    share = z[first + k] / rate
+                    for e in range(0, states * width, width):
+                        z[e + k] -= (slopes[e] - ledger.spare[e]) * share
+                    z[first + k] = 0.0
+            differentiate(system, t, z, slopes)
 
 
 @inner
@@ -264,7 +349,7 @@ def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
             target, present = final, now + _SAME_TIME * abs(now)
             for event in range(job.event_count):
                 while ledger.due[event] <= present:
-                    _take_event(job, arguments, system, ledger, event, sign * now)
+                    _take_event(job, arguments, system, ledger, event, sign * now, sign)
                     steps += 1
                     if steps > job.most_steps:
                         return TOO_MANY_STEPS, output
@@ -287,13 +372,20 @@ def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
                 if place <= present:
                     return TOO_MANY_STEPS, output
                 target = place if place < target else target
+            kink = target if job.stop_count or job.wave_count else np.nan
             if stiff:  # it has no interpolant of its own accuracy
                 target = min(target, sign * times[output])
             differentiate(system, sign * now, z, slopes)
+            # Time counts from the last stop, so a fast response to a late dose is still resolved.
+            span = target - now
+            elapsed = _leave_singularity(system, ledger, sign * now, sign * span)
+            if elapsed:
+                h = elapsed
+            elif now and not np.isnan(kink):
+                inside = now + min(_INSIDE * abs(now), 1e-3 * span)
+                differentiate(system, sign * inside, z, slopes)
             for e in range(size):
                 peaks[e] = max(peaks[e], abs(z[e]))
-            # Time counts from the last stop, so a fast response to a late dose is still resolved.
-            elapsed, span = 0.0, target - now
             while elapsed < span:
                 steps += 1
                 if steps > job.most_steps or job.cancelled[0]:
@@ -301,12 +393,13 @@ def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
                 arrives = elapsed + 1.01 * h >= span
                 taken = span - elapsed if arrives else h
                 t, end = now + elapsed, target if arrives else now + (elapsed + taken)
-                step(system, sign * t, sign * end, sign * taken)
+                inside = end - min(_INSIDE * abs(end), 1e-3 * taken) if end == kink else end
+                step(system, sign * t, sign * inside, sign * taken)
                 fastest = _rounding_noise(system, ledger, sign * taken)
                 excess, fresh = _excess(system, ledger, tolerance)
                 # No step gets t⁶ right as it leaves 0. After some tries that error is forgiven,
                 # and judged at the end against the size that the entry has reached.
-                if patience > 0 or fresh <= 1:
+                if (patience > 0 and taken > 1e-11 * elapsed) or fresh <= 1:
                     patience -= excess <= 1 < fresh
                     excess = max(excess, fresh)
                 if not excess <= 1:
@@ -331,6 +424,7 @@ def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
                     if peaks[e] > 1e290:
                         return BLOWS_UP, output
                 elapsed, job.reached[row] = span if arrives else elapsed + taken, sign * end
+                _empty_spent_states(system, ledger, sign * end, sign * _SOON * elapsed)
                 proposed = taken * min(0.9 / excess**power, 5.0)
                 h = min(max(proposed, h) if arrives else proposed, longest)
                 # However smooth z is, an explicit step cannot outlast the fastest decay.
@@ -339,7 +433,7 @@ def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
                     return STIFF, output
             now = target
         for e in range(size):
-            if ledger.debts[e] > 1e-8 * peaks[e]:
+            if patience <= 0 and ledger.debts[e] > 1e-8 * peaks[e]:
                 return _HASTY, output
         return SOLVED, output
 

@@ -10,13 +10,15 @@ import numpy as np
 from symprop.arrays import Array, blocks
 from symprop.core.formula import functions
 from symprop.core.routines import Call, JacobianRoutine, Routine
-from symprop.core.terms import Constant, Term
+from symprop.core.terms import Constant, Term, total
 
 # One column of a table: exact numbers, or a term for each uncertain entry.
 Column: TypeAlias = "Array | list[Term]"
 
 # A point this near an end, as a share of the table's range, is inside: rounding put it beyond.
 SLACK = 1e-12
+# A table's outline has at least this many knots, besides those at which it turns.
+_OUTLINE = 32
 
 
 class Lookup(Routine):
@@ -28,10 +30,8 @@ class Lookup(Routine):
     def __init__(self, column: Column, table: str) -> None:
         self.exact, self.table = None if isinstance(column, list) else column, table
 
-    @classmethod
-    def call(cls, key: Term, column: Column, table: str, node: str) -> Sequence[Term]:
-        entries = column if isinstance(column, list) else []
-        return Call(cls(column, table), [key, *entries], node).outputs
+    def at(self, key: Term, column: Column, node: str) -> Sequence[Term]:
+        return Call(self, [key, *(column if isinstance(column, list) else [])], node).outputs
 
     def _entries(self, columns: Sequence[Array]) -> Array:
         """The column along the last axis."""
@@ -42,6 +42,11 @@ class Lookup(Routine):
 
 class Locate(Lookup):
     """The number of the interval between knots that holds x."""
+
+    def __init__(self, column: Column, table: str, outline: Array | None = None) -> None:
+        """`outline` has those of the exact knots that show the table's shape."""
+        super().__init__(column, table)
+        self.outline = outline
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         x, knots = columns[0], self._entries(columns)
@@ -64,6 +69,15 @@ class Locate(Lookup):
             f"{row[0]:.6g} lies outside the table {self.table!r}, which runs from {knots[0]:.6g} "
             f"to {knots[-1]:.6g}. Extend the table, or hold the ends with min and max"
         )
+
+
+class Stair(Locate):
+    """Like `Locate`, for a table that jumps at its exact knots. The last of them is repeated."""
+
+    @property
+    def edges(self) -> Array:
+        assert self.exact is not None
+        return self.exact[1:-1]
 
 
 class Ends(Lookup):
@@ -91,15 +105,35 @@ def interpolated(
     x: Term, knots: Column, values: Column, slopes: Column | None, table: str, node: str
 ) -> Term:
     """Return the straight line between neighbours, or with `slopes` the cubic that has them."""
-    place = Locate.call(x, knots, table, node)[0]
-    (x0, x1), (y0, y1) = (Ends.call(place, own, table, node) for own in (knots, values))
+    place = Locate(knots, table, _outline(knots, values)).at(x, knots, node)[0]
+    (x0, x1), (y0, y1) = (Ends(own, table).at(place, own, node) for own in (knots, values))
     width, rise = x1 - x0, y1 - y0
     share, rest = (x - x0) / width, (x1 - x) / width
     line = y0 * rest + y1 * share
     if slopes is None:
         return line
-    m0, m1 = Ends.call(place, slopes, table, node)
+    m0, m1 = Ends(slopes, table).at(place, slopes, node)
     return line + share * rest * (rest * (m0 * width - rise) - share * (m1 * width - rise))
+
+
+def _outline(knots: Column, values: Column) -> Array | None:
+    """Evenly numbered knots, and those around each turn. Uncertain values may turn anywhere."""
+    if isinstance(knots, list) or isinstance(values, list):
+        return None if isinstance(knots, list) else knots
+    turns = np.flatnonzero(np.diff(np.sign(np.diff(values))))
+    even = np.linspace(0, len(knots) - 1, _OUTLINE).astype(int)
+    return np.asarray(knots[np.unique(np.concatenate([even, turns, turns + 1, turns + 2]))])
+
+
+def held(x: Term, knots: Column, values: Column, table: str, node: str) -> Term:
+    """Return the value at the last knot that x has reached."""
+    if isinstance(knots, list):  # as tests, the jumps have places that a solver can move
+        passed = total(x.through(functions.COMPARISONS[">="], knot) for knot in knots[1:])
+        place = passed + 0.0 * Locate(knots, table).at(x, knots, node)[0]  # missing outside
+    else:
+        place = Stair(np.append(knots, knots[-1]), table).at(x, knots, node)[0]
+    values = [*values, values[-1]] if isinstance(values, list) else np.append(values, values[-1])
+    return Ends(values, table).at(place, values, node)[0]
 
 
 def spline_slopes(knots: Column, values: Column, table: str) -> Column:

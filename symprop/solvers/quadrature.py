@@ -5,6 +5,7 @@ which makes a square-root singularity at the origin smooth. A tail to infinity h
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,6 +30,12 @@ _MOST_SPLITS, _SPLITS_PER_ARM = 3000, 20
 _VALUES_AT_ONCE = 1_000_000
 # Where the search for the integrand's own scale looks: shares of a finite arm, or distances.
 _NEAR, _FAR = 100.0 ** np.arange(-15, 1), 10.0 ** np.arange(-40, 41)
+# An integral below this is zero but for underflow, and has too few digits for the tolerance.
+NEGLIGIBLE = 1e-290
+# The panels of an arm whose integrand may have unknown peaks. They find one of 0.1% of the range.
+FINE_CUTS = 8
+# Where the search for a lost peak looks: shares of a finite arm, or distances.
+_DENSE_NEAR, _DENSE_FAR = (np.arange(4096) + 0.5) / 4096, np.geomspace(1e-12, 1e12, 4096)
 
 EVALUATIONS = 8 * _POINTS + 2 * len(_NEAR)  # for a typical row
 
@@ -50,10 +57,11 @@ def _joined(parts: list[Panels]) -> Panels:
     return Panels(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def first_panels(integrand: Callable[[Array, Array], Array], lengths: Array) -> Panels:
+def first_panels(integrand: Callable[[Array, Array], Array], lengths: Array, cuts: int) -> Panels:
     """Cut the arms down to the scale of their integrand, which may be 1e-6 of a range or 1e14.
 
-    The integral gathers where |f|·distance has a hump, on a logarithmic scale of distance.
+    The integral gathers where |f|·distance has a hump, on a logarithmic scale of distance. Each
+    stretch of that scale gets `cuts` panels.
     """
     parts = []
     for is_endless, grid in ((False, _NEAR), (True, _FAR)):
@@ -81,7 +89,21 @@ def first_panels(integrand: Callable[[Array, Array], Array], lengths: Array) -> 
                 parts.append(
                     Panels(arms, unit * reach, np.full(len(arms), -2), 0 * reach, 0 * reach + 1)
                 )
-    return _joined(parts)
+    whole = _joined(parts)
+    edges = np.linspace(whole.start, whole.end, cuts + 1)
+    return _joined([whole._replace(start=start, end=end) for start, end in pairwise(edges)])
+
+
+def highest(integrands: Integrands, arms: Array, lengths: Array, count: int) -> tuple[Array, Array]:
+    """Search some arms densely. Return where any of `count` integrands is largest, and its size."""
+    distance, height = np.empty((2, len(arms)))
+    for block in blocks(len(arms), max(_VALUES_AT_ONCE // (len(_DENSE_FAR) * count), 1)):
+        length = lengths[arms[block], None]
+        points = np.where(np.isinf(length), np.sign(length) * _DENSE_FAR, length * _DENSE_NEAR)
+        size = np.nan_to_num(abs(integrands(arms[block], points))).max(axis=0)
+        height[block] = size.max(axis=1)
+        distance[block] = points[np.arange(len(points)), size.argmax(axis=1)]
+    return distance, height
 
 
 def integrated(
@@ -101,7 +123,7 @@ def integrated(
         value, error, size = (
             np.array([np.bincount(owners, own, shape[1]) for own in part]) for part in sums
         )
-        relative = np.where(error == 0, 0, error / size)
+        relative = error / np.maximum(size, NEGLIGIBLE)
         # Near a singularity, finer panels may only gather more rounding error.
         better = (relative < best_error) & (counts > 0) & np.isfinite(value)
         best[better], best_error[better] = value[better], relative[better]

@@ -13,8 +13,9 @@ from symprop.core.rewriting import substitute
 from symprop.core.routines import NO_SLOPE, Call, Routine
 from symprop.core.terms import ZERO, Term, total, upstream
 from symprop.core.threads import map_threaded
-from symprop.solvers.body import Body, Columns, slopes_of
-from symprop.solvers.brackets import CELLS, Roots, roots_within
+from symprop.solvers.body import Body, Columns, Solver, slopes_of
+from symprop.solvers.brackets import CELLS, NEIGHBOURS, Roots, around, roots_within
+from symprop.solvers.landmarks import KNOT, counts_of, lines_of, places_of
 
 MOST_UNKNOWNS = 50
 _ROWS_AT_ONCE = 16_384
@@ -22,13 +23,11 @@ _MOST_NEWTON_STEPS, _MOST_HALVINGS = 200, 30
 _SOLVED, _SINGULAR, _UNDEFINED, _STUCK = range(4)
 
 
-class Root(Routine):
+class Root(Solver):
     """The values of the body's variables at which its terms are zero.
 
     The arguments are the bounds or the guesses, and then the body's parameters.
     """
-
-    keeps_shapes = True
 
     def __init__(self, body: Body, equations: str) -> None:
         self.body, self.equations, self.output_count = body, equations, len(body.variables)
@@ -49,12 +48,15 @@ class Root(Routine):
             with np.errstate(all="ignore"):
                 found[:, block] = self._solved(rows.block(block))
 
-        parts = blocks(rows.count, max(_ROWS_AT_ONCE // self.output_count**2, 64))
+        parts = blocks(rows.count, self._block_size(rows))
         if any(isinstance(term, Call) for term in upstream(self.body.terms)):
             list(map(fill, parts))  # a user's function need not be safe on threads
         else:
             map_threaded(fill, parts)
         return [own.reshape(rows.shape) for own in found]
+
+    def _block_size(self, rows: Columns) -> int:
+        return max(_ROWS_AT_ONCE // self.output_count**2, 64)
 
     def warn_about(self, columns: Sequence[Array]) -> None:
         row = [np.ravel(column)[0] for column in columns]
@@ -102,14 +104,35 @@ class BracketedRoot(Root):
     def __init__(self, body: Body, equations: str, which: str) -> None:
         super().__init__(body, equations)
         self.which = which
+        self._lines = Replay(lines_of(body.marks), body.parameters, "numpy")
+        self.cost += body.cost * sum(len(m.levels) for m in body.marks if m.levels is not None)
+
+    def _lines_and_bounds(self, rows: Columns) -> tuple[list[Array], list[Array]]:
+        low, high, *parameters = (own[..., None] for own in rows.columns)
+        values = dict(zip(self.body.parameters, parameters, strict=True))
+        return self._lines.run(values, careful=False), [low, high]
+
+    def _block_size(self, rows: Columns) -> int:
+        if not (marks := self.body.marks):
+            return _ROWS_AT_ONCE
+        with np.errstate(all="ignore"):
+            counts = zip(marks, counts_of(marks, *self._lines_and_bounds(rows)), strict=True)
+        points = sum(count * (1 if mark.kind == KNOT else NEIGHBOURS) for mark, count in counts)
+        return max(_ROWS_AT_ONCE * CELLS // max(points // 2, CELLS), 1)
 
     def _roots(self, rows: Columns) -> Roots:
         def residual(chosen: Array | None, x: Array) -> tuple[Array, Array]:
             own = rows if chosen is None else rows.at(chosen)
             f, slope = self._evaluated([x], own.columns[2:])
-            return np.broadcast_to(f, own.count), np.broadcast_to(slope, own.count)
+            shape = (*x.shape[:-1], own.count)
+            return np.broadcast_to(f, shape), np.broadcast_to(slope, shape)
 
-        return roots_within(residual, rows.columns[0], rows.columns[1], rows.count)
+        starts, marks = [], self.body.marks
+        if marks:
+            lines, (low, high) = self._lines_and_bounds(rows)
+            for mark, places in zip(marks, places_of(marks, lines, (low, high)), strict=True):
+                starts.append(places if mark.kind == KNOT else around(places, abs(high - low)))
+        return roots_within(residual, rows.columns[0], rows.columns[1], rows.count, starts)
 
     def _solved(self, rows: Columns) -> Array:
         roots, found = self._roots(rows), np.full(rows.count, np.nan)

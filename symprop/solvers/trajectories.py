@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ import numpy as np
 from symprop.arrays import Array, Shape, blocks
 from symprop.core.replay import Replay
 from symprop.core.rewriting import substitute
-from symprop.core.routines import Call, JacobianRoutine
-from symprop.core.terms import ZERO, Term, upstream
+from symprop.core.routines import Call, JacobianRoutine, Output
+from symprop.core.terms import ONE, ZERO, Apply, Term, upstream
 from symprop.core.threads import map_threaded
 from symprop.errors import SympropError, SympropWarning, listing, warn
-from symprop.solvers.body import Body, placeholder, slopes_of
-from symprop.solvers.breaks import Breaks, decided, places_of
+from symprop.solvers.body import Body, Solver, moved_by, placeholder, slopes_of
+from symprop.solvers.breaks import Breaks
+from symprop.solvers.landmarks import BEND, JUMP, KNOT, ONLY_ZERO, lines_of, places_of
 from symprop.solvers.lookup import Lookup
 from symprop.solvers.roots import Root
 
@@ -64,70 +66,105 @@ def can_follow(term: Term) -> bool:
 
 
 def states_at(
-    time: Term, problem: Problem, breaks: Breaks, outside: Container[Term], equations: str
+    time: Term, problem: Problem, breaks: Breaks, outside: Collection[Term], equations: str
 ) -> Sequence[Term]:
     """Return the term of each state at `time`. `equations` is their text, for messages."""
-    sides = [placeholder("side") for _ in breaks.jumps]
-    tests: dict[Term, Term] = {
-        test: decided(test, line, side)
-        for (test, line), side in zip(breaks.jumps.items(), sides, strict=True)
-    }
-    switched = substitute(problem.rates, tests)
-    terms = [
-        *(switched[rate] for rate in problem.rates),
-        *(term for line in breaks.waves.values() for term in line),
-        *(term for mark in breaks.landmarks for term in mark.line),
-    ]
-    body, parameters = Body.cut(terms, [problem.time, *problem.states, *sides], outside)
-    events = [term for line in breaks.jumps.values() for term in (line.zero, ZERO, ZERO)]
+    from symprop.compiler.loops import can_compile
+
+    # A switch counts the levels that its line has passed, so the rates are smooth within a step.
+    counts = {jump: placeholder("switch") for jump in breaks.jumps}
+    decided: dict[Term, Term] = {}
+    events: list[Term] = []
+    for term in upstream(problem.rates):
+        if isinstance(term, Apply) and term in counts:
+            line = breaks.jumps[term].line
+            decided[term] = term.rebuilt(
+                (line.slope * (counts[term] - 0.5), ZERO)[: len(term.args)]
+            )
+        elif isinstance(term, Output) and term.call in counts:
+            decided[term] = counts[term.call] + 0.0 * term  # still missing outside its table
+    for jump, (line, _, _) in breaks.jumps.items():
+        events += [line.zero, ONE if isinstance(jump, Apply) else 1.0 / line.slope, ZERO]
     events += [term for d in problem.doses for term in (d.time, d.interval or ZERO, d.amount)]
+    switched = substitute(problem.rates, decided)
+    rates = [switched[rate] for rate in problem.rates]
+    variables = [problem.time, *problem.states, *counts.values()]
+    # A function that goes back to Python is evaluated once, if the trajectory does not move it.
+    moved = moved_by(variables, rates, outside)
+    still = (term for term in upstream(rates) if isinstance(term, Apply) and term not in moved)
+    outside = {*outside, *(term for term in still if not can_compile(term.operation))}
+    marks = sorted(breaks.bends, key=lambda mark: mark.levels is not None)
+    body, parameters = Body.cut(rates, variables, outside, marks)
+    # Settings that are one term, such as a common initial value, share one column of slopes.
+    settings = [problem.start, *problem.initial, *events]
+    arguments = [*dict.fromkeys(term for term in settings if term not in parameters), *parameters]
+    positions = {term: position for position, term in enumerate(arguments, start=1)}
+    layout = [positions[term] for term in (*settings, *parameters)]
+    switches = [np.asarray(mark.levels) for mark in breaks.jumps.values()]
     doses = [(dose.state, dose.interval is not None) for dose in problem.doses]
-    levels = [mark.levels for mark in breaks.landmarks]
-    routine = Trajectories(body, len(breaks.waves), levels, doses, equations)
-    arguments = [time, problem.start, *problem.initial, *events, *parameters]
-    return Call(routine, arguments, problem.states[0].node).outputs
+    routine = Trajectories(body, layout, switches, doses, equations)
+    return Call(routine, [time, *arguments], problem.states[0].node).outputs
 
 
-class Trajectories(JacobianRoutine):
-    """The states at a time. The arguments are that time, then those of `integration.Job`.
+class Trajectories(Solver, JacobianRoutine):
+    """The states at a time, which is the first argument. The body's terms are the rates.
 
-    The body's terms are the rates, then the offset and slope of each wave and each landmark. Steps
-    end at those.
+    `layout` says which argument has each of those of `integration.Job`. `switches` has the levels
+    of each switch, and `doses` the state of each dose and whether it repeats.
     """
 
-    keeps_shapes = True
     accuracy = 1e-9
     no_slope = "a rate has no finite slope somewhere along the trajectory"
 
     def __init__(
         self,
         body: Body,
-        waves: int,
-        levels: Sequence[Array],
+        layout: Sequence[int],
+        switches: Sequence[Array],
         doses: Sequence[tuple[int, bool]],
         equations: str,
     ) -> None:
-        self._waves, self._levels = waves, levels
-        states = len(body.terms) - 2 * (waves + len(levels))
-        self.body, self.output_count, self.doses, self.equations = body, states, doses, equations
-        self.cost = 400 * (body.cost + 10 * states)  # about 60 steps of 6 stages
-        self._rates, self._switches = body.terms[:states], len(body.variables) - 1 - states
-        self._first_parameter = 2 + states + 3 * (self._switches + len(doses))
-        self._is_forced = body.variables[0] in upstream(self._rates)
-        landmarks = body.terms[states:]
-        self._landmarks = Replay(landmarks, body.parameters, "numpy") if landmarks else None
+        self.body, self.layout, self.switches, self.doses = body, layout, switches, doses
+        self.output_count, self.equations = len(body.terms), equations
+        self._waves = sum(mark.levels is None for mark in body.marks)
+        levels = [*switches, *(mark.levels for mark in body.marks[self._waves :])]
+        steps = 60 + 2 * sum(len(own) for own in levels if own is not None)
+        self.cost = 7 * steps * (body.cost + 10 * self.output_count)  # a step has seven stages
+        self._first_parameter = len(layout) - len(body.parameters)
+        self._is_forced = body.variables[0] in upstream(body.terms)
+        self._lines = Replay(lines_of(body.marks), body.parameters, "numpy") if body.marks else None
         self._programs: dict[tuple[int, ...], tuple[Program, Array, int]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_programs": {}}  # addresses mean nothing to another process
 
+    def _positions(self, call: Call, actual: Mapping[Term, Term]) -> Sequence[Term]:
+        return call.args[:1]
+
+    def landmarks(
+        self, call: Call, actual: Mapping[Term, Term]
+    ) -> Iterator[tuple[Term, str, Array | None]]:
+        """Those of its rates, and then its start, its switches and its doses."""
+        yield from super().landmarks(call, actual)
+        time, given = call.args[0], [call.args[position] for position in self.layout]
+        yield time - given[0], BEND, ONLY_ZERO
+        events = given[1 + self.output_count : self._first_parameter]
+        kinds = [(BEND if len(levels) == 1 else KNOT, levels) for levels in self.switches]
+        kinds += [(JUMP, None if repeats else ONLY_ZERO) for _, repeats in self.doses]
+        for (kind, levels), first, interval in zip(kinds, events[::3], events[1::3], strict=True):
+            yield (time - first) / (ONE if interval is ZERO else interval), kind, levels
+
     def warn_about(self, columns: Sequence[Array]) -> None:
         """Warn of a logged column, such as a temperature, that the trajectory does not follow."""
-        time, start = columns[:2]
-        if np.ndim(time) != 1 or len(time) < _FEWEST_LOGGED or np.any(start != time[0]):
+        time, start = columns[0], columns[self.layout[0]]
+        if np.ndim(time) != 1 or len(time) < _FEWEST_LOGGED:
             return
-        run = slice(1 + int(np.argmin(np.append(np.diff(time) > 0, False))))
-        given = zip(self.body.parameters, columns[self._first_parameter :], strict=True)
+        rises = np.diff(time) > 0
+        if np.any(start != time[0]) and rises.mean() < 0.75:  # unrelated rows may rise by chance
+            return
+        run = slice(1 + int(np.argmin(np.append(rises, False))))
+        parameters = (columns[position] for position in self.layout[self._first_parameter :])
+        given = zip(self.body.parameters, parameters, strict=True)
         varying = [
             p.node for p, own in given if np.shape(own) == time.shape and np.ptp(own[run]) > 0
         ]
@@ -145,7 +182,7 @@ class Trajectories(JacobianRoutine):
 
     def jacobian(self, columns: Sequence[Array], by: Sequence[int]) -> Sequence[Array]:
         """`by` is in rising order."""
-        rows = _Rows(columns)
+        rows = _Rows(columns, self.layout)
         results, states = self._solved(rows, by).results, self.output_count
         width = 1 + len(by) - (0 in by)
         z, rates = results[: states * width].reshape(states, width, -1), results[states * width :]
@@ -166,10 +203,13 @@ class Trajectories(JacobianRoutine):
                 f"{self.equations} needs numba's compiler, which is off. Unset NUMBA_DISABLE_JIT."
             )
         wanted = tuple(place for place in by if place)
-        columns = np.zeros(rows.arguments.shape[1], np.int64)
-        columns[[place - 1 for place in wanted]] = range(1, 1 + len(wanted))
-        events = [(solver.SWITCH, switch) for switch in range(self._switches)]
-        events += [(solver.REPEATED_DOSE if again else solver.DOSE, i) for i, again in self.doses]
+        column_of = {position: column for column, position in enumerate(wanted, start=1)}
+        columns = np.array([column_of.get(position, 0) for position in self.layout], np.int64)
+        firsts = pairwise(np.cumsum([0, *map(len, self.switches)]))
+        events = [(solver.SWITCH, switch, *ends) for switch, ends in enumerate(firsts)]
+        events += [
+            (solver.REPEATED_DOSE if again else solver.DOSE, i, 0, 0) for i, again in self.doses
+        ]
         count, stops = len(rows.arguments), self._stops(rows.arguments)
         job = solver.Job(
             arguments=rows.arguments,
@@ -177,7 +217,8 @@ class Trajectories(JacobianRoutine):
             columns=columns,
             events=np.array(events, np.int64).reshape(-1),
             event_count=len(events),
-            switch_count=self._switches,
+            switch_count=len(self.switches),
+            levels=np.concatenate([np.empty(0), *self.switches]),
             stops=stops,
             wave_count=self._waves,
             stop_count=stops.shape[1] - 2 * self._waves,
@@ -207,13 +248,14 @@ class Trajectories(JacobianRoutine):
         return job
 
     def _stops(self, arguments: Array) -> Array:
-        if self._landmarks is None:
+        if self._lines is None:
             return np.empty((1, 0))
-        columns = arguments.T[self._first_parameter - 1 :, :, None]
+        columns = arguments.T[self._first_parameter :, :, None]
         values = dict(zip(self.body.parameters, columns, strict=True))
         with np.errstate(all="ignore"):
-            lines, split = self._landmarks.run(values, careful=False), 2 * self._waves
-            found = [*map(np.atleast_2d, lines[:split]), *places_of(lines[split:], self._levels)]
+            lines, split = self._lines.run(values, careful=False), 2 * self._waves
+            places = places_of(self.body.marks[self._waves :], lines[split:])
+        found = [*map(np.atleast_2d, lines[:split]), *places]
         count = max(map(len, found))
         stops = np.hstack([np.broadcast_to(own, (count, own.shape[1])) for own in found])
         stops[:, split:].sort()
@@ -224,13 +266,12 @@ class Trajectories(JacobianRoutine):
         from symprop.solvers.program import compile_program
 
         if wanted not in self._programs:
-            body, count, first = self.body, self.output_count, self._first_parameter
-            moving = {
-                1 + k: body.parameters[place - first]
-                for k, place in enumerate(wanted)
-                if place >= first
-            }
-            slopes = slopes_of(self._rates, [*body.variables[1 : 1 + count], *moving.values()])
+            body, count = self.body, self.output_count
+            parameters = dict(
+                zip(self.layout[self._first_parameter :], body.parameters, strict=True)
+            )
+            moving = {1 + k: parameters[at] for k, at in enumerate(wanted) if at in parameters}
+            slopes = slopes_of(body.terms, [*body.variables[1 : 1 + count], *moving.values()])
             by_state, by_parameter = (
                 {
                     (i, column): slope
@@ -240,7 +281,7 @@ class Trajectories(JacobianRoutine):
                 }
                 for columns, part in ((range(count), slice(count)), (moving, slice(count, None)))
             )
-            outputs = [*self._rates, *by_state.values(), *by_parameter.values()]
+            outputs = [*body.terms, *by_state.values(), *by_parameter.values()]
             places = np.array([*by_state, *by_parameter], np.int64).reshape(-1, 2)
             self._programs[wanted] = compile_program(outputs, body.inputs), places, len(by_state)
         return self._programs[wanted]
@@ -248,7 +289,7 @@ class Trajectories(JacobianRoutine):
     def fault(self, row: Sequence[float]) -> tuple[str, str] | None:
         from symprop.solvers import integration as solver
 
-        job = self._solved(_Rows([np.asarray(value) for value in row]), ())
+        job = self._solved(_Rows([np.asarray(value) for value in row], self.layout), ())
         where = f"{self.body.variables[0].node} = {job.reached[0]:.6g}"
         causes = {
             solver.UNDEFINED: (
@@ -291,8 +332,8 @@ def _run(integrate: Any, job: Job, room: Callable[[], Any], rows: Array) -> None
 class _Rows:
     """Rows gathered into trajectories: those with equal arguments, on one side of their start."""
 
-    def __init__(self, columns: Sequence[Array]) -> None:
-        time, *others = columns
+    def __init__(self, columns: Sequence[Array], layout: Sequence[int]) -> None:
+        time, others = columns[0], [columns[position] for position in layout]
         own: Shape = np.broadcast_shapes(*{np.shape(column) for column in others})
         self.shape = np.broadcast_shapes(own, np.shape(time))
         arguments = np.empty((*own, len(others)))

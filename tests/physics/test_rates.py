@@ -275,6 +275,11 @@ def test_endless_work_is_cut_short():
     [
         ("dx/dt = -x", "no initial value"),
         ("x(0) = 1", "no rate"),
+        ("d^2x/dt^2 = -w^2*x; x(0) = 1", "first derivative.*dx/dt = v; dv/dt = "),
+        ("m*d2y/dz2 = -y; y(0) = 1", "dy/dz = v"),
+        ("d²x/dt² = -x; x(0) = 1", "dx/dt = v"),
+        ("m*dv/dt = -c*v; v(0) = 1", "dv/dt must stand alone on the left"),
+        ("-dA/dt = k*A; A(0) = 1", "dA/dt must stand alone on the left"),
         ("y = 2; y += 1 at 3", "a dose, but no rate"),
         (DECAY + "; x(0) = 2", "two initial values"),
         (DECAY + "; x = 2", "defined twice"),
@@ -296,6 +301,8 @@ def test_what_the_solver_cannot_do_is_refused():
         solved("dx/dt = 1 if x < 2 else 0; x(0) = 0", t=3)
     with pytest.raises(SympropError, match="'k' changes along the trajectory"):
         solved(DECAY, k=Function(np.sqrt, "t"), t=3)
+    with pytest.raises(SympropError, match=r"name it: r = \.\.\.; dA/dt = r"):
+        solved("dA/dt = -A; A(0) = 1; dB/dt = -dA/dt; B(0) = 0", t=1)
     with pytest.raises(SympropError, match="needs 'k2'"):
         solved(CHAIN, t=1, k1=1, A0=1)
 
@@ -310,3 +317,71 @@ def test_a_logged_column_is_not_mistaken_for_a_forcing():
     Model(text, k=0.5).propagate({"t": t, "T": np.repeat([1.0, 2], 5)})  # two isothermal runs
     followed = [text, "T = interp(logged, t)", {"logged": Table(t[:5], log["T"][:5])}]
     assert fit(followed, {"t": t, "x": log["x"]}, {"k": 1}).parameters["k"].value == near(0.5)
+
+
+def test_a_log_is_recognised_wherever_its_times_start():
+    t, model = np.arange(1, 11.0), Model("dx/dt = -T*x; x(0) = 1")
+    with pytest.warns(SympropWarning, match="log of a run"):
+        model.propagate({"t": t, "T": 1 + t / 10})
+    model.propagate({"t": t[[0, 2, 4, 9, 1, 8, 3, 7, 6, 5]], "T": 1 + t / 10})  # separate runs
+
+
+@pytest.mark.parametrize("order", [0.05, 0.2, 1 / 3, 0.4, 0.45, 0.5, 0.67, 0.9])
+@pytest.mark.parametrize("amount", ["max(m, 0)", "m"])
+def test_a_state_that_runs_out_stays_empty(order, amount):
+    text = f"r = c*{amount}^{order}; dm/dt = -r; m(0) = m0; dP/dt = r; P(0) = 0"
+    t = np.array([0.5, 2]) / (1 - order)
+    found = solved(text, t=t, c=Normal(1, 0.02), m0=Normal(1, 0.01))
+    assert found["m"].value == near(0.5 ** (1 / (1 - order)), 0)
+    assert figures(found["m"][1]) == (0, 0)
+    assert figures(found["P"][1]) == near(1, 0.01)
+
+
+def test_an_empty_state_is_refilled_and_a_draining_tank_is_fitted():
+    text = "dm/dt = -c*max(m, 0)^(1/3); m(0) = 1; m += 1 at 5"
+    m = solved(text, t=5.75, c=Normal(1, 0.02))["m"]
+    assert figures(m) == near(0.5**1.5, 0.02 * 0.75 * 0.5**0.5)
+    t = np.linspace(0, 6, 13)
+    data = {"t": t, "y": (2 - t / 2).clip(0) ** 2}
+    tank = fit("dy/dt = -k*sqrt(y); y(0) = 4", data, {"k": 0.8}, sigma=0.1, check=False)
+    assert tank.parameters["k"].value == near(1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "start"), [(0.2, 0), (0.7, 0), (1, 0), (1.02, 0), (0.5, 3), (0.7, 3), (1, 3)]
+)
+def test_a_rate_may_be_infinite_at_its_start(shape, start):
+    text = f"dy/dt = -0.3*n*(t - {start})^(n - 1)*y; y({start}) = 1"
+    y, hazard = solved(text, t=start + 4, n=Normal(shape, 0.01))["y"], 0.3 * 4**shape
+    expected = np.exp(-hazard), 0.01 * hazard * np.log(4) * np.exp(-hazard)
+    assert figures(y) == near(*expected)
+
+
+def test_a_rate_with_only_a_limit_at_its_start():
+    uptake = solved("dy/dt = p/sqrt(t); y(0) = 0", t=4, p=Normal(1, 0.01))["y"]
+    assert figures(uptake) == near(4, 0.04)
+    transit = "dy/dt = 10*exp(n*log(10*t) - 10*t - gammaln(n + 1)); y(0) = 0"
+    y = solved(transit, t=2, n=Normal(21, 1))["y"]
+    slope = (special.gammainc(22 - 1e-4, 20) - special.gammainc(22 + 1e-4, 20)) / 2e-4
+    assert figures(y) == near(special.gammainc(22, 20), slope)
+    with pytest.raises(SympropError, match="t = 0"):
+        solved("dy/dt = 1/t; y(0) = 0", t=1)
+    with pytest.raises(SympropError, match="t = 3"):  # too much of it lies within rounding of 3
+        solved("dy/dt = (t - 3)^-0.9; y(3) = 0", t=4)
+
+
+@pytest.mark.parametrize("push", [0, 1e-12, 1e-6])
+def test_second_order_from_an_uncertain_zero(push):
+    model = Model("dy/dt = y + c; y(0) = b", b=Normal(0, 1), c=push, t=2)
+    y = model.propagate(method="quadratic")["y"]
+    assert figures(y) == pytest.approx((0, np.e**2), abs=1e-4)
+
+
+def test_one_name_as_a_start_a_dose_and_a_constant():
+    text = "dx/dt = -a*x; x(a) = a; x += a at 2*a; dy/dt = x; y(a) = a"
+    a = sympy.Symbol("a")
+    x = a * sympy.exp(-a * (3 - a)) + a * sympy.exp(-a * (3 - 2 * a))
+    found = solved(text, t=3, a=Normal(0.7, 0.01))["x"]
+    assert (found.value, found.sensitivity("a")) == near(
+        *(float(f.subs(a, 0.7)) for f in (x, x.diff(a)))
+    )

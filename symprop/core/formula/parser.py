@@ -47,6 +47,11 @@ _NAMED_OPERAND = {
 _NAMES = ("name", "quoted")
 # What follows a state's name in an initial value, as in x(0) = or x(t0) =.
 _START = re.compile(r"\s*\((?:[^()\n]|\([^()\n]*\))*\)\s*=(?!=)")
+# A second or higher derivative, such as d^2x/dt^2 or d²x/dt², with any factor before it.
+_HIGHER_RATE = re.compile(
+    r"(?:\w++ *+\* *+)?d(?:\^|\*\*)?([2-4²³⁴]) *+(?P<state>[^\W\d]\w*+) *+/ *+"
+    r"d(?P<variable>[^\W\d]\w*?)(?:\^|\*\*)?\1(?=[^=;\n]{0,200}=)"
+)
 _VALUE = re.compile(r"[-+]?{0}\s*\+-\s*{0}".format(r"[\d.]++(?:[eE][-+]?\d+)?"))
 _END = ""
 _LINE_ENDS = ("\n", ";", _END)
@@ -187,6 +192,15 @@ class _Parser:
     def statement(self) -> Statement:
         """Each special form starts as no plain equation can, so no name is reserved."""
         first, second = self.upcoming(2)
+        higher = _HIGHER_RATE.match(self.text, first.start)
+        # Without a power's sign or an initial value, d2x/dt2 may be a quotient of two columns.
+        if higher and (re.search(r"\^|\*\*", higher[0]) or f"{higher['state']}(" in self.text):
+            x, t = higher["state"], higher["variable"]
+            self.fail(
+                first._replace(end=higher.end()),
+                f"A rate is a first derivative. Make each lower one a state, as in d{x}/d{t} = v; "
+                f"dv/d{t} = ...; {x}(0) = ...; v(0) = ...",
+            )
         if second.kind in _NAMES and self.takes("solve"):
             return self.solve()
         if first.kind in _NAMES and second.kind in ("+", "-") and self.upcoming(3)[2].kind == "=":

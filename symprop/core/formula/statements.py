@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
+from symprop.errors import SympropError
 
 
 class Equation(NamedTuple):
@@ -69,7 +70,17 @@ def with_rates(parts: Iterable[Any]) -> list[Any]:
     parts = list(parts)
     states = {part.state for part in parts if isinstance(part, InitialValue)}
     rates = (as_rate(part) if isinstance(part, Equation) else None for part in parts)
-    return [
+    parts = [
         rate if rate and rate.state in states else part
         for part, rate in zip(parts, rates, strict=True)
     ]
+    states -= {part.state for part in parts if isinstance(part, Rate)}
+    for left, _ in (part for part in parts if isinstance(part, Equation)):
+        changes = [name for name in left.names if name[0] == "d"]
+        for change in (name for name in changes[:-1] if name[1:] in states):
+            rate = f"{change}/{changes[changes.index(change) + 1]}"
+            raise SympropError(
+                f"{rate} must stand alone on the left, which is {str(left)!r:.80}. Move the rest "
+                "to the right: for m*dv/dt = F, write dv/dt = F/m."
+            )
+    return parts
