@@ -257,7 +257,7 @@ class Integral(Solver, JacobianRoutine):
             f = self._at((), rows.at(row), ends[row, piece, None])[0][:, 0]
             np.add.at(found[1:].T, row, (parting[:, row, piece] * f).T)
         found = np.where(np.isnan(ends).any(axis=1), np.nan, found * sign)
-        is_blank = (abs(found) < quadrature.NEGLIGIBLE).all(axis=0)
+        is_blank = abs(found).max(axis=0) < quadrature.NEGLIGIBLE
         if self.may_hide and peaks is None and is_blank[arms.row].any():
             chosen = np.flatnonzero(is_blank[arms.row])
             distance, height = quadrature.highest(integrands, chosen, arms.length, len(found))

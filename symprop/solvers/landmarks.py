@@ -66,8 +66,10 @@ def counts_of(
 ) -> list[int]:
     """Return the most places that each landmark has in any row."""
     return [
-        int(_repeats(*line, limits)[1].max(initial=0)) if mark.levels is None else len(mark.levels)
-        for mark, *line in _with_lines(marks, lines)
+        len(mark.levels)
+        if mark.levels is not None
+        else int(_repeats(offset, slope, limits)[1].max(initial=0))
+        for mark, offset, slope in _with_lines(marks, lines)
     ]
 
 

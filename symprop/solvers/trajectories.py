@@ -149,6 +149,7 @@ class Trajectories(Solver, JacobianRoutine):
         time, given = call.args[0], [call.args[position] for position in self.layout]
         yield time - given[0], BEND, ONLY_ZERO
         events = given[1 + self.output_count : self._first_parameter]
+        kinds: list[tuple[str, Array | None]]
         kinds = [(BEND if len(levels) == 1 else KNOT, levels) for levels in self.switches]
         kinds += [(JUMP, None if repeats else ONLY_ZERO) for _, repeats in self.doses]
         for (kind, levels), first, interval in zip(kinds, events[::3], events[1::3], strict=True):
