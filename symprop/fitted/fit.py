@@ -12,6 +12,7 @@ import numpy as np
 from symprop.arrays import Numbers
 from symprop.errors import SympropError, collected_warnings
 from symprop.fitted.cross_validation import Refit, cross_validate
+from symprop.fitted.detection import detection_limits
 from symprop.fitted.inverse import InverseNode, inverse
 from symprop.fitted.model import FittedNode, models_in
 from symprop.fitted.observations import Observations
@@ -259,6 +260,30 @@ class Fit(Model):
         [3.161, 3.833]
         """
         return inverse(self, self._details.observations(), name, observed, readings, data, response)
+
+    def detection_limits(
+        self, name: str, *, alpha: float = 0.05, beta: float = 0.05, readings: int = 1
+    ) -> dict[str, float]:
+        """Return how little of an input the calibration can detect and quantify (ISO 11843).
+
+        Parameters
+        ----------
+        name : str
+            The input, such as a concentration. It is 0 in a blank.
+        alpha, beta : float, default 0.05
+            The chances of a false detection in a blank, and of a miss at the detection limit.
+        readings : int, default 1
+            How many readings of a sample are averaged.
+
+        Returns
+        -------
+        dict
+            Values of `name`. At "critical", the curve reaches the blank's one-sided limit. At
+            "detection", the prediction band's one-sided limit reaches that response. At
+            "quantification", the two-sided interval at `alpha` is ± a third. A limit that is
+            never reached is infinite.
+        """
+        return detection_limits(self, self._details.observations(), name, alpha, beta, readings)
 
     def _backwards(self, name: str, readings: int, response: str | None) -> Model:
         """The same as a model, whose data holds the response."""

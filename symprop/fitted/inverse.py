@@ -132,8 +132,7 @@ def _solved(
             "Use a smooth model, or train one that predicts the input from the response."
         )
     reading, index = _reading(observed, trial, response)
-    if not isinstance(readings, numbers.Integral) or isinstance(readings, bool) or readings < 1:
-        raise SympropError(f"readings={readings!r:.60} must be the number of readings, 1 or more.")
+    _require_count(readings)
     if reading.uncertain and readings != 1:
         raise SympropError(
             "An uncertain reading replaces the fit's scatter, so readings would count for "
@@ -167,6 +166,19 @@ def _solved(
         )
         for count, fault in faults
     ]
+
+
+def of_new_readings(fit: Model, rows: Observations, name: str, readings: Any) -> Model:
+    """The model from the true input `name` to the mean of new readings of the one response."""
+    node = fit._nodes[_response_of(name, None, fit, rows)]
+    assert isinstance(node, FittedNode)
+    _require_count(readings)
+    return _with_response(fit, _of_mean(node, int(readings)), name)
+
+
+def _require_count(readings: Any) -> None:
+    if not isinstance(readings, numbers.Integral) or isinstance(readings, bool) or readings < 1:
+        raise SympropError(f"readings={readings!r:.60} must be the number of readings, 1 or more.")
 
 
 def _with_response(fit: Model, node: FittedNode, name: str) -> Model:
