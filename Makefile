@@ -25,6 +25,7 @@ docs: .venv/has-docs
 	@echo "The manual is at build/docs/index.html"
 
 bench: .venv/has-bench
+	$(BIN)/python -m tests.benchmarks.small_jobs
 	$(BIN)/python -m tests.benchmarks.speed
 	$(BIN)/python -m tests.benchmarks.physics
 	$(BIN)/python -m tests.benchmarks.out_of_core

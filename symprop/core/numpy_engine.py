@@ -57,11 +57,10 @@ def _numpy_blocks(
     short = _block_size(len(tape.steps))
     long = max(_block_size(tape.most_arrays_held(leaves) + copied), short)
     for rows in blocks(math.prod(shape), long):
-        if long > short or not careful:
-            outputs, troubled = tape.run_sparingly(leaves_in(rows, leaves, shape))
-            if not (careful and troubled):
-                yield rows, outputs
-                continue
+        outputs, troubled = tape.run_sparingly(leaves_in(rows, leaves, shape))
+        if not (careful and troubled):
+            yield rows, outputs
+            continue
         for part in blocks(rows.stop, short, first=rows.start):
             yield part, tape.run_checked(leaves_in(part, leaves, shape))
 

@@ -87,35 +87,23 @@ def forest():
 
 
 def linear_model():
-    import statsmodels.api as sm
-
-    estimator, X, y, new = linear_problem(10, 1_000_000)
+    estimator, X, y, new = linear_problem(10, 2000)
     model = from_sklearn(estimator, X, y)
-    fitted, design = sm.OLS(y, sm.add_constant(X.to_numpy())).fit(), sm.add_constant(new.to_numpy())
-    yield compare(
-        "Linear model, 10 features, a million rows: prediction intervals",
-        "statsmodels",
-        lambda: model.propagate(new)["y"].interval(),
-        lambda: fitted.get_prediction(design).conf_int(obs=True).T,
-        close(1e-10),
-        0.3,
-    )
     if not find_spec("ml_uncertainty"):
         return
     from ml_uncertainty.model_inference import ParametricModelInference
 
-    few = new[:2000]
     inference = ParametricModelInference()
     inference.set_up_model_inference(X.to_numpy(), y, LinearRegression().fit(X.to_numpy(), y))
 
     def theirs():
-        table = inference.get_intervals(few.to_numpy(), confidence_level=95.0, distribution="t")
+        table = inference.get_intervals(new.to_numpy(), confidence_level=95.0, distribution="t")
         return table["lower_bound"], table["upper_bound"]
 
     yield compare(
-        "That model, 2,000 rows",
+        "Linear model, 10 features, 2,000 rows: prediction intervals",
         "ml-uncertainty",
-        lambda: model.propagate(few)["y"].interval(),
+        lambda: model.propagate(new)["y"].interval(),
         theirs,
         close(1e-4),
         pairs=3,

@@ -52,20 +52,11 @@ def arrhenius():
     def value(A=A, Ea=EA):
         return [A * np.exp(-Ea / (R * T))]
 
-    yield compare(work, "NumPy, the value alone", ours, value, _SAME, 1.0)
+    by_hand = "NumPy, all three by hand"
+    yield compare(work, by_hand, ours, lambda: arrhenius_by_hand(T), _SAME, 1 / 3)
     set_threads(1)
     yield compare("The same on one thread", "NumPy, the value alone", ours, value, _SAME)
     set_threads(None)
-    few = data[:100_000]
-    yield compare(
-        "The same for 100,000 rows, which are not compiled",
-        "NumPy, the value alone",
-        lambda: three_arrays(ARRHENIUS, few),
-        lambda: [A * np.exp(-EA / (R * T[:100_000]))],
-        _SAME,
-    )
-    by_hand = "NumPy, all three by hand"
-    yield compare(work, by_hand, ours, lambda: arrhenius_by_hand(T), _SAME, 1 / 3)
     yield compare(
         "The same from a dict, which is copied",
         "NumPy, the value alone",

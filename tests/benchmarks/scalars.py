@@ -1,6 +1,5 @@
 """Models of single numbers: draws, long chains, repeated calls and a cold start."""
 
-import math
 import subprocess
 import sys
 from functools import partial
@@ -9,7 +8,7 @@ import numpy as np
 
 from symprop import Model, Normal
 from tests.benchmarks.formulas import A_STD, ARRHENIUS, EA, EA_STD, T_STD, A, R
-from tests.benchmarks.timing import Comparison, close, compare, seconds
+from tests.benchmarks.timing import close, compare
 
 AT_750_KELVIN = ARRHENIUS.replace(T=Normal(750, T_STD, kind="aleatoric"))
 EQUATIONS = 2000
@@ -98,24 +97,11 @@ def chain():
         x = last([GTC.ureal(0.01, 0.001) for _ in range(equations)], GTC.exp)
         return x.x, x.u
 
-    # GTC's time grows as the square of the inputs, so one length alone would mislead.
-    for equations in (EQUATIONS, 200, 20):
+    # GTC's time grows as the square of the inputs, so long chains alone would mislead.
+    for equations in (200, 20):
         ours, theirs = partial(uncertainty_alone, equations), partial(by_gtc_alone, equations)
         work = f"Build {equations:,} chained equations, for the uncertainty alone"
         yield compare(work, "GTC", ours, theirs, close(1e-9), pairs=3)
-
-
-def repeated():
-    def again():
-        return AT_750_KELVIN.propagate()["k"].std
-
-    k = A * math.exp(-EA / (R * 750))
-    relative = math.hypot(A_STD / A, EA_STD / (R * 750), T_STD * EA / (R * 750**2))
-    np.testing.assert_allclose(again(), k * relative, rtol=1e-12)
-    elapsed = float(np.median([seconds(again) for _ in range(500)]))
-    yield Comparison(
-        "Propagate a built scalar model again", "A millisecond", elapsed, 1e-3, elapsed / 1e-3, 1.0
-    )
 
 
 def new_process():

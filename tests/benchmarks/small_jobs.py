@@ -200,7 +200,9 @@ def measured(job, timer):
     ]
     ratios = [ours / theirs for ours, theirs in rounds]
     ratio, times = statistics.median(ratios), map(statistics.median, zip(*rounds, strict=True))
-    shown = f"{ratio:.2g} ({min(ratios):.2g} to {max(ratios):.2g})"
+    shown = "{:g} ({:g} to {:g})".format(
+        *(float(f"{r:.2g}") for r in (ratio, min(ratios), max(ratios)))
+    )
     target = f"{job.target:g}" + ", missed" * (ratio > job.target)
     return [job.work, job.peer, *map(duration, times), shown, target]
 

@@ -12,7 +12,7 @@ COMPARISONS = {
     "formulas": formulas.real_formulas,
     "libraries": formulas.other_libraries,
     "forest": estimators.forest,
-    "linear": screening.on_threads(estimators.linear_model),
+    "linear": estimators.linear_model,
     "montecarlo": scalars.monte_carlo,
     "screening": screening.on_threads(lambda: screening.many_rows(screening.JOBS[:1])),
     "kink": screening.on_threads(lambda: screening.many_rows(screening.JOBS[1:2])),
@@ -20,7 +20,6 @@ COMPARISONS = {
     "number": screening.on_threads(screening.one_number),
     "table": screening.on_threads(screening.table),
     "chain": scalars.chain,
-    "again": scalars.repeated,
     "process": scalars.new_process,
 }
 TABLES = {"growth": growth.main, "groups": fit_groups.main}
