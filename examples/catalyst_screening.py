@@ -39,8 +39,8 @@ reactor = Model(
     T=Normal(520, 1, kind="aleatoric"),  # K
     t=3600,  # s
 )
-# Conversion levels off at 1, so first order would fail, and "auto" turns to Monte Carlo.
-conversion = reactor.propagate(candidates, method="auto", samples=2000)["conversion"]
+# Conversion levels off at 1, so the rows in which first order fails are drawn.
+conversion = reactor.propagate(candidates, samples=2000)["conversion"]
 low, high = conversion.interval(0.9)
 
 # Rank by the lower limit: a candidate must be both good and well known.

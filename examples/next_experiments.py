@@ -47,7 +47,7 @@ measured = measure(pandas.concat([corners, recipes(28)]))
 library = recipes(2000).rename(index="recipe {}".format)
 
 # Screen: the chance that one specimen meets both limits, with the errors that they share.
-screened = coating_model(measured).propagate(library, method="auto")
+screened = coating_model(measured).propagate(library)
 chance = pandas.Series(screened.probability("life > 13 and mass < 120"), library.index)
 shortlist = library.loc[chance.nlargest(20).index]
 print(f"The likeliest of {len(library):,} recipes to last 13 years at under 120 g/m²")

@@ -266,7 +266,7 @@ class Model(Declares):
         data: Any = None,
         *,
         outputs: Sequence[str] | str | None = None,
-        method: str = "linear",
+        method: str | None = None,
         check: bool = True,
         engine: str = "auto",
         groups: Any = None,
@@ -285,11 +285,13 @@ class Model(Declares):
         outputs : str or list of str, optional
             The nodes to compute now; by default, `outputs`. Inputs that they do not need may be
             left out.
-        method : {"linear", "quadratic", "montecarlo", "auto"}, default "linear"
-            First order, second order, simulation, or first order where it passes the check and
-            simulation otherwise.
+        method : {"linear", "quadratic", "montecarlo", "auto"}, optional
+            By default, first order in the rows where it holds, and simulation in the others.
+            The names give first order, second order or simulation throughout; "auto" picks the
+            first or the last for the whole call, by tighter limits.
         check : bool, default True
-            Warn where the method does not describe a result.
+            Test that the method describes each result. A named method warns where it does not.
+            With False, the default is first order.
         engine : {"auto", "numpy", "numba"}, default "auto"
             What does the arithmetic. "auto" compiles only for large jobs.
         groups : str, array_like or False, optional

@@ -15,6 +15,8 @@ from tests.public_objects import public_objects
 
 RELEASED = json.loads((Path(__file__).parent / "released_api.json").read_text())
 EMPTY = inspect.Parameter.empty
+# docs/upgrading.md gives the step for each.
+NEW_DEFAULTS = {"method"}
 
 
 def parameters_of(function):
@@ -40,7 +42,7 @@ def breaks(released, present):
                 yield f"{name} is now {new_kind}"
             elif kind != "KEYWORD_ONLY" and new_place != place:
                 yield f"{name} has moved"
-            if default is not None and new_default != default:
+            if default is not None and new_default != default and name not in NEW_DEFAULTS:
                 yield f"{name} has a new default"
     old = {name for name, _, _ in released}
     for name, kind, default in present:
@@ -96,7 +98,8 @@ def test_a_released_flag_means_the_same(flag):
     old_count, old_default, old_choices, was_required = RELEASED["flags"][flag]
     assert count == old_count
     # A flag that becomes repeatable stands for nothing given by [] instead of None.
-    assert default == old_default or (default, old_default) == ([], None)
+    is_same = default == old_default or (default, old_default) == ([], None)
+    assert is_same or flag.split("--")[-1] in NEW_DEFAULTS
     assert not choices or set(choices) >= set(old_choices) > set()
     assert was_required or not required
 

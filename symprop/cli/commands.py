@@ -33,7 +33,7 @@ from symprop.model import Model
 from symprop.nodes.base import Node
 from symprop.nodes.declared_units import uses_units
 from symprop.nodes.values import InputNode
-from symprop.printing.rounding import figure_beside
+from symprop.printing.rounding import figure_beside, figure_near
 from symprop.results.result import Result
 from symprop.units.unit import InUnit
 
@@ -115,9 +115,16 @@ def run(options: Namespace, cautions: list[SympropWarning]) -> None:
 def _budgets(result: Result, options: Namespace) -> Iterator[str]:
     for name in result.outputs:
         estimate = result[name]
-        if not estimate.shape:
-            ends = estimate.interval(options.level)
-            low, high = (figure_beside(end, 10 * estimate.std) for end in ends)
+        is_lopsided = not estimate.shape and estimate._lopsided_ends is not None
+        if is_lopsided and options.level == 0.95:
+            yield repr(estimate)
+        elif not estimate.shape:
+            low, high = (
+                figure_near(end, end - estimate.value)
+                if is_lopsided
+                else figure_beside(end, 10 * estimate._std)
+                for end in estimate.interval(options.level)
+            )
             unit = f" {printable(estimate.unit)}" if estimate.unit else ""
             yield f"{estimate!r}\n{100 * options.level:g}% interval: {low} to {high}{unit}"
         yield str(estimate.budget())

@@ -96,7 +96,12 @@ def _parser() -> argparse.ArgumentParser:
         own.add_argument("--samples", type=float, help="for Monte Carlo (default: until stable)")
         own.add_argument("--seed", type=int, default=0, help="for Monte Carlo")
     for own in (evaluate, run, fit):
-        own.add_argument("--method", choices=METHODS, default="linear", type=str.lower)
+        own.add_argument(
+            "--method",
+            choices=METHODS,
+            type=str.lower,
+            help="(default: linear where it holds, else montecarlo)",
+        )
         own.add_argument("--level", type=float, default=0.95, help="of intervals (default: 0.95)")
         own.add_argument("--json", action="store_true", help="write JSON instead")
         own.add_argument("--report", metavar="FILE", help="also write an HTML page")

@@ -24,9 +24,10 @@ _ROWS_AT_ONCE = 20_000
 def estimate_record(estimate: Estimate, level: float) -> dict[str, Any]:
     low, high = estimate.interval(level)
     budget = estimate.budget().to_frame().reset_index() if np.any(estimate.valid) else None
+    shared_out = estimate._for_shares()
     return {
         "value": estimate.value,
-        "std": estimate.std,
+        "std": estimate._std,
         "epistemic_std": estimate._propagation.std("epistemic"),
         "aleatoric_std": estimate._propagation.std("aleatoric"),
         "low": low,
@@ -38,6 +39,7 @@ def estimate_record(estimate: Estimate, level: float) -> dict[str, Any]:
         "unit": estimate.unit,
         "method": estimate.method,
         "budget": [] if budget is None else budget.to_dict("records"),
+        **({} if shared_out is estimate else {"budget_of": shared_out.name}),
     }
 
 
@@ -74,16 +76,16 @@ def result_columns(
 ) -> dict[str, Any]:
     """The data's columns, then each output's. A column with a result's name gets _data added."""
     found: dict[str, Any] = {}
+    # These come last, so that a program that reads columns by position is not disturbed.
+    last: dict[str, Any] = {}
     for name in result.outputs:
         estimate = result[name]
-        own = {title: column.to_numpy() for title, column in result.to_frame(name).items()}
-        ends = (np.ravel(end) for end in estimate.interval(level))
-        own.update(zip((f"{name}_low", f"{name}_high"), ends, strict=True))
+        frame = result.to_frame(name, level=level)
+        own = {title: column.to_numpy() for title, column in frame.items()}
+        last[f"{name}_median"] = own.pop(f"{name}_median")
         if estimate.unit:
             own[f"{name}_unit"] = np.array([estimate.unit], dtype=object)
         found = _joined(found, own, f"_of_{name}")
-    # These come last, so that a program that reads columns by position is not disturbed.
-    last = {f"{name}_median": _median(result[name]) for name in result.outputs}
     last |= probabilities(result, conditions)
     found = _joined(found, {title: np.ravel(own) for title, own in last.items()}, "_of_all")
     renamed = list(_joined(found, data, "_data").items())[len(found) :]

@@ -78,6 +78,7 @@ def run(tape: Tape, leaves: Mapping[Term, Array], engine: str, careful: bool = T
     """The tape's outputs for any broadcastable values of its leaves.
 
     Without `careful`, overflow and poles follow plain floating point, which suits random draws.
+    Only an element that ends without a finite value is then given a second, careful try.
     """
     shape = _common_shape(leaves)
     size = math.prod(shape)
@@ -86,8 +87,23 @@ def run(tape: Tape, leaves: Mapping[Term, Array], engine: str, careful: bool = T
     if size and tape.steps and choose_engine(engine, size, len(tape.steps)) == "numba":
         from symprop.compiler.compiled import run_compiled
 
-        return run_compiled(tape, leaves, shape, careful)
-    return run_numpy(tape, leaves, shape, careful)
+        outputs = run_compiled(tape, leaves, shape, careful)
+    else:
+        outputs = run_numpy(tape, leaves, shape, careful)
+    return outputs if careful else _with_overflow_mended(outputs, tape, leaves, shape)
+
+
+def _with_overflow_mended(
+    outputs: Evaluated, tape: Tape, leaves: Mapping[Term, Array], shape: Shape
+) -> Evaluated:
+    for place, output in enumerate(outputs):
+        if not (is_finite := np.isfinite(output)).all():
+            lost = np.broadcast_to(~is_finite, shape)
+            taken = {leaf: np.broadcast_to(own, shape)[lost] for leaf, own in leaves.items()}
+            again = run_numpy(tape, taken, (int(lost.sum()),), careful=True)[place]
+            outputs[place] = mended = np.array(np.broadcast_to(output, shape))
+            mended[lost] = np.where(np.isfinite(again), again, mended[lost])
+    return outputs
 
 
 def _common_shape(leaves: Mapping[Term, Array]) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,20 +12,24 @@ import numpy as np
 import pandas
 from dask.base import tokenize
 
-from symprop.arrays import is_from
+from symprop.arrays import blocks, is_from
 from symprop.core.chain_rule import derivatives
-from symprop.core.terms import RowSum
+from symprop.core.terms import RowSum, Term, zeros
 from symprop.distributed.budgets import Average
 from symprop.distributed.job import Partitions
 from symprop.distributed.sums import Ledger
 from symprop.distributed.tallies import Summand
 from symprop.errors import NonlinearityWarning, SympropError, collected_warnings, printable, warn
+from symprop.methods.adaptive import Adaptive
 from symprop.methods.linearity import WARNING, doubt_of_curvature, first_failure
+from symprop.methods.linearity.points import stratified_scores
+from symprop.methods.linearity.probe import Probe
 from symprop.nodes.base import Defines
 from symprop.results.budget import Budget
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result
 
+_SHIFT_POINTS = 256
 IN_MEMORY = "Take .mean() or .sum() first, or propagate some rows in memory: frame.head(1000)."
 
 
@@ -87,8 +92,9 @@ class LazyEstimate(Defines):
 
     @property
     def method(self) -> str:
-        """The method that was asked for. With "auto", each partition makes its own choice."""
-        return str(self._partitions.job.settings["method"])
+        """The method that was asked for, or "auto" where each partition makes its own choice."""
+        settings = self._partitions.job.settings
+        return str(settings["method"] or ("auto" if settings["check"] else "linear"))
 
     @property
     def unit(self) -> str | None:
@@ -191,7 +197,8 @@ class LazyEstimate(Defines):
     def mean(self, axis: Any = None) -> Estimate:
         """Read all rows, and return their mean as an ordinary, first-order `Estimate`.
 
-        Errors that rows share do not average out.
+        Errors that rows share do not average out. Nor does the shift from curvature, which the
+        default method adds where it matters.
 
         Parameters
         ----------
@@ -230,24 +237,34 @@ class LazyEstimate(Defines):
         for conversion in empty._steps:
             term = conversion(term)
         name, term = f"{how}({self.name})", term if how == "mean" else term * rows
-        summed = replace(empty, name=name, _root=term, _terms={name: term}, _index=None, _steps=())
-        summed = summed._checked()
-        if rows and summed._method.check and np.isfinite(summed.std):
-            self._check_curvature(summed, sample, 1 if how == "mean" else rows)
-        return summed
 
-    def _check_curvature(self, summed: Estimate, sample: Any, multiple: int) -> None:
-        """The sum has lost its rows' curvature, so check a multiple of the mean of a `sample`."""
+        def estimate(term: Term) -> Estimate:
+            own = replace(empty, name=name, _root=term, _terms={name: term}, _index=None, _steps=())
+            return own._checked()
+
+        summed, multiple = estimate(term), 1 if how == "mean" else rows
+        if not (rows and summed._method.check and np.isfinite(summed._std)):
+            return summed
+        shift = self._shift_from_curvature(summed, sample, multiple)
+        return estimate(term + shift * multiple / rows) if shift else summed
+
+    def _shift_from_curvature(self, summed: Estimate, sample: Any, multiple: int) -> float:
+        """What the default method adds to a sum that has lost its rows' curvature.
+
+        A multiple of the mean of a `sample` is checked. A fault that no shift mends gets a warning.
+        """
+        job, shift = self._partitions.job.at_first_order(check=False), 0.0
         with collected_warnings():  # the partitions have given these
-            result = self._partitions.job.at_first_order(check=False).bind(sample)
-            rows = _converted(result[self._summand.node], self._unit)
-            mean = RowSum(
-                rows._term,
-                np.arange(len(sample)),
-                multiple / len(sample),
-                rows._term.node,
-            )
-            failure = first_failure(mean, None, derivatives(mean), np.asarray(summed.std), WARNING)
+            rows = _converted(job.bind(sample)[self._summand.node], self._unit)._term
+            mean = RowSum(rows, np.arange(len(sample)), multiple / len(sample), rows.node)
+            failure = first_failure(mean, None, derivatives(mean), np.asarray(summed._std), WARNING)
+            if failure and isinstance(summed._method, Adaptive):
+                parts = Partitions.of(self._partitions.frame, job, self._partitions.template)
+                question = partial(_shift, self._summand, self._unit)
+                shift = parts.with_columns(self._columns).reduced(question, operator.add) or 0.0
+                found = failure.departure
+                left = found._replace(end_shift=found.end_shift - abs(found.mean_shift))
+                failure = failure._replace(departure=left) if left.severity() > 1 else None
             doubt = failure and doubt_of_curvature(mean, failure)
         if doubt:
             warn(
@@ -256,6 +273,7 @@ class LazyEstimate(Defines):
                 "order. For other methods, propagate the rows or a sample of them in memory.",
                 names=(summed.name,),
             )
+        return shift
 
     @property
     def _empty(self) -> Estimate:
@@ -284,6 +302,17 @@ class LazyEstimate(Defines):
 
 def _converted(estimate: Estimate, unit: str | None) -> Estimate:
     return estimate if unit is None else estimate.to(unit)
+
+
+def _shift(summand: Summand, unit: str | None, result: Result, rows: Any) -> float:
+    """The sum of how far each row's mean lies from its value."""
+    term = _converted(result[summand.node], unit)._term + zeros((len(rows),))
+    kept, shift = np.arange(len(rows))[summand.kept(rows)], 0.0
+    for some in blocks(len(kept), 2048):
+        probe = Probe(term, kept[some])
+        actual, tangent = probe.changes_at(stratified_scores(probe.dimensions, _SHIFT_POINTS))
+        shift += np.nanmean(actual - tangent, axis=1).sum()
+    return shift
 
 
 def _average(

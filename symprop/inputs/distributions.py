@@ -230,7 +230,7 @@ class Triangular(Input):
     --------
     >>> from symprop import Model, Triangular
     >>> Model(x=Triangular(0, 0, 3)).propagate()["x"]
-    x = 1.00(71)
+    x = 1.00 (95%: 0.038 to 2.53)
     """
 
     def __init__(

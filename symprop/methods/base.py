@@ -136,6 +136,15 @@ class Propagation(ABC):
         """Why its quantiles are off though its moments hold, if they are."""
         return None
 
+    def unsettled(self) -> Doubt | None:
+        """Why its variance means little, if a few extreme draws decide it."""
+        return None
+
+    @property
+    def may_be_lopsided(self) -> bool:
+        """Whether a value with ± may misstate its interval. The named methods print ± anyway."""
+        return False
+
     def lost_draws(self) -> Array | None:
         """Each row's share of draws that fell outside a formula's domain, if it draws."""
         return None

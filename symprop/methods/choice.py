@@ -3,15 +3,21 @@
 from symprop.core.evaluation import ENGINES
 from symprop.errors import require_choice
 from symprop.methods import METHODS
+from symprop.methods.adaptive import Adaptive
 from symprop.methods.base import Method
 from symprop.methods.linear import Linear
 from symprop.methods.monte_carlo import MonteCarlo
 
 
-def choose_method(name: str, engine: str, check: bool, samples: int | None, seed: int) -> Method:
-    require_choice("method", name, METHODS)
+def choose_method(
+    name: str | None, engine: str, check: bool, samples: int | None, seed: int
+) -> Method:
+    if name is not None:
+        require_choice("method", name, METHODS)
     require_choice("engine", engine, ENGINES)
     monte_carlo = MonteCarlo(engine, check, samples=samples, seed=seed)
+    if name is None and check:
+        return Adaptive(engine, samples=samples, seed=seed)
     if name == "quadratic":
         from symprop.methods.quadratic import Quadratic
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from symprop.arrays import Array, Shape
 from symprop.core.chain_rule import Entry, derivatives
+from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
 from symprop.core.noise import Noise, sources_of
 from symprop.core.source import Source
@@ -91,6 +92,27 @@ class Contributions:
         with np.errstate(all="ignore"):
             parts = loadings(self.jacobians.get(source, {}), factor, size, self.engine)
             return [self._constant(part.std()) for part in parts]
+
+    def has_own_estimates(self, source: Source) -> bool:
+        """Whether a row meets several sets of readings, each with its own variance estimate."""
+        readings = source.statements[0].readings if len(source.statements) == 1 else 0
+        if source.variance_estimate or source.dof != readings - 1:
+            return False
+        if source not in self._across_rows:
+            return len(self.by_source[source]) > 1
+        jacobian = self.jacobians.get(source, {})
+        populations = {error.draw.population for error in jacobian if isinstance(error, Noise)}
+        is_narrow = all(block.is_narrow() for own in jacobian.values() for block in own)
+        return len(populations) == 1 and populations.pop().size > 1 and is_narrow
+
+    def fourth_powers(self, source: Source, scale: Term) -> Term:
+        """For such a source, the sum over its copies of (contribution/scale)⁴."""
+        if source not in self._across_rows:
+            return total((part / scale) ** 4 for part in self.by_source[source])
+        every = [block for own in self.jacobians[source].values() for block in own]
+        first, *others = (block.written_out() for block in every)
+        scales = evaluate([scale], self.engine, self.term.shape)[0].reshape(-1, 1)
+        return self._constant(sum(others, first).multiply(1 / scales).power(4).sum(axis=1))
 
     def row_covariance(self) -> Array:
         from symprop.methods.loadings import loadings

@@ -137,30 +137,32 @@ class FirstOrder(Propagation):
 
     def dof(self, kind: str) -> Array:
         """Welch–Satterthwaite (GUM G.4.1), with one term for each variance estimate."""
-        groups: dict[str, tuple[float, list[Term]]] = {}
-        for source, parts in self.contributions.by_source.items():
+        groups: dict[str, list[Source]] = {}
+        for source in self.contributions.by_source:
             if kind in (TOTAL, source.kind):
                 key = source.variance_estimate or source.identity
-                groups.setdefault(key if source.dof < math.inf else "", (source.dof, []))[1].extend(
-                    parts
-                )
-        if len(groups) <= 1:
-            return np.asarray(next((dof for dof, _ in groups.values()), math.inf), dtype=float)
+                groups.setdefault(key if source.dof < math.inf else "", []).append(source)
+        firsts = [sources[0] for sources in groups.values()]
+        if len(firsts) <= 1 and not any(map(self.contributions.has_own_estimates, firsts)):
+            return np.asarray(firsts[0].dof if firsts else math.inf, dtype=float)
         std = self.std(kind)
         measurable = (std > 0) & (std < np.inf)
         scale = Constant(np.where(measurable, std, np.nan))
-        inverse = total(
-            _sum_of_squares([part / scale for part in parts]) ** 2 / dof
-            for dof, parts in groups.values()
-            if dof < math.inf
-        )
+
+        def squared_share(sources: list[Source]) -> Term:
+            if self.contributions.has_own_estimates(sources[0]):
+                return self.contributions.fourth_powers(sources[0], scale)
+            parts = [part for source in sources for part in self.contributions.by_source[source]]
+            return _sum_of_squares([part / scale for part in parts]) ** 2
+
+        inverse = total(squared_share(own) / own[0].dof for key, own in groups.items() if key)
         with np.errstate(divide="ignore", over="ignore"):
             return np.where(measurable, 1 / evaluate([inverse], self.engine, std.shape)[0], np.inf)
 
-    def rows_to_probe(self, shaped: Sequence[Noise] = ()) -> Array | None:
+    def rows_to_probe(self, shapes: bool = False) -> Array | None:
         """All rows of a small batch; of a large one, the worst and a spread. None for a scalar.
 
-        The worst include those in which one of the `shaped` errors has the largest share.
+        With `shapes`, the worst include those in which errors of other shapes weigh most.
         """
         if not self.term.shape:
             return None
@@ -170,28 +172,52 @@ class FirstOrder(Propagation):
         else:
             rows = [np.linspace(0, size - 1, 16).astype(int)]
             rows += [highest[:24] for highest, _ in self._moments.maxima]
-            slopes = self.contributions.slopes
-            if parts := [slopes[noise] ** 2 for noise in shaped if noise in slopes]:
-                variance = Constant(self.variance(EPISTEMIC)) + Constant(self.variance(ALEATORIC))
-                scores = [total(part / (variance + 1e-300) for part in parts)]
-                scores += [part / (variance + 1e-300) for part in parts[:16] if len(parts) > 1]
+            if shapes and (scores := self._shares_of_shapes()):
                 found = evaluate([], self.engine, self.term.shape, maxima=scores)
+                rows += [highest[:24] for highest, _ in found.maxima[:1]]
                 rows += [highest[:2] for highest, _ in found.maxima]
         chosen = np.unique(np.concatenate(rows).astype(int))
-        variances = [take_rows(self.variance(kind), self.term.shape, chosen) for kind in KINDS]
-        return np.asarray(chosen[np.broadcast_to(sum(variances) < np.inf, chosen.shape)])
+        return np.asarray(chosen[self._has_variance(chosen)])
+
+    def _has_variance(self, rows: Array) -> Array:
+        variances = [take_rows(self.variance(kind), self.term.shape, rows) for kind in KINDS]
+        return np.broadcast_to(sum(variances) < np.inf, rows.shape)
+
+    def _shares_of_shapes(self) -> list[Term]:
+        """The share of the variance of all such errors together, and then of each."""
+        slopes = self.contributions.slopes
+        variance = Constant(self.variance(EPISTEMIC)) + Constant(self.variance(ALEATORIC)) + 1e-300
+        shares = [slopes[noise] ** 2 / variance for noise in self.shaped if noise in slopes]
+        return [total(shares), *shares[:16]] if len(shares) > 1 else shares
 
     @cached_property
-    def _shaped(self) -> list[Noise]:
+    def shaped(self) -> list[Noise]:
         return linearity.shaped_noises(error_terms([self.term]))
 
+    def may_depart(self, shapes: bool) -> bool:
+        """Whether anything in it may bend, or with `shapes`, have a shape of its own."""
+        if not self.term.uncertain or (self._lopsided and self._lopsided.is_affine):
+            return False
+        is_scored = not self._screen or self._moments.maxima
+        return bool(is_scored or sums_in(self.contributions.slopes) or (shapes and self.shaped))
+
+    def failing_rows(self, limits: linearity.Limits) -> Array:
+        """All flat rows in which first order is beyond the limits."""
+        failure = self._curvature if limits == linearity.WARNING else self._failure(limits)
+        if failure is None or failure.row is None:
+            return np.arange(int(failure is not None))
+
+        def scores() -> list[Term]:
+            of_shapes = self._shares_of_shapes()[:1] if limits.shapes else []
+            return [*row_scores(self.term, total(self.required_terms[1:])), *of_shapes]
+
+        rows = np.union1d(linearity.failing_rows(self.term, scores, limits), failure.row)
+        return np.asarray(rows[self._has_variance(rows)])
+
     def _failure(self, limits: linearity.Limits) -> linearity.Failure | None:
-        if not self.term.uncertain or self._lopsided:
+        if not self.may_depart(limits.shapes):
             return None
-        slopes, shaped = self.contributions.slopes, self._shaped if limits.shapes else []
-        if self._screen and not (self._moments.maxima or sums_in(slopes) or shaped):
-            return None  # nothing in it bends
-        rows = self.rows_to_probe(shaped)
+        slopes, rows = self.contributions.slopes, self.rows_to_probe(limits.shapes)
         std = self.std(TOTAL) if rows is None else None
         if not (np.isfinite(self.std(TOTAL)) if rows is None else rows.size):
             return None
@@ -219,7 +245,7 @@ class FirstOrder(Propagation):
 
     def _doubt_of_shape(self, kind: str) -> Doubt | None:
         # Where the model curves as well, that warning has been given.
-        if all(kind not in (TOTAL, noise.source.kind) for noise in self._shaped) or self._curvature:
+        if all(kind not in (TOTAL, noise.source.kind) for noise in self.shaped) or self._curvature:
             return None
         if kind == TOTAL:
             failure = self._failure(linearity.OF_INTERVAL)
@@ -232,6 +258,10 @@ class FirstOrder(Propagation):
     @cached_property
     def _lopsided(self) -> ScaledLopsided | None:
         return ScaledLopsided.within(self.term)
+
+    @property
+    def may_be_lopsided(self) -> bool:
+        return bool(self._lopsided)
 
     def _own_quantiles(self, kind: str) -> ScaledLopsided | None:
         """They describe the whole error, and so no mere part of it."""

@@ -6,14 +6,22 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from symprop.arrays import Array
+from symprop.core.chain_rule import adjoints
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
-from symprop.core.terms import Apply, RowPicker, Term
+from symprop.core.replay import Replay
+from symprop.core.terms import ZERO, Apply, RowPicker, Term
+from symprop.methods.variables import is_affine
 
 # From a probability to each row's quantile.
 Quantiles = Callable[[float], Array]
+# A file holds the quantiles at these normal scores, which include the ends of 90%, 95% and 99%.
+_ENDS = special.ndtri([0.005, 0.025, 0.05])
+SCORES = np.sort(np.r_[np.linspace(-5, 5, 41), _ENDS, -_ENDS])
+_MONOTONE = {"divide", "exp", "expm1", "log", "log10", "log2", "log1p", "sqrt", "expit"}
 
 
 class Lopsided(Apply):
@@ -30,54 +38,62 @@ class Lopsided(Apply):
     def at_rows(self, args: tuple[Term, ...], pick: RowPicker) -> Term:
         return Lopsided(args[0], self.quantiles, self.node, (*self.picks, pick))
 
-    def offset(self, probability: float) -> Array:
-        """Return how far the quantile lies above the value."""
+    def quantile(self, probability: float) -> Array:
         quantile = np.asarray(self.quantiles(probability))
         for pick in self.picks:
             quantile = pick(quantile) if quantile.shape else quantile
-        return np.asarray(quantile - evaluate([self], "numpy")[0])
+        return quantile
+
+    def table(self) -> Array:
+        """Its quantiles at `SCORES`, along a first axis, for a file."""
+        quantiles = [self.quantile(float(special.ndtr(score))) for score in SCORES]
+        return np.array([np.broadcast_to(own, self.shape) for own in quantiles])
+
+
+def interpolated(table: Array, probability: float) -> Array:
+    """A quantile from `Lopsided.table`."""
+    place = float(np.interp(special.ndtri(probability), SCORES, range(len(SCORES))))
+    if abs(place - round(place)) < 1e-9:  # its neighbour may be infinite
+        return np.asarray(table[round(place)])
+    low, share = int(place), place % 1
+    return np.asarray((1 - share) * table[low] + share * table[low + 1])
 
 
 class ScaledLopsided(NamedTuple):
-    """A lopsided quantity times an exact factor, plus anything exact."""
+    """A monotone function of a lopsided quantity, such as a half-life of a rate constant."""
 
+    whole: Term
     term: Lopsided
-    factor: Array
+    is_affine: bool
 
     @classmethod
-    def within(cls, term: Term) -> ScaledLopsided | None:
-        steps = []
+    def within(cls, whole: Term) -> ScaledLopsided | None:
+        term, affine = whole, True
         while isinstance(term, Apply) and not isinstance(term, Lopsided):
             uncertain = [arg for arg in term.args if arg.uncertain]
-            is_divisor = term.operation is functions.DIVIDE and term.args[1].uncertain
-            if len(uncertain) != 1 or term.operation not in _AFFINE or is_divisor:
+            if len(uncertain) != 1 or not (is_affine(term) or term.operation.name in _MONOTONE):
                 return None
-            steps.append(term)
-            term = uncertain[0]
-        if not isinstance(term, Lopsided):
-            return None
-        factor = np.ones(())
-        for step in steps:
-            exact = evaluate([arg for arg in step.args if not arg.uncertain], "numpy")
-            if step.operation in (functions.MULTIPLY, functions.DIVIDE):
-                factor = factor * exact[0] ** (1 if step.operation is functions.MULTIPLY else -1.0)
-            elif step.operation in (functions.NEGATE, functions.SUBTRACT):
-                factor = -factor if step.args[-1].uncertain else factor
-        return cls(term, factor)
+            term, affine = uncertain[0], affine and is_affine(term)
+        return cls(whole, term, affine) if isinstance(term, Lopsided) else None
 
     def offsets(self, probabilities: Array) -> Array:
         """Return each quantile less the value. The probabilities broadcast with the rows."""
-        offsets = np.zeros(())
+        slope = adjoints(self.whole).get(self.term, ZERO)
+        value, centre, slopes = evaluate([self.whole, self.term, slope], "numpy")
+        replay, offsets = Replay([self.whole], [self.term], "numpy"), np.zeros(())
         for probability in np.unique(probabilities).tolist():
             for sign, tail in (1, probability), (-1, 1 - probability):
-                if (chosen := (probabilities == probability) & (sign * self.factor > 0)).any():
-                    offsets = np.where(chosen, self.factor * self.term.offset(tail), offsets)
+                if (chosen := (probabilities == probability) & (sign * slopes > 0)).any():
+                    quantile = self.term.quantile(tail)
+                    offset = replay.run({self.term: quantile}, careful=False)[0] - value
+                    # Past a pole, or the edge of the domain, that end is open.
+                    side = sign * np.sign(quantile - centre)
+                    offset = np.where(side * offset >= 0, offset, np.copysign(np.inf, side))
+                    offsets = np.where(chosen, np.where(np.isnan(side), np.nan, offset), offsets)
         return offsets
 
     def chance_below(self, offset: Array) -> Array:
         """Return the inverse of `offsets`, interpolated in the normal score."""
-        from scipy import special
-
         scores = np.linspace(-5, 5, 41)
         table = [self.offsets(np.asarray(special.ndtr(score))) for score in scores]
         score = np.full(np.broadcast(offset, table[0]).shape, -np.inf)
@@ -86,13 +102,3 @@ class ScaledLopsided(NamedTuple):
                 share = np.nan_to_num((offset - low) / (high - low), nan=1).clip(0, 1)
             score = np.where(offset > low, start + share * (scores[1] - scores[0]), score)
         return np.asarray(special.ndtr(np.where(offset >= table[-1], np.inf, score)))
-
-
-_AFFINE = (
-    functions.IDENTITY,
-    functions.NEGATE,
-    functions.ADD,
-    functions.SUBTRACT,
-    functions.MULTIPLY,
-    functions.DIVIDE,
-)

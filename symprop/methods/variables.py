@@ -14,10 +14,11 @@ from symprop.core.formula import functions
 from symprop.core.noise import FieldError, Noise, Population
 from symprop.core.routines import Call, Routine
 from symprop.core.source import Source
-from symprop.core.terms import Constant, RowSum, Term, total, upstream
+from symprop.core.terms import Apply, Constant, RowSum, Term, total, upstream
 from symprop.methods.populations import representatives
 
 Error = Noise | FieldError
+_ADDING = {functions.ADD, functions.SUBTRACT, functions.NEGATE, functions.IDENTITY}
 # Beyond so many products, a group is mixed by a matrix and not by a term for each. Many rows
 # still take the terms, which the kernels fuse without holding rows × members.
 _MOST_PRODUCTS, _MOST_MIXED_ELEMENTS = 1000, 10_000_000
@@ -127,6 +128,23 @@ def within_rows(roots: Iterable[Term]) -> list[Term]:
     return upstream(
         roots, lambda term: term.args if term.uncertain and not isinstance(term, Entry) else ()
     )
+
+
+def is_affine(term: Term) -> bool:
+    """Whether this one step is linear in its uncertain arguments."""
+    if not (isinstance(term, Apply) and term.uncertain):
+        return False
+    if term.operation is functions.DIVIDE:
+        return not term.args[1].uncertain
+    if term.operation is functions.MULTIPLY:
+        return not all(arg.uncertain for arg in term.args)
+    return term.operation in _ADDING
+
+
+def affine_parts(term: Term) -> list[Term]:
+    """The uncertain terms of which this one is a weighted sum."""
+    parts = upstream([term], lambda part: part.args if is_affine(part) else ())
+    return [part for part in parts if part.uncertain and not is_affine(part)]
 
 
 def entries_of(roots: Iterable[Term]) -> list[Entry]:

@@ -18,6 +18,7 @@ from symprop.core.noise import Draw, Noise, Population
 from symprop.core.source import Source
 from symprop.core.terms import Apply, Constant, Term, pickling_order
 from symprop.inputs.base import Input, Part
+from symprop.inputs.readings import Readings
 from symprop.lazy import cached_property
 from symprop.nodes.base import Node
 from symprop.units.unit import NO_UNIT, Unit, parse_unit
@@ -73,6 +74,8 @@ class InputNode(Node):
         source = Source(
             identity, (name,), distribution.kind, float(distribution.dof), laws=(distribution.law,)
         )
+        if isinstance(distribution, Readings) and distribution.stated_dof:  # one for all its rows
+            source = replace(source, variance_estimate=identity)
         return cls(distribution, source)
 
     @cached_property

@@ -37,6 +37,29 @@ def _rounded_pair(value: float, std: float, digits: int, concise: bool) -> str:
     return f"({both}){suffix}" if suffix else both
 
 
+def with_interval(
+    value: float, low: float, high: float, digits: int = 2, level: float = 0.95
+) -> str:
+    """3.9e-5 (95%: 7.6e-7 to 0.0020). Ends at like distances are rounded alike."""
+    near = min(abs(value - low), abs(high - value)) or high - low
+    shown, low_end, high_end = (
+        figure_near(own, near if abs(own - value) < 3 * near else own - value, digits)
+        for own in (value, low, high)
+    )
+    return f"{shown} ({100 * level:.10g}%: {low_end} to {high_end})"
+
+
+def figure_near(number: float, distance: float, digits: int = 2) -> str:
+    """With so many digits of its distance from another number, and at least as many of its own."""
+    if not math.isfinite(number):
+        return str(number)
+    if number and distance and math.isfinite(distance):
+        digits += max(
+            math.floor(math.log10(abs(number))) - math.floor(math.log10(abs(distance))), 0
+        )
+    return figure(number, min(digits, 15))
+
+
 def figure(number: float | None, digits: int = 3) -> str:
     """A number in a table, to so many significant digits."""
     if number is None:

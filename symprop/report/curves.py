@@ -109,7 +109,7 @@ def plot_curve(estimate: Estimate, x: Any, observed: Any, level: float, ax: Any)
     ax.margins(x=0.015)
     sweep.label_axis(ax)
     ax.set_ylabel(with_unit(estimate.name, estimate.unit), **LITERAL)
-    if np.isinf(estimate.std).any():
+    if np.isinf(estimate._std).any():
         set_title(ax, "Where a band is missing, the uncertainty cannot be estimated")
     ax.legend(handles.values(), handles.keys(), frameon=False, fontsize=9, loc="best")
     return ax

@@ -10,7 +10,7 @@ import numpy as np
 from symprop.core.source import KINDS
 from symprop.errors import listing
 from symprop.printing.escaping import shortened
-from symprop.printing.rounding import figure, figure_beside
+from symprop.printing.rounding import figure, figure_beside, figure_near
 from symprop.printing.table import Column, Table, html_block
 from symprop.report.equations import MOST_EQUATIONS, equations_html, is_equation, more
 from symprop.report.fit_views import fit_html
@@ -121,10 +121,14 @@ def _columns(first: str, level: float) -> list[Column]:
 def _figures(estimate: Estimate, level: float) -> list[list[str]]:
     """The cells of each row."""
     parts = [estimate._propagation.std(kind) for kind in KINDS]
-    columns = np.broadcast_arrays(estimate.value, estimate.std, *parts, *estimate.interval(level))
+    columns = np.broadcast_arrays(estimate.value, estimate._std, *parts, *estimate.interval(level))
     rows = []
+    is_lopsided = estimate._lopsided_ends is not None
     for value, std, epistemic, aleatoric, low, high in zip(*map(np.ravel, columns), strict=True):
         # A heavy tail can make the deviation far wider than the interval.
-        ends = [figure_beside(end, min(std, high / 2 - low / 2)) for end in (low, high)]
-        rows.append([figure_beside(value, std), *map(figure, [std, epistemic, aleatoric]), *ends])
+        width = min(std, high / 2 - low / 2)
+        shown = [figure_beside(own, width) for own in (value, low, high)]
+        if is_lopsided and not math.isnan(value):
+            shown = [figure_near(own, min(width, abs(own)), 3) for own in (value, low, high)]
+        rows.append([shown[0], *map(figure, [std, epistemic, aleatoric]), *shown[1:]])
     return rows

@@ -13,6 +13,7 @@ import symprop
 from symprop.errors import SympropError, SympropWarning, collected_warnings
 from symprop.extras import MissingExtra, require_extra
 from symprop.files import replacing
+from symprop.methods.adaptive import Mended
 from symprop.printing.escaping import in_html, shortened
 from symprop.printing.table import Tabular
 from symprop.report.canvas import image_html
@@ -40,6 +41,10 @@ _METHODS = {
     "montecarlo": "Monte Carlo: the propagation of distributions (JCGM 101). Values are means, "
     "intervals are quantiles, and a budget's shares are first-order Sobol indices.",
 }
+_MENDED = (
+    "Monte Carlo (JCGM 101) where first order fails. Values are the formula's own, or for a sum "
+    "its mean. Intervals are quantiles, and a budget's shares are first-order Sobol indices."
+)
 _KINDS = (
     "Epistemic uncertainty is lack of knowledge, which more data would reduce. Aleatoric "
     "uncertainty is scatter, which stays. Their squares add up to that of the standard uncertainty."
@@ -176,7 +181,10 @@ def _detail(estimate: Estimate, level: float, can_plot: bool) -> Iterator[str]:
 
 
 def _method_notes(estimates: list[Estimate], level: float) -> Iterator[str]:
-    yield from dict.fromkeys(_METHODS[estimate.method] for estimate in estimates)
+    yield from dict.fromkeys(
+        _MENDED if isinstance(one._propagation, Mended) else _METHODS[one.method]
+        for one in estimates
+    )
     for estimate in estimates[:MOST_DETAILED]:
         if samples := draws_of(estimate):
             seed = estimate._method.seed

@@ -78,7 +78,7 @@ def _best_rows(estimate: Estimate, chances: Array, limits: tuple[float, float]) 
     if any(map(math.isfinite, limits)):
         with np.errstate(all="ignore"):
             margin = np.minimum(value - limits[0], limits[1] - value)
-            margin = margin / estimate.std if np.all(np.not_equal(estimate.std, 0)) else margin
+            margin = margin / estimate._std if np.all(np.not_equal(estimate._std, 0)) else margin
     order = np.lexsort((-margin, -chances))
     return np.asarray(order[np.asarray(estimate.valid)[order]])
 

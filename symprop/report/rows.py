@@ -20,10 +20,10 @@ QUICK_DRAWS = 20_000
 def centres(estimate: Estimate) -> tuple[str, Array]:
     """What to draw as the middle of each row, and its name in a legend.
 
-    That is the median if the result is lopsided, since its mean may even lie outside its interval.
+    That is the median in place of a lopsided mean, which may even lie outside its interval.
     """
     value = np.asarray(estimate.value)
-    if estimate.method == "linear":
+    if not isinstance(estimate._method, MonteCarlo):
         return "value", value
     low, median, high = np.asarray(estimate.quantile([0.16, 0.5, 0.84]))
     return ("median", median) if is_lopsided(value, low, median, high) else ("value", value)
@@ -43,11 +43,10 @@ def evenly_spaced(size: int, most: int) -> Array:
 
 
 def draws_of(estimate: Estimate) -> int:
-    """For each row, and 0 unless the method is Monte Carlo."""
-    method = estimate._method
-    if not isinstance(method, MonteCarlo):
+    """For each row that is drawn, and 0 if none is."""
+    if estimate.method != "montecarlo":
         return 0
-    return int(method.samples or estimate._simulation().samples)
+    return int(estimate._method.samples or estimate._propagation.samples)  # type: ignore[attr-defined]
 
 
 def with_draws(estimate: Estimate, draws: int) -> Estimate:

@@ -7,6 +7,7 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.core.evaluation import evaluate
 from symprop.core.source import KINDS, Source, unique_labels
+from symprop.methods.adaptive import Mended
 from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
 from symprop.methods.monte_carlo import Simulation
@@ -56,6 +57,9 @@ def _by_source(estimate: Estimate) -> dict[Source, Array]:
             source: np.sum([(next(values) / std) ** 2 for _ in parts], axis=0)
             for source, parts in by_source.items()
         }
+    if isinstance(propagation, Mended):
+        simulation = estimate._simulation()
+        return dict(zip(simulation.sources, simulation.sobol.first, strict=True))
     # Every method can give the budget of one row.
     rows = [row._propagation.source_deviations() for row in estimate]
     return {

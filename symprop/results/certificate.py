@@ -17,7 +17,7 @@ from symprop.errors import SympropError, collected_warnings, reissue
 from symprop.lazy import cached_property
 from symprop.methods.base import student_quantile
 from symprop.methods.linear import FirstOrder
-from symprop.printing.rounding import figure, figure_beside, measurement
+from symprop.printing.rounding import figure, figure_beside, figure_near, measurement, with_interval
 from symprop.printing.spreadsheet import storable
 from symprop.printing.table import Column, Table, Tabular
 from symprop.results import budgeting
@@ -96,17 +96,17 @@ class Certificate(Tabular):
         self._follows_t, found = self._coverage_factor()
         factor = found if k is None else np.where(estimate.valid, float(k), np.nan)
         self.k: Numbers = public(factor)
-        self.U: Numbers = public(factor * estimate.std)
+        self.U: Numbers = public(factor * (estimate._std if k is None else estimate.std))
 
     def _coverage_factor(self) -> tuple[bool, Array]:
         """From Student's t where the method's interval follows it, and else from the interval."""
         estimate, (low, high) = self._estimate, self._interval
         dof, probability = np.asarray(estimate.dof), np.asarray((1 + self._level) / 2)
-        half_width, std = (np.asarray(high) - low) / 2, np.asarray(estimate.std)
+        half_width, std = (np.asarray(high) - low) / 2, np.asarray(estimate._std)
         with np.errstate(invalid="ignore", divide="ignore"):
             rounding = 4 * np.spacing(abs(np.asarray(estimate.value)))
             off = abs(half_width - student_quantile(dof, probability) * std)
-            is_t = ~(off > 1e-6 * std + rounding) & (estimate.method != "montecarlo") | (std == 0)
+            is_t = ~(off > 1e-6 * std + rounding) | (std == 0)
             factor = np.where(is_t, student_quantile(_whole(dof), probability), half_width / std)
         return bool(is_t.all()), np.where(estimate.valid, factor, np.nan)
 
@@ -188,7 +188,7 @@ class Certificate(Tabular):
 
     def _figures(self) -> dict[str, Any]:
         own = self._estimate
-        return {"value": own.value, "std": own.std, "dof": own.dof, "k": self.k, "U": self.U}
+        return {"value": own.value, "std": own._std, "dof": own.dof, "k": self.k, "U": self.U}
 
     def _labels(self) -> Any:
         import pandas
@@ -207,7 +207,7 @@ class Certificate(Tabular):
         by_line = {id(entry.line): entry for entry in self._entries}
         lines = largest_lines([entry.line for entry in self._entries], most)
         inputs = [_cells(by_line.get(id(line), _Entry(line))) for line in lines]
-        whole = Line(estimate.name, estimate.std, value=estimate.value, std=estimate.std)
+        whole = Line(estimate.name, estimate._std, value=estimate.value, std=estimate._std)
         result = _Entry(replace(whole, unit=estimate.unit or ""), "combined", dof=estimate.dof)
         notes += dict.fromkeys(own.note for own in estimate._propagation.sources if own.note)
         return Table(title, _INPUT_COLUMNS, [inputs, [_cells(result)]], notes)
@@ -245,7 +245,7 @@ class Certificate(Tabular):
             basis = f"U is half the width of the {method}interval for {percent}."
         if estimate.shape:
             return [f"U = k·u, where u is the standard uncertainty. {basis}"]
-        value, std, unit = estimate.value, estimate.std, f" {estimate.unit}" * bool(estimate.unit)
+        value, std, unit = estimate.value, estimate._std, f" {estimate.unit}" * bool(estimate.unit)
         stated = measurement(value, self.U, concise=False)
         stated = f"({stated})" if unit and not stated.startswith("(") else stated
         low, high = self._interval
@@ -257,7 +257,9 @@ class Certificate(Tabular):
             share = "over 99.9%" if covered > 0.999 else f"about {covered:.1%}"
             basis += f" The coverage probability is {share}."
         elif abs(low + high - 2 * value) > 0.1 * self.U > 0 and not self._follows_t:
-            ends = " to ".join(figure_beside(end, 10 * std) for end in (low, high))
+            ends = " to ".join(figure_near(end, end - value) for end in (low, high))
+            if estimate._lopsided_ends is not None:
+                stated = with_interval(value, low, high, level=self._level)
             basis += f" That interval is not centred on the value: it runs from {ends}{unit}."
         return [
             f"u = {figure(std)}{unit}, ν = {_dof(estimate.dof)}, k = {self.k:.2f}, "

@@ -15,16 +15,23 @@ from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula, Step
 from symprop.core.formula.operation import Operation
 from symprop.core.formula.parser import parse_condition
-from symprop.core.terms import Apply, ShapeMismatch, Term
+from symprop.core.terms import Apply, Constant, ShapeMismatch, Term, upstream
 from symprop.errors import SympropError, listing
-from symprop.methods.base import Method
+from symprop.methods.base import TOTAL, Method
+from symprop.methods.linear import FirstOrder
 from symprop.methods.monte_carlo import MonteCarlo, joint
+from symprop.methods.tails import with_rare_events
 from symprop.nodes.formula import formula_term
 from symprop.results.checks import check_shape, propagate_checked, report_undefined_draws
 from symprop.units.inference import Operand, infer
 from symprop.units.unit import NO_UNIT, Unit
 
-_LOGIC = functions.AND, functions.OR, functions.NOT
+# What each does to the margins of its parts.
+_LOGIC = {
+    functions.AND: functions.MINIMUM,
+    functions.OR: functions.MAXIMUM,
+    functions.NOT: functions.NEGATE,
+}
 _SIGNS = {operation: sign for sign, operation in functions.COMPARISONS.items()}
 _EXAMPLE = "'conversion > 0.9 and cost < 5'"
 
@@ -100,13 +107,34 @@ def probability(
         least = 0.0 if sign in ("<", ">") else -np.finfo(float).tiny
         limits = (least, np.inf) if sign in (">", ">=") else (-np.inf, -least)
         return found[name].probability(*map(np.asarray, limits))
-    chances, undefined = joint.probability_of(condition, _settings(method))
+    chances, undefined, samples = joint.probability_of(condition, _settings(method))
+    chances = with_rare_events(chances, samples, lambda: _margin(condition), method.seed)
     report_undefined_draws({name: undefined})
     # "and" and "or" may decide without their second part, which must not hide a missing row.
     if undefined.any():
         for values in evaluate(list(map(term_of, parse_condition(text).names)), method.engine):
             chances = np.where(np.isnan(values) & (undefined != 0), np.nan, chances)
     return chances
+
+
+def _margin(condition: Term) -> Term:
+    """Positive where the condition holds, and the lower the further it is from holding."""
+    margins: dict[Term, Term] = {}
+    for part in upstream([condition], lambda own: own.args if _is_logic(own) else ()):
+        assert isinstance(part, Apply)
+        if _is_logic(part):
+            margins[part] = Apply(_LOGIC[part.operation], tuple(margins[a] for a in part.args))
+        elif part.uncertain and (sign := _SIGNS[part.operation][0]) in "<>":
+            gap = part.args[sign == "<"] - part.args[sign == ">"]
+            std = FirstOrder(gap, "auto").std(TOTAL)
+            margins[part] = gap / Constant(np.where((std > 0) & (std < np.inf), std, 1))
+        else:
+            margins[part] = (part - 0.5) * 1e6
+    return margins[condition]
+
+
+def _is_logic(term: Term) -> bool:
+    return isinstance(term, Apply) and term.operation in _LOGIC
 
 
 def probability_best(name: str, term: Term, method: Method, largest: Any) -> Array:

@@ -26,6 +26,7 @@ from symprop.errors import (
     suggestion,
     warn,
 )
+from symprop.methods.adaptive import Mended
 from symprop.methods.monte_carlo import MonteCarlo, Sampling, Simulation
 from symprop.methods.sensitivity import sensitivity
 from symprop.results import budgeting, chances, validation
@@ -308,7 +309,8 @@ class Estimate(Planning):
         Returns
         -------
         Budget
-            Over many rows, each variance is the mean of the valid rows.
+            Over many rows, each variance is the mean of the valid rows. A positive quantity
+            whose variance does not settle has the budget of its logarithm.
 
         Examples
         --------
@@ -317,16 +319,16 @@ class Estimate(Planning):
         >>> {source: round(share, 2) for source, share in y.budget().shares.items()}
         {'b': 0.64, 'a': 0.36}
         """
-        propagation = self._propagation
         if not np.any(self.valid):
             raise SympropError(f"{self.name!r} has no valid row, so it has no budget.")
-        unchecked = replace(self._method, check=False, fallback=None)
+        own = self._for_shares()
+        propagation = own._propagation
         if isinstance(by, list | tuple):
             lines = budgeting.by_nodes(
                 propagation,
                 {name: self._node(name) for name in by},
                 self._root,
-                lambda replacements: unchecked.propagate(self._with_replaced(replacements)),
+                lambda replacements: own._alike(own._with_replaced(replacements)),
             )
         else:
             lines = budgeting.of_sources(propagation, by)
@@ -335,7 +337,11 @@ class Estimate(Planning):
         whole = math.hypot(*totals.values())
         if any(part.contribution < -whole for line in lines for part in (line, *line.members)):
             notes.append("Shares beyond 100% belong to correlated terms that largely cancel.")
-        return Budget(self._budget_title(), lines, totals, [*notes, *self._caveats()])
+        title = own._budget_title()
+        if own is not self:
+            title = title.replace("of ", "of the logarithm, ", 1)
+            notes.append(f"A few extreme values decide the variance of {self.name} itself.")
+        return Budget(title, lines, totals, [*notes, *own._caveats()])
 
     def certificate(self, level: float = 0.95, *, k: float | None = None) -> Certificate:
         """Return the budget as calibration laboratories print it, with the expanded uncertainty.
@@ -375,12 +381,14 @@ class Estimate(Planning):
     def sampling(self) -> Sampling | None:
         """A Monte Carlo run's number of draws and sampling errors. None for other methods."""
         propagation = self._propagation
-        return propagation.sampling() if isinstance(propagation, Simulation) else None
+        return propagation.sampling() if isinstance(propagation, Simulation | Mended) else None
 
     def _simulation(self, strictness: float = 1.0) -> Simulation:
-        own = self._method
-        if isinstance(self._propagation, Simulation) and (own.samples or strictness >= 1):
-            return self._propagation
+        own, found = self._method, self._propagation
+        if isinstance(found, Mended) and found.drawn.is_whole:
+            found = found.simulation
+        if isinstance(found, Simulation) and (own.samples or strictness >= 1):
+            return found
         settings = MonteCarlo(own.engine, samples=own.samples, seed=own.seed, strictness=strictness)
         return settings.propagate(self._term)
 
@@ -444,7 +452,7 @@ class Estimate(Planning):
     def plot(self, x: Any, observed: Any = None, *, level: float = 0.95, ax: Any = None) -> Any:
         """Draw the estimate as a curve, with its epistemic and total bands.
 
-        The curve is the value, or the median where the distribution is lopsided.
+        The curve is the value, or the median where that is a lopsided mean.
 
         Parameters
         ----------

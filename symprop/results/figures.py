@@ -14,9 +14,10 @@ from symprop.core.formula.formula import ATOM
 from symprop.core.rewriting import substitute
 from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS
 from symprop.core.terms import ShapeMismatch, Term, broadcast_rows, pickling_order
-from symprop.errors import SympropError, printable, require_choice
+from symprop.errors import NonlinearityWarning, SympropError, printable, require_choice, warn
 from symprop.joint.share_errors import with_shared_errors
 from symprop.lazy import cached_property
+from symprop.methods.adaptive import Mended
 from symprop.methods.base import TOTAL, Method, Propagation
 from symprop.nodes.base import Defines, Node
 from symprop.nodes.values import EstimateNode
@@ -26,6 +27,9 @@ from symprop.units.unit import NO_UNIT, Unit, split_quantity
 
 if TYPE_CHECKING:
     from symprop.model import Model
+
+
+_FOUND = "_propagation", "_term", "_lopsided_ends"
 
 
 @dataclass(eq=False, repr=False)
@@ -95,12 +99,12 @@ class Figures(Defines):
 
     @property
     def method(self) -> str:
-        """The method that gave its figures: "linear", "quadratic" or "montecarlo"."""
+        """What gave its variance: "linear", "quadratic", or "montecarlo" if any row was drawn."""
         return self._propagation.method
 
     @property
     def value(self) -> Numbers:
-        """The best estimate: at first order the formula's value, and otherwise the mean."""
+        """The formula's value. For "quadratic", "montecarlo" and a sum that bends, the mean."""
         return public(self._propagation.value)
 
     @property
@@ -111,22 +115,49 @@ class Figures(Defines):
     @property
     def std(self) -> Numbers:
         """The standard uncertainty."""
-        return public(self._propagation.std(TOTAL))
+        return public(self._with_variance().std(TOTAL))
 
     @property
     def var(self) -> Numbers:
         """The variance, which is `epistemic_var` plus `aleatoric_var`."""
-        return public(self._propagation.variance(TOTAL))
+        return public(self._with_variance().variance(TOTAL))
 
     @property
     def epistemic_var(self) -> Numbers:
         """The variance that more knowledge would remove."""
-        return public(self._propagation.variance(EPISTEMIC))
+        return public(self._with_variance().variance(EPISTEMIC))
 
     @property
     def aleatoric_var(self) -> Numbers:
         """The variance from scatter, which stays however much is known."""
-        return public(self._propagation.variance(ALEATORIC))
+        return public(self._with_variance().variance(ALEATORIC))
+
+    def _with_variance(self) -> Propagation:
+        """For a reader of the variance. The default method has kept its doubt until now."""
+        found = self._propagation
+        if isinstance(found, Mended) and (doubt := found.unsettled()):
+            message = f"{self.name!r} {doubt.finding} {doubt.advice}"
+            warn(NonlinearityWarning, message, names=(self.name,))
+        return found
+
+    @property
+    def _std(self) -> Numbers:
+        """For showing beside the interval, where it needs no warning."""
+        return public(self._propagation.std(TOTAL))
+
+    @cached_property
+    def _lopsided_ends(self) -> Array | None:
+        """The 95% interval, with NaN in the rows that ± describes. None if it describes all."""
+        found = self._propagation
+        if not found.may_be_lopsided:
+            return None
+        low, high = found.interval(0.95, TOTAL, False)
+        with np.errstate(invalid="ignore"):
+            # Each end is then a quarter of a standard deviation from its symmetric place.
+            is_off = abs((high - found.value) - (found.value - low)) > (high - low) / 8
+            is_off |= np.isinf(high - low) & np.isfinite(found.std(TOTAL))
+            is_off |= (found.std(TOTAL) > high - low) & (high > low)  # rare, far draws
+        return np.where(is_off, [low, high], np.nan) if is_off.any() else None
 
     @property
     def dof(self) -> Numbers:
@@ -264,8 +295,11 @@ class Figures(Defines):
         return array
 
     def __format__(self, spec: str) -> str:
-        """By default 9.960(96). "±" or "+-" gives 9.960 ± 0.096, and ".1" gives 10.0(1)."""
-        return formatted(self.value, self.std, self.unit, spec)
+        """By default 9.960(96). "±" or "+-" gives 9.960 ± 0.096, and ".1" gives 10.0(1).
+
+        A lopsided result has its 95% interval instead.
+        """
+        return formatted(self.value, self._std, self.unit, spec, self._lopsided_ends)
 
     def __str__(self) -> str:
         return format(self)
@@ -286,7 +320,7 @@ class Figures(Defines):
         )
 
     def __getstate__(self) -> tuple[list[Term], dict[str, Any]]:
-        state = {k: v for k, v in vars(self).items() if k not in ("_propagation", "_term")}
+        state = {k: v for k, v in vars(self).items() if k not in _FOUND}
         return pickling_order([*self._terms.values(), self._root, self._operand]), state
 
     def __setstate__(self, state: tuple[list[Term], dict[str, Any]]) -> None:

@@ -42,7 +42,9 @@ def frame_of(estimates: Iterable[Estimate], index: Any, level: float | None) -> 
 
 def _columns(estimate: Estimate, level: float | None) -> dict[str, Array]:
     """An array that can be written to is new, and the frame may keep it. Others must be copied."""
-    name, propagation = estimate.name, estimate._propagation
+    name = estimate.name
+    # Beside its interval, a variance that does not settle misleads nobody.
+    propagation = estimate._with_variance() if level is None else estimate._propagation
     columns = {
         name: estimate.value,
         f"{name}_std": propagation.new_std(TOTAL),

@@ -7,14 +7,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+
 from symprop.arrays import as_floats
+from symprop.core.formula import functions
 from symprop.core.rewriting import transform
 from symprop.core.source import Source
-from symprop.core.terms import upstream
-from symprop.errors import SympropError
+from symprop.core.terms import Term, upstream
+from symprop.errors import SympropError, collected_warnings
 from symprop.joint.share_errors import with_shared_errors
-from symprop.methods.base import Propagation
-from symprop.methods.monte_carlo import Simulation
+from symprop.methods.adaptive import Mended
+from symprop.methods.base import TOTAL, Propagation
+from symprop.methods.linear import FirstOrder
 from symprop.results.advice import Advice, advise, scale_factors, scaling_rule
 from symprop.results.arithmetic import Arithmetic
 from symprop.results.checks import propagate_checked
@@ -57,10 +61,30 @@ class Planning(Arithmetic):
         return replace(self, _root=new[root], _terms={name: new[t] for name, t in terms.items()})
 
     def _propagated_with(self, factors: Mapping[Source, float]) -> Propagation:
-        # With the same draws, sampling error cancels from the comparison.
-        samples = getattr(self._propagation, "samples", None)
-        method = replace(self._method, samples=samples, check=False, fallback=None)
-        return method.propagate(self._scaled(factors)._term)
+        return self._alike(self._scaled(factors)._term)
+
+    def _alike(self, term: Term) -> Propagation:
+        """A variant by the same means. With the same draws, sampling error cancels between them."""
+        found = self._propagation
+        if isinstance(found, Mended):
+            return found.alike(term)
+        if isinstance(found, FirstOrder):
+            return FirstOrder(term, found.engine)
+        return replace(self._method, samples=getattr(found, "samples", None)).propagate(term)
+
+    def _for_shares(self) -> Self:
+        """Itself, or its logarithm if it is positive and its own variance does not settle."""
+        found = self._propagation
+        if not (isinstance(found, Mended) and found.unsettled()):
+            return self
+        if (found.quantile(np.asarray(1e-3), TOTAL) <= 0).any():
+            return self
+        name = f"ln({self.name}/({self.unit}))" if self.unit else f"ln({self.name})"
+        steps = (*self._steps, lambda term: term.through(functions.LOG))
+        logarithm = replace(self, name=name, _steps=steps, _unit=None)
+        with collected_warnings():  # of the rare draws that are not positive
+            logarithm._propagation  # noqa: B018
+        return logarithm
 
     def advice(self) -> Advice:
         """Return what would narrow the result, by how much, and the floor that scatter sets.
@@ -70,8 +94,9 @@ class Planning(Arithmetic):
         Advice
             It prints as a table, with the most useful action first.
         """
-        advice = advise(self._title, self._propagation, self._propagated_with)
-        return replace(advice, notes=[*advice.notes, *self._caveats()])
+        own = self._for_shares()
+        advice = advise(own._title, own._propagation, own._propagated_with)
+        return replace(advice, notes=[*advice.notes, *own._caveats()])
 
     def tolerances(
         self,
@@ -177,6 +202,5 @@ class Planning(Arithmetic):
 
     def _caveats(self) -> list[str]:
         """For tables of variances, which may be read long after the warning."""
-        is_drawn = isinstance(self._propagation, Simulation)
-        unsettled = is_drawn and self._propagation.doubt()
+        unsettled = self._propagation.unsettled()
         return ["The variance does not settle, so these figures are unreliable."] * bool(unsettled)

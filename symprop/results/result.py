@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ from symprop.errors import SympropError, SympropWarning, collected_warnings, rei
 from symprop.joint.share_errors import with_shared_errors
 from symprop.lazy import cached_property
 from symprop.methods.base import Method
+from symprop.methods.linear import Linear
 from symprop.nodes.base import Declares, Node
 from symprop.nodes.binding import missing_input
 from symprop.nodes.complex_input import ComplexNode
@@ -204,8 +204,8 @@ class Result(Declares, Mapping[str, Estimate]):
     def _correlation(self, a: Estimate, b: Estimate) -> Array:
         joint = with_shared_errors({"a": a._term, "b": b._term}).values()
         x, y = (
-            term / Constant(np.where((one.std > 0) & (one.std < np.inf), one.std, np.nan))
-            for term, one in zip(joint, (a, b), strict=True)
+            term / Constant(np.where((std > 0) & (std < np.inf), std, np.nan))
+            for term, std in zip(joint, (a.std, b.std), strict=True)
         )
         try:
             broadcast_rows(x.shape, y.shape)
@@ -214,7 +214,8 @@ class Result(Declares, Mapping[str, Estimate]):
                 f"{a.name!r} has the shape {a.shape} and {b.name!r} has {b.shape}, which do not "
                 "broadcast. Select matching rows first."
             ) from None
-        method = replace((b if a.method == "linear" else a)._method, check=False, fallback=None)
+        chosen = b if a.method == "linear" else a
+        method = Linear(chosen._method.engine) if chosen.method == "linear" else chosen._method
         return method.correlation(x, y)
 
     def probability(self, condition: str) -> Numbers:

@@ -9,7 +9,7 @@ from symprop.core.formula.formula import ATOM, SUM
 from symprop.errors import SympropError, suggestion
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal
-from symprop.methods.linear import Linear
+from symprop.methods.adaptive import Adaptive
 from symprop.model import Model
 from symprop.nodes.base import Node
 from symprop.nodes.formula import FormulaNode
@@ -71,7 +71,7 @@ def uncertain(value: Any, std: Any = None, *, name: str | None = None, **options
             f"uncertain got {value!r:.60}, which is or uses a formula. Give a value with its "
             "uncertainty, such as '1.23(4) mm', or declare it in a Model."
         )
-    estimate = model.propagate(outputs=[])._estimate_of(label, Linear(check=True), is_deferred=True)
+    estimate = model.propagate(outputs=[])._estimate_of(label, Adaptive(), is_deferred=True)
     return replace(estimate, _binding=SUM if " " in label and not name else ATOM)
 
 

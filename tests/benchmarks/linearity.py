@@ -55,6 +55,8 @@ class Trial:
     std_error: float  # first order's, relative to the true standard deviation
     end_error: float  # likewise
     auto_stays: bool
+    default_stays: bool
+    default_error: float  # of the worse end of its 95% interval
 
 
 def trial(seed, draws):
@@ -94,18 +96,22 @@ def trial(seed, draws):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            claimed = Model(*equations, **inputs).propagate(outputs=[name])[name]
+            claimed = Model(*equations, **inputs).propagate(outputs=[name], method="linear")[name]
         except SympropError:
             return None
     truth = drawn[name][np.isfinite(drawn[name])]
     std = truth.std()
     if not std > 1e-12 * abs(truth.mean()):
         return None  # a constant has no relative error
-    with warnings.catch_warnings(action="ignore"):  # of the inputs' shapes
-        ends = abs(np.quantile(truth, [0.025, 0.975]) - claimed.interval()).max()
+    with warnings.catch_warnings(action="ignore"):  # of the inputs' shapes, and of lost draws
+        default = Model(*equations, **inputs).propagate(outputs=[name])[name]
+        both = [claimed.interval(), default.interval()]
+    ends, default_ends = abs(np.quantile(truth, [0.025, 0.975]) - both).max(axis=1) / std
     automatic = choose_method("auto", "auto", True, None, 0).propagate(claimed._term)
     warned = any(issubclass(one.category, NonlinearityWarning) for one in caught)
-    return Trial(faults, warned, abs(claimed.std - std) / std, ends / std, automatic.suffices())
+    errors = abs(claimed.std - std) / std, ends
+    stays = automatic.suffices(), default.method == "linear"
+    return Trial(faults, warned, *errors, *stays, default_ends)
 
 
 def score(graphs, draws):
@@ -142,6 +148,13 @@ def main():
     left = [seed for seed, one in right.items() if not one.auto_stays]
     print(f"Over 4% or 0.13 u off: auto left {len(beyond) - len(kept)} of {len(beyond)}", kept)
     print(f"Within 3%: auto left {len(left)} of {len(right)}", left)
+    off = {s: f"{one.default_error:.3f}" for s, one in trials.items() if one.default_error > 0.25}
+    drawn = [seed for seed, one in right.items() if not one.default_stays]
+    print(f"Default: an end over 0.25 u off in {len(off)} of {len(trials)}", off)
+    print(
+        f"Default: its worst end is {max(one.default_error for one in trials.values()):.3f} u off"
+    )
+    print(f"Within 3%: the default left {len(drawn)} of {len(right)}", drawn)
     missed = [seed for seed, one in wrong.items() if not one.warned]
     false_alarms = [seed for seed, one in right.items() if one.warned]
     print(f"More than 20% off: warned on {len(wrong) - len(missed)} of {len(wrong)}", missed)
@@ -151,7 +164,7 @@ def main():
         print(f"Graphs {title}, by what they hold:", dict(sorted(counts.items())))
     enough = min(len(wrong), len(right)) >= options.graphs / 5
     met = len(missed) <= 0.02 * len(wrong) and len(false_alarms) <= 0.02 * len(right)
-    return int(not (enough and met))
+    return int(not (enough and met) or bool(off or drawn))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def strict_json(text):
 
 @pytest.mark.slow
 def test_eval_prints_the_result_and_budget_and_warns_on_standard_error():
-    command = [sys.executable, "-m", "symprop", "eval", *shlex.split(ARRHENIUS)]
+    command = [sys.executable, "-m", "symprop", "eval", *shlex.split(ARRHENIUS), "--method=linear"]
     done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT)
     assert done.stdout.startswith("k = 1.74(37)e4")
     assert re.search(r"Ea .* kJ/mol .* 91\.8%", done.stdout)
@@ -46,7 +46,9 @@ def test_eval_prints_the_result_and_budget_and_warns_on_standard_error():
 
 
 def test_eval_as_json_with_options(symprop):
-    status, output, _ = symprop(f"eval {ARRHENIUS} --json --level 0.9 --aleatoric T")
+    status, output, _ = symprop(
+        f"eval {ARRHENIUS} --method linear --json --level 0.9 --aleatoric T"
+    )
     k = strict_json(output)["results"]["k"]
     assert status == 0
     assert (k["value"], k["std"]) == pytest.approx((17393.17968, 3661.918906))

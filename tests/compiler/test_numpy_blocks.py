@@ -69,4 +69,4 @@ def test_the_check_finds_one_curved_row_in_a_long_block(little_memory):
     z[2000] = 0
     model = Model(f"y = {SUM} + (z + b)**2", INPUTS, b=Normal(0, 3))
     with pytest.warns(NonlinearityWarning, match="2,?000"):
-        model.propagate({"x": np.linspace(1, 2, ROWS), "z": z})
+        model.propagate({"x": np.linspace(1, 2, ROWS), "z": z}, method="linear")

@@ -361,9 +361,11 @@ def test_joint_errors_that_a_sum_cannot_keep_are_reported():
 def test_curvature_that_does_not_average_out_is_noticed(how):
     # The bias is u² = 0.01 in each row, against 0.3/√20000 = 0.002 for the mean.
     data = pd.DataFrame({"r": np.linspace(1, 2, 20_000)})
-    y = Model("y = x**2", x=Normal("r", 0.1)).propagate(split(data, [100, 9000]))["y"]
+    model, frame = Model("y = x**2", x=Normal("r", 0.1)), split(data, [100, 9000])
     with pytest.warns(NonlinearityWarning, match=r"off by 4\.\d standard deviations"):
-        getattr(y, how)()
+        getattr(model.propagate(frame, method="linear")["y"], how)()
+    found = getattr(model.propagate(frame)["y"], how)()
+    assert found.value == pytest.approx(getattr(data["r"] ** 2 + 0.01, how)())
 
 
 def test_a_sum_that_meets_its_own_rows_in_memory_is_reported():

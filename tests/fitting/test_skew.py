@@ -58,8 +58,8 @@ def test_an_extrapolation_keeps_its_own_skew():
     reach = stats.t.ppf(0.975, 10) * np.sqrt(weights @ cov @ weights)
     cold = Model(LAW, fit(LAW, data, START).parameters, T=220)
     with pytest.warns(NonlinearityWarning, match="montecarlo"):
-        cold.propagate()
-    found = cold.propagate(method="auto")["k"].interval()
+        cold.propagate(method="linear")
+    found = cold.propagate()["k"].interval()
     assert found == approx(np.exp([centre - reach, centre + reach]), rel=0.03)
 
 
@@ -78,7 +78,8 @@ def test_a_valley_that_no_skew_straightens_is_named(tmp_path):
     fit(law, {"t": t, "y": y}, start).save(tmp_path / "fit.symprop")
     loaded = load(tmp_path / "fit.symprop")
     with pytest.warns(NonlinearityWarning, match="bent valley.*trust first order") as caught:
-        loaded.propagate({"t": 2.0})
+        loaded.propagate({"t": 2.0}, method="linear")
+    assert loaded.propagate({"t": 2.0})["y"].method == "linear"
     assert not caught[0].message.methods
     with pytest.warns(FitWarning, match="Monte Carlo may be wrong for 'y'.*'y fit'"):
         loaded.propagate({"t": 2.0}, method="montecarlo", samples=1000)

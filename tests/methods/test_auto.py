@@ -28,7 +28,9 @@ def test_the_shape_of_one_input_decides_the_interval(x, peer):
 
 
 def test_a_shape_counts_only_in_its_own_kind():
-    y = Model(y="a + b", a=Uniform(-1, 1), b=Normal(0, 2, kind="aleatoric")).propagate()["y"]
+    y = Model(y="a + b", a=Uniform(-1, 1), b=Normal(0, 2, kind="aleatoric")).propagate(
+        method="linear"
+    )["y"]
     y.interval(), y.interval(kind="aleatoric")
     with pytest.warns(NonlinearityWarning, match="shape of 'a'"):
         y.interval(kind="epistemic")
@@ -65,6 +67,6 @@ def test_a_shared_shape_that_only_the_mean_shows_is_found():
     y = auto("x + c", x=Normal(np.zeros(400), 2), c=Uniform(-1, 1))
     assert y.method == "linear"
     with pytest.warns(NonlinearityWarning, match="shape of 'c'"):
-        Model(y="x + c", x=Normal(np.zeros(400), 2), c=Uniform(-2, 2)).propagate()[
+        Model(y="x + c", x=Normal(np.zeros(400), 2), c=Uniform(-2, 2)).propagate(method="linear")[
             "y"
         ].mean().interval()

@@ -75,7 +75,7 @@ def test_jcgm_101_mass_calibration_fails_validation():
     assert_agrees(y, 1.234, 0.07547974)
     assert y.interval(shortest=True) == pytest.approx((1.0834, 1.3825), abs=0.005)
     with pytest.warns(NonlinearityWarning, match="'rho_a', 'rho_W'|'rho_W', 'rho_a'"):
-        validation = model.propagate()["y"].validate(digits=1)
+        validation = model.propagate(method="linear")["y"].validate(digits=1)
     assert validation.first_order == pytest.approx((1.128453, 1.339547), abs=1e-6)
     assert validation.tolerance == pytest.approx(0.005)
     assert not validation.passed
@@ -119,7 +119,7 @@ def test_correlated_inputs_are_one_sobol_source():
 def test_where_first_order_fails_it_warns_and_auto_is_right(formula, inputs, mean, std):
     model = Model(y=formula, **inputs)
     with pytest.warns(NonlinearityWarning, match="cause is 'y'.*method='montecarlo'") as caught:
-        model.propagate()
+        model.propagate(method="linear")
     assert len(caught) == 1
     assert all(repr(name) in str(caught[0].message) for name in inputs)
     y = model.propagate(method="auto")["y"]
@@ -130,14 +130,14 @@ def test_where_first_order_fails_it_warns_and_auto_is_right(formula, inputs, mea
 def test_length_of_a_null_vector_has_no_slope_but_a_distribution():
     model = Model("y = sqrt(a**2 + b**2)", a=Normal(0, 0.1), b=Normal(0, 0.1))
     with pytest.raises(SympropError, match=r"no finite slope.*montecarlo"):
-        model.propagate()
+        model.propagate(method="linear")
     assert_agrees(model.propagate(method="auto")["y"], 0.125331, 0.0655136)
 
 
 def test_wide_arrhenius_has_a_lopsided_interval():
     model = Model("y = 1e13*exp(-Ea/(8.314462618*298.15))", Ea=Normal(50e3, 5e3))
     with pytest.warns(NonlinearityWarning, match="'Ea'"):
-        assert model.propagate()["y"].interval()[0] < 0
+        assert model.propagate(method="linear")["y"].interval()[0] < 0
     y = model.propagate(method="montecarlo", samples=4_000_000, check=False)["y"]
     assert np.divide(y.interval(), y.nominal) == pytest.approx((0.0191931, 52.1020), rel=0.012)
     assert y.value / y.nominal == pytest.approx(7.64536, abs=4 * 57.9493 / 2000)

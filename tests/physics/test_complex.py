@@ -55,7 +55,7 @@ def test_the_polar_form_near_zero(x, mean, std, phase_std):
     model = Model("r = abs(z); angle = phase(z)", z=Complex(Normal(x, 0.01), Normal(0, 0.01)))
     if x < 0.1:
         with pytest.warns(NonlinearityWarning):
-            model.propagate()
+            model.propagate(method="linear")
     first = model.propagate(check=False)
     assert (first["r"].value, first["r"].std, first["angle"].std) == close((x, 0.01, 0.01 / x))
     drawn = model.propagate(method="montecarlo", samples=2**16, check=False)

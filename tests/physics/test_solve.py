@@ -89,7 +89,7 @@ def test_a_titration_spans_twelve_orders_of_magnitude():
         Cb=Normal([0, 0.05, 0.1, 0.11], rel=0.002),
     )
     with pytest.warns(NonlinearityWarning):
-        pH = model.propagate()["pH"]
+        pH = model.propagate(method="linear")["pH"]
     values = [2.880875749, 4.756304457, 8.878021689, 12.00000025]
     assert is_estimate(pH, values, [0.0025216309, 0.005567245, 8.1335031, 0.012912488])
 

@@ -66,7 +66,7 @@ def test_without_matplotlib_the_page_names_the_command(report, without_matplotli
 
 def test_warnings_of_the_propagation_are_on_the_page(report, without_matplotlib):
     with pytest.warns(NonlinearityWarning):
-        result = Model("y = x**2", x=Normal(0, 1)).propagate()
+        result = Model("y = x**2", x=Normal(0, 1)).propagate(method="linear")
     assert "NonlinearityWarning" in report(result).text
     with pytest.warns(DomainWarning):
         result = Model("y = log(x)", x=Normal([-1, -2], 0.01)).propagate()

@@ -44,7 +44,6 @@ STEPS = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore::symprop.NonlinearityWarning")
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(
     st.lists(st.tuples(st.floats(0.1, 3), st.floats(1e-4, 0.1)), min_size=1, max_size=4),
@@ -57,7 +56,10 @@ def test_random_programs_agree_with_uncertainties(inputs, program):
             values.append(step(library, values[-1 - i % len(values)], values[j % len(values)]))
         return values[-2:]
 
-    ours, theirs = run(uncertain, np), run(uncertainties.ufloat, umath)
+    def first_order(value, std):
+        return Model(x=Normal(value, std)).propagate(check=False)["x"]
+
+    ours, theirs = run(first_order, np), run(uncertainties.ufloat, umath)
     assume(all(abs(x.n) < 1e3 for x in theirs))
     expected = np.array(uncertainties.covariance_matrix(theirs))
     assert [x.value for x in ours] == approx([x.n for x in theirs], rel=1e-9, abs=1e-12)
@@ -192,7 +194,8 @@ def test_a_running_sum_is_spoilt_only_from_a_bad_row_on():
 
 def test_the_check_and_the_method_carry_through():
     with pytest.warns(NonlinearityWarning):
-        assert (uncertain(0, 1) ** 2).std == 0
+        assert (Model(x=Normal(0, 1)).propagate(method="linear")["x"] ** 2).std == 0
+    assert (uncertain(0, 1) ** 2).var == approx(2, rel=0.01)
     x = Model(x=Normal(0, 1)).propagate(method="auto")["x"]
     square = x**2 + uncertain(0, 1)
     assert (square.method, square.var) == ("montecarlo", approx(3, rel=0.03))

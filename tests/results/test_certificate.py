@@ -63,7 +63,7 @@ def test_a_given_coverage_factor_states_what_it_covers():
 
 
 def test_a_dominant_rectangle_casts_doubt_on_k_but_not_on_a_given_one():
-    x = Model(x=Uniform(center=0, half_width=1)).propagate()["x"]
+    x = Model(x=Uniform(center=0, half_width=1)).propagate(method="linear")["x"]
     assert "far from normal" in str(x.certificate(k=2))
     with pytest.warns(NonlinearityWarning):
         x.certificate()

@@ -11,7 +11,7 @@ from symprop.errors import collected_warnings, warn
 
 def test_a_doubt_names_its_quantity_and_the_methods_that_would_do():
     with pytest.warns(NonlinearityWarning) as caught:
-        Model("y = x**2", x=Normal(0, 1)).propagate()
+        Model("y = x**2", x=Normal(0, 1)).propagate(method="linear")
     warning = pickle.loads(pickle.dumps(caught[0].message))
     assert (warning.names, warning.methods) == (("y",), ("montecarlo", "auto"))
     assert "method=" not in warning.finding
@@ -21,13 +21,13 @@ def test_a_doubt_names_its_quantity_and_the_methods_that_would_do():
 def test_bad_rows_come_with_counts_and_one_example_of_each_cause():
     model = Model("y = sqrt(x)", x=Normal("r", 0.001))
     with pytest.warns(DomainWarning) as caught:
-        model.propagate({"r": [1, -1, -2, 0]})
+        model.propagate({"r": [1, -1, -2, 0]}, method="linear")
     warning = caught[0].message
     assert warning.counts == {"y": (3, 4)}
     assert [example.row for example in warning.examples] == ["row 1", "row 3"]
     assert warning.methods == ("montecarlo",)
     with pytest.raises(SympropError) as raised:
-        model.propagate({"r": 0})
+        model.propagate({"r": 0}, method="linear")
     assert raised.value.methods == ("montecarlo",)
 
 

@@ -44,8 +44,8 @@ def joint_draws(terms: Sequence[Term], settings: MonteCarlo, samples: int) -> li
     return found
 
 
-def probability_of(condition: Term, settings: MonteCarlo) -> tuple[Array, Array]:
-    """Each row's chance that a term of zeros and ones is one, and its share of undefined draws."""
+def probability_of(condition: Term, settings: MonteCarlo) -> tuple[Array, Array, int]:
+    """For a term of zeros and ones: the shares of ones and of undefined draws, and the draws."""
     comparisons = [
         part
         for part in upstream(
@@ -68,7 +68,8 @@ def probability_of(condition: Term, settings: MonteCarlo) -> tuple[Array, Array]
 
     true, valid = effort.sweeps(samples).summed([predictive(sources_of([condition]))], counts, 2)
     valid[valid < FEWEST_VALID_DRAWS] = np.nan
-    return (true / valid).reshape(condition.shape), (1 - valid / samples).reshape(condition.shape)
+    chances, undefined = np.reshape([true / valid, 1 - valid / samples], (2, *condition.shape))
+    return chances, undefined, samples
 
 
 def probability_largest(term: Term, settings: MonteCarlo) -> tuple[Array, Array]:

@@ -15,18 +15,16 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.core.chain_rule import derivatives
 from symprop.core.evaluation import evaluate
-from symprop.core.formula import functions
 from symprop.core.laws import NORMAL, Law
 from symprop.core.noise import Noise
 from symprop.core.routines import Call
 from symprop.core.source import Source
-from symprop.core.terms import Apply, Term, upstream
+from symprop.core.terms import Term, upstream
 from symprop.inputs.copula import score_factor
 from symprop.lazy import cached_property
 from symprop.methods.monte_carlo.drawable import Score
-from symprop.methods.variables import Variables, entries_of, variables_of, within_rows
+from symprop.methods.variables import Variables, entries_of, is_affine, variables_of, within_rows
 
-_ADDING = {functions.ADD, functions.SUBTRACT, functions.NEGATE, functions.IDENTITY}
 _COMPARED_ROWS = 16_384
 # Beyond both, the matrix of parts × errors costs more than the formula that it replaces.
 _FEW_PARTS, _MOST_SLOPES = 8, 4096
@@ -133,16 +131,8 @@ def _largest_linear_parts(terms: Sequence[Term]) -> list[Term]:
     used: list[Term] = []
     for term in within_rows(terms):
         moving = [arg for arg in term.args if arg.uncertain]
-        if isinstance(term, Noise) or (_is_linear(term, moving) and linear.issuperset(moving)):
+        if isinstance(term, Noise) or (is_affine(term) and linear.issuperset(moving)):
             linear.add(term)
         elif term.uncertain:
             used += moving
     return [term for term in dict.fromkeys([*used, *terms]) if term in linear]
-
-
-def _is_linear(term: Term, moving: Sequence[Term]) -> bool:
-    if not (isinstance(term, Apply) and moving):
-        return False
-    if term.operation is functions.DIVIDE:
-        return not term.args[1].uncertain
-    return term.operation in _ADDING or (term.operation is functions.MULTIPLY and len(moving) == 1)

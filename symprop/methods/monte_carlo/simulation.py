@@ -342,6 +342,9 @@ class Simulation(Propagation):
         return Sampling(self.samples, *map(public, figures))
 
     def doubt(self) -> Doubt | None:
+        return self.unsettled()
+
+    def unsettled(self) -> Doubt | None:
         """A variance that a few extreme draws decide, as where the true one is infinite."""
         error = unsettled_error(self._run.moments)
         unsettled = error > 0
@@ -353,7 +356,7 @@ class Simulation(Propagation):
             f"has a variance that does not settle{where}: a few of the {self.samples:,} draws "
             f"decide it, and its standard deviation is uncertain by {error[unsettled].max():.0%} "
             "or more.",
-            advice="Its quantiles do settle: report .interval() and .quantile(0.5), not .value "
+            advice="Its quantiles do settle: report .interval() and .quantile(0.5), not a mean "
             "and .std. If a fitted or predicted parameter must be positive, model its logarithm.",
         )
 
