@@ -20,7 +20,7 @@ from symprop.nodes.base import COMPLEX, Compound, Declares, Node
 from symprop.nodes.binding import Binding
 from symprop.nodes.complex_parts import part_names
 from symprop.nodes.composition import as_node, as_typed, compose, value_kinds
-from symprop.nodes.data import Data
+from symprop.nodes.data import Data, with_column_names
 from symprop.nodes.declared_units import Declared
 from symprop.nodes.systems import Arrangement, dependency_graph, integrated_away
 from symprop.nodes.unit_plan import UnitPlan
@@ -281,7 +281,8 @@ class Model(Declares):
         data : mapping or DataFrame, optional
             A value or a column for each of `inputs`, as a dict or as a pandas, Polars or Dask
             frame. Arrays broadcast as in NumPy. A dict may also hold distributions, estimates
-            and pint quantities.
+            and pint quantities. Where the inputs are one trained model's features, a 2-D array
+            of those serves too.
         outputs : str or list of str, optional
             The nodes to compute now; by default, `outputs`. Inputs that they do not need may be
             left out.
@@ -322,6 +323,7 @@ class Model(Declares):
         names = self.outputs if outputs is None else outputs
         several = isinstance(names, Iterable) and not isinstance(names, str)
         names = list(dict.fromkeys(names)) if several else [names]  # type: ignore[list-item]
+        data = with_column_names(data, self._nodes.values(), self._undefined)
         if isinstance(data, Mapping) and (stated := self._not_real_among(data)):
             data = {name: value for name, value in data.items() if name not in stated}
             self = self.replace(**stated)

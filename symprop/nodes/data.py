@@ -1,6 +1,6 @@
 """The caller's data: mappings, and pandas or Polars frames."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from symprop.arrays import Array, as_floats, has_text, index_of, is_from
 from symprop.core.threads import copy_threaded
 from symprop.errors import SympropError
 from symprop.inputs.base import Input
-from symprop.nodes.base import Defines, gathered
+from symprop.nodes.base import Defines, Node, gathered
 from symprop.nodes.composition import as_node
 from symprop.units.unit import Unit, split_quantity
 
@@ -27,6 +27,24 @@ def _copies_on_write() -> bool:
     import pandas
 
     return not pandas.__version__.startswith("2.") or pandas.options.mode.copy_on_write is True
+
+
+def with_column_names(data: Any, nodes: Iterable[Node], inputs: Collection[str]) -> Any:
+    """Return a matrix as a dict, if the inputs are one trained model's features. Else, `data`."""
+    is_sparse = hasattr(data, "toarray")
+    if not (is_sparse or isinstance(data, np.ndarray)) or data.ndim != 2:
+        return data
+    orders = {node.arguments for node in nodes if node.may_hold_fit}
+    orders = {names for names in orders if names and {*names} == {*inputs}}
+    if len(orders) != 1:
+        return data
+    (names,) = orders
+    if data.shape[1] != len(names):
+        raise SympropError(
+            f"The data has {data.shape[1]} columns, and the model was trained on {len(names)}. "
+            "Pass rows × features, in the order of the training."
+        )
+    return dict(zip(names, np.asarray(data.toarray() if is_sparse else data).T, strict=True))
 
 
 class Data:

@@ -14,7 +14,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
-from symprop import Model
+from symprop import Model, SympropError
 from symprop.adapters import from_sklearn
 from symprop.errors import collected_warnings
 
@@ -138,3 +138,15 @@ def test_models_are_joined_on_the_few_rows_that_they_share():
     Q = adapted(lm.LinearRegression(), X[140:], q[140:], outputs="q")
     found = Model(P, Q, "total = p + q; d = p - q").propagate({"a": 0.5, "b": 0.5})
     assert_allclose([found["total"].std, found["d"].std], [1.97, 0.31], rtol=0.3)
+
+
+def test_an_array_of_the_features_serves_as_data():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(30, 2))
+    line = lm.LinearRegression().fit(X, X @ [1, 5] + rng.normal(0, 0.1, 30))
+    model = from_sklearn(line, X, line.predict(X), features=["z", "a"])
+    assert_allclose(Model("w = 2*y + 0*a", model).propagate(X)["w"].value, 2 * line.predict(X))
+    with pytest.raises(SympropError, match="trained on 2"):
+        model.propagate(X[:, :1])
+    with pytest.raises(SympropError, match="no column names"):
+        Model(model, "w = y*t").propagate(X)

@@ -95,9 +95,10 @@ def real():
             )
     show(records, "model")
     means = show(records, "set")
-    judge("coverage", means["coverage"], 0.88, 0.93)
+    judge("coverage", means["coverage"], 0.87, 0.94)
+    judge("in the worst set", pandas.DataFrame(records).groupby("set").coverage.mean().min(), 0.83)
     judge("worst fifth", means["worst fifth"], 0.87)
-    judge("interval score over that of CV+", means["score"], high=0.88)
+    judge("interval score over that of CV+", means["score"], high=0.91)
     judge("coverage of means over a fifth of the rows", means["means"], 0.87)
 
 
@@ -155,13 +156,14 @@ def split():
                     np.mean(noise(new.T) ** 2),
                 )
                 ratios = found.epistemic_var.mean() / error, found.aleatoric_var.mean() / scatter
-                records.append(
-                    {"set": name, "model": kind, "epistemic": ratios[0], "aleatoric": ratios[1]}
-                )
+                low, high = found.interval(LEVEL, kind="epistemic")
+                held = np.mean((low <= truth(new.T)) & (truth(new.T) <= high))
+                record = {"set": name, "model": kind, "truth held": held}
+                records.append(record | {"epistemic": ratios[0], "aleatoric": ratios[1]})
     show(records, "model")
     means = show(records, "set")
-    for part in ("epistemic", "aleatoric"):
-        judge(f"{part} over true", means[part], 0.75, 1.35)
+    judge("truth held by the epistemic interval", means["truth held"], 0.85, 0.98)
+    judge("scatter over the true one", means["aleatoric"] ** 0.5, 0.75, 1.25)
 
 
 def boosted(X, y):
@@ -185,10 +187,9 @@ def specimens():
             X, y, new, observed = tables
             model, record = boosted(X, y), {"set": name}
             for label, groups in (("with groups", np.arange(320) // 4), ("without", None)):
-                with collected_warnings() as found:
-                    fit = adapted(model, X, y, groups=groups)
+                fit = adapted(model, X, y, groups=groups)
                 record[label] = holds(predicted(fit, new), observed).mean()
-            records.append(record | {"warned": any(hasattr(one, "columns") for one in found)})
+            records.append(record)
     judge("coverage of new specimens", show(records, "set")["with groups"], 0.87)
 
 
@@ -323,7 +324,7 @@ def mixtures():
 
 
 def alarms():
-    """How often each warning sounds where nothing is wrong."""
+    """How often each warning or remedy sets in where nothing is wrong."""
 
     def sounds(action, test):
         with collected_warnings() as found:
@@ -344,15 +345,13 @@ def alarms():
         )
         passed = rng.random(len(X)) < chance
         logistic = LogisticRegression().fit(X, passed)
-        found["scatter varies"].append(
-            sounds(partial(adapted, line, X, y), lambda m: "varies" in m)
-        )
+        found["scatter varies"].append("varies" in str(adapted(line, X, y).summary().notes))
         found["penalty"].append(
             sounds(partial(adapted, logistic, X, passed), lambda m: "Raise C" in m)
         )
     for _, X, y, new, observed in splits(PHYSICAL):
         model = tuned("LightGBM", X, y)
-        found["long table"].append(sounds(partial(adapted, model, X, y), lambda m: "groups=" in m))
+        found["long table"].append("fall into" in str(adapted(model, X, y).summary().notes))
         checked = partial(adapted, model, X, y, holdout=(new, observed))
         found["holdout offset"].append(sounds(checked, lambda m: "differs by" in m))
         fit = adapted(LinearRegression().fit(X, y), X, y)

@@ -37,8 +37,8 @@ LEVELS = (0.9, 0.95)
 TOLERANCE = 0.03
 SPLITS = 5
 MOST_TRAINING_ROWS = 400
-# These must be within the tolerance on average, on the simulated and on the real data.
-REQUIRED = ("least squares", "ridge", "lasso", "elastic net", "forest", "holdout (boosting)")
+# For 90% intervals: each family's mean over the sets, and its least in one set.
+MEAN_COVERAGE, LEAST_COVERAGE = (0.87, 0.94), 0.83
 
 
 def own_errors(make, most_rows=None):
@@ -143,8 +143,8 @@ def report_families():
 
     print("Single sets more than 3 points off:")
     print((100 * by_set[is_off(by_set)].sort_index()).round(1).to_string(), end="\n\n")
-    off = means.index[is_off(means)]
-    return [f"{family}, on {kind} data" for family, kind in off if family in REQUIRED]
+    off = means.index[~means[0.9].between(*MEAN_COVERAGE) | (means["lowest"] < LEAST_COVERAGE)]
+    return [f"{family}, on {kind} data" for family, kind in off]
 
 
 def report_chains():

@@ -16,10 +16,10 @@ from tests.benchmarks.datasets import JUDGING, REAL, SIMULATED, TUNING
 TREES, SPLITS, REFITS = 100, 3, 10
 
 
-def estimate_at(new, X, y, seed):
+def estimate_at(new, X, y, seed, variance=None):
     forest = RandomForestRegressor(TREES, random_state=seed).fit(X, y)
     data = {f"x{place}": column for place, column in enumerate(new.T)}
-    return from_sklearn(forest, X, y).propagate(data)["y"]
+    return from_sklearn(forest, X, y, groups=False, variance=variance).propagate(data)["y"]
 
 
 def variances_before_and_after(name):
@@ -50,7 +50,8 @@ def epistemic_against_refits():
     for name, draw in SIMULATED.items():
         new = draw(REFITS)[0][:300]
         estimates = [
-            estimate_at(new, *(part[:200] for part in draw(seed)), seed) for seed in range(REFITS)
+            estimate_at(new, *(part[:200] for part in draw(seed)), seed, "marginal")
+            for seed in range(REFITS)
         ]
         stated = np.mean([estimate.epistemic_var for estimate in estimates])
         real = np.var([estimate.value for estimate in estimates], axis=0, ddof=1).mean()
