@@ -30,3 +30,12 @@ print(*sys.modules.keys() - before)
     heavy = {"sklearn", "numba", "pandas", "matplotlib", "pint", "dask", "scipy.stats"}
     heavy |= {"scipy.optimize", "scipy.sparse", "scipy.linalg"}
     assert not heavy & set(printed.splitlines()[-1].split())
+
+
+def test_help_and_a_mistake_in_the_arguments_import_no_library():
+    for argument in ("--help", "evaluate"):
+        command = [sys.executable, "-X", "importtime", "-m", "symprop", argument]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=False)
+        assert "usage: symprop" in done.stdout + done.stderr
+        assert "symprop.cli.main" in done.stderr
+        assert "numpy" not in done.stderr

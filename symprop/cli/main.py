@@ -3,15 +3,13 @@
 import argparse
 import io
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 from contextvars import copy_context
 
-from symprop.cli import commands, fitting
-from symprop.cli.messages import in_shell_terms
 from symprop.errors import SympropError, collected_warnings, printable
-from symprop.methods.choice import METHODS
-from symprop.results.figures import require_level
+from symprop.methods import METHODS
 
 _VALUES = "such as x=1.23(4), 'T=25+-0.5 degC' or A=1e13+-5%%"
 
@@ -22,16 +20,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(name: str, action: object, text: str) -> argparse.ArgumentParser:
+    def add(name: str, action: str, text: str) -> argparse.ArgumentParser:
         # An abbreviation that works today would break when a flag is added.
         own = subcommands.add_parser(name, help=text, description=text, allow_abbrev=False)
         own.set_defaults(action=action)
         return own
 
-    evaluate = add("eval", commands.evaluate, "Print a formula's result and its budget.")
+    evaluate = add("eval", "commands:evaluate", "Print a formula's result and its budget.")
     evaluate.add_argument("definitions", nargs="+", help=f"equations, and values {_VALUES}")
 
-    run = add("run", commands.run, "Run a model on the rows of a table, and write CSV.")
+    run = add("run", "commands:run", "Run a model on the rows of a table, and write CSV.")
     run.add_argument("model", help="a saved model, a hand-written .toml file, or an equation")
     run.add_argument("definitions", nargs="*", help=f"further equations, and new values {_VALUES}")
     run.add_argument("--output", metavar="FILE", help="write here, not to standard output")
@@ -44,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--budget", action="store_true", help="print the budget instead of CSV")
     _add_list(run, "--uncertainty", "X=COLUMN", "X's standard uncertainty (default: u_X or X_std)")
 
-    fit = add("fit", fitting.fit_data, "Fit a formula to a table by least squares.")
+    fit = add("fit", "fitting:fit_data", "Fit a formula to a table by least squares.")
     fit.add_argument("definitions", nargs="+", help="the equations, and constants such as R=8.314")
     _add_list(
         fit, "--start", "NAME=NUMBER", "the parameters and their first guesses", required=True
@@ -122,13 +120,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if unknown := [argument for argument in rest if argument.startswith("-")]:
         parser.error(f"unrecognized arguments: {printable(' '.join(unknown))}")
     options.definitions += rest  # those that follow a flag
+    # Only now, so that help and a mistake in the arguments need not wait for the libraries.
+    from symprop.cli.messages import in_shell_terms
+    from symprop.results.figures import require_level
+
+    action = pkgutil.resolve_name(f"symprop.cli.{options.action}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     problem = None
     with collected_warnings() as cautions:
         try:
             require_level(options.level)
-            copy_context().run(options.action, options, cautions)  # a table sets file_lines
+            copy_context().run(action, options, cautions)  # a table sets file_lines
             sys.stdout.flush()
         except BrokenPipeError:  # the reader has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -9,7 +9,7 @@ from symprop.arrays import Array, Shape, blocks
 from symprop.core.noise import FieldError, Noise
 from symprop.core.numpy_engine import leaves_in, run_numpy
 from symprop.core.routines import Call, Output, jacobian_calls
-from symprop.core.tape import Evaluated, Tape
+from symprop.core.tape import Evaluated, Tape, recording
 from symprop.core.terms import ZERO, Apply, Constant, RowSum, Term, upstream
 
 ENGINES = ("auto", "numpy", "numba")
@@ -35,9 +35,15 @@ def evaluate(
     in the result's `.maxima`.
     """
     tape = Tape([*terms, *maxima], score_count=len(maxima))
-    leaves = leaf_values(tape, engine)
-    values = run(tape, leaves, engine)
-    for position, term in enumerate(terms):
+    return evaluate_tape(tape, leaf_values(tape, engine), engine, shape)
+
+
+def evaluate_tape(
+    tape: Tape, leaves: Mapping[Term, Array], engine: str, shape: Shape | None
+) -> Evaluated:
+    """Like `evaluate`, for a tape that is ready."""
+    values, maxima = run(tape, leaves, engine), tape.outputs[len(tape.kept) :]
+    for position, term in enumerate(tape.kept):
         values[position] = _fitted(values[position], term.shape if shape is None else shape)
     if any(len(rows) for rows, _ in values.maxima):
         values.maxima = [
@@ -45,6 +51,31 @@ def evaluate(
             for term, (rows, scores) in zip(maxima, values.maxima, strict=True)
         ]
     return values
+
+
+class _Remembered:
+    def __contains__(self, term: object) -> bool:
+        return hasattr(term, "nominal")
+
+
+def scalar_value(term: Term) -> Array | None:
+    """Return the value of a scalar formula, if it is an ordinary number, and remember it.
+
+    A loop that reads the value at each step then computes that step alone.
+    """
+    if term.shape or not isinstance(term, Apply):
+        return None
+    tape = Tape([term], _Remembered())
+    if any(isinstance(leaf, Output | RowSum) for leaf in tape.leaves):
+        return None
+    leaves = {own: own.nominal if isinstance(own, Apply) else _nominal(own) for own in tape.leaves}
+    troubles: set[str] = set()
+    with recording(troubles):
+        value: Array = tape.run(leaves)[term]
+    if troubles or not np.isfinite(value):
+        return None
+    term.nominal = value
+    return value
 
 
 def evaluate_blocks(

@@ -145,7 +145,8 @@ class Constant(Term):
 class Apply(Term):
     """An operation from the table, element by element."""
 
-    __slots__ = ("operation",)
+    __slots__ = ("nominal", "operation")
+    nominal: Array  # unset, unless `scalar_value` has found it
 
     def __init__(self, operation: Operation, args: tuple[Term, ...], node: str = "") -> None:
         Term.__init__(self, args, node)

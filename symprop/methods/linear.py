@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.arrays import Array, blocks, take_rows
-from symprop.core.evaluation import evaluate
+from symprop.core.evaluation import evaluate, evaluate_tape, leaf_values
 from symprop.core.formula import functions
 from symprop.core.laws import EmpiricalLaw
-from symprop.core.noise import Noise, error_terms
+from symprop.core.noise import Noise, error_terms, sources_of
+from symprop.core.prepared import prepare
 from symprop.core.rewriting import substitute
 from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS, Source
+from symprop.core.tape import Tape
 from symprop.core.terms import ZERO, Constant, Term, total, zeros
 from symprop.core.threads import map_threaded
 from symprop.lazy import cached_property
@@ -61,10 +63,20 @@ class FirstOrder(Propagation):
         """With `screen`, a large batch is scored for `doubt` in the same pass."""
         super().__init__(term, engine)
         self._screen = screen and math.prod(term.shape) > linearity.MOST_ROWS
-        self.contributions = Contributions(term, engine)
+        self._prepared = prepare(term)
         self._stds: dict[str, Array] = {}
         self._shape_doubts: dict[str, Doubt | None] = {}
         self._summaries: dict[Term, RowSummary] = {}
+
+    @cached_property
+    def contributions(self) -> Contributions:
+        return Contributions(self.term, self.engine)
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        if not self._prepared:
+            return sources_of([self.term])
+        return list(dict.fromkeys(noise.source for noise in self._prepared.noises))
 
     def _parts(self, kind: str) -> list[Term]:
         by_source = self.contributions.by_source
@@ -74,11 +86,20 @@ class FirstOrder(Propagation):
     def required_terms(self) -> list[Term]:
         return [self.term, *(_sum_of_squares(self._parts(kind)) for kind in KINDS)]
 
+    def tape(self, screen: bool) -> Tape:
+        """Of the value and the two variances, and with `screen` the scores for the check."""
+        term, *variances = self.required_terms
+        scores = row_scores(term, total(variances)) if screen else []
+        return Tape([*self.required_terms, *scores], score_count=len(scores))
+
     @cached_property
     def _moments(self) -> _Moments:
-        term, *variances = self.required_terms
-        scores = row_scores(term, total(variances)) if self._screen else []
-        evaluated = evaluate(self.required_terms, self.engine, term.shape, maxima=scores)
+        if self._prepared:
+            tape, leaves = self._prepared.tape(_screened_tape if self._screen else _plain_tape)
+        else:
+            tape = self.tape(self._screen)
+            leaves = leaf_values(tape, self.engine)
+        evaluated = evaluate_tape(tape, leaves, self.engine, self.term.shape)
         nominal, epistemic, aleatoric = evaluated
         value, invalid = nominal, None
         if not evaluated.known_finite:
@@ -116,6 +137,8 @@ class FirstOrder(Propagation):
 
     def new_std(self, kind: str) -> Array:
         variances = [self.variance(own) for own in KINDS if kind in (TOTAL, own)]
+        if not self.term.shape and _SMALLEST_VARIANCE < sum(map(float, variances)) < math.inf:
+            return np.asarray(math.sqrt(sum(variances)))
         std = np.empty(self.term.shape)
 
         def fill(rows: slice) -> bool:
@@ -198,8 +221,9 @@ class FirstOrder(Propagation):
         """Whether anything in it may bend, or with `shapes`, have a shape of its own."""
         if not self.term.uncertain or (self._lopsided and self._lopsided.is_affine):
             return False
-        is_scored = not self._screen or self._moments.maxima
-        return bool(is_scored or sums_in(self.contributions.slopes) or (shapes and self.shaped))
+        if not self._screen or self._moments.maxima or (shapes and self.shaped):
+            return True
+        return not self._prepared and bool(sums_in(self.contributions.slopes))
 
     def failing_rows(self, limits: linearity.Limits) -> Array:
         """All flat rows in which first order is beyond the limits."""
@@ -217,11 +241,13 @@ class FirstOrder(Propagation):
     def _failure(self, limits: linearity.Limits) -> linearity.Failure | None:
         if not self.may_depart(limits.shapes):
             return None
-        slopes, rows = self.contributions.slopes, self.rows_to_probe(limits.shapes)
+        rows = self.rows_to_probe(limits.shapes)
+        if self._prepared and linearity.clears(self._prepared, self.term.shape, rows, limits):
+            return None
         std = self.std(TOTAL) if rows is None else None
         if not (np.isfinite(self.std(TOTAL)) if rows is None else rows.size):
             return None
-        return linearity.first_failure(self.term, rows, slopes, std, limits)
+        return linearity.first_failure(self.term, rows, self.contributions.slopes, std, limits)
 
     @cached_property
     def _curvature(self) -> linearity.Failure | None:
@@ -359,6 +385,14 @@ class FirstOrder(Propagation):
         matrix[unknown, :] = matrix[:, unknown] = np.nan
         np.fill_diagonal(matrix, self.variance(TOTAL).ravel())
         return matrix
+
+
+def _plain_tape(term: Term) -> Tape:
+    return FirstOrder(term, "numpy").tape(screen=False)
+
+
+def _screened_tape(term: Term) -> Tape:
+    return FirstOrder(term, "numpy").tape(screen=True)
 
 
 def _sum_of_squares(parts: Sequence[Term]) -> Term:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symprop.arrays import Array, Numbers, Shape, as_floats, as_rows, index_of, public
+from symprop.core.evaluation import scalar_value
 from symprop.core.formula.formula import ATOM
 from symprop.core.rewriting import substitute
 from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS
@@ -17,7 +18,7 @@ from symprop.core.terms import ShapeMismatch, Term, broadcast_rows, pickling_ord
 from symprop.errors import NonlinearityWarning, SympropError, printable, require_choice, warn
 from symprop.joint.share_errors import with_shared_errors
 from symprop.lazy import cached_property
-from symprop.methods.adaptive import Mended
+from symprop.methods.adaptive import Adaptive, Mended
 from symprop.methods.base import TOTAL, Method, Propagation
 from symprop.nodes.base import Defines, Node
 from symprop.nodes.values import EstimateNode
@@ -105,7 +106,9 @@ class Figures(Defines):
     @property
     def value(self) -> Numbers:
         """The formula's value. For "quadratic", "montecarlo" and a sum that bends, the mean."""
-        return public(self._propagation.value)
+        waits = self._is_deferred and isinstance(self._method, Adaptive)
+        value = scalar_value(self._operand) if waits else None  # which no check can change
+        return public(self._propagation.value if value is None else value)
 
     @property
     def nominal(self) -> Numbers:

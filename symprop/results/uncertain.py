@@ -16,6 +16,8 @@ from symprop.nodes.formula import FormulaNode
 from symprop.printing.rounding import measurement
 from symprop.results.estimate import Estimate
 
+_OPTIONS = list(inspect.signature(Normal).parameters)[2:]
+
 
 def uncertain(value: Any, std: Any = None, *, name: str | None = None, **options: Any) -> Estimate:
     """Return one uncertain quantity, ready for arithmetic and NumPy's functions.
@@ -61,9 +63,9 @@ def uncertain(value: Any, std: Any = None, *, name: str | None = None, **options
     if isinstance(value, str | Input):
         stated = _as_stated(value, std, options)
     else:
-        known = list(inspect.signature(Normal).parameters)[2:]
-        for option in options.keys() - known:
-            raise SympropError(f"uncertain has no option {option!r}. {suggestion(option, known)}")
+        for option in options.keys() - _OPTIONS:
+            hint = suggestion(option, _OPTIONS)
+            raise SympropError(f"uncertain has no option {option!r}. {hint}")
         stated = Normal(value, std, **options)
     model = Model({label: stated})
     if model.inputs or (isinstance(value, str) and isinstance(model._nodes[label], FormulaNode)):

@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symprop.arrays import Array, blocks, take_rows
+from symprop.arrays import Array, Shape, blocks, take_rows
 from symprop.core.chain_rule import Entry
 from symprop.core.evaluation import evaluate
 from symprop.core.noise import error_terms
+from symprop.core.prepared import Prepared
 from symprop.core.routines import Call
 from symprop.core.terms import Constant, Term, upstream
 from symprop.errors import listing, row_name
 from symprop.methods.base import Doubt, bent_valley, root_mean_square
-from symprop.methods.linearity.first_stage import is_clear, near_and_far
+from symprop.methods.linearity.first_stage import is_clear, near_and_far, prepared_changes
 from symprop.methods.linearity.points import stratified_scores, with_tails
 from symprop.methods.linearity.probe import Probe, shaped_noises
 from symprop.methods.screening import is_abrupt, rounding_error
@@ -121,6 +122,14 @@ def doubt_of_shape(term: Term, failure: Failure) -> Doubt:
         f"interval is off by {shift:.2g} standard deviations.",
         methods=("montecarlo",),
     )
+
+
+def clears(prepared: Prepared, shape: Shape, rows: Array | None, limits: Limits) -> bool:
+    """Whether the first stage clears these rows of a prepared term, which then needs no probe."""
+    if rows is not None and not rows.size:
+        return True
+    changes = prepared_changes(prepared, shape, rows, limits.shapes)
+    return changes is not None and is_clear(*changes, limits.std, limits.end)
 
 
 def first_failure(
