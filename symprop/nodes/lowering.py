@@ -22,8 +22,8 @@ from symprop.nodes.table import TableTerms
 from symprop.solvers.body import placeholder
 from symprop.solvers.breaks import Breaks
 from symprop.solvers.integrals import integral
-from symprop.units.inference import Operand, infer
-from symprop.units.unit import NO_UNIT, TEMPERATURE, Conversion, Unit
+from symprop.units.inference import Operand, infer, with_limits
+from symprop.units.unit import NO_UNIT, TEMPERATURE, Conversion, ToSI, Unit
 
 if TYPE_CHECKING:
     from symprop.nodes.binding import Binding
@@ -33,9 +33,15 @@ OperandOf = Callable[[str], Operand]
 
 def value_of(formula: Formula, node: str, binding: Binding) -> Term | Composite:
     """Return the formula's term, or its two terms if it is complex."""
-    if formula.is_plain and not binding.composites:
-        return formula_term(formula, node, binding.__getitem__)
+
+    def in_si(name: str, limit: float) -> float:
+        conversion = binding.conversion(node, name)
+        return float(conversion(limit)) if isinstance(conversion, ToSI) else limit
+
     rest, lifted = formula.lifted
+    rest = with_limits(rest, in_si) if binding.units else rest
+    if formula.is_plain and not binding.composites:
+        return formula_term(rest, node, binding.__getitem__)
 
     def of_name(name: str) -> Any:
         if name not in lifted:
@@ -133,6 +139,8 @@ def inferred(formula: Formula, node: str, operand: OperandOf) -> Operand:
         rule = _integral_unit if operation is extras.INTEGRAL else _interp_unit
         return Operand(rule(node, operand, *operands))
 
+    # A limit has the unit of the name that it is compared with.
+    rest = with_limits(rest, lambda name, limit: name if of_name(name).lends_unit else limit)
     return infer(rest, node, of_name)
 
 

@@ -42,7 +42,7 @@ from symprop.records import (
 )
 from symprop.storage.labels import INDEX
 from symprop.storage.refusals import unstorable_estimate
-from symprop.units.unit import Dimensions, Unit, parse_unit
+from symprop.units.unit import BASE_UNITS, Dimensions, Unit, parse_unit
 
 KIND = Text("epistemic", "aleatoric")
 UNIT, SOURCE = Ref("unit"), Ref("source")
@@ -179,7 +179,6 @@ def _unit(dimensions: dict[str, float], **others: Any) -> Unit:
     return Unit(dimensions=Dimensions.of(dimensions), **others)
 
 
-_BASES = ("mass", "length", "substance", "current", "temperature", "luminosity", "time")
 _SETTINGS: dict[str, Kind] = {
     "identity": TEXT,
     "kind": KIND,
@@ -224,7 +223,7 @@ register(
         Unit,
         {
             "text": TEXT,
-            "dimensions": MapOf(Text(*(f"[{base}]" for base in _BASES)), FINITE),
+            "dimensions": MapOf(Text(*BASE_UNITS), FINITE),
             "scale": POSITIVE,
             "offset": FINITE,
             "is_difference": FLAG,

@@ -20,6 +20,7 @@ from symprop import (
     SympropWarning,
     Uniform,
     fit,
+    load,
 )
 from symprop.adapters import from_sklearn
 from symprop.units import unit as unit_module
@@ -368,3 +369,29 @@ def test_a_difference_of_kelvins_is_no_temperature():
 def test_100_beside_a_percentage_is_pointed_out():
     with pytest.warns(SympropWarning, match="100 beside"):
         Model("dry = m*(100 - w)/100", w="5.0(1) percent", m="10 g")
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "holds"),
+    [
+        ("x > 0", "-5 degC", False),
+        ("x >= 25", "25 degC", True),
+        ("-10 < x < 0", "-5 degC", True),
+        ("x > 5", "6 mm", True),
+        ("5 > x", "1 km", True),
+        ("x > 5", "6 percent", True),
+        ("x > pi/2", "45 deg", False),
+    ],
+)
+def test_a_bare_number_in_a_comparison_has_the_other_sides_unit(formula, x, holds):
+    assert Model(f"y = 1 if {formula} else 0", x=x).propagate()["y"].value == holds
+
+
+@pytest.mark.parametrize("text", ["RFU", "IU", "CFU", "NTU", "meq"])
+def test_a_unit_without_a_definition_is_a_dimension_of_its_own(text, tmp_path):
+    Model("c = n/V", n=f"10(1) {text}", V="2 L").save(tmp_path / "c.symprop")
+    c = load(tmp_path / "c.symprop").propagate()["c"]
+    assert c.to(f"{text}/L").value == pytest.approx(5)
+    for other in ("1/L", "mol/L"):
+        with pytest.raises(SympropError, match="does not convert"):
+            c.to(other)
