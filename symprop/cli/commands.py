@@ -221,7 +221,8 @@ def _propagated(model: Model, data: Any, options: Namespace, groups: Any = None)
     if options.report:
         from symprop.report.page import write_report
 
-        write_report(result, options.report, options.level, k=options.k)
+        issued = {"k": options.k} if _wants_certificate(options) else None
+        write_report(result, options.report, options.level, issued=issued)
     return result
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -87,13 +88,8 @@ def _array_table(estimate: Estimate, level: float) -> Table:
     rows = np.arange(size) if size <= MOST_ROWS else np.r_[:half, size - half : size]
     figures = _figures(at_rows(estimate, rows), level) if size else []
     body = [[_row_name(estimate, int(row)), *own] for row, own in zip(rows, figures, strict=True)]
-    columns = _columns("row", level)
-    swept = swept_inputs(estimate) if size and not estimate._steps else []
-    swept = [name for name in swept if estimate._terms[name].shape == estimate.shape]
-    for name in swept[::-1] if len(swept) <= 2 else []:  # as the x of a curve
-        columns.insert(1, Column(shortened(name, 20), dispensable=1))
-        for cells, x in zip(body, node_in_rows(estimate, name).flat[rows], strict=True):
-            cells.insert(1, f"{x:.6g}")
+    table = with_swept_inputs(Table("", _columns("row", level), [body]), estimate, rows)
+    columns, (body,) = table.columns, table.sections
     if size > MOST_ROWS:
         body.insert(half, ["⋮", *[""] * (len(columns) - 1)])
     shape = " × ".join(f"{length:,}" for length in estimate.shape)
@@ -101,6 +97,20 @@ def _array_table(estimate: Estimate, level: float) -> Table:
     invalid = size - np.count_nonzero(estimate.valid)
     notes = [f"Rows without a result: {invalid:,}."] * bool(invalid)
     return Table(title, columns, [body], notes)
+
+
+def with_swept_inputs(table: Table, estimate: Estimate, rows: Any) -> Table:
+    """A table of these rows, with the one or two inputs that tell them apart after its labels."""
+    swept = swept_inputs(estimate) if len(rows) and not estimate._steps else []
+    swept = [name for name in swept if estimate._terms[name].shape == estimate.shape]
+    columns, body = list(table.columns), [list(cells) for cells in table.sections[0]]
+    for name in swept[::-1] if len(swept) <= 2 else []:
+        unit = estimate._units.get(name)
+        title = f"{name} in {unit.text}" if unit and unit.text else name
+        columns.insert(1, Column(shortened(title, 30), dispensable=1))
+        for cells, x in zip(body, node_in_rows(estimate, name).flat[rows], strict=True):
+            cells.insert(1, f"{x:.8g}")
+    return replace(table, columns=columns, sections=[body])
 
 
 def _row_name(estimate: Estimate, row: int) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +17,13 @@ from symprop.methods.adaptive import Mended
 from symprop.printing.escaping import in_html, shortened
 from symprop.printing.table import Tabular
 from symprop.report.canvas import image_html
-from symprop.report.certificates import certificate_html
+from symprop.report.certificates import MOST_BUDGETS, budgets_html, has_certificate, statement_html
 from symprop.report.equations import equations_html
 from symprop.report.fit_views import fit_html
 from symprop.report.inputs_table import inputs_table
 from symprop.report.notebook import MOST_SCALARS, result_tables
 from symprop.report.rows import QUICK_DRAWS, draws_of, swept_inputs, valid_rows, with_draws
+from symprop.results.certificate import with_one_spelling
 from symprop.results.estimate import Estimate
 from symprop.results.figures import require_level
 
@@ -68,6 +69,18 @@ small, footer { color: #555; }
 footer { margin-top: 3em; font-size: .85em; }
 .symprop { overflow-x: auto; margin-bottom: 1em; break-inside: avoid; }
 .warning { border-left: 4px solid #D55E00; background: #fdf3ec; padding: .5em .8em; }
+.result { font-size: 1.35em; font-weight: 600; }
+dl { display: grid; grid-template-columns: fit-content(40%) 1fr; gap: .15em 1.5em; }
+dt { color: #555; }
+dd { margin: 0; }
+@page { margin: 18mm; @bottom-right { content: "Page " counter(page) " of " counter(pages);
+                                      font: 8pt system-ui, sans-serif; } }
+@media print {
+  body { font-size: 9.5pt; max-width: none; margin: 0; padding: 0; }
+  table { font-size: .82em; }
+  .symprop { overflow: visible; }
+  .issued .working { display: none; }
+}
 </style>
 """
 
@@ -77,38 +90,57 @@ def write_report(
     path: str | PathLike[str],
     level: float = 0.95,
     summary: Tabular | None = None,
-    k: float | None = None,
+    *,
+    title: str | None = None,
+    details: Mapping[str, Any] | None = None,
+    issued: Mapping[str, Any] | None = None,
 ) -> None:
-    """`summary` is a fit's, to show after the equations. `k` is a fixed coverage factor."""
+    """`summary` is a fit's, to show after the equations.
+
+    With `issued`, the options of `Estimate.certificate`, the page is a certificate to issue.
+    """
     require_level(level)
+    if not (isinstance(title, str | None) and isinstance(details, Mapping | None)):
+        raise SympropError("Give title as text, and details as a dict such as {'Serial': 'A12'}.")
     names = list(result.outputs or result)
     model = result._model
     nodes = model._nodes if model else {}
     with collected_warnings() as cautions:
         estimates = [result[name] for name in names[:MOST_SCALARS]]
-        sections = {
-            "Results": [table.html() for table in result_tables(estimates, level, len(names))],
-            "Warnings": [],
-            "Equations": [equations_html(nodes)],
-            "Fit": fit_html(model, level) or [own._repr_html_() for own in [summary] if own],
-            "Inputs": [table.html() for table in [inputs_table(result)] if table.sections[0]],
-        }
-        certificates = [
-            block
-            for one in estimates[:MOST_DETAILED]
-            if one._term.uncertain and not summary
-            for block in certificate_html(one, level, k)
+        certified = [
+            one for one in estimates[:MOST_DETAILED] if has_certificate(one) and not summary
         ]
-        details = "".join(_details([one for one in estimates if one._term.uncertain], level))
-        method = _section("Method", map(_paragraph, _method_notes(estimates, level)))
-    sections["Warnings"] = _warnings([*result._warnings, *cautions])
-    title = in_html(shortened(f"Uncertainty of {', '.join(names[:MOST_SCALARS])}", 90))
+        certificates = [one.certificate(level, **(issued or {})) for one in certified]
+        stated = certificates if issued is not None else []
+        others = [one for one in estimates if not (stated and any(one is c for c in certified))]
+        tables = result_tables(others, level, len(names) - len(stated))
+        budgets = [block for one in certificates for block in budgets_html(one, bool(stated))]
+        inputs = with_one_spelling(inputs_table(result), estimates)
+        parts = [
+            _section("Results", [*map(statement_html, stated), *(one.html() for one in tables)]),
+            _section("Equations", [equations_html(nodes)]),
+            _section(
+                "Fit", fit_html(model, level) or [one._repr_html_() for one in [summary] if one]
+            ),
+            '<div class="working">',
+            _section("Inputs", [inputs.html()] if inputs.sections[0] else []),
+            *_analyses([one for one in estimates if one._term.uncertain], level),
+            "</div>",
+            _section("Method", map(_paragraph, _method_notes(estimates, level))),
+        ]
+    is_long = not stated and any(np.size(one.U) > MOST_BUDGETS for one in certificates)
+    parts.insert(-1 if is_long else 1, _section("Budgets" if stated else "Certificate", budgets))
+    parts.insert(1, _section("Warnings", _warnings([*result._warnings, *cautions], bool(stated))))
+    title = in_html(title or shortened(f"Uncertainty of {', '.join(names[:MOST_SCALARS])}", 90))
+    lines = [
+        f"<dt>{in_html(str(a))}</dt><dd>{in_html(str(b))}</dd>" for a, b in (details or {}).items()
+    ]
     page = [
-        f"{_HEAD}<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>\n",
-        *(_section(heading, blocks) for heading, blocks in sections.items()),
-        details,
-        _section("Certificate", certificates),  # after the plots, as it may have 200 rows
-        method,
+        f"{_HEAD}<title>{title}</title>\n</head>\n",
+        '<body class="issued">' if stated else "<body>",
+        f"\n<h1>{title}</h1>\n",
+        f"<dl>{''.join(lines)}</dl>\n" if lines else "",
+        *parts,
         f"<footer>Written by symprop {symprop.__version__}.</footer>\n</body>\n</html>\n",
     ]
     with replacing(path) as file:
@@ -124,13 +156,13 @@ def _paragraph(text: str) -> str:
     return f"<p>{in_html(text)}</p>"
 
 
-def _warnings(cautions: list[SympropWarning]) -> list[str]:
+def _warnings(cautions: list[SympropWarning], is_issued: bool) -> list[str]:
     texts = dict.fromkeys((type(one).__name__, " ".join(str(one).split("\n"))) for one in cautions)
     blocks = [f'<p class="warning"><b>{kind}.</b> {in_html(text)}</p>' for kind, text in texts]
-    return blocks or [_paragraph("None.")]
+    return blocks if blocks or is_issued else [_paragraph("None.")]
 
 
-def _details(estimates: list[Estimate], level: float) -> Iterator[str]:
+def _analyses(estimates: list[Estimate], level: float) -> Iterator[str]:
     try:
         require_extra("matplotlib.figure", "plot")
         can_plot = True
@@ -162,7 +194,7 @@ def _detail(estimate: Estimate, level: float, can_plot: bool) -> Iterator[str]:
         sample = with_draws(sample, QUICK_DRAWS)
         yield _paragraph(f"Here each row has {QUICK_DRAWS:,} draws.")
     budget = sample.budget()
-    yield budget._repr_html_()
+    yield with_one_spelling(budget._table(), [estimate]).html()
     plots: dict[str, Callable[[Any], Any]] = {
         "The budget as bars": lambda ax: budget.plot(ax=ax),
         "The flow of variance": lambda ax: sample.plot_graph(ax=ax),

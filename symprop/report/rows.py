@@ -1,5 +1,6 @@
 """The rows of an estimate that a picture or a page shows."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,9 @@ from symprop.arrays import Array
 from symprop.core.evaluation import evaluate
 from symprop.core.terms import Constant, Term, upstream
 from symprop.errors import SympropError
+from symprop.inputs.readings import Readings
 from symprop.methods.monte_carlo import MonteCarlo
+from symprop.nodes.values import InputNode
 from symprop.results.estimate import Estimate
 from symprop.results.rows import Selection, Summation
 
@@ -93,10 +96,15 @@ def broadcast_over(values: Any, shape: tuple[int, ...], what: str, estimate: Est
 
 
 def swept_inputs(estimate: Estimate) -> list[str]:
-    """The exact inputs of the estimate that are arrays."""
+    """The inputs that tell its rows apart: the exact ones, or else those that are set."""
     used: set[Term] = set(upstream([estimate._root]))
-    return [
-        name
-        for name, term in estimate._terms.items()
-        if isinstance(term, Constant) and np.size(term.value) > 1 and term in used
+    nodes = estimate._model._nodes if estimate._model else {}
+    given = {name: node.distribution for name, node in nodes.items() if isinstance(node, InputNode)}
+    widths = {
+        name for own in given.values() for name, is_width in own.aliases().items() if is_width
+    }
+    arrays = {n: t for n, t in estimate._terms.items() if math.prod(t.shape) > 1 and t in used}
+    exact = [name for name, term in arrays.items() if isinstance(term, Constant)]
+    return [name for name in exact if name not in widths] or [
+        name for name in arrays if name in given and not isinstance(given[name], Readings)
     ]

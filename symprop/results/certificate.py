@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,14 +17,16 @@ from symprop.core import laws
 from symprop.core.source import Source, Statement, unique_labels
 from symprop.errors import SympropError, collected_warnings, reissue
 from symprop.lazy import cached_property
-from symprop.methods.base import student_quantile
+from symprop.methods.base import TOTAL, student_quantile
 from symprop.methods.linear import FirstOrder
 from symprop.printing.rounding import figure, figure_beside, figure_near, measurement, with_interval
 from symprop.printing.spreadsheet import storable
 from symprop.printing.table import Column, Table, Tabular
 from symprop.results import budgeting
 from symprop.results.budget import Line, exported, frame_as_csv, largest_lines
+from symprop.results.conformity import row_labels, tolerance
 from symprop.results.figures import require_level
+from symprop.units.unit import spellings_as_first
 
 if TYPE_CHECKING:
     from symprop.results.estimate import Estimate
@@ -45,6 +49,10 @@ _INPUT_COLUMNS = [
 _POINT_COLUMNS = [
     Column("point", numeric=False),
     *map(Column, ("value", "std. unc.", "dof", "k", "U")),
+]
+_DECISION_COLUMNS = [
+    *map(Column, ("tolerance", "acceptance", "probability")),
+    Column("decision", numeric=False),
 ]
 # The name that certificates use, and the ratio of the half-width to the standard uncertainty.
 _SHAPES = {
@@ -81,7 +89,9 @@ class Certificate(Tabular):
         The coverage factor.
     """
 
-    def __init__(self, estimate: Estimate, level: float, k: float | None) -> None:
+    def __init__(
+        self, estimate: Estimate, level: float, k: float | None, limits: Any = None
+    ) -> None:
         require_level(level)
         if k is not None and not (isinstance(k, numbers.Real) and 0 < float(k) < math.inf):
             raise SympropError(f"k={k!r:.60} must be a positive number, such as 2.")
@@ -97,6 +107,17 @@ class Certificate(Tabular):
         factor = found if k is None else np.where(estimate.valid, float(k), np.nan)
         self.k: Numbers = public(factor)
         self.U: Numbers = public(factor * (estimate._std if k is None else estimate.std))
+        self._decisions = None if limits is None else self._decide(limits)
+
+    def _decide(self, limits: Any) -> Any:
+        """The tolerance and the decision of each point."""
+        if not (isinstance(limits, tuple | list) and len(limits) == 2):
+            raise SympropError(
+                f"limits={limits!r:.60} must be (low, high), with None for no limit."
+            )
+        frame = self._estimate.conformity(*limits, risk=(1 - self._level) / 2)
+        low, high = (np.ravel(end) for end in tolerance(self._estimate, *limits))
+        return frame.assign(low=low, high=high)[["low", "high", *frame]]
 
     def _coverage_factor(self) -> tuple[bool, Array]:
         """From Student's t where the method's interval follows it, and else from the interval."""
@@ -147,7 +168,7 @@ class Certificate(Tabular):
         estimate = self._estimate
         if estimate.shape:
             figures = {name: np.ravel(values) for name, values in self._figures().items()}
-            frame = pandas.DataFrame(figures, index=self._labels())
+            frame = pandas.DataFrame(figures | self._decided(), index=self._labels())
             return frame.assign(unit=estimate.unit) if estimate.unit else frame
         titles = [column.title.replace("std. unc.", "std") for column in _INPUT_COLUMNS]
         rows = [_fields(entry) for entry in self._entries]
@@ -168,6 +189,7 @@ class Certificate(Tabular):
         frame, estimate = self.to_frame(), self._estimate
         if not estimate.shape:
             result = {"description": "result", "unit": estimate.unit or "", **self._figures()}
+            result |= {name: column[0] for name, column in self._decided().items()}
             index = pandas.Index([storable(estimate.name)], name="source", dtype=object)
             frame = pandas.concat([frame, pandas.DataFrame([result], index, dtype=object)])
         return exported(frame_as_csv(frame), path)
@@ -190,18 +212,17 @@ class Certificate(Tabular):
         own = self._estimate
         return {"value": own.value, "std": own._std, "dof": own.dof, "k": self.k, "U": self.U}
 
-    def _labels(self) -> Any:
-        import pandas
+    def _decided(self) -> dict[str, Any]:
+        return {} if self._decisions is None else self._decisions.to_dict("list")
 
-        index, size = self._estimate._index, math.prod(self._estimate.shape)
-        if index is None or len(index) != size or index.nlevels > 1:
-            return pandas.RangeIndex(size, name="point")
-        return index.rename(index.name or "point")
+    def _labels(self) -> Any:
+        labels = row_labels(self._estimate)
+        return labels.rename(labels.name or "point")
 
     def _table(self, most: int | None = _MOST_LINES) -> Table:
         estimate = self._estimate
         title = f"Uncertainty budget of {estimate._title}"
-        notes = [*self._statement(), *estimate._caveats()]
+        notes = [*self._statement(), *self._verdict(), *estimate._caveats()]
         if estimate.shape:
             return self._table_of_points(title, most, notes)
         by_line = {id(entry.line): entry for entry in self._entries}
@@ -210,7 +231,8 @@ class Certificate(Tabular):
         whole = Line(estimate.name, estimate._std, value=estimate.value, std=estimate._std)
         result = _Entry(replace(whole, unit=estimate.unit or ""), "combined", dof=estimate.dof)
         notes += dict.fromkeys(own.note for own in estimate._propagation.sources if own.note)
-        return Table(title, _INPUT_COLUMNS, [inputs, [_cells(result)]], notes)
+        table = Table(title, _INPUT_COLUMNS, [inputs, [_cells(result)]], notes)
+        return with_one_spelling(table, [estimate])
 
     def _table_of_points(self, title: str, most: int | None, notes: list[str]) -> Table:
         largest_lines([], most)  # which checks the limit
@@ -219,7 +241,7 @@ class Certificate(Tabular):
         rows = [
             [
                 str(point),
-                figure_beside(value, std),
+                figure_beside(value, 10 * U),  # to the last digit of U, as GUM 7.2.6 asks
                 figure(std),
                 _dof(dof),
                 f"{k:.2f}",
@@ -231,7 +253,38 @@ class Certificate(Tabular):
             len(shown) < len(frame)
         )
         columns = [Column(str(frame.index.name), numeric=False), *_POINT_COLUMNS[1:]]
+        if self._decisions is not None:
+            columns += _DECISION_COLUMNS
+            rows = [[*row, *more] for row, more in zip(rows, self._decision_cells(), strict=False)]
         return Table(title, columns, [rows], [*more, *notes])
+
+    def _decision_cells(self) -> Iterator[list[str]]:
+        stds = np.ravel(self._estimate._propagation.std(TOTAL))
+        for point, std in zip(self._decisions.itertuples(), stds, strict=True):
+            accepted = point.accept_low, point.accept_high
+            yield [
+                _between((point.low, point.high), "{:.12g}".format),
+                _between(accepted, partial(figure_beside, std=std)),
+                _percent(point.probability),
+                "no result" if math.isnan(std) else "pass" if point.passed else "fail",
+            ]
+
+    def _verdict(self) -> list[str]:
+        """The decision and its rule, which ISO/IEC 17025 asks a statement of conformity to name."""
+        if self._decisions is None:
+            return []
+        rule = (
+            "Decision rule: guarded acceptance (JCGM 106). A value passes if the true one lies "
+            f"within the tolerance with a probability of at least {50 * (1 + self._level):.10g}%."
+        )
+        if self._estimate.shape:
+            passed = self._decisions["passed"]
+            return [f"Points that pass: {passed.sum():,} of {len(passed):,}.", rule]
+        allowed, accepted, chance, decision = next(self._decision_cells())
+        found = (
+            f"Tolerance: {allowed}. Acceptance: {accepted}. Probability of conformity: {chance}."
+        )
+        return [f"Decision: {decision}. {found}", rule]
 
     def _statement(self) -> list[str]:
         """The result in words, as GUM 7.2.3 asks."""
@@ -308,6 +361,36 @@ class Certificate(Tabular):
 
     def __repr__(self) -> str:
         return self.to_text(lines=_MOST_LINES)
+
+
+def with_one_spelling(table: Table, estimates: Sequence[Estimate]) -> Table:
+    """The table with each unit as the results spell it, or else as their first input does."""
+    units = [one.unit or "" for one in estimates]
+    spelt = spellings_as_first(units + [u.text for one in estimates for u in one._units.values()])
+    is_unit = [column.title == "unit" for column in table.columns]
+
+    def respelt(row: list[str]) -> list[str]:
+        return [
+            spelt.get(cell, cell) if at else cell for cell, at in zip(row, is_unit, strict=True)
+        ]
+
+    return replace(table, sections=[[*map(respelt, section)] for section in table.sections])
+
+
+def _between(ends: tuple[float, float], text: Callable[[float], str]) -> str:
+    low, high = ends
+    if math.isnan(low):
+        return "none"
+    if math.isinf(high - low):
+        return f"≤ {text(high)}" if math.isinf(low) else f"≥ {text(low)}"
+    return f"{text(low)} to {text(high)}"
+
+
+def _percent(chance: float) -> str:
+    """Rounded down, so that a point that fails never shows the probability that it needed."""
+    if not 0.001 <= chance <= 0.999:
+        return "" if math.isnan(chance) else "< 0.1%" if chance < 0.5 else "> 99.9%"
+    return f"{math.floor(1000 * chance) / 10}%"
 
 
 def _whole(dof: Array) -> Array:

@@ -33,6 +33,7 @@ from symprop.results import budgeting, chances, validation
 from symprop.results.budget import Budget
 from symprop.results.certificate import Certificate
 from symprop.results.checks import check_specimens
+from symprop.results.conformity import conformity
 from symprop.results.coverage import Coverage, coverage
 from symprop.results.figures import require_level
 from symprop.results.planning import Planning
@@ -343,7 +344,39 @@ class Estimate(Planning):
             notes.append(f"A few extreme values decide the variance of {self.name} itself.")
         return Budget(title, lines, totals, [*notes, *own._caveats()])
 
-    def certificate(self, level: float = 0.95, *, k: float | None = None) -> Certificate:
+    def conformity(
+        self, low: Any = None, high: Any = None, *, risk: float = 0.025, process: Any = None
+    ) -> Any:
+        """Decide for each row whether it meets a tolerance (JCGM 106).
+
+        Parameters
+        ----------
+        low, high : float, array_like or pint.Quantity, optional
+            The tolerance limits: one for all rows, or one for each. At least one must be given.
+        risk : float, default 0.025
+            The greatest chance of lying outside the tolerance with which a row passes.
+        process : distribution, optional
+            That of the true values of all items, such as ``Normal(1500, 0.12)``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `probability` of lying within the tolerance; `accept_low` and `accept_high`, between
+            which a measured value passes; `passed`; and `tur`, which is (high − low)/(4·std).
+            With `process`, also `false_accept` and `false_reject`: the shares of all items that
+            are bad and pass, and that are good and fail.
+
+        Examples
+        --------
+        >>> from symprop import uncertain
+        >>> uncertain([10.0, 10.17], 0.04).conformity(9.8, 10.2)["passed"].tolist()
+        [True, False]
+        """
+        return conformity(self, low, high, risk, process)
+
+    def certificate(
+        self, level: float = 0.95, *, k: float | None = None, limits: tuple[Any, Any] | None = None
+    ) -> Certificate:
         """Return the budget as calibration laboratories print it, with the expanded uncertainty.
 
         Each input has its description, value, distribution, divisor, type A or B, degrees of
@@ -357,6 +390,9 @@ class Estimate(Planning):
             rounded down (GUM G.4.1). Under Monte Carlo, U is half the width of the interval.
         k : float, optional
             A fixed coverage factor, such as 2, in place of the one for `level`.
+        limits : (low, high), optional
+            A tolerance, as for `conformity`. Each point then passes or fails, at the risk
+            (1 − level)/2.
 
         Returns
         -------
@@ -375,7 +411,7 @@ class Estimate(Planning):
         >>> round(weighing.propagate()["m"].certificate(k=2).U, 3)
         0.087
         """
-        return Certificate(self, level, k)
+        return Certificate(self, level, k, limits)
 
     @property
     def sampling(self) -> Sampling | None:

@@ -311,7 +311,14 @@ class Result(Declares, Mapping[str, Estimate]):
         """Without computing anything. A name that is no real node gets the usual refusal."""
         return self._terms[name] if name in self._terms else self[name]._term
 
-    def report(self, path: str | PathLike[str], *, level: float = 0.95) -> None:
+    def report(
+        self,
+        path: str | PathLike[str],
+        *,
+        level: float = 0.95,
+        title: str | None = None,
+        details: Mapping[str, Any] | None = None,
+    ) -> None:
         """Write one HTML page of the model, results, budgets and advice. It needs no network.
 
         Parameters
@@ -320,10 +327,17 @@ class Result(Declares, Mapping[str, Estimate]):
             The file to write.
         level : float, default 0.95
             The coverage probability of the intervals shown.
+        title : str, optional
+            The page's heading.
+        details : dict, optional
+            Lines for its head, such as ``{"Serial number": "A12"}``. They make the page a
+            certificate to issue: it leads with U and k, and prints without plots and advice.
         """
         from symprop.report.page import write_report
 
-        write_report(self, path, level)
+        write_report(
+            self, path, level, title=title, details=details, issued={} if details else None
+        )
 
     def _repr_html_(self) -> str | None:
         from symprop.report.notebook import result_html
