@@ -2,7 +2,6 @@
 
 import inspect
 import numbers
-from dataclasses import replace
 from typing import Any
 
 from symprop.core.formula.formula import ATOM, SUM
@@ -12,10 +11,15 @@ from symprop.inputs.distributions import Normal
 from symprop.methods.adaptive import Adaptive
 from symprop.model import Model
 from symprop.nodes.base import Node
+from symprop.nodes.binding import Binding
+from symprop.nodes.composition import as_node
+from symprop.nodes.data import Data
 from symprop.nodes.formula import FormulaNode
 from symprop.printing.rounding import measurement
 from symprop.results.estimate import Estimate
+from symprop.results.result import Result
 
+_METHOD = Adaptive()
 _OPTIONS = list(inspect.signature(Normal).parameters)[2:]
 
 
@@ -67,14 +71,20 @@ def uncertain(value: Any, std: Any = None, *, name: str | None = None, **options
             hint = suggestion(option, _OPTIONS)
             raise SympropError(f"uncertain has no option {option!r}. {hint}")
         stated = Normal(value, std, **options)
-    model = Model({label: stated})
-    if model.inputs or (isinstance(value, str) and isinstance(model._nodes[label], FormulaNode)):
+    node = as_node(label, stated)
+    if node.arguments or isinstance(node, FormulaNode):
         raise SympropError(
             f"uncertain got {value!r:.60}, which is or uses a formula. Give a value with its "
             "uncertainty, such as '1.23(4) mm', or declare it in a Model."
         )
-    estimate = model.propagate(outputs=[])._estimate_of(label, Adaptive(), is_deferred=True)
-    return replace(estimate, _binding=SUM if " " in label and not name else ATOM)
+    if node.unit:
+        result = Model({label: node}).propagate(outputs=[])
+    else:  # a model's graph would take most of the time
+        bound = Binding({label: node}, [label], [], Data(None, copy=False))
+        result = Result(bound.terms, [], _METHOD, bound.data.index)
+    estimate = result._estimate_of(label, _METHOD, is_deferred=True)
+    estimate._binding = SUM if " " in label and not name else ATOM
+    return estimate
 
 
 def _as_stated(value: str | Input, std: Any, options: dict[str, Any]) -> Any:
