@@ -24,6 +24,7 @@ from symprop.nodes.base import Defines, Node
 from symprop.nodes.values import EstimateNode
 from symprop.results.checks import check_shape, propagate_checked
 from symprop.results.text import formatted
+from symprop.units.spelling import defer_to_estimates
 from symprop.units.unit import NO_UNIT, Unit, split_quantity
 
 if TYPE_CHECKING:
@@ -59,6 +60,9 @@ class Figures(Defines):
     _fits: Mapping[Node, Model] = field(default_factory=dict)
     # For each node that changes within a rate, a solve or an integral, the names of those.
     _solvers_of: Mapping[str, set[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        defer_to_estimates()
 
     @cached_property
     def _operand(self) -> Term:

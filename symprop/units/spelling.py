@@ -1,6 +1,7 @@
 """Units as instruments and papers write them, put in the terms of pint."""
 
 import re
+import sys
 from typing import Any
 
 from symprop.extras import require_extra
@@ -21,7 +22,7 @@ _DEFINITIONS = (
     "molal = mol / kg",
     "sccm = slpm / 1000",
     "ten = 10",
-    "gauss = 1e-4 * tesla = G = Gauss",
+    "gauss_in_SI = 1e-4 * tesla",  # pint's own gauss has the dimensions of the Gaussian system
     "OD = 1",
     *(f"{symbol} = {dimension}" for dimension, symbol in OWN_DIMENSIONS.items()),
 )
@@ -47,6 +48,7 @@ _MEANT = [
         r"\b([mc]m|in) (Hg|H2O)\b": r"\1\2",
         r"\bamps?\b": "A",
         r"\b(?:Min|MIN)\b": "min",
+        r"\b([mµμuk]?)(?:G|[gG]auss)\b": r"\1gauss_in_SI",
         r"\b(?:dpi|DPI)\b": "(1/inch)",
         r"\b([mµμu]?)Eq\b": r"\1eq",
         r"\bcfm\b": "(ft**3/min)",
@@ -95,14 +97,19 @@ _UNCLEAR = [
 def new_registry() -> Any:
     """A pint registry that knows the everyday names and spellings."""
     pint = require_extra("pint", "units")
-    # Or else `quantity * estimate` would wrap the estimate, unit and all, as a magnitude.
-    for name in "estimate.Estimate", "complex_estimate.ComplexEstimate":
-        pint.compat.upcast_type_map[f"symprop.results.{name}"] = None
+    defer_to_estimates()
     registry = pint.UnitRegistry(on_redefinition="ignore")
     for definition in _DEFINITIONS:
         registry.define(definition)
     registry.preprocessors.insert(0, respelled)
     return registry
+
+
+def defer_to_estimates() -> None:
+    """Or else `quantity * estimate` would wrap the estimate, unit and all, as a magnitude."""
+    if compat := sys.modules.get("pint.compat"):
+        compat.upcast_type_map.setdefault("symprop.results.estimate.Estimate")
+        compat.upcast_type_map.setdefault("symprop.results.complex_estimate.ComplexEstimate")
 
 
 def respelled(text: str) -> str:
