@@ -21,6 +21,7 @@ from symprop.fitted.scatter import added_scatter, standard_scores
 from symprop.fitted.scatter_size import ScatterSetting, ScatterSize
 from symprop.fitted.summary import Summary
 from symprop.joint.same_rows import with_joint_errors
+from symprop.methods.adaptive import Adaptive
 from symprop.methods.linear import Linear
 from symprop.results.result import Result
 
@@ -150,7 +151,7 @@ class EstimatorDetails(FitDetails):
         for member in self.members:
             model, mean = member.model, member.mean
             terms |= mean.predictor.parameters(model.features, model.outputs, mean.fit)
-        return Result(with_joint_errors(terms), (), Linear())
+        return Result(with_joint_errors(terms), (), Adaptive())
 
     def observations(self) -> Observations:
         each = [member.observations() for member in self.members]

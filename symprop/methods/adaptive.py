@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from symprop.arrays import Array, public
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
+from symprop.core.laws import ArcsineLaw, UniformLaw
 from symprop.core.noise import error_terms
 from symprop.core.rewriting import select_rows, substitute
 from symprop.core.source import ALEATORIC, Source
@@ -36,12 +38,8 @@ class Adaptive(Linear):
 
     def propagate(self, term: Term) -> Verified | Mended:  # type: ignore[override]
         first = Verified(term, self)
-        if not (rows := first.failing).size:
-            return first
-        try:
-            return Mended(first, first.drawn(rows))
-        except SympropError:  # it cannot be drawn, so first order stands, with its warning
-            return first
+        drawn = first.tried(first.failing)
+        return Mended(first, drawn) if drawn else first
 
     def correlation(self, a: Term, b: Term) -> Array:
         return Method.correlation(self, a, b)
@@ -134,10 +132,7 @@ class Verified(FirstOrder):
             rows = np.union1d(rows, tangent.failing_rows(_OF_SHAPES))
             if len(rows) < self.value.size:
                 rows = np.union1d(rows, judged.failing_rows(linearity.OF_INTERVAL))
-        try:
-            return self.drawn(rows) if rows.size else None
-        except SympropError:
-            return None
+        return self.tried(rows)
 
     def _of_kind(self, kind: str) -> Verified | None:
         """The term with the other kind held, if that differs and first order fails anywhere."""
@@ -156,7 +151,7 @@ class Verified(FirstOrder):
         def first_order() -> Array:
             return FirstOrder.quantile(self, probability, kind) + self._miss(probability, kind)
 
-        if not (drawn := self._drawn_for(kind)):
+        if not (drawn := self._drawn_for(kind, lambda: probability)):
             return first_order()
         return drawn.put(drawn.simulation.quantile(drawn.taken(probability), kind), first_order)
 
@@ -171,15 +166,28 @@ class Verified(FirstOrder):
             below, above = (self._miss(np.asarray((1 + s * level) / 2), kind) for s in (-1, 1))
             return low + below, high + above
 
-        if not (drawn := self._drawn_for(kind)):
+        if not (drawn := self._drawn_for(kind, lambda: np.asarray((1 - level) / 2))):
             return first_order()
         ends = np.array(drawn.simulation.interval(level, kind, shortest))
         low, high = drawn.put(ends, lambda: np.array(first_order()))
         return low, high
 
-    def _drawn_for(self, kind: str) -> Drawn | None:
-        is_whole = all(kind in (TOTAL, source.kind) for source in self.sources)
-        return self._for_quantiles if is_whole else None
+    def _drawn_for(self, kind: str, chances: Callable[[], Array]) -> Drawn | None:
+        """The rows to draw for a question about limits that have these chances."""
+        if any(kind not in (TOTAL, source.kind) for source in self.sources):
+            return None
+        drawn = self._for_quantiles
+        if len(self.shaped) < 2 or (drawn and drawn.is_whole):
+            return drawn
+        tail = np.fmin.reduce(0.5 - abs(chances() - 0.5), axis=None, initial=0.5)
+        rows = tails.rows_with_other_tails(self._judged, float(tail))
+        return self.tried(np.union1d(rows, drawn.rows) if drawn else rows)
+
+    def tried(self, rows: Array) -> Drawn | None:
+        try:
+            return self.drawn(rows) if rows.size else None
+        except SympropError:  # it cannot be drawn, so first order stands, with its warning
+            return None
 
     def probability(self, above: Array, below: Array) -> Array:
         shape = np.broadcast_shapes(above.shape, below.shape, self.term.shape)
@@ -189,7 +197,7 @@ class Verified(FirstOrder):
         def first_order() -> Array:
             return FirstOrder.probability(self, *map(self._on_tangent, (above, below)))
 
-        if not (drawn := self._for_quantiles):
+        if not (drawn := self._drawn_for(TOTAL, partial(super().probability, above, below))):
             return first_order()
         simulation, limits = drawn.simulation, [drawn.taken(own) for own in (above, below)]
         chances = tails.between(simulation, simulation.probability(*limits), *limits)
@@ -210,7 +218,9 @@ class Verified(FirstOrder):
 
     @property
     def may_be_lopsided(self) -> bool:
-        return bool(self._lopsided or self._for_quantiles)
+        laws = (noise.source.laws[noise.member] for noise in self.shaped)
+        is_skewed = not all(isinstance(law, UniformLaw | ArcsineLaw) for law in laws)
+        return bool(self._lopsided or (is_skewed and self._for_quantiles))
 
     def doubt(self) -> Doubt | None:
         if self.failing.size:

@@ -19,14 +19,17 @@ from symprop.core.formula import functions
 from symprop.core.terms import Constant, Term, zeros
 from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
-from symprop.methods.linearity import WARNING, shaped_noises
+from symprop.methods.linearity import MOST_ROWS, WARNING, shaped_noises
 from symprop.methods.linearity.probe import Probe
+from symprop.methods.linearity.verdict import departure
 from symprop.methods.monte_carlo import Simulation
 from symprop.methods.monte_carlo.drawable import work_per_sample
 from symprop.methods.monte_carlo.effort import WORK_CAP
+from symprop.methods.monte_carlo.resolution import tangent_of
 
 CHECKED_LEVEL, _CHECKED_SCORE = 0.95, 1.96
 _FARTHEST = 8.0  # standard deviations, or a chance of 6e-16
+_FARTHEST_DRAWN = 1e-4  # the smallest tail that the check's points resolve
 _GRID = np.r_[np.linspace(0, _FARTHEST, 33), 10, 14, 20, 40]
 _MOST_VARIABLES, _ELEMENTS_AT_ONCE = 1000, 2**20
 _ENOUGH_DRAWS = 10  # in an event, for them to give its chance
@@ -88,6 +91,21 @@ def miss(first: FirstOrder, scores: Array) -> Array | float:
     return found.T.reshape(shape)
 
 
+def rows_with_other_tails(first: FirstOrder, tail: float) -> Array:
+    """In a small table, where several inputs' shapes move the quantile with this `tail` beyond it.
+
+    No one line through such inputs shows that: a sum of rectangles thins out towards its corner.
+    """
+    size = first.value.size
+    if not (0 < size <= MOST_ROWS and tail < 0.02):
+        return np.arange(0)
+    probe = Probe(
+        tangent_of(first.term), np.arange(size) if first.term.shape else None, shapes=True
+    )
+    found = departure(probe, tail=max(tail, _FARTHEST_DRAWN))
+    return np.flatnonzero(found.end_shift > WARNING.end * found.tangent_std)
+
+
 def on_tangent(first: FirstOrder, limit: Array) -> Array:
     """The limit that the tangent passes as often as the term passes this one."""
     if not np.isfinite(limit).any():
@@ -139,15 +157,21 @@ def with_rare_events(chances: Array, samples: int, margin: Callable[[], Term], s
         return chances
     first, found = FirstOrder(margin(), "auto"), np.array(chances)
     work = len(rows) * work_per_sample(first.term) / found.size * _STAGES * _STEPS
-    if len(rows) > _STAGED_ROWS or work * _FEWEST_CHAINS > WORK_CAP:
-        # Then the rows that no draw reached take the chance along their gradient.
-        along = first.probability(on_tangent(first, np.zeros(())), np.asarray(np.inf))
-        return np.where(found == 0, np.fmin(along, 3 / samples), found)
-    chains = int(min(WORK_CAP / work, _CHAINS))
-    probes = (Probe(first.term, row if found.shape else None) for row in rows[:, None])
-    scores = special.ndtri([_in_stages(probe, chains, seed) for probe in probes])
-    dof = np.broadcast_to(first.dof(TOTAL), found.shape).flat[rows]
-    found.flat[rows] = np.fmin(special.stdtr(dof, scores), 2 * _ENOUGH_DRAWS / samples)
+    rare = np.zeros(len(rows))
+    if len(rows) <= _STAGED_ROWS and work * _FEWEST_CHAINS <= WORK_CAP:
+        probes = (Probe(first.term, row if found.shape else None) for row in rows[:, None])
+        rare[:] = [_in_stages(own, int(min(WORK_CAP / work, _CHAINS)), seed) for own in probes]
+    value, std, dof, drawn = (
+        np.broadcast_to(own, found.shape).flat[rows]
+        for own in (first.value, first.std(TOTAL), first.dof(TOTAL), found)
+    )
+    scores = special.ndtri(rare)
+    # What is still unreached takes the chance along its gradient.
+    if (far := (rare + drawn == 0) & (value < 0) & (std > 0) & (std < np.inf)).any():
+        reach = _scores_reaching(first.term, rows[far], -value[far] / std[far], std[far])
+        scores[far] = np.where(reach < _GRID[-1], -reach, -np.inf)
+    rare = np.fmin(special.stdtr(dof, scores), 2 * drawn + 3 / samples)
+    found.flat[rows] = np.where(rare > 0, rare, drawn)
     return found
 
 

@@ -14,6 +14,7 @@ from symprop.core.noise import Noise, error_terms, sources_of
 from symprop.core.source import KINDS, Source, unique_labels
 from symprop.core.terms import Constant, Term, upstream, zeros
 from symprop.errors import SympropError, suggestion
+from symprop.methods.adaptive import Mended
 from symprop.methods.base import TOTAL, Propagation, root_mean_square
 from symprop.methods.linear import FirstOrder
 from symprop.methods.summaries import RowSummary, summarise
@@ -41,7 +42,7 @@ def by_kind(propagation: Propagation) -> list[Line]:
 
 def by_source(propagation: Propagation) -> list[Line]:
     deviations = propagation.source_deviations()
-    members = _member_lines(propagation)
+    members = _member_lines(propagation.first if isinstance(propagation, Mended) else propagation)
     lines = []
     for source, label in unique_labels(propagation.sources).items():
         own, std = members.get(source, []), deviations[source]

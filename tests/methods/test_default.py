@@ -143,6 +143,15 @@ def test_a_tail_is_checked_at_its_own_limit():
 def test_draws_give_no_bare_zero(rows):
     y = default("exp(x)", x=Normal(np.zeros(rows), 0.5))
     assert y.probability(above=np.exp(3)) == approx(stats.norm.sf(6), rel=0.25, abs=0)
+    assert np.log(y.probability(above=np.exp(6))) == approx(stats.norm.logsf(12), rel=0.02)
+
+
+def test_the_far_tail_of_several_rectangles():
+    y = default("a + b + c + d", **{name: Uniform(-1, 1) for name in "abcd"})
+    assert y.interval() == approx((-Z * y.std, Z * y.std))
+    # Within 2 of its end, the sum has the tail (4 - x)⁴/384.
+    assert y.interval(0.999)[1] == approx(4 - (384 * 0.0005) ** 0.25, abs=0.05 * y.std)
+    assert y.probability(above=3.9) == approx(0.1**4 / 384, rel=0.25, abs=0)
 
 
 def test_a_rare_joint_event():

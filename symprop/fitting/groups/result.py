@@ -24,7 +24,7 @@ from symprop.fitting.inference.skew import TOLERABLE, Skews, Valley
 from symprop.fitting.solve.batch import Block
 from symprop.inputs.distributions import skewed
 from symprop.lazy import cached_property
-from symprop.methods.linear import Linear
+from symprop.methods.adaptive import Adaptive
 from symprop.methods.lopsided import Lopsided, ScaledLopsided
 from symprop.results.figures import require_level
 from symprop.results.result import Result
@@ -162,7 +162,7 @@ class GroupFits:
         """
         terms = self._errors.terms(self)
         terms = {name: Apply(functions.IDENTITY, (term,), name) for name, term in terms.items()}
-        return Result(terms, list(terms), Linear(), self.values.index)
+        return Result(terms, list(terms), Adaptive(), self.values.index)
 
     def summary(self, level: float = 0.95) -> Summary:
         """Return a table of all parameters, with their errors and intervals.

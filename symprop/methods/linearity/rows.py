@@ -15,7 +15,12 @@ from symprop.methods.linearity.probe import Probe
 from symprop.methods.linearity.verdict import MOST_ROWS, Limits, beyond_rounding, departure
 
 _RUNGS = 16
+_CLOSE_WORK = 100_000  # rows × operations in routines
 _POINTS, _GLANCE_POINTS, _POINTS_AT_ONCE = 1024, 64, 65_536
+
+
+def _routines(term: Term) -> list[Call]:
+    return [part for part in upstream([term]) if isinstance(part, Call) and part.uncertain]
 
 
 def _severity(term: Term, rows: Array, limits: Limits, points: int) -> Array:
@@ -28,9 +33,10 @@ def _severity(term: Term, rows: Array, limits: Limits, points: int) -> Array:
 
 
 def _fails(term: Term, rows: Array, limits: Limits) -> Array:
-    """A glance settles the rows that fail by far, and of very many rows, all."""
+    """A glance settles the rows that fail by far, and of very many or costly rows, all."""
     severity = _severity(term, rows, limits, _GLANCE_POINTS)
-    if (unclear := ~(severity > 1.5)).sum() > 4 * MOST_ROWS:
+    cost = sum(part.routine.cost for part in _routines(term))
+    if (unclear := ~(severity > 1.5)).sum() > min(4 * MOST_ROWS, _CLOSE_WORK / (cost + 1)):
         return severity > 0.9
     severity[unclear] = _severity(term, rows[unclear], limits, _POINTS)
     return severity > 1
@@ -40,8 +46,7 @@ def failing_rows(term: Term, scores: Callable[[], Sequence[Term]], limits: Limit
     """The flat rows that are beyond the limits. `scores` gives the screening's terms."""
     size = math.prod(term.shape)
     # No score knows where a routine bends.
-    has_routines = any(isinstance(part, Call) and part.uncertain for part in upstream([term]))
-    if size <= MOST_ROWS or has_routines or not (ranked := scores()):
+    if size <= MOST_ROWS or _routines(term) or not (ranked := scores()):
         return np.flatnonzero(_fails(term, np.arange(size), limits))
     fails, unclear = np.zeros((2, size), dtype=bool)
     ladder = np.r_[np.geomspace(_RUNGS, size, _RUNGS), np.linspace(1, size, _RUNGS)]

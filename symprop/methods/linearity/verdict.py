@@ -44,7 +44,6 @@ _ROWS_AT_ONCE, _DECIDING_DRAWS = 16, 64
 _MILD_ROWS = 4  # of the rows that stray only a little, this many get a closer look
 _MOST_WORK = 500_000_000  # elementary operations in routines
 _ALIKE = 0.03  # of the tangent's reach
-_ENDS = np.array([0.025, 0.975])
 
 
 class Departure(NamedTuple):
@@ -70,7 +69,7 @@ class Departure(NamedTuple):
         return np.asarray(np.fmax.reduce(faults))
 
 
-def departure(probe: Probe, points: int = _POINTS) -> Departure:
+def departure(probe: Probe, points: int = _POINTS, tail: float = 0.025) -> Departure:
     scores, weights = with_tails(probe.dimensions, points)
     actual, tangent = probe.changes_at(scores)
     with np.errstate(all="ignore"):
@@ -79,20 +78,20 @@ def departure(probe: Probe, points: int = _POINTS) -> Departure:
         invalid_share = np.maximum(1 - own.sum(axis=-1), 0) + np.zeros(probe.count)
         if not valid.all():
             actual, own = np.where(valid, actual, 0), own / own.sum(axis=1, keepdims=True)
-        mean, std, ends = _weighted_figures(actual, own)
-        tangent_mean, tangent_std, tangent_ends = _weighted_figures(tangent, weights)
+        mean, std, ends = _weighted_figures(actual, own, tail)
+        tangent_mean, tangent_std, tangent_ends = _weighted_figures(tangent, weights, tail)
         end_shift = abs(ends - tangent_ends).max(axis=1)
     return Departure(tangent_std, std, mean - tangent_mean, end_shift, invalid_share)
 
 
-def _weighted_figures(values: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Each row's mean, standard deviation and 95% interval."""
+def _weighted_figures(values: Array, weights: Array, tail: float) -> tuple[Array, Array, Array]:
+    """Each row's mean, standard deviation, and interval with this `tail` beyond each end."""
     mean = np.vecdot(values, weights)
     deviations = values - mean[:, None]
     ends, scale = np.empty((len(values), 2)), np.empty(len(values))
     for row, order in enumerate(values.argsort(axis=1)):
         own, ordered = (weights if weights.ndim == 1 else weights[row])[order], values[row][order]
-        ends[row] = np.interp(_ENDS, own.cumsum() - 0.5 * own, ordered)
+        ends[row] = np.interp([tail, 1 - tail], own.cumsum() - 0.5 * own, ordered)
         scale[row] = ordered[-1] - ordered[0] + 1e-300
     deviations /= scale[:, None]
     std = scale * np.sqrt(np.vecdot(deviations * deviations, weights))
