@@ -19,6 +19,8 @@ from symprop.core.noise import FieldError, Noise
 from symprop.core.terms import RowSum, Term, flat_positions
 
 _ELEMENTS_AT_ONCE = 32_000_000
+# From so many single copies of a source, such as a table's points, their zero slopes are dropped.
+_MANY_COPIES = 16
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,16 @@ Jacobian: TypeAlias = dict[Noise | FieldError, list[Block]]
 def jacobian(slopes: Mapping[Entry, Term], shape: Shape, engine: str) -> Jacobian:
     """From `derivatives` of a term. Columns are copies of a source, or points of a field."""
     found: Jacobian = {}
-    entries = list(slopes)
+    singles: dict[Any, list[Noise]] = {}
+    for entry in slopes:
+        if isinstance(entry, Noise) and not entry.shape:
+            singles.setdefault((entry.draw.population, entry.member), []).append(entry)
+    remaining = dict(slopes)
+    for noises in singles.values():
+        if len(noises) >= _MANY_COPIES and shape:
+            weights_of = [remaining.pop(noise) for noise in noises]
+            found[noises[0]] = [_sparse_block(noises, weights_of, shape, engine)]
+    entries = list(remaining)
     for some in blocks(len(entries), _ELEMENTS_AT_ONCE // (math.prod(shape) + 1)):
         values = evaluate([slopes[entry] for entry in entries[some]], engine, shape)
         for entry, value in zip(entries[some], values, strict=True):
@@ -97,6 +108,19 @@ def jacobian(slopes: Mapping[Entry, Term], shape: Shape, engine: str) -> Jacobia
                 width = entry.draw.population.size if isinstance(entry, Noise) else own.size
                 found.setdefault(entry, []).append(Block(weights, rows, width))
     return found
+
+
+def _sparse_block(noises: list[Noise], slopes: list[Term], shape: Shape, engine: str) -> Block:
+    """One block for single copies from one population, of which a row may need only a few."""
+    size, width = math.prod(shape), noises[0].draw.population.size
+    rows, copies, weights = [], [], []
+    for some in blocks(len(noises), max(_ELEMENTS_AT_ONCE // (16 * size + 1), 1)):
+        for noise, value in zip(noises[some], evaluate(slopes[some], engine, shape), strict=True):
+            rows.append(np.flatnonzero(value != 0))
+            copies.append(np.full(len(rows[-1]), noise.draw.copies))
+            weights.append(value.reshape(-1)[rows[-1]])
+    layout = np.concatenate(weights), (np.concatenate(rows), np.concatenate(copies))
+    return Block(np.ones(size), np.arange(size), width, sparse.csr_array(layout, (size, width)))
 
 
 def interleaved(first: Jacobian, second: Jacobian) -> Jacobian:

@@ -19,7 +19,7 @@ from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, upstream
 from symprop.errors import SympropError, collected_warnings
 from symprop.solvers.landmarks import Landmark, Line, lines_of
 
-_MOST_COST = 1e9
+MOST_COST = 1e9
 _MOVED = Draw(Population(Source("solver's variables", ())))
 
 
@@ -94,7 +94,7 @@ class Body:
         loose = substitute(wanted, parameters)
         marks = [mark._replace(line=Line(*(loose[term] for term in mark.line))) for mark in marks]
         body = cls([loose[term] for term in terms], variables, list(parameters.values()), marks)
-        if body.cost > _MOST_COST:
+        if body.cost > MOST_COST:
             raise SympropError(
                 f"The solvers within the one for {variables[0].node!r} nest too deep: one value "
                 "would take minutes. Give the innermost a closed form, or make it a Table."

@@ -22,7 +22,7 @@ _MOST_HALVINGS, _MOST_CELLS_A_ROW, _MOST_NEWTON_STEPS = 60, 400, 160
 # At a root the residual falls to this share of its size nearby. At a pole or a jump it does not.
 VANISHES = 1e-8
 # A response may rise and fall just beside a landmark. The scan looks at these shares of the bracket
-# from it, and on each side of it, at this share of its size.
+# from it, and on each side of a jump, at this share of its size.
 _LADDER, _BESIDE = 5.0 ** -np.arange(1, 6) / CELLS, 1e-13
 NEIGHBOURS = 2 * len(_LADDER) + 3
 _POINTS_AT_ONCE = 32_768
@@ -59,9 +59,11 @@ def _joined(parts: list[_Cells]) -> _Cells:
     return _Cells(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def around(places: Array, width: Array) -> Array:
+def around(places: Array, width: Array, jumps: bool) -> Array:
     """Return rows × points, with the places of a landmark and their neighbours in a bracket."""
-    steps = [_BESIDE * abs(places) + 1e-300, *(share * width for share in _LADDER)]
+    steps = [share * width for share in _LADDER]
+    if jumps:
+        steps.append(_BESIDE * (abs(places) + _BESIDE * width))
     points = [places, *(places + sign * step for step in steps for sign in (-1, 1))]
     return np.hstack(np.broadcast_arrays(*points))
 
@@ -112,7 +114,7 @@ def roots_within(
         np.argsort(rows) if np.bincount(rows, minlength=1).max() < 2 else np.lexsort((values, rows))
     )
     rows, values = rows[order], values[order]
-    apart = abs(np.diff(values)) > 3 * _BESIDE * abs(values[1:]) + 3e-300
+    apart = abs(np.diff(values)) > 3 * _BESIDE * abs(values[1:])
     is_new = np.append(True, (np.diff(rows) != 0) | apart)[: len(rows)]
     return Roots(rows[is_new], values[is_new], changes, np.flatnonzero(crowded))
 
@@ -130,6 +132,8 @@ def _grid(low: Array, high: Array, starts: Sequence[Array]) -> tuple[Array, Arra
     if sum(map(len, parts)) == len(grid):
         return grid, np.ones(grid.shape, bool)
     width = max(part.shape[1] for part in parts)
+    if width == 1:  # several operations may share a landmark
+        parts = [grid, np.setdiff1d(np.vstack(parts), grid)[:, None]]
     grid = np.vstack([np.broadcast_to(part, (len(part), width)) for part in parts])
     order = np.argsort(grid, axis=0, kind="stable")
     return np.take_along_axis(grid, order, 0), order <= CELLS

@@ -345,6 +345,8 @@ def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
         longest = (final - now) / job.fewest_steps
         h = min(longest / 20, 0.05 / _rounding_noise(system, ledger, sign))
         steps = stop = strained = 0
+        # An implicit solution costs about as much as this many explicit steps.
+        break_even = max(1000, 250 * system.states)
         while True:
             target, present = final, now + _SAME_TIME * abs(now)
             for event in range(job.event_count):
@@ -429,7 +431,8 @@ def integrator(stiff: bool) -> Callable[[Job, System, Ledger, Array], None]:
                 h = min(max(proposed, h) if arrives else proposed, longest)
                 # However smooth z is, an explicit step cannot outlast the fastest decay.
                 strained += taken * fastest > 0.5
-                if not stiff and strained > 15 and taken * fastest > 0.5 and final - end > 1000 * h:
+                is_long = final - end > break_even * h
+                if not stiff and strained > 15 and taken * fastest > 0.5 and is_long:
                     return STIFF, output
             now = target
         for e in range(size):

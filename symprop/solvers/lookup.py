@@ -86,7 +86,8 @@ class Ends(Lookup):
     output_count = 2
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        entries, missing = self._entries(columns), np.isnan(columns[0])
+        entries = self._entries(columns)
+        missing = ~((columns[0] >= 0) & (columns[0] <= entries.shape[-1] - 2))
         place = np.where(missing, 0, columns[0]).astype(np.intp)
         if entries.ndim > 1:
             place = place + np.arange(0, entries.size, entries.shape[-1]).reshape(
@@ -143,10 +144,10 @@ def spline_slopes(knots: Column, values: Column, table: str) -> Column:
 
         return np.asarray(CubicSpline(knots, values)(knots, 1))
     entries = [e if isinstance(e, Term) else Constant(e) for own in (knots, values) for e in own]
-    return list(Call(_SplineSlopes(len(knots)), entries, table).outputs)
+    return list(Call(SplineSlopes(len(knots)), entries, table).outputs)
 
 
-class _SplineSlopes(JacobianRoutine):
+class SplineSlopes(JacobianRoutine):
     """The spline's slopes, from all knots and then all values."""
 
     def __init__(self, count: int) -> None:

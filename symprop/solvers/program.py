@@ -133,8 +133,9 @@ def _lookup(routine: Lookup, key: Lanes, entries: list[Lanes]) -> list[Lanes]:
         return _load(builder, array, builder.fptosi(_number(place), INTEGER))
 
     if isinstance(routine, Ends):
-        place = select(key == key, key, 0.0)
-        return [select(key == key, entry(place + end), np.nan) for end in (0, 1)]
+        inside = (key >= 0.0) & (key <= count - 2.0)
+        place = select(inside, key, 0.0)
+        return [select(inside, entry(place + end), np.nan) for end in (0, 1)]
     assert isinstance(routine, Locate)
     place, remaining = key.like(0.0), count - 1
     while remaining > 1:  # a binary search without branches

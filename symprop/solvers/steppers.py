@@ -36,6 +36,7 @@ class System(NamedTuple):
     error: Pointer
     slopes: Pointer
     # For an implicit step: z's change at three stages, their residuals, a matrix and its pivots.
+    # The last three keep each state's stages together, so that a chain of states gives a band.
     changes: Pointer
     residuals: Pointer
     matrix: Pointer
@@ -150,11 +151,14 @@ def _factorise(matrix: Pointer, pivots: Pointer, size: int) -> None:
         pivots[j] = best
         for k in range(j, size if best != j else 0):
             top[k], matrix[best * size + k] = matrix[best * size + k], top[k]
+        end = size
+        while end > j + 1 and top[end - 1] == 0:
+            end -= 1
         for i in range(j + 1, size):
             row = ahead(matrix, i * size)
             if row[j] != 0:
                 factor = row[j] = row[j] / top[j]
-                for k in range(j + 1, size):
+                for k in range(j + 1, end):
                     row[k] -= factor * top[k]
 
 
@@ -177,13 +181,15 @@ def _solve(system: System, size: int, column: Pointer) -> None:
 
 
 @inner
-def _subtract_jacobian(system: System, times: float, corner: Pointer, size: int) -> None:
-    """Subtract a multiple of the latest J from the block of a matrix that starts at `corner`."""
+def _subtract_jacobian(system: System, times: float, corner: Pointer, stages: int) -> None:
+    """Subtract a multiple of the latest J from one pair of stages, which starts at `corner`."""
     compile_quickly()
+    size = stages * system.states
     for entry in range(system.by_state):
         slope = system.outputs[system.states + entry]
         if np.isfinite(slope):
-            corner[system.places[2 * entry] * size + system.places[2 * entry + 1]] -= times * slope
+            i, j = system.places[2 * entry], system.places[2 * entry + 1]
+            corner[stages * (i * size + j)] -= times * slope
 
 
 @inner
@@ -199,7 +205,8 @@ def _linearise_stages(system: System, t: float, end: float, h: float) -> None:
     """Find the residuals of Radau's stages, and factorise the matrix of their slopes."""
     compile_quickly()
     states, slopes, changes = system.states, system.slopes, system.changes
-    size, order = states * system.width, 3 * states
+    width = system.width
+    size, order = states * width, 3 * states
     _set_identity(system.matrix, order)
     for stage in range(3):
         for e in range(size):
@@ -207,14 +214,15 @@ def _linearise_stages(system: System, t: float, end: float, h: float) -> None:
         time = t + _RADAU_NODES[stage] * h if stage < 2 else end
         differentiate(system, time, system.new, ahead(slopes, (1 + stage) * size))
         for row in range(3):
-            corner = ahead(system.matrix, (row * order + stage) * states)
-            _subtract_jacobian(system, h * _RADAU_WEIGHTS[row, stage], corner, order)
+            corner = ahead(system.matrix, row * order + stage)
+            _subtract_jacobian(system, h * _RADAU_WEIGHTS[row, stage], corner, 3)
     for row in range(3):
-        for e in range(size):
-            change = 0.0
-            for stage in range(3):
-                change += _RADAU_WEIGHTS[row, stage] * slopes[(1 + stage) * size + e]
-            system.residuals[row * size + e] = h * change - changes[row * size + e]
+        for i in range(states):
+            for k in range(width):
+                e, change = i * width + k, 0.0
+                for stage in range(3):
+                    change += _RADAU_WEIGHTS[row, stage] * slopes[(1 + stage) * size + e]
+                system.residuals[(3 * i + row) * width + k] = h * change - changes[row * size + e]
     _factorise(system.matrix, system.pivots, order)
 
 
@@ -251,10 +259,11 @@ def implicit_step(system: System, t: float, end: float, h: float) -> None:
         _solve(system, 3 * states, residuals)
         # A state that is rounding noise beside the others never settles by its own measure.
         settled, floor = True, 1e-6 * largest if attempt > 3 else 0.0
-        for e in range(0, 3 * size, width):
-            changes[e] += residuals[e]
+        for row in range(3 * states):
+            e, correction = row % 3 * size + row // 3 * width, residuals[row * width]
+            changes[e] += correction
             scale = abs(z[e % size]) + abs(changes[e]) + floor
-            settled &= abs(residuals[e]) <= _NEWTON_TOLERANCE * scale
+            settled &= abs(correction) <= _NEWTON_TOLERANCE * scale
         if settled:
             break
     last = system.last_step
@@ -262,8 +271,8 @@ def implicit_step(system: System, t: float, end: float, h: float) -> None:
     # The sensitivities' equations are linear, with the matrix of Newton's last step.
     for k in range(1, width):
         _solve(system, 3 * states, ahead(residuals, k))
-        for e in range(k, 3 * size, width):
-            changes[e] = residuals[e]
+        for row in range(3 * states):
+            changes[row % 3 * size + row // 3 * width + k] = residuals[row * width + k]
     for e in range(size):
         system.new[e] = z[e] + changes[2 * size + e]
         system.error[e] = _GAMMA * h * system.slopes[e]
@@ -272,7 +281,7 @@ def implicit_step(system: System, t: float, end: float, h: float) -> None:
     differentiate(system, end, system.new, ahead(system.slopes, (STAGES - 1) * size))
     # Dividing by 1 - γhJ removes the part of the estimate that fast components soon forget.
     _set_identity(system.matrix, states)
-    _subtract_jacobian(system, _GAMMA * h, system.matrix, states)
+    _subtract_jacobian(system, _GAMMA * h, system.matrix, 1)
     _factorise(system.matrix, system.pivots, states)
     for k in range(width):
         _solve(system, states, ahead(system.error, k))

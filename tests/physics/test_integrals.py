@@ -157,6 +157,15 @@ def test_values_from_a_table_share_its_points():
     assert is_estimate(rows[1] - rows[0], 0.18, 0.016970563)
 
 
+def test_many_uncertain_points_give_each_row_its_two():
+    knots, at = np.arange(40.0), np.random.default_rng(0).uniform(0, 39, 300)
+    std = np.linspace(0.1, 0.5, 40)
+    weights = np.transpose([np.interp(at, knots, point) for point in np.diag(std)])
+    y = found("interp(y, x)", y=Table(knots, Normal(np.sqrt(knots), std)), x=at)
+    assert y.cov() == pytest.approx(weights @ weights.T, abs=1e-14)
+    assert (y - y.mean()).std == close(np.linalg.norm(weights - weights.mean(axis=0), axis=1))
+
+
 def test_a_table_of_estimates_keeps_their_common_scale():
     scaled = Table(X, found("scale*y", scale=Normal(1, 0.01), y=Normal(Y, U)))
     assert is_estimate(found("interp(y, 12)", y=scaled), 1.26, 0.020754758)
