@@ -1,5 +1,6 @@
 """Array types, and the conversion of users' numbers."""
 
+import numbers
 import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -29,6 +30,11 @@ def is_complex(value: Any) -> bool:
         return any(isinstance(item, complex) for item in value)
     value = value.magnitude if is_from(value, "pint", "Quantity") else value
     return isinstance(value, complex) or getattr(getattr(value, "dtype", None), "kind", "") == "c"
+
+
+def is_positive_number(value: Any) -> bool:
+    """Return whether it is one real number above 0, within the range of float64."""
+    return isinstance(value, numbers.Real) and 0 < value <= sys.float_info.max  # type: ignore[operator]
 
 
 def index_of(value: Any) -> Any:

@@ -159,7 +159,11 @@ def leaf_values(tape: Tape, engine: str) -> dict[Term, Array]:
         if isinstance(term, Call) and term.values is None:
             call = with_slopes.get(term, term)
             if call.values is None:
-                arguments = [evaluate([arg], engine)[0] for arg in call.args]
+                # One pass serves all scalars, of which a matrix has hundreds.
+                scalars = iter(evaluate([arg for arg in call.args if not arg.shape], engine))
+                arguments = [
+                    evaluate([arg], engine)[0] if arg.shape else next(scalars) for arg in call.args
+                ]
                 call.values = call.compute(arguments, warn=True)
             term.values = call.values[: term.routine.output_count]
         elif isinstance(term, RowSum) and term.value is None:

@@ -11,7 +11,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, is_positive_number
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
@@ -177,7 +177,8 @@ def of_new_readings(fit: Model, rows: Observations, name: str, readings: Any) ->
 
 
 def _require_count(readings: Any) -> None:
-    if not isinstance(readings, numbers.Integral) or isinstance(readings, bool) or readings < 1:
+    is_whole = isinstance(readings, numbers.Integral) and not isinstance(readings, bool)
+    if not (is_whole and is_positive_number(readings)):
         raise SympropError(f"readings={readings!r:.60} must be the number of readings, 1 or more.")
 
 

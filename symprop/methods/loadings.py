@@ -115,13 +115,22 @@ class SparseLoadings(Loadings):
         found: Any = 0
         for a in self.blocks:
             for b in self.blocks:
-                left, right = a.rows[0::2], b.rows[1::2]
-                if a.is_narrow() and b.is_narrow():
-                    products = a.matrix[left].multiply(b.matrix[right]).sum(axis=1)
-                else:
-                    products = (a.matrix @ b.matrix.T)[left, right]
+                if not (a.weights[0::2].any() and b.weights[1::2].any()):
+                    continue
+                products = _row_products(a.matrix, a.rows[0::2], b.matrix, b.rows[1::2])
                 found = found + a.weights[0::2] * b.weights[1::2] * products
         return np.asarray(self.scale[0::2] * found * self.scale[1::2])
+
+
+def _row_products(a: Any, left: Array, b: Any, right: Array) -> Array:
+    """a[left]·b[right], pair by pair, or from the products of all rows if that is less work."""
+    pairs, back = np.unique(left * b.shape[0] + right, return_inverse=True)
+    left, right = np.divmod(pairs, b.shape[0])
+    by_pair = np.diff(a.indptr)[left].sum() + np.diff(b.indptr)[right].sum()
+    in_a, in_b = (np.bincount(own.indices, minlength=own.shape[1]) for own in (a, b))
+    if by_pair <= in_a @ in_b + a.nnz + b.nnz:
+        return np.asarray(a[left].multiply(b[right]).sum(axis=1)[back])
+    return np.asarray((a @ b.T)[left, right][back])
 
 
 class FieldLoadings(Loadings):

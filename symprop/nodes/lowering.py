@@ -49,6 +49,12 @@ def value_of(formula: Formula, node: str, binding: Binding) -> Term | Composite:
         operation, operands = lifted[name]
         return (_integral if operation is extras.INTEGRAL else _interp)(node, binding, *operands)
 
+    return of_values(rest, node, of_name)
+
+
+def of_values(formula: Formula, node: str, of_name: Callable[[str], Any]) -> Term | ComplexTerms:
+    """Like `value_of`, given each name's term or pair of terms."""
+
     def on_reals(operation: Operation, *args: Any) -> Term:
         return operation_term(operation, node, *map(as_term, args))
 
@@ -58,7 +64,7 @@ def value_of(formula: Formula, node: str, binding: Binding) -> Term | Composite:
             return found if isinstance(found, Pair) else as_term(found)
         return on_reals(operation, *args)
 
-    found = rest.fold(Constant, of_name, apply)
+    found = formula.fold(Constant, of_name, apply)
     if isinstance(found, Pair):
         return ComplexTerms(as_term(found.real), as_term(found.imag))
     return named(found, node)
@@ -137,7 +143,8 @@ def inferred(formula: Formula, node: str, operand: OperandOf) -> Operand:
             return operand(name)
         operation, operands = lifted[name]
         rule = _integral_unit if operation is extras.INTEGRAL else _interp_unit
-        return Operand(rule(node, operand, *operands))
+        kept = operand(operands[0].names[0]).unit if rule is _interp_unit else None
+        return Operand(rule(node, operand, *operands), kept=kept)
 
     # A limit has the unit of the name that it is compared with.
     rest = with_limits(rest, lambda name, limit: name if of_name(name).lends_unit else limit)

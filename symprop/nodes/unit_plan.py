@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from symprop.errors import SympropError, SympropWarning, collected_warnings, listing, reissue, warn
+from symprop.nodes import lowering
 from symprop.nodes.base import Node
 from symprop.nodes.declared_units import Declared
 from symprop.nodes.formula import FormulaNode
+from symprop.nodes.rate import RateNode
+from symprop.nodes.solve import SolveNode
 from symprop.nodes.values import ConstantNode, InputNode
 from symprop.units.inference import Operand
 from symprop.units.temperature import check_name_of_difference, converted
@@ -43,13 +46,17 @@ class UnitPlan:
         self._sizes: dict[str, float | None] = {}  # the values of uncertain inputs
         self._chosen: set[str] = set()  # names whose unit someone declared
         self._plain_columns: set[str] = set()
+        self._in_si_units: dict[str, Unit] = {}  # of the results that keep an argument's unit
         # A state's unit may come from a formula that uses the state, so go on until none is new.
-        has_loops, known = any(node.implicit for node in nodes.values()), -1
-        while known < 0 or (has_loops and known < len(self.units)):
-            known = len(self.units)
+        has_loops, known = any(node.implicit for node in nodes.values()), None
+        while known is None or (has_loops and known != self._scales()):
+            known = self._scales()
             with collected_warnings() as self._doubts, self._naming_bare_amounts():
                 for name in order:
                     self._add(name)
+
+    def _scales(self) -> dict[str, float]:
+        return {name: unit.scale for name, unit in self.units.items()}
 
     @contextmanager
     def _naming_bare_amounts(self) -> Iterator[None]:
@@ -143,9 +150,14 @@ class UnitPlan:
         unit = declared.unit or (self._as_expected(name) if node.declares_value else None)
         if unit and found.unit and not node.declares_value:
             unit, self.of_result[name] = converted(found.unit, unit, f"The formula of {name!r}")
+        kept = None
+        if found.unit and not (unit or node.declares_value):
+            kept = _kept_unit(name, node, found, operand) or found.unit
+            self.of_result[name] = Conversion(1 / kept.scale)
+            self._in_si_units[name] = found.unit
         if found.constant is not None:
             self._constants[name] = self.of_result.get(name, Conversion())(found.constant)
-        self._settle(name, unit or found.unit, chosen=unit is not None)
+        self._settle(name, unit or kept or found.unit, chosen=unit is not None)
 
     def _own_column(self, name: str, declared: Unit | None) -> Unit | None:
         """The unit of the column that a node of the same name reads."""
@@ -174,6 +186,10 @@ class UnitPlan:
             unit = unit or next((given[alias] for alias, wide in aliases.items() if not wide), None)
             if unit:
                 wanted |= {a: unit.difference if wide else unit for a, wide in aliases.items()}
+        # Plain magnitudes of a formula's result are in SI, whatever unit it is shown in.
+        for argument in given.keys() - wanted.keys():
+            if (si := self._in_si_units.get(argument)) and (own := given[argument]):
+                self.of_argument[name, argument], given[argument] = Conversion(own.scale), si
         if unit is None and node.declares_value:
             unit = self._as_expected(name)
         if isinstance(node, InputNode) and unit and unit.offset and node.distribution.is_relative:
@@ -220,3 +236,19 @@ class UnitPlan:
 
     def _is_plain_column(self, alias: str, name: str) -> bool:
         return alias in self._plain_columns or (alias == name and name in self._columns)
+
+
+def _kept_unit(
+    name: str, node: Node, found: Operand, operand: Callable[[str], Operand]
+) -> Unit | None:
+    """The unit of a sum or multiple, of a state's initial value, or of an unknown's bounds.
+
+    Pure numbers and temperatures are left out, since percent and degC would mislead there.
+    """
+    amounts = [node.initial] if isinstance(node, RateNode) else []
+    amounts += node.bounds if isinstance(node, SolveNode) else []
+    units = [found.kept, *(lowering.inferred(own, name, operand).kept for own in amounts)]
+    for unit in filter(None, units):
+        if unit.dimensions.powers and not unit.dimensions.power("[temperature]"):
+            return unit
+    return None

@@ -27,7 +27,7 @@ from symprop.results.checks import check_specimens
 from symprop.results.figures import Figures, require_same_index
 from symprop.results.rows import RunningSum, Selection
 from symprop.results.upstream_nodes import Origin, UpstreamNodes
-from symprop.units.inference import Operand, infer
+from symprop.units.inference import KEEP_UNIT, Operand, infer
 from symprop.units.temperature import converted
 from symprop.units.unit import NO_UNIT, TEMPERATURE, Conversion, Unit, split_quantity
 
@@ -37,10 +37,6 @@ _WITH_CONSTANT = {
     np.square: (functions.POWER, 2.0),
     np.reciprocal: (functions.POWER, -1.0),
     np.positive: (functions.MULTIPLY, 1.0),
-}
-# Their result is the same kind of quantity as an operand, so it keeps that operand's unit.
-_KEEP_UNIT = {
-    *(functions.ADD, functions.SUBTRACT, functions.NEGATE, functions.ABS, *functions.ASSOCIATIVE)
 }
 
 
@@ -304,7 +300,7 @@ def _unit_kept(operation: Operation, arguments: Sequence[_Argument], si: Unit) -
     units = [argument.unit for argument in arguments if argument.unit and argument.unit.text]
     scaled = arguments[: 2 if operation is functions.MULTIPLY else operation is functions.DIVIDE]
     is_multiple = len(units) == 1 and any(argument.unit is units[0] for argument in scaled)
-    if not units or not (operation in _KEEP_UNIT or is_multiple):
+    if not units or not (operation in KEEP_UNIT or is_multiple):
         return si
     # Of a temperature and a difference, the temperature gives the scale.
     unit = min(units, key=lambda own: (own.is_difference != si.is_difference, not own.offset))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from symprop.arrays import Array, Numbers, public
+from symprop.arrays import Array, Numbers, is_positive_number, public
 from symprop.core import laws
 from symprop.core.source import Source, Statement, unique_labels
 from symprop.errors import SympropError, collected_warnings, reissue
@@ -93,7 +92,7 @@ class Certificate(Tabular):
         self, estimate: Estimate, level: float, k: float | None, limits: Any = None
     ) -> None:
         require_level(level)
-        if k is not None and not (isinstance(k, numbers.Real) and 0 < float(k) < math.inf):
+        if k is not None and not is_positive_number(k):
             raise SympropError(f"k={k!r:.60} must be a positive number, such as 2.")
         if not np.any(estimate.valid):
             raise SympropError(f"{estimate.name!r} has no valid row, so it has no certificate.")

@@ -21,7 +21,9 @@ from symprop.methods.base import TOTAL, Method
 from symprop.methods.linear import FirstOrder
 from symprop.methods.monte_carlo import MonteCarlo, joint
 from symprop.methods.tails import with_rare_events
-from symprop.nodes.formula import formula_term
+from symprop.nodes.base import COMPLEX
+from symprop.nodes.complex_parts import Pair, part_names
+from symprop.nodes.lowering import of_values, require_real
 from symprop.results.checks import check_shape, propagate_checked, report_undefined_draws
 from symprop.units.inference import Operand, infer
 from symprop.units.unit import NO_UNIT, Unit
@@ -66,17 +68,25 @@ def _condition_term(text: Any, term_of: Callable[[str], Term], units: Mapping[st
         whole: Any = formula.fold(lambda number: (number,), lambda own: (own,), apply)
         return finished(whole)
     except ShapeMismatch:
-        shapes = listing(term_of(own).shape for own in formula.names)
+        shapes = listing(_parts(own, term_of)[0].shape for own in formula.names)
         raise SympropError(
             f"The shapes in {name!r} do not broadcast: {shapes}. Compare nodes of one shape."
         ) from None
+
+
+def _parts(name: str, term_of: Callable[[str], Term]) -> list[Term]:
+    """A real name's term, or the two of a complex one."""
+    try:
+        return [term_of(name)]
+    except AttributeError:  # as a complex estimate refuses to give one term
+        return list(map(term_of, part_names(name)))
 
 
 def _comparison(
     formula: Formula, name: str, term_of: Callable[[str], Term], units: Mapping[str, Unit]
 ) -> Apply:
     """Numbers are in the unit of the names. Names of several units are compared in SI."""
-    terms = {own: term_of(own) for own in formula.names}
+    terms = {own: _parts(own, term_of) for own in formula.names}
     used = {own: units.get(own, NO_UNIT) for own in terms}
     sizes = {(unit.dimensions, unit.scale, unit.offset) for unit in used.values()}
     if any(dimensions.powers for dimensions, _, _ in sizes):  # pure factors leave a unit as it is
@@ -85,8 +95,10 @@ def _comparison(
         infer(formula, name, lambda own: Operand.named(used[own], None))
         for own, unit in used.items():
             si = Unit(unit.dimensions.si_text(), unit.dimensions)
-            terms[own] = unit.to(si, name)(terms[own])
-    term = formula_term(formula, name, terms.__getitem__)
+            terms[own] = list(map(unit.to(si, name), terms[own]))
+    values = {own: Pair(*parts) if len(parts) == 2 else parts[0] for own, parts in terms.items()}
+    require_real(formula, name, {own: COMPLEX for own in terms if len(terms[own]) == 2})
+    term = of_values(formula, name, values.__getitem__)
     assert isinstance(term, Apply)
     return term
 
@@ -112,7 +124,8 @@ def probability(
     report_undefined_draws({name: undefined})
     # "and" and "or" may decide without their second part, which must not hide a missing row.
     if undefined.any():
-        for values in evaluate(list(map(term_of, parse_condition(text).names)), method.engine):
+        terms = [part for own in parse_condition(text).names for part in _parts(own, term_of)]
+        for values in evaluate(terms, method.engine):
             chances = np.where(np.isnan(values) & (undefined != 0), np.nan, chances)
     return chances
 

@@ -45,9 +45,11 @@ class _Parent:
 
     def text(self, row: int) -> str:
         """From the figures of all rows, which are found once."""
-        whole = self.estimate
-        value, std = (np.asarray(own).flat[row] for own in (whole.value, whole.std))
-        return formatted(value, std, whole.unit, "")
+        whole, ends = self.estimate, self.estimate._lopsided_ends
+        value, std = (np.asarray(own).flat[row] for own in (whole.value, whole._std))
+        return formatted(
+            value, std, whole.unit, "", ends if ends is None else ends.reshape(2, -1)[:, row]
+        )
 
 
 class Cell(Estimate):
@@ -71,6 +73,11 @@ class Cell(Estimate):
     @property
     def __iter__(self) -> NoReturn:
         raise AttributeError("__iter__")
+
+    def _applied(self, operation: Any, values: Sequence[Any]) -> Any:
+        if any(isinstance(value, (EstimateArray, *_PANDAS)) for value in values):
+            return NotImplemented
+        return super()._applied(operation, values)
 
     def __str__(self) -> str:
         return self._place[0].text(self._place[1])
@@ -242,6 +249,13 @@ class EstimateArray(ExtensionArray):  # type: ignore[misc]
     def searchsorted(self, value: Any, side: Any = "left", sorter: Any = None) -> Any:
         return self._values_for_argsort().searchsorted(nominal(as_estimate(value)), side, sorter)
 
+    def value_counts(self, dropna: bool = True) -> Any:
+        counts = pandas.Series(np.asarray(self)).value_counts(sort=False, dropna=dropna)
+        return counts.set_axis(pandas.Index(self._from_sequence(counts.index)))
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        return self.__array__(str) if dtype == np.dtype(str) else super().astype(dtype, copy)
+
     def to_numpy(self, dtype: Any = None, copy: bool = False, **options: Any) -> Any:
         return super().to_numpy(dtype, copy=True, **options)
 
@@ -291,6 +305,9 @@ class EstimateArray(ExtensionArray):  # type: ignore[misc]
         others = other if is_list_like(other) else [other] * len(self)
         pairs = zip(self, others, strict=True)
         return np.array([isinstance(a, Cell) and a == b for a, b in pairs], dtype=bool)
+
+    def __ne__(self, other: Any) -> Any:
+        return NotImplemented if isinstance(other, _PANDAS) else ~(self == other)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(own, _PANDAS) for own in inputs):

@@ -17,11 +17,14 @@ def frame_of(estimates: Iterable[Estimate], index: Any, level: float | None) -> 
     import pandas
 
     columns: dict[str, Array] = {}
+    units: dict[str, str] = {}
     for estimate in estimates:
         own = _columns(estimate, level)
         for clash in own.keys() & columns.keys():
             raise SympropError(f"Two columns would be named {clash!r}. Rename that node.")
         columns.update(own)
+        if estimate.unit is not None:
+            units |= {label: estimate.unit for label in own if own[label].dtype != bool}
     shapes = {column.shape for column in columns.values()}
     try:
         shape = np.broadcast_shapes(*shapes, () if index is None else index.shape)
@@ -37,7 +40,10 @@ def frame_of(estimates: Iterable[Estimate], index: Any, level: float | None) -> 
     for name, column in columns.items():
         whole = column if column.shape == shape else np.broadcast_to(column, shape)
         columns[name] = (whole if whole.flags.writeable else copy_threaded(whole)).reshape(-1)
-    return pandas.DataFrame(columns, index=index, copy=False)
+    frame = pandas.DataFrame(columns, index=index, copy=False)
+    if units:
+        frame.attrs["units"] = units
+    return frame
 
 
 def _columns(estimate: Estimate, level: float | None) -> dict[str, Array]:

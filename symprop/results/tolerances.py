@@ -8,14 +8,13 @@ proportional to wᵢ/vᵢ.
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, is_positive_number
 from symprop.core.source import Source, unique_labels
 from symprop.errors import SympropError, listing
 from symprop.methods.base import Propagation
@@ -153,7 +152,7 @@ def _weights(
             raise SympropError(
                 f"{label!r} has a cost, but gets no tolerance. Add it to sources, or drop its cost."
             )
-        if not (isinstance(weight, numbers.Real) and 0 < float(weight) < math.inf):
+        if not (is_positive_number(weight)):
             raise SympropError(
                 f"The cost of {label!r} is {weight!r:.60}. Give a positive number. To keep an "
                 "input as it is, leave it out of sources."

@@ -2,6 +2,7 @@
 
 import inspect
 import numbers
+from contextlib import suppress
 from typing import Any
 
 from symprop.core.formula.formula import ATOM, SUM
@@ -10,7 +11,7 @@ from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal
 from symprop.methods.adaptive import Adaptive
 from symprop.model import Model
-from symprop.nodes.base import Node
+from symprop.nodes.base import Node, first_estimate, gathered
 from symprop.nodes.binding import Binding
 from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
@@ -31,9 +32,10 @@ def uncertain(value: Any, std: Any = None, *, name: str | None = None, **options
 
     Parameters
     ----------
-    value : float, array_like, pint.Quantity, distribution or str
+    value : float, array_like, pint.Quantity, distribution, str or list of Estimate
         The value; or a whole distribution, such as ``Uniform(1, 2)``; or text with an
-        uncertainty, such as ``"1.23(4) mm"``. Elements of an array have independent errors.
+        uncertainty, such as ``"1.23(4) mm"``. Elements of an array have independent errors. A
+        list or a pandas column of estimates and numbers becomes one estimate, with their sources.
     std : float, array_like or pint.Quantity, optional
         The standard uncertainty of a plain value.
     name : str, optional
@@ -61,6 +63,14 @@ def uncertain(value: Any, std: Any = None, *, name: str | None = None, **options
             f"{value.name!r} is an estimate already. Add uncertain(0, std) to give it a further "
             "error, or use .named() to rename it."
         )
+    if first_estimate(value) is not None:
+        if std is not None or options:
+            raise SympropError(
+                "uncertain got estimates, which state their own uncertainty and unit. Gather them "
+                "alone, and add uncertain(0, std) to give them a further error."
+            )
+        whole: Estimate = gathered(value)
+        return whole if name is None else whole.named(name)
     label = _label(value, std) if name is None else name
     if isinstance(value, Node):
         raise SympropError(f"Declare {value!r:.60} in a Model, which gives it a name.")
@@ -98,8 +108,10 @@ def _as_stated(value: str | Input, std: Any, options: dict[str, Any]) -> Any:
 
 
 def _label(value: Any, std: Any) -> str:
-    if isinstance(value, numbers.Real) and isinstance(std, numbers.Real) and float(std) >= 0:
-        return measurement(float(value), float(std))
+    if isinstance(value, numbers.Real) and isinstance(std, numbers.Real):
+        with suppress(OverflowError):  # `Normal` explains such a number, and a negative `std`
+            if float(std) >= 0:
+                return measurement(float(value), float(std))
     if isinstance(value, str):
         return value.strip() or "input"
     return type(value).__name__.lower() if isinstance(value, Input) else "input"

@@ -14,6 +14,11 @@ from symprop.errors import SympropError, SympropWarning, warn
 from symprop.units.temperature import HANDBOOK_LAWS, Trial, combined, result_unit
 from symprop.units.unit import NO_UNIT, TEMPERATURE, Dimensions, Unit
 
+# Their result is the same kind of quantity as an operand, so it keeps that operand's unit.
+KEEP_UNIT = {
+    *(functions.ADD, functions.SUBTRACT, functions.NEGATE, functions.ABS, *functions.ASSOCIATIVE)
+}
+
 
 class Operand(NamedTuple):
     """What is known of a name, or of part of a formula, before any data is seen."""
@@ -30,6 +35,8 @@ class Operand(NamedTuple):
     # Whether it is a product with π in it, and the name of any factor that is in rpm.
     has_pi: bool = False
     in_rpm: str = ""
+    # For a name, or sums and multiples of names, the unit of the first of them.
+    kept: Unit | None = None
 
     @classmethod
     def named(
@@ -65,6 +72,7 @@ def infer(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Ope
     )
 
     def with_trial(name: str, own: Operand) -> Operand:
+        own = own._replace(kept=own.kept or own.unit)
         if own.unit and own.unit.counts_revolutions:
             own = own._replace(in_rpm=name)
         if not has_temperatures:
@@ -87,7 +95,10 @@ def infer(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Ope
                 f"If the formula counts turns, give {in_rpm!r} in '1/min'. If it means the angular "
                 "speed, give it in 'turn/min' or 'rad/s'."
             )
-        return Operand(unit, constant, trial=trial, has_pi=has_pi, in_rpm=in_rpm)
+        # 2π times a frequency is no longer in Hz.
+        is_angular = has_pi and unit and unit.dimensions.powers == (("[time]", -1),)
+        kept = None if is_angular else _kept(operation, args)
+        return Operand(unit, constant, trial=trial, has_pi=has_pi, in_rpm=in_rpm, kept=kept)
 
     found = formula.fold(
         lambda number: with_trial("", Operand(NO_UNIT, number, is_literal_zero=number == 0)),
@@ -102,7 +113,17 @@ def infer(formula: Formula, node: str, operand: Callable[[str], Operand]) -> Ope
         unit = replace(
             unit, is_open=found.unit.is_open, is_kelvin_difference=found.unit.is_kelvin_difference
         )
-    return Operand(unit, found.constant)
+    return Operand(unit, found.constant, kept=found.kept)
+
+
+def _kept(operation: Operation, args: tuple[Operand, ...]) -> Unit | None:
+    """Millimetres stay millimetres through sums and multiples. Other results are in SI."""
+    amounts = [arg for arg in args if arg.unit is None or arg.unit.dimensions.powers]
+    is_multiple = len(amounts) == 1 and (
+        operation is functions.MULTIPLY or (operation is functions.DIVIDE and amounts[0] is args[0])
+    )
+    keeps = is_multiple or operation in KEEP_UNIT or operation is functions.CHOOSE
+    return amounts[0].kept if amounts and keeps else None
 
 
 def _check_percentage(operation: Operation, args: tuple[Operand, ...], node: str) -> None:

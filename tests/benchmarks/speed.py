@@ -3,7 +3,7 @@
 import argparse
 from importlib.util import find_spec
 
-from tests.benchmarks import estimators, fit_groups, formulas, growth, scalars, screening
+from tests.benchmarks import arrays, estimators, fit_groups, formulas, growth, scalars, screening
 from tests.benchmarks.timing import hardware, print_header, print_row
 
 COMPARISONS = {
@@ -20,6 +20,7 @@ COMPARISONS = {
     "number": screening.on_threads(screening.one_number),
     "table": screening.on_threads(screening.table),
     "chain": scalars.chain,
+    "arrays": arrays.against_peers,
     "process": scalars.new_process,
 }
 TABLES = {"growth": growth.main, "groups": fit_groups.main}

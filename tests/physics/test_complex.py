@@ -167,5 +167,5 @@ def test_a_complex_number_for_a_real_one_is_an_error_when_the_model_is_built(par
 
 
 def test_a_condition_refuses_a_complex_name():
-    with pytest.raises(SympropError, match="'Z' is complex"):
-        Model(Z=Complex(Normal(3, 0.1), 4)).propagate().probability("abs(Z) > 5")
+    with pytest.raises(SympropError, match="complex"):
+        Model(Z=Complex(Normal(3, 0.1), 4)).propagate().probability("Z > 5")

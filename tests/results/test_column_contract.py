@@ -8,6 +8,8 @@ from pandas.tests.extension.conftest import *  # noqa: F403
 
 from symprop import uncertain
 
+pytestmark = pytest.mark.slow
+
 
 def column(*values):
     return uncertain(np.array(values, dtype=float), 0.001).to_series().array
@@ -49,6 +51,11 @@ def na_cmp():
     return lambda a, b: np.isnan(a) and np.isnan(b)
 
 
+@pytest.fixture(params=["add", "sub", "mul", "truediv", "pow", "radd", "rsub", "rtruediv", "rpow"])
+def all_arithmetic_operators(request):
+    return f"__{request.param}__"
+
+
 @pytest.fixture(params=[None, lambda x: x])
 def sort_by_key(request):
     return request.param
@@ -61,6 +68,7 @@ def using_nan_is_na(request):
 
 
 class TestColumn(
+    base.BaseArithmeticOpsTests,
     base.BaseCastingTests,
     base.BaseConstructorsTests,
     base.BaseDtypeTests,
@@ -74,6 +82,8 @@ class TestColumn(
     base.BaseSetitemTests,
     base.BaseUnaryOpsTests,
 ):
+    series_scalar_exc = frame_scalar_exc = series_array_exc = None
+    test_divmod = test_divmod_series_array = None
     # Estimates have no order and print their own digits, and text does not hold their sources.
     test_combine_le = test_round = test_json_roundtrip = None
     # pandas spreads a list of dataclasses, which estimates are, over columns.

@@ -74,7 +74,7 @@ def test_covariance_between_nodes():
         (lambda y: y.probability(), "above=, below="),
         (lambda y: y.probability(above=2, below=1), "exceeds"),
         (lambda y: y.mean(axis=1), "no axis 1"),
-        (lambda y: f"{y:.3f}", "format '.3f'"),
+        (lambda y: f"{y:.3x}", "format '.3x'"),
     ],
 )
 def test_a_bad_request_says_what_to_do(y, mistake, message):
@@ -110,3 +110,44 @@ def test_rounding_loses_at_most_half_the_last_place(ratio, size, exponent):
         np.abs([float(shown + suffix) - ratio * std, int(digits) * place - std]).max()
         <= 0.51 * place
     )
+
+
+@pytest.mark.parametrize(
+    ("spec", "text"),
+    [
+        (".2f", "1234.57 ± 2.35"),
+        (".2e", "1.23e+03 ± 2.35e+00"),
+        (".1%", "123456.7% ± 234.6%"),
+        (">12.0f+-", "   1235 +- 2"),
+        ("L", r"1234.6 \pm 2.3"),
+        (".1eL", r"1.2 \times 10^{3} \pm 2.3 \times 10^{0}"),
+    ],
+)
+def test_the_formats_of_numbers_apply_to_both_figures(spec, text):
+    assert format(Model(x=Normal(1234.567, 2.346)).propagate()["x"], spec) == text
+
+
+def test_latex_has_the_exponent_and_the_unit():
+    force = Model(F=Normal(1.2e-7, 2e-9, unit="kg*m/s**2")).propagate()["F"]
+    assert f"{force:L}" == r"(1.200 \pm 0.020) \times 10^{-7}\,\mathrm{kg\,m/s^{2}}"
+
+
+def test_a_frame_lists_its_units():
+    frame = Model("y = 10*c; n = y/c", c="5.0(1) mg/L").propagate().to_frame(["y", "n"])
+    assert frame["y"][0] == pytest.approx(50)
+    assert [frame.attrs["units"][label] for label in ("y", "y_std", "n")] == ["mg/L", "mg/L", ""]
+
+
+def test_a_condition_takes_the_modulus_of_a_complex_name():
+    result = Model("G = a + 4j", a=Normal(3, 0.01)).propagate()
+    assert result.probability("abs(G) > 5.006") == pytest.approx(0.1587, abs=1e-3)
+    with pytest.raises(SympropError, match="real"):
+        result.probability("G > 5")
+
+
+def test_a_huge_integer_is_refused_clearly():
+    y = Model("y = 2*x", x=Normal(1, 0.1)).propagate()["y"]
+    with pytest.raises(SympropError, match="k="):
+        y.certificate(k=10**400)
+    with pytest.raises(SympropError, match="cost"):
+        y.tolerances(0.1, cost={"x": 10**400})

@@ -1,9 +1,20 @@
 """NumPy's functions on estimates, against the Jacobian of the same code on plain numbers."""
 
+import inspect
+import re
+
 import numpy as np
 import pytest
+from uncertainties import unumpy
 
 from symprop import (
+    DomainWarning,
+    Estimate,
+    Model,
+    NonlinearityWarning,
+    Normal,
+    SympropError,
+    fit,
     uncertain,
 )
 from symprop.results.array_functions import FUNCTIONS
@@ -129,3 +140,226 @@ def test_each_function_follows_the_jacobian(function):
 def test_random_programs_follow_the_jacobian(seed):
     chosen = np.random.default_rng(seed).choice(list(STEPS.values()), 3)
     assert_follows_the_jacobian(lambda m: chosen[2](chosen[1](chosen[0](m))), *matrix(seed))
+
+
+def test_matrices_agree_with_the_uncertainties_package():
+    values, stds = matrix(1)
+    ours, theirs = uncertain(values + SHIFT, 1e3 * stds), unumpy.uarray(values + SHIFT, 1e3 * stds)
+    pairs = [
+        (np.linalg.inv(ours), unumpy.ulinalg.inv(theirs)),
+        (np.linalg.solve(ours, ours[0]), unumpy.ulinalg.inv(theirs) @ theirs[0]),
+        *(
+            (program(ours), program(theirs))
+            for program in (
+                lambda m: m @ m.T,
+                lambda m: np.diff(m) * np.trace(m),
+                lambda m: np.trapezoid(m, GRID) / np.prod(m, axis=0),
+                lambda m: np.polyval(m[0], m[1]),
+                lambda m: np.average(m, axis=1, weights=m[0]),
+            )
+        ),
+    ]
+    for found, expected in pairs:
+        np.testing.assert_allclose(found.value, unumpy.nominal_values(expected), rtol=1e-12)
+        np.testing.assert_allclose(found.std, unumpy.std_devs(expected), rtol=1e-10)
+
+
+# These take no array of numbers, or they read, write, print or set something.
+NOT_FOR_ARRAYS = (
+    *("set", "get", "save", "load", "from", "gen", "show", "info", "test", "printoptions"),
+    *("busday", "is_busday", "datetime", "nested_iters", "iterable", "isscalar", "isdtype"),
+    *("issubdtype", "promote_types", "typename", "mintypecode", "binary_repr", "base_repr"),
+    *("format_float", "broadcast_shapes", "isfortran", "asmatrix"),
+)
+
+
+@pytest.mark.parametrize("module", [np, np.linalg, np.fft], ids=lambda module: module.__name__)
+def test_each_of_numpys_functions_works_or_refuses_clearly(module):
+    square = uncertain([[2.0, 0.5], [0.5, 3.0]], 1e-4)
+    faults = []
+    for name in module.__all__:
+        function = getattr(module, name)
+        takes_arrays = isinstance(function, np.ufunc | type(np.sum)) or name.startswith("as")
+        if not (takes_arrays or name == "array") or name.startswith(NOT_FOR_ARRAYS):
+            continue
+        for x in (square, square[0], square[0, 0]):
+            for count in (1, 2, 3):
+                if not accepts(function, count):
+                    continue
+                try:
+                    found = function(*[x] * count)
+                except SympropError:
+                    continue
+                except Exception as error:
+                    # A scalar in the place of a list of arrays fails before NumPy hands it over.
+                    if x.shape or not re.search("has no rows|an iterable", str(error)):
+                        faults.append((name, count, repr(error)))
+                    continue
+                if not all(isinstance(own, Estimate | int) for own in np_results(found)):
+                    faults.append((name, count, type(found)))
+    assert not faults
+
+
+def np_results(found):
+    return found if isinstance(found, tuple) else [found]
+
+
+def accepts(function, count):
+    """Whether it takes so many arrays. Otherwise Python or NumPy refuses before symprop sees it."""
+    if isinstance(function, np.ufunc):
+        return count == function.nin
+    if not isinstance(function, type(np.sum)):
+        return count == 1
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return False
+    required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+    return count == max(len(required), 1)
+
+
+def test_a_refusal_is_a_type_error_too():
+    x = uncertain([1.0, 2.0], 0.1)
+    for call in (np.sort, np.fft.fft, np.asarray, lambda x: np.array([x[0], x[1]]), np.cumprod):
+        with pytest.raises(TypeError) as refusal:
+            call(x)
+        assert isinstance(refusal.value, SympropError)
+    with pytest.raises(SympropError, match="single number"):
+        round(x[0], 1)
+
+
+def test_a_list_of_scalars_still_has_a_sum_and_a_mean():
+    both = [uncertain(1, 0.3), uncertain(2, 0.4)]
+    assert np.sum(both).std == pytest.approx(0.5)
+    assert np.mean(both).std == pytest.approx(0.25)
+
+
+def test_gathering_keeps_sources_and_drops_those_of_other_rows():
+    a, b = uncertain(1, 0.3, name="a"), uncertain(2, 0.4, name="b")
+    gathered = uncertain([a, a + b, 5])
+    np.testing.assert_allclose(gathered.cov(), [[0.09, 0.09, 0], [0.09, 0.25, 0], [0, 0, 0]])
+    np.testing.assert_allclose(gathered.sensitivity("b"), [0, 1, 0])
+    assert list(gathered[0].budget().shares) == ["a"]
+    assert (gathered[1] - a - b).std == 0
+
+
+def test_the_rows_of_one_estimate_gather_past_the_limit_for_separate_ones():
+    x = uncertain(np.arange(6000.0), 0.5)
+    assert np.all((uncertain(list(x)) - x).std == 0)
+
+
+def test_gathering_converts_units():
+    length = uncertain(5, 0.1, unit="mm")
+    gathered = uncertain([length, uncertain(1, 0.1, unit="cm"), 0])
+    assert gathered.unit == "mm"
+    np.testing.assert_allclose([gathered.value, gathered.std], [[5, 10, 0], [0.1, 1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: uncertain([[x[0], x[1]], [x[0]]]), "differ in shape"),
+        (lambda x: uncertain([x[0], "two"]), "real numbers"),
+        (lambda x: uncertain([x[0], x[1]], 0.1), "their own uncertainty"),
+        (lambda x: uncertain([x[0], uncertain(1, 0.1, unit="m")]), "one unit"),
+        (lambda x: uncertain(10**400, 1), "float64"),
+        (lambda x: Normal([x[0], x[1]], 1), "lose its uncertainty"),
+        (lambda x: np.where(x, x, x), "must be exact"),
+        (lambda x: np.tile([1, 2], x), "must be exact"),
+        (lambda x: np.reshape(x, (3, 3)), "reshape"),
+        (lambda x: np.std(x, axis=2), "axis 2"),
+        (lambda x: np.sum(x, out=np.zeros(())), "no out"),
+        (lambda x: np.max(x[:0]), "at least one"),
+        (lambda x: np.interp(x, [1, 0], [0, 1]), "must increase"),
+        (lambda x: x @ np.ones(3), "shapes"),
+        (lambda x: np.linalg.det(x), "square"),
+        (lambda x: np.linalg.inv(x[0] * np.eye(41)), "limit is 40"),
+        (lambda x: np.max(uncertain(np.zeros(2000), 1)), "limit is 1,000"),
+    ],
+)
+def test_bad_input_is_explained(call, message):
+    with pytest.raises(SympropError, match=message):
+        call(uncertain([1.0, 2.0], 0.1))
+
+
+def test_lists_of_estimates_serve_as_data():
+    a, b = uncertain(1.0, 0.3), uncertain(1.2, 0.4)
+    doubled = Model("y = 2*d").propagate({"d": [a, b, 3]})["y"]
+    np.testing.assert_allclose(doubled.std, [0.6, 0.8, 0])
+    mean = fit("y = c", {"y": [a, b]}, {"c": 1}).parameters["c"]
+    assert (mean.value, mean.std) == pytest.approx((0.64 + 0.36 * 1.2, 0.24))
+    assert (mean - 0.64 * a - 0.36 * b).std == pytest.approx(0, abs=1e-9)
+
+
+def test_units_follow_the_operation():
+    celsius = uncertain([20, 22, 27], 0.01, unit="degC")
+    np.testing.assert_allclose(np.diff(celsius).to("K").value, [2, 5])
+    assert np.std(celsius).to("K").value == pytest.approx(np.std([20, 22, 27]))
+    assert np.average(celsius, weights=[2, 1, 1]).to("K").value == pytest.approx(295.4)
+    stiffness = uncertain([[2, 0], [0, 4]], 0.001, unit="kN/mm")
+    force = uncertain([1, 1], 0.001, unit="N")
+    np.testing.assert_allclose(np.linalg.solve(stiffness, force).to("um").value, [0.5, 0.25])
+    assert np.linalg.det(stiffness).to("(kN/mm)**2").value == pytest.approx(8)
+    assert np.linalg.eigvalsh(stiffness).unit == "kN/mm"
+    assert np.sin(np.deg2rad(uncertain(30, 0.01, unit="deg"))).value == pytest.approx(0.5)
+
+
+def test_the_largest_of_many_rows_is_found_among_its_contenders():
+    values = np.random.default_rng(0).permutation(20_000).astype(float)
+    x = uncertain(values, 0.01)
+    assert (np.max(x) - x[values.argmax()]).std == 0
+    assert np.min(x).value == 0
+
+
+def test_a_long_product():
+    values = np.tile([1.001, -0.999], 1001)
+    product = np.prod(uncertain(values, rel=1e-4))
+    assert product.value == pytest.approx(values.prod())
+    assert product.std == pytest.approx(abs(values.prod()) * 1e-4 * 2002**0.5)
+
+
+@pytest.mark.parametrize(
+    "larger", [np.max, lambda pair: np.linalg.eigvalsh(np.diag(pair))[1]], ids=["max", "eigvalsh"]
+)
+def test_a_tie_is_reported_at_first_order_and_right_by_draws(larger):
+    model = Model(y=larger(uncertain([1.0, 1.0], 0.1)))
+    with pytest.warns(NonlinearityWarning):
+        model.propagate(method="linear")
+    drawn = model.propagate(method="montecarlo")["y"]
+    # The larger of two standard normal variables has the mean 1/√π and the variance 1 − 1/π.
+    assert drawn.value == pytest.approx(1 + 0.1 / np.sqrt(np.pi), abs=1e-3)
+    assert drawn.std == pytest.approx(0.1 * np.sqrt(1 - 1 / np.pi), rel=0.01)
+
+
+def test_eigenvalues_that_symmetry_keeps_equal_need_no_warning():
+    k = uncertain(2, 0.1)
+    ring = np.linalg.eigvalsh(k * (3 * np.eye(3) - 1))
+    np.testing.assert_allclose([ring.value, ring.std], [[0, 6, 6], [0, 0.3, 0.3]], atol=1e-12)
+
+
+def test_a_singular_matrix():
+    singular = uncertain([[1.0, 2.0], [2.0, 4.0]], 1e-3)
+    with pytest.warns(DomainWarning, match="singular"):
+        assert not np.linalg.solve(singular, [1, 1]).valid.any()
+    assert np.linalg.det(singular).std == pytest.approx(1e-3 * np.sqrt(16 + 4 + 4 + 1))
+
+
+def test_second_order_and_draws_of_an_inverse_agree_with_plain_draws():
+    values = np.array([[2.0, 0.5], [0.3, 1.0]])
+    model = Model(y=np.linalg.inv(uncertain(values, 0.04)))
+    draws = np.linalg.inv(np.random.default_rng(0).normal(values, 0.04, (200_000, 2, 2)))
+    for method in ("quadratic", "montecarlo"):
+        found = model.propagate(method=method)["y"]
+        np.testing.assert_allclose(found.value, draws.mean(axis=0), atol=5e-4)
+        np.testing.assert_allclose(found.std, draws.std(axis=0), rtol=0.02)
+
+
+def test_a_stack_of_matrices_and_the_largest_stated_size():
+    random = np.random.default_rng(0)
+    stack = random.normal(size=(2, 3, 3)) + SHIFT
+    for program in (np.linalg.inv, np.linalg.det, lambda m: np.linalg.solve(m, GRID)):
+        assert_follows_the_jacobian(program, stack, np.full(stack.shape, 1e-6))
+    a, b = random.normal(size=(40, 40)) + 40 * np.eye(40), random.normal(size=40)
+    x, inverse = np.linalg.solve(a, b), np.linalg.inv(a)
+    expected = 0.01 * np.linalg.norm(inverse, axis=1) * np.linalg.norm(x)
+    np.testing.assert_allclose(np.linalg.solve(uncertain(a, 0.01), b).std, expected)

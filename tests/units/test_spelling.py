@@ -14,7 +14,7 @@ from symprop import DomainWarning, Model, Normal, SympropError, load
 
 
 def in_si(x):
-    y = Model("y = x", x=x).propagate()["y"]
+    y = Model("y = x**1", x=x).propagate()["y"]
     return y.value, y.unit
 
 
@@ -78,7 +78,7 @@ def test_a_quantity_means_what_its_own_registry_says(tmp_path):
     )
     model.save(tmp_path / "oil.symprop")
     y = load(tmp_path / "oil.symprop").propagate()["y"]
-    assert y.value == pytest.approx(barrel + 30e-6)
+    assert y.to("m**3").value == pytest.approx(barrel + 30e-6)
     assert y.to(own.barrel).value == pytest.approx(1 + 30e-6 / barrel)
 
 
@@ -87,7 +87,7 @@ def test_pint_pandas_columns_bring_their_units():
     frame["L"] = pd.Series([2.0], dtype="pint[km]")
     for data in (frame, dict(frame.items())):
         y = Model("y = L*sin(x)").propagate(data)["y"]
-        assert (y.value[0], y.unit) == (pytest.approx(1000), "m")
+        assert (y.value[0], y.unit) == (pytest.approx(1), "km")
     y = Model("y = sin(x)", x=Normal(frame["x"], 1)).propagate()["y"]
     assert y.std[0] == pytest.approx(math.cos(math.pi / 6) * math.pi / 180)
 

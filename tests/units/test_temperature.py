@@ -169,10 +169,10 @@ def test_a_reading_in_kelvin_is_an_absolute_temperature():
 def test_a_plain_value_keeps_the_unit_of_the_one_that_it_replaces():
     model = Model("y = 2*z; z = x", x="5.0(1) mm")
     with warnings.catch_warnings(action="error"):
-        for new, y in [({"x": 6}, 0.012), ({"x": Normal(6, 1)}, 0.012), ({"x": "6 cm"}, 0.12)]:
+        for new, y in [({"x": 6}, 12), ({"x": Normal(6, 1)}, 12), ({"x": "6 cm"}, 120)]:
             found = model.replace(**new).propagate()["y"]
-            assert (found.value, found.unit) == (pytest.approx(y), "m")
-        assert model.replace(z=3).propagate()["y"].unit == "m"
+            assert found.to("mm").value == pytest.approx(y)
+        assert model.replace(z=3).propagate()["y"].unit == "mm"
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from symprop import (
     Readings,
     SympropError,
     SympropWarning,
+    Table,
     Uniform,
     fit,
     load,
@@ -134,7 +135,10 @@ def test_dimensions_are_checked_when_the_model_is_built(formula, message):
 @pytest.mark.parametrize(
     ("formula", "value", "unit"),
     [
-        ("max(x, 0) if x > 0 else 0", 0.008, "m"),
+        ("max(x, 0) if x > 0 else 0", 8, "mm"),
+        ("10*x - x/n", 76, "mm"),
+        ("pi*m*sin(x/x)", 3000 * math.pi * math.sin(1), "g"),
+        ("1/x", 125, "1/m"),
         ("cbrt(x)**3/t**n", 0.002, "m/s**2"),
         ("x**(1/3)*x**(2/3)", 0.008, "m"),
         ("atan2(x, x)", math.pi / 4, ""),
@@ -142,7 +146,7 @@ def test_dimensions_are_checked_when_the_model_is_built(formula, message):
         ("sqrt(t)", math.sqrt(2), "s**0.5"),
     ],
 )
-def test_formulas_come_out_in_si(formula, value, unit):
+def test_sums_and_multiples_keep_their_unit_and_other_formulas_are_in_si(formula, value, unit):
     model = Model(y=formula, x=Normal(8, 0.01, unit="mm"), t=Q(2, "s"), n=2, m=Q(3000, "g"))
     y = model.propagate(outputs="y")["y"]
     assert (y.value, y.unit) == (pytest.approx(value), unit)
@@ -187,7 +191,7 @@ def test_units_survive_composing_renaming_and_pickling():
         (Model("more = a", a=model.propagate()["area"].to("cm**2")), "more"),
     ]:
         found = copy.propagate()[name]
-        assert (found.value, found.unit) == (pytest.approx(0.004), "m**2")
+        assert found.to("m**2").value == pytest.approx(0.004)
 
 
 def test_groups_readings_and_functions_take_units():
@@ -208,7 +212,7 @@ def test_a_fitted_model_sees_magnitudes_in_its_declared_units(how):
     expected = plain.propagate({"T": Normal(25, 0.5)})["L"]
     fitted = plain.with_units({"T": "degC", "L": "mm"})
     y = Model(fitted, "y = L", T=Normal(298.15, 0.5, unit="K")).propagate()["y"]
-    assert (y.value, y.std) == pytest.approx((expected.value / 1000, expected.std / 1000))
+    assert (y.value, y.std) == pytest.approx((expected.value, expected.std))
     assert fitted.propagate({"T": Q(77, "degF")})["L"].value == pytest.approx(expected.value)
     with pytest.raises(SympropError, match="was fitted to it is unknown"):
         plain.propagate({"T": Q(298.15, "K")})
@@ -395,3 +399,23 @@ def test_a_unit_without_a_definition_is_a_dimension_of_its_own(text, tmp_path):
     for other in ("1/L", "mol/L"):
         with pytest.raises(SympropError, match="does not convert"):
             c.to(other)
+
+
+def test_a_state_keeps_the_unit_of_its_start_and_an_unknown_that_of_its_bounds():
+    decay = Model("dA/dt = -loss; loss = k*B; B = 2*A; A(0) = dose", dose="50.0(1) mg", k="0.1 1/h")
+    A = decay.propagate({"t": Q(5, "h")})["A"]
+    assert (A.value, A.unit) == (pytest.approx(50 / math.e), "mg")
+    root = Model("solve x in (low, high): x**2 = S", low="1 mm", high="1 m", S="4.00(1) cm**2")
+    x = root.propagate()["x"]
+    assert (x.value, x.unit) == (pytest.approx(20), "mm")
+
+
+def test_a_function_still_gets_a_multiple_in_si():
+    model = Model("d = 10*x", x="5.00(1) mm", y=Function(np.square, "d"))
+    assert model.propagate()["y"].value == pytest.approx(0.05**2)
+
+
+def test_a_table_keeps_the_unit_of_its_values():
+    table = Table([0, 2], Q([10, 30], "mg/L"))
+    y = Model("y = interp(c, 1)", c=table).propagate()["y"]
+    assert (y.value, y.unit) == (pytest.approx(20), "mg/l")

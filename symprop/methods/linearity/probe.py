@@ -244,8 +244,18 @@ def _sampled_bend(sums: RowSum, spread: Array | None, shapes: bool) -> Bend:
     """From an even sample of the rows."""
     from symprop.methods.linear import FirstOrder
 
-    spread = FirstOrder(sums, "auto").std("total") if spread is None else spread
     length, count = sums.rows.shape[-1], math.prod(sums.shape)
+    if count > 1 and length:
+        # A probe of an outer sum repeats these, and each level of nesting would multiply them.
+        lines = sums.rows.reshape(count, length)
+        _, first, back = np.unique(lines[:, 0], return_index=True, return_inverse=True)
+        if len(first) < count:
+            distinct = RowSum(sums.args[0], lines[first], sums.weight, sums.node)
+            distinct.bends = sums.bends
+            own = _bend_of(distinct, None, shapes)
+            curves = None if own.curves is None else own.curves[back]
+            return Bend(*(part[back].reshape(sums.shape) for part in own[:2]), curves)
+    spread = FirstOrder(sums, "auto").std("total") if spread is None else spread
     if not length:
         return Bend(spread, np.zeros(()))
     taken = np.unique(np.linspace(0, length - 1, max(_SUMMAND_ROWS // count, 16)).astype(int))
