@@ -38,7 +38,8 @@ STEPS = {
         ("max({a}, {p}) + 0.1*{b}", lambda a, b, p: np.maximum(a, p) + 0.1 * b),
     ],
     "step": [
-        ("{b} + (1 if {a} > {p} else 0)", lambda a, b, p: b + (a > p)),
+        # Unlike a > p, this has no value where a has none.
+        ("{b} + (1 if {a} > {p} else 0)", lambda a, b, p: b + np.heaviside(a - p, 0)),
         ("floor({a} - {p}) + {b}", lambda a, b, p: np.floor(a - p) + b),
     ],
     "domain edge": [
