@@ -18,6 +18,7 @@ from symprop.core.formula.operation import Operation
 from symprop.core.terms import Constant, ShapeMismatch, Term
 from symprop.errors import SympropError, listing
 from symprop.inputs.base import Input
+from symprop.methods.adaptive import Adaptive
 from symprop.methods.base import Method
 from symprop.methods.linear import Linear
 from symprop.methods.monte_carlo import MonteCarlo
@@ -323,7 +324,8 @@ def common_method(methods: Sequence[Method]) -> Method:
     """Return the most thorough of the operands' methods, with the check if any of them has it."""
 
     def thoroughness(method: Method) -> tuple[bool, ...]:
-        return isinstance(method, MonteCarlo), not isinstance(method, Linear), bool(method.fallback)
+        by_class = isinstance(method, MonteCarlo), not isinstance(method, Linear)
+        return *by_class, bool(method.fallback), isinstance(method, Adaptive)
 
     chosen, check = max(methods, key=thoroughness), any(method.check for method in methods)
     return chosen if chosen.check == check else replace(chosen, check=check)

@@ -117,6 +117,11 @@ def test_a_sum_that_bends_takes_its_mean():
     assert (mean.value, (2 * mean).value) == approx((1.01, 2.02), abs=0.001)
 
 
+def test_the_default_prevails_over_first_order_in_arithmetic():
+    first, other = Model(x=Normal(0, 1)).propagate(check=False)["x"], uncertain(0, 1)
+    assert ((first * other).std, (other * first).std) == approx((1, 1), rel=0.01)
+
+
 def test_a_kind_is_checked_by_itself():
     y = default("exp(a) + e", a=Normal(0, 0.5), e=Normal(0, 30, kind="aleatoric"))
     assert y.method == "linear"
