@@ -1,4 +1,4 @@
-"""The strength of concrete: a law for each mixture, and a forest that predicts the law.
+"""The strength of concrete: a law whose parameters are learned from the recipe.
 
 The data are real tests by I-Cheng Yeh (1998). See data/README.md.
 """
@@ -10,87 +10,93 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.cluster import AgglomerativeClustering
-from sklearn.ensemble import RandomForestRegressor
 from sklearn.model_selection import GroupKFold
 
-from symprop import ExtrapolationWarning, Model, Normal, fit_groups
-from symprop.adapters import from_sklearn
+from symprop import ExtrapolationWarning, fit
 
-tests = pd.read_csv(Path(__file__).parent / "data" / "concrete.csv").drop_duplicates()
+tests = pd.read_csv(Path(__file__).parent / "data" / "concrete.csv")
+tests = tests.drop_duplicates(ignore_index=True)
 tests = tests.rename(columns={"compressive_strength": "strength"})  # MPa
 ingredients = list(tests.columns.drop(["age", "strength"]))  # kg/m³, and age is in days
-tests = tests[tests.groupby(ingredients)["age"].transform("nunique") >= 3].reset_index(drop=True)
 
-LAW = "A + B*log(age/28)"
+# A family's mixtures are near twins. Testing on one after training on another would flatter.
+linkage = AgglomerativeClustering(None, linkage="single", distance_threshold=15)
+tests["family"] = linkage.fit_predict(tests[ingredients])
+tests["mixture"] = tests.groupby(ingredients).ngroup()
+is_first = tests.index.isin(tests.groupby("mixture")["age"].idxmin())
 
-
-def families(mixtures):
-    """Near-identical mixtures. Testing on one after training on another would flatter the model."""
-    linkage = AgglomerativeClustering(None, linkage="single", distance_threshold=15)
-    return linkage.fit_predict(mixtures)
+LAW = "strength = A + B*log(age/28)"
 
 
 def train(tests):
     # The check would say that this law is a little too simple. The coverage below includes that.
-    curves = fit_groups(f"strength = {LAW}", tests, {"A": 30, "B": 5}, ingredients, check=False)
-    mixtures = curves.values.index.to_frame()
-    forest = RandomForestRegressor(100, random_state=0).fit(mixtures, curves.values)
-    options = {"y_cov": curves.cov, "groups": families(mixtures), "variance": "reference"}
-    learned = from_sklearn(forest, mixtures, curves.values, name="mixtures", **options)
-    # A single test also scatters about its mixture's curve.
-    test_error = Normal(0, curves.sigma, kind="aleatoric", dof=curves.dof, per_row=True)
-    return Model(learned, f"strength = {LAW} + test_error", test_error=test_error)
+    options = {"groups": ["family", "mixture"], "features": ingredients, "check": False}
+    return fit(LAW, tests, {"A": 30, "B": 5}, **options)
+
+
+def forecast(model, rows):
+    strength = model.propagate(rows)["strength"]
+    low, high = strength.interval(0.9)
+    return rows.assign(predicted=strength.value, low=low, high=high)
+
+
+def judge(rows, title):
+    coverage = rows["strength"].between(rows["low"], rows["high"]).mean()
+    error = np.sqrt(np.mean((rows["predicted"] - rows["strength"]) ** 2))
+    print(
+        f"{title}: 90% intervals hold {coverage:.1%} of {len(rows)}. The RMSE is {error:.1f} MPa."
+    )
+    return coverage, error
 
 
 # Some held-out mixtures are unlike any in the training. Their intervals are wider for it.
 warnings.simplefilter("ignore", ExtrapolationWarning)
-held_out = []
-for seen, unseen in GroupKFold(5).split(tests, groups=families(tests[ingredients])):
-    model, new = train(tests.iloc[seen]), tests.iloc[unseen]
-    strength = model.propagate(new)["strength"]
-    low, high = strength.interval(0.9)
-    held_out.append(new.assign(predicted=strength.value, low=low, high=high))
-held_out = pd.concat(held_out).sort_index()
+held_out, updated = [], []
+for seen, unseen in GroupKFold(5).split(tests, groups=tests["family"]):
+    law, new = train(tests.iloc[seen]), tests.iloc[unseen]
+    first, later = new[is_first[unseen]], new[~is_first[unseen]]
+    held_out.append(forecast(law, new))
+    updated.append(forecast(law.given(first), later))
+held_out, updated = pd.concat(held_out).sort_index(), pd.concat(updated).sort_index()
 
 print("Tests of mixtures held out from training, with 90% intervals (MPa):")
 shown = ["cement", "water", "age", "strength", "predicted", "low", "high"]
-print(held_out[shown].iloc[::120].round(1).to_string(index=False))
+print(held_out[shown].iloc[::180].round(1).to_string(index=False))
+strength = law.propagate(new)["strength"]
 print(f"\n{strength.budget()}\n\n{strength.advice()}\n")
-
-coverage = held_out["strength"].between(held_out["low"], held_out["high"]).mean()
-error = np.sqrt(np.mean((held_out["predicted"] - held_out["strength"]) ** 2))
-print(f"90% intervals hold {coverage:.1%} of {len(held_out)} held-out tests.")
-print(f"The typical error is {error:.1f} MPa.")
+coverage, error = judge(held_out, "All tests, from the recipe")
+judge(held_out.loc[updated.index], "Later tests, from the recipe")
+later_coverage, later_error = judge(updated, "Later tests, given the first")
 
 
-def draw(strength, tested, at_28_days, path):
+def draw(before, after, tested, early, path):
     import matplotlib.pyplot as plt
 
-    figure, (left, right) = plt.subplots(
-        1, 2, figsize=(10, 3.6), width_ratios=(3, 2), layout="constrained"
-    )
-    strength.plot("age", (tested["age"], tested["strength"]), level=0.9, ax=left)
-    left.set(xlabel="age (days)", ylabel="strength (MPa)", ylim=(0, None))
-    left.set_title(f"A forest predicts A and B of {LAW}", loc="left", size=11)
-    at_28_days.budget().plot(ax=right)
-    right.set_title("The budget at 28 days", loc="left", size=11)
+    figure, panels = plt.subplots(1, 2, figsize=(10, 3.6), sharey=True, layout="constrained")
+    titles = "From the recipe alone", f"Given the test at {early['age'].item()} days"
+    for curve, title, ax in zip((before, after), titles, panels, strict=True):
+        curve.plot("age", (tested["age"], tested["strength"]), level=0.9, ax=ax)
+        ax.set(xlabel="age (days)", ylabel="strength (MPa)")
+        ax.set_title(title, loc="left", size=11)
+    panels[0].set_ylim(0, None)
     figure.savefig(path, dpi=110)
 
 
 if __name__ == "__main__":
     # A typical mixture of the last fold: half of the others are predicted better, and half worse.
-    mixtures = [rows for _, rows in held_out.loc[new.index].groupby(ingredients)]
+    mixtures = [rows for _, rows in held_out.loc[new.index].groupby("mixture") if len(rows) > 3]
     mixtures.sort(key=lambda rows: (rows["predicted"] - rows["strength"]).abs().mean())
-    tested = mixtures[len(mixtures) // 2]
-    mixture = tested[ingredients].iloc[0].to_dict()
-    ages = np.geomspace(tested["age"].min(), tested["age"].max(), 80)
-    curve = model.propagate({**mixture, "age": ages})
+    tested = mixtures[len(mixtures) // 2][tests.columns]
+    mixture = tested.drop(columns=["age", "strength"]).iloc[0].to_dict()
+    curve = {**mixture, "age": np.geomspace(tested["age"].min(), tested["age"].max(), 80)}
+    before = law.propagate(curve)
+    early = tested[tested["age"] >= 7].nsmallest(1, "age")
+    after = law.given(early).propagate(curve)
 
     folder = Path("build", "demo")
     folder.mkdir(parents=True, exist_ok=True)
-    curve.report(folder / "report.html", level=0.9)
+    after.report(folder / "report.html", level=0.9)
     print(f"The report is {folder / 'report.html'}")
     if find_spec("matplotlib"):
-        at_28_days = model.propagate({**mixture, "age": 28})["strength"]
-        draw(curve["strength"], tested, at_28_days, folder / "strength.png")
+        draw(before["strength"], after["strength"], tested, early, folder / "strength.png")
         print(f"The plot is {folder / 'strength.png'}")

@@ -149,6 +149,11 @@ class Segments:
         axes = axes * (is_real / np.sqrt(np.where(is_real, squares, 1)))[:, None, :]
         return np.asarray(np.einsum("iq,iqr->ir", columns, axes[self.codes]))
 
+    def projected(self, columns: Array, basis: Array) -> Array:
+        """The columns' part in the span of an `orthonormal` basis, in each segment."""
+        shares = self.sum(basis[:, :, None] * columns[:, None])
+        return np.asarray(np.einsum("iq,iqc->ic", basis, shares[self.codes]))
+
 
 def least_misfit(slopes: Array, residuals: Array) -> float:
     """The length of the residuals after a least-squares step."""

@@ -16,7 +16,7 @@ from symprop.lazy import cached_property
 from symprop.methods.choice import choose_method
 from symprop.nodes import declared_units as declarations
 from symprop.nodes import expressions
-from symprop.nodes.base import COMPLEX, Compound, Declares, Node
+from symprop.nodes.base import COMPLEX, Compound, Declares, Evidence, Node
 from symprop.nodes.binding import Binding
 from symprop.nodes.complex_parts import part_names
 from symprop.nodes.composition import as_node, as_typed, compose, value_kinds
@@ -197,6 +197,34 @@ class Model(Declares):
         kept = {name: node for name, node in kept.items() if name in used or node.carried}
         units = self._unit_plan(None).units if self._has_units else {}
         return self._with_nodes(kept, declarations.after_replace(self._declared, redefined, units))
+
+    def given(self, data: Any, *, groups: Any = None) -> Self:
+        """Return a copy that is conditioned on measurements of some of its nodes.
+
+        Parameters
+        ----------
+        data : mapping or DataFrame
+            The inputs, and a column for each measured node, with NaN where it was not measured.
+            A plain number is a new observation, with the model's own scatter. A distribution
+            states its error instead. Rows that a `Fit` was trained on do not count twice.
+        groups : str, list of str or array, optional
+            The column that names each row's specimen, or the labels. By default it is the one
+            that the model was fitted with. Later rows with such a label are that specimen.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> plant = Model("out = a + b", a=Normal(6, 0.3), b=Normal(3, 0.4))
+        >>> plant.given({"out": Normal(10, 0.5)}).propagate(outputs="a")
+        a = 6.18(27)
+        """
+        from symprop.fitted.measurements import given
+
+        return self._with_nodes(given(self, data, groups))
 
     def with_units(self, units: Mapping[str, Any]) -> Self:
         """Return a copy in which these names have units.
@@ -415,7 +443,13 @@ class Model(Declares):
         plan = self._unit_plan(columns) if self._has_units or any(columns.values()) else None
         if plan:
             plan.issue_warnings(self._unit_warnings)
+        evidence = [node for node in self._nodes.values() if isinstance(node, Evidence)]
+        for own in evidence:
+            if groups is None and own.groups and {*own.groups} <= {*data.names}:
+                groups = list(own.groups)
         bound = Binding(self._nodes, self._order, inputs, data, groups, plan)
+        if evidence:
+            bound.terms = evidence[-1].revised(bound.terms, evidence)
         if bound.may_share_errors and bound.generation < DEFERRED_FROM:
             bound.terms = with_shared_errors(bound.terms)
         return bound

@@ -40,7 +40,7 @@ def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
     )
     stated = [parse_formula(text) for own in (given, weights) if own for text in _texts(own)]
     stated += [Formula((options.autocorrelation,))] if options.autocorrelation else []
-    labels = [*options.by, *([options.groups] if options.groups else [])]
+    labels = [*options.by, *([options.groups] if options.groups else []), *options.features]
     others = _names([*lefts.values(), *stated], {*model.graph, *starts} - {*lefts})
     wanted = list(dict.fromkeys([*features, *others]))
     between = {*model.graph} - {*lefts, *model.inputs}
@@ -62,6 +62,7 @@ def fit_data(options: Namespace, cautions: list[SympropWarning]) -> None:
     errors = uncertainty_pairs(options.uncertainty, features)
     data |= {name: _with_errors(name, columns, errors) for name in features}
     sigma = _sigma(responses, modelled, columns, data, given, bool(weights or options.cov))
+    data |= {n: sheet.categories(columns.place(n)) for n in options.features if n not in data}
     data |= {name: sheet.labels(columns.place(name)) for name in labels if name not in data}
     columns.note_unused_units()
     common = {
@@ -103,6 +104,8 @@ def _fit_one(
         autocorrelation=options.autocorrelation,
         prior=prior or None,
         check=not options.no_check,
+        random=options.random or None,
+        features=options.features or None,
         **common,
     )
     if options.save:
@@ -135,7 +138,7 @@ def _with_line(summary: Summary, keeps_row: bool) -> Summary:
 def _fit_by(
     model: Any, data: dict[str, Any], starts: Any, common: dict[str, Any], options: Namespace
 ) -> Summary:
-    flags = ("groups", "autocorrelation", "cov", "prior", "report")
+    flags = ("groups", "random", "features", "autocorrelation", "cov", "prior", "report")
     if given := [f"--{flag}" for flag in flags if getattr(options, flag)]:
         raise SympropError(f"--by fits each group apart, and takes no {given[0]}. Leave one out.")
     by = options.by if len(options.by) > 1 else options.by[0]

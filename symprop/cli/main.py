@@ -56,6 +56,8 @@ def _parser() -> argparse.ArgumentParser:
     _add_list(fit, "--uncertainty", "X=COLUMN", "the standard uncertainty of an input X")
     fit.add_argument("--cov", metavar="FILE", help="the response's covariance matrix, as text")
     fit.add_argument("--groups", metavar="COLUMN", help="rows with one label share some scatter")
+    _add_list(fit, "--random", "NAME", "the parameters that differ between the groups")
+    _add_list(fit, "--features", "COLUMN", "learn those parameters' means from these columns")
     fit.add_argument("--autocorrelation", metavar="COLUMN", help="the scatter drifts along this")
     _add_list(fit, "--prior", "NAME=VALUE", "what was known of parameters, as in k=0.05+-0.01")
     _add_list(fit, "--bounds", "NAME=LOW:HIGH", "limits of parameters; an end may be empty")

@@ -9,15 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from symprop.arrays import Numbers
+from symprop.arrays import Array, Numbers
 from symprop.errors import SympropError, collected_warnings
 from symprop.fitted.cross_validation import Refit, cross_validate
 from symprop.fitted.detection import detection_limits
 from symprop.fitted.inverse import InverseNode, inverse
+from symprop.fitted.learned import LearnedNode
 from symprop.fitted.model import FittedNode, models_in
 from symprop.fitted.observations import Observations
 from symprop.fitted.scatter_size import ScatterSetting
-from symprop.fitted.summary import Summary
+from symprop.fitted.specimen import SpecimenNode
+from symprop.fitted.summary import SpreadRow, Summary
 from symprop.model import Model
 from symprop.nodes.base import Node
 from symprop.nodes.data import Data
@@ -51,6 +53,13 @@ class FitDetails(ABC):
 
     @abstractmethod
     def observations(self) -> Observations: ...
+
+    def spread(self) -> tuple[SpreadRow, ...]:
+        return ()
+
+    def specimens(self) -> Array | None:
+        """Return each row's specimen, if those have parameters of their own."""
+        return None
 
     def out_of_bag(self) -> Result:
         raise NotApplicable("Only forests and bagged trees have out-of-bag predictions.")
@@ -134,6 +143,19 @@ class Fit(Model):
         return self._details.dof()
 
     @property
+    def spread(self) -> Any:
+        """A pandas frame of the standard deviations between groups, and last of the rows' own.
+
+        Its columns are `level` (the label's column, or "row"), `name`, `std`, and the 95% limits
+        `low` and `high`. Correlations are in the summary.
+        """
+        import pandas
+
+        if not (rows := self._details.spread()):
+            raise NotApplicable("This model holds no spreads, which symprop.fit gives. See .sigma.")
+        return pandas.DataFrame(rows)
+
+    @property
     def residuals(self) -> Any:
         """A pandas frame with a row for each training observation, on the data's index.
 
@@ -195,6 +217,10 @@ class Fit(Model):
                 binding.require(model.outputs[:1])
                 with binding.reading_for(model.outputs[0]):
                     flags = flags | model.novel(binding)
+            for name, node in self._nodes.items():
+                if isinstance(node, LearnedNode) and not node.output:
+                    with binding.reading_for(name):
+                        flags = flags | node.support.novel_at(node.feature_terms(binding))
         return np.asarray(flags)[()]
 
     def profile_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
@@ -292,6 +318,8 @@ class Fit(Model):
     def plot_fit(self, x: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
         """Draw the data with the curve and its bands, above the standardised residuals.
 
+        With random parameters, a thin line joins the fitted values of each specimen.
+
         Parameters
         ----------
         x : str, optional
@@ -310,7 +338,7 @@ class Fit(Model):
         from symprop.report.fit_plot import plot_fit
 
         require_level(level)
-        return plot_fit(self, self._details.observations(), x, level, ax)
+        return plot_fit(self, self._details, x, level, ax)
 
     def with_scatter(
         self, std: Any = None, weight: Any = None, per_row: bool | None = None
@@ -337,12 +365,12 @@ class Fit(Model):
         6.020(84)
         """
         setting = ScatterSetting.of(std, weight, per_row)
-        return self._with_nodes(
-            {
-                name: replace(node, setting=setting) if isinstance(node, FittedNode) else node
-                for name, node in self._nodes.items()
-            }
-        )
+        scattered = {
+            name: replace(node, setting=setting)
+            for name, node in self._nodes.items()
+            if isinstance(node, FittedNode | SpecimenNode)
+        }
+        return self._with_nodes(self._nodes | scattered)
 
     def rename(self, mapping: Mapping[str, str]) -> Self:
         """Return a copy with other names and the same sources. Its summary follows.

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symprop.arrays import Array, as_matrix
-from symprop.core.evaluation import evaluate
+from symprop.arrays import Array
 from symprop.core.formula import functions
 from symprop.core.formula.parser import parse_formula
 from symprop.core.terms import Apply, Term, total
@@ -85,11 +84,7 @@ class FittedModel:
         """Return which rows lie far from the training rows, or have no value."""
         if self.support is None:
             return np.zeros((), dtype=bool)
-        features = self.mean.feature_terms(self.support.features, binding)
-        shape = Term(tuple(features)).shape
-        rows = as_matrix([column.ravel() for column in evaluate(features, "numpy", shape)])
-        with np.errstate(all="ignore"):
-            return np.reshape(self.support.novel(rows) | ~np.isfinite(rows).all(axis=1), shape)
+        return self.support.novel_at(self.mean.feature_terms(self.support.features, binding))
 
     def renamed(self, mapping: Mapping[str, str]) -> FittedModel:
         return FittedModel(

@@ -44,7 +44,7 @@ class GroupScatter:
         def scores() -> list[Term]:
             labels = _labels(binding, self.columns, levels)
             if labels is None and features and binding.groups is None:
-                labels = binding.labels_in(features)
+                labels = _by_features(binding, features)
             return standard_scores(_population(self.source, (), binding, setting, labels, False))
 
         key = self.source, self.columns, tuple(features), setting.per_row
@@ -173,6 +173,22 @@ def _labels(
     is_crossed = any(own != innermost[: len(own)] for own in levels)
     names_specimen = present and present[-1] == innermost[-1] and not is_crossed
     return binding.labels_in(present) if names_specimen else None
+
+
+def _by_features(binding: Binding, names: Sequence[str]) -> Labels:
+    """Labels that are equal where these features are."""
+    import pandas
+
+    is_text = [name not in binding.terms and binding.data.is_text(name) for name in names]
+    columns = np.broadcast_arrays(
+        *(
+            binding.categories(name).astype(str) if text else binding.nominal(name) + 0.0
+            for name, text in zip(names, is_text, strict=True)
+        )
+    )
+    table = pandas.DataFrame(dict(enumerate(column.ravel() for column in columns)))
+    hashes = pandas.util.hash_pandas_object(table, index=False).to_numpy()
+    return Labels({"features": hashes.reshape(columns[0].shape)}, columns[0].shape)
 
 
 def _population(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, as_matrix
 from symprop.core.evaluation import evaluate
 from symprop.core.terms import Constant, Term
 from symprop.errors import ExtrapolationWarning, listing, warn
@@ -70,6 +70,13 @@ class Support:
         features, (low, high) = with_gaps(features), self.ranges.tolerated
         flags = np.asarray(((features < low) | (features > high)).any(axis=1))
         return flags | self.neighbours.are_far(features) if self.neighbours else flags
+
+    def novel_at(self, features: Sequence[Term]) -> Array:
+        """The same for terms, where a row without a value is novel too."""
+        shape = Term(tuple(features)).shape
+        rows = as_matrix([column.ravel() for column in evaluate(features, "numpy", shape)])
+        with np.errstate(all="ignore"):
+            return np.reshape(self.novel(rows) | ~np.isfinite(rows).all(axis=1), shape)
 
     def renamed(self, mapping: Mapping[str, str]) -> Support:
         return replace(self, features=tuple(mapping.get(name, name) for name in self.features))

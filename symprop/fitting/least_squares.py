@@ -14,6 +14,7 @@ from symprop.fitting.inference.assembly import fitted_nodes
 from symprop.fitting.inference.details import FormulaDetails, Specification
 from symprop.fitting.inference.reporting import deviations_of, figures_of, notes_of, spreads_of
 from symprop.fitting.inference.solution import Solution
+from symprop.fitting.learning.features import Features
 from symprop.fitting.problem.curve import Curve
 from symprop.fitting.problem.dependence import Dependence
 from symprop.fitting.problem.equation import FitEquation, split_complex
@@ -46,6 +47,8 @@ def fit(
     check: bool = True,
     scatter: str | None = None,
     random: Any = None,
+    features: Any = None,
+    estimator: Any = None,
     reml: bool = True,
 ) -> Fit:
     """Fit a model's parameters to data, by least squares.
@@ -100,6 +103,14 @@ def fit(
         The parameters that differ between the `groups`, at each of their levels, with an estimated
         covariance. A list of lists makes independent blocks, and the response's name stands for an
         offset. For crossed labels, give ``{column: names}`` in place of `groups`.
+    features : list of str, optional
+        Columns that describe each specimen, as numbers or text, with or without gaps. The mean of
+        each random parameter is learned from them. By default all parameters are then random, and
+        rows with equal features are a specimen. With several columns in `groups`, the first names
+        families of related specimens.
+    estimator : regressor, optional
+        An unfitted one with scikit-learn's interface. Copies of it learn those means too, and are
+        blended with the Gaussian process as far as held-out specimens show that to help.
     reml : bool, default True
         Whether the variances of a fit with groups, drift or uncertain columns are those of
         restricted maximum likelihood. False gives maximum likelihood.
@@ -142,9 +153,12 @@ def fit(
     curve.require_invertible()
     if len(curve.rights) == 2 and complex_responses and sigma is None and weights is None:
         weights = 1  # the two parts of one quantity scatter alike
-    dependence = Dependence.of(curve, cov, groups, autocorrelation, prior, random, reml)
+    described = Features.of(curve, features, groups, random, estimator)
+    specimens = described.level if described else None
+    dependence = Dependence.of(curve, cov, groups, autocorrelation, prior, random, reml, specimens)
     weightings = Weighting.for_each_response(curve, sigma, weights, dependence.gaps)
     solution = Solution.of(curve, weightings, dependence, robust, name, scatter, check)
+    solution = solution.with_means_from(described) if described else solution
     fitted = as_fit(solution, complex_responses)
     for diagnostic in solution.diagnostics:
         diagnostic.issue()

@@ -42,8 +42,8 @@ class FormulaRefit(Refit):
         }
         self.data, self.groups = self.arguments["data"], self.arguments.get("groups")
         self.rows = max(len(column) for column in self.observations.columns.values())
-        if self.groups is None and (features := arguments.get("features")):
-            self.groups = features  # rows with equal features are a specimen
+        if self.groups is None and arguments.get("features") is not None:
+            self.groups = fitted._details.specimens()  # rows with equal features
 
     def _picked(self, key: str, rows: Array) -> Any:
         value = self.arguments[key]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -12,7 +12,7 @@ import sympy
 
 from symprop.arrays import Shape
 from symprop.core.formula.formula import Formula, quoted
-from symprop.core.terms import Term
+from symprop.core.terms import ZERO, Term
 from symprop.errors import SympropError
 from symprop.units.inference import Operand
 from symprop.units.unit import NO_UNIT, Conversion, Unit
@@ -218,6 +218,21 @@ class Valueless(Node):
 
     @abstractmethod
     def bind_value(self, name: str, binding: Binding) -> Composite: ...
+
+
+class Evidence(Node):
+    """Measurements, which revise every term once the model is bound. It has no value itself."""
+
+    carried = True
+    # The columns that name a specimen, unless `propagate` is told of others.
+    groups: tuple[str, ...]
+
+    def bind(self, name: str, binding: Binding) -> Term:
+        return ZERO
+
+    @abstractmethod
+    def revised(self, terms: Mapping[str, Term], every: Sequence[Any]) -> dict[str, Term]:
+        """Return the terms, given the evidence of `every` such node in the model."""
 
 
 def typeset_call(function: str, names: tuple[str, ...], notation: Typesetter, most: int = 8) -> str:

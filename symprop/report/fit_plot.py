@@ -12,14 +12,15 @@ from symprop.printing.palette import GREY, INK, KIND_COLOURS
 from symprop.report.canvas import LITERAL, axes, label, set_title, with_unit
 
 if TYPE_CHECKING:
-    from symprop.fitted.fit import Fit
+    from symprop.fitted.fit import Fit, FitDetails
 
 _MOST_POINTS = 5_000
-_CURVE_POINTS = 200
+_CURVE_POINTS, _MOST_SPECIMENS = 200, 100
 
 
-def plot_fit(fit: Fit, rows: Observations, x: str | None, level: float, ax: Any) -> Any:
+def plot_fit(fit: Fit, details: FitDetails, x: str | None, level: float, ax: Any) -> Any:
     """Against one input, if the others are constant. Otherwise observed against fitted."""
+    rows, specimens = details.observations(), details.specimens()
     inputs = [name for name in rows.columns if name not in rows.responses]
     if x is not None and x not in inputs:
         raise SympropError(f"{x!r} is no input of the fit. {suggestion(x, inputs)}")
@@ -38,10 +39,15 @@ def plot_fit(fit: Fit, rows: Observations, x: str | None, level: float, ax: Any)
         style = {"color": colour, "markersize": 4 if len(own) < 300 else 1.5, "zorder": 3}
         ax.plot(across, observed, "o", label="observed" if is_alone else label(name, 24), **style)
         beneath.plot(across, rows.standardised[own], "o", **style)
+        order = np.argsort(across)
         if curves:
             _draw_curve(ax, curves[name], None if is_alone else colour, level)
-        else:
-            order = np.argsort(across)
+        if x and specimens is not None and np.array_equal(observed, rows.observed[own]):
+            codes = specimens[rows.row[own]][order]
+            for code in np.unique(codes)[:_MOST_SPECIMENS]:
+                some = order[codes == code]
+                ax.plot(across[some], rows.fitted[own][some], color=GREY, linewidth=0.7)
+        elif not curves:
             line = "_" if x else "-"
             ax.plot(
                 across[order],

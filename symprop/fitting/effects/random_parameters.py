@@ -160,8 +160,7 @@ def chance_of_equal_slopes(
     for own in (rows.responses, rows.responses + names):
         design = np.column_stack([covariance.slopes[name] for name in own]) * root[:, None]
         basis = groups.orthonormal(design / column_lengths(design))
-        shares = groups.sum(basis[:, :, None] * columns[:, None])
-        left = columns - np.einsum("iq,iqc->ic", basis, shares[groups.codes])
+        left = columns - groups.projected(columns, basis)
         common = left[:, :-1][:, column_lengths(left[:, :-1]) > 1e-6 * column_lengths(columns)[:-1]]
         misfits.append(least_misfit(common, left[:, -1]) ** 2)
         dofs.append(len(left) - round(np.square(basis).sum()) - common.any(axis=0).sum())

@@ -57,6 +57,8 @@ class Remedies:
     can_apply: bool = True
     # False where the size of the scatter has a model of its own.
     checks_growth: bool = True
+    # Whether each group was linearised at its own parameters, which its residuals then follow.
+    has_own_slopes: bool = False
     # This fit's part of the allowance for false alarms.
     share: float = 1.0
     wrong_law: str = _WRONG_LAW
@@ -197,6 +199,8 @@ class Remedies:
     def _dependence(self, response: int) -> None:
         """Replicates or drift, and a wrong law, which can look like either."""
         residuals = _residuals_of(self.fit, response, self.stated_levels)
+        if self.has_own_slopes:
+            residuals = _within_groups(residuals, self.fit, response)
         can_remedy, has_drift = self._can_remedy(response), self._has(Autocorrelation)
         if not has_drift and (repeats := self._examine(residuals, "replicates")):
             if can_remedy:
@@ -274,6 +278,20 @@ def absorbs(fit: LinearisedFit, remedied: LinearisedFit) -> bool:
         column_lengths(own.covariance.scatter_loadings(weights)[0]) for own in (fit, remedied)
     )
     return bool((np.maximum(after / before, before / after) < _ABSORBED).all())
+
+
+def _within_groups(residuals: Residuals, fit: LinearisedFit, response: int) -> Residuals:
+    """The same, where a pattern counts only as far as no group's parameters could make it."""
+    own = fit.base.rows.response == response
+    finest, loadings = max(fit.covariance.blocks, key=lambda block: len(block.groups.sizes))
+    groups = Segments.of(finest.codes[own])
+    basis = groups.orthonormal(unit_columns(residuals.whiten(loadings[own])))
+
+    def whiten(columns: Array) -> Array:
+        whitened = residuals.whiten(columns)
+        return whitened - groups.projected(whitened, basis)
+
+    return replace(residuals, whiten=whiten)
 
 
 def _residuals_of(fit: LinearisedFit, response: int, stated_levels: int | None = None) -> Residuals:

@@ -21,6 +21,8 @@ from symprop.fitting.problem.weighting import Weighting, scatters_apart
 from symprop.nodes.data import Data
 from symprop.nodes.labels import Labels
 
+_USE_ALL = " fit(..., groups=, random=) uses every group, however few its rows."
+
 
 def fit_groups(
     model: Any,
@@ -113,7 +115,9 @@ def fit_groups(
             warn(
                 FitWarning,
                 f"{len(listed):,} of {len(labels):,} groups {what}: {listing(listed, 5)}. See "
-                f".{what.split()[-1]} for each reason. For {first!r}: {why}",
+                f".{what.split()[-1]} for each reason. For {first!r}: {why}"
+                + _USE_ALL
+                * (listed is found.failed),
             )
     return found
 

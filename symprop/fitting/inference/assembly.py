@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from symprop.arrays import as_matrix
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
 from symprop.core.source import ALEATORIC, Source, new_identity
+from symprop.fitted.learned import LearnedNode
 from symprop.fitted.model import FittedModel
 from symprop.fitted.neighbours import Neighbours
 from symprop.fitted.ranges import Ranges
@@ -53,11 +55,26 @@ def _parameters(solution: Solution, means: dict[str, Node], taken: set[str]) -> 
             for name, group in effect.members(_context(solution, 0), not effect.level).items():
                 groups.setdefault(name, []).append(group)
     nodes, levels = dict(means), tuple(level.columns for level in solution.fit.dependence.levels)
+    features = solution.learned.support.features if solution.learned else ()
+    means = means | _learned_means(solution)
     for name in [name for name in means if name in groups]:
-        mean = _unused(f"{name}_mean", {*taken, *nodes})
+        mean = _unused(f"{name}_mean", {*taken, *nodes, *features})
         nodes[mean] = means[name]
-        nodes[name] = SpecimenNode(mean, tuple(groups[name]), levels)
+        nodes[name] = SpecimenNode(mean, tuple(groups[name]), levels, features)
     return nodes
+
+
+def _learned_means(solution: Solution) -> dict[str, Node]:
+    if not (learned := solution.learned):
+        return {}
+    # The parameters that all specimens share have the plain name for their own line.
+    title = _context(solution, 0).title + " groups" * bool(learned.constants)
+    source = Source(new_identity(), solution.source.subjects, title=title, role="fit")
+    source = replace(source, learning_rate=learned.learning_rate)
+    return {
+        name: LearnedNode(learned.means, output, source, learned.support, learned.constants)
+        for output, name in enumerate(learned.names)
+    }
 
 
 def _context(solution: Solution, response: int) -> NewRowContext:

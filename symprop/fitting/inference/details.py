@@ -133,6 +133,10 @@ class FormulaDetails(FitDetails):
             raise NotApplicable("This model was saved without its residuals. Fit it again.")
         return self.rows
 
+    def specimens(self) -> Array | None:
+        levels = self.specification.dependence.levels if self.specification else ()
+        return levels[-1].codes if levels and levels[-1].random else None
+
     def sigma(self) -> Numbers:
         return public(self.deviations) if len(self.deviations) > 1 else self.figures[DEVIATION]
 

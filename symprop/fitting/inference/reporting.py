@@ -57,9 +57,10 @@ def spreads_of(solution: Solution, deviations: Array) -> tuple[SpreadRow, ...]:
             # A variance between groups is a mean square, less a part that is known far better.
             mean_square = max(own.std**2 + own.hidden_by, error * (own.dof / 2) ** 0.5)
             rows.append(SpreadRow.of(own.level, own.name, own.std, mean_square, own.dof))
-        some = np.unique(errors.base.rows.response, return_index=True)[1]
-        loadings = errors.likelihood.errors_of(lambda at: at.std[some] ** 2)
-        dofs = satterthwaite(errors.covariance.std[some] ** 2, loadings).clip(FEWEST_DOF, dofs)
+        response = errors.base.rows.response
+        loadings = errors.likelihood.errors_of(lambda at: np.bincount(response, at.std**2))
+        variances = np.bincount(response, errors.covariance.std**2)
+        dofs = satterthwaite(variances, loadings).clip(FEWEST_DOF, dofs)
     each = zip(errors.base.rows.responses, deviations, dofs, strict=False)
     return *rows, *(SpreadRow.of("row", name, std, std**2, dof) for name, std, dof in each)
 

@@ -22,6 +22,8 @@ from symprop.fitting.inference.doubts import doubts_about, prior_conflict
 from symprop.fitting.inference.influence import Influence
 from symprop.fitting.inference.readings import pool_readings
 from symprop.fitting.inference.skew import Skews, skews_of_fit
+from symprop.fitting.learning.features import Features
+from symprop.fitting.learning.training import Learned, learn
 from symprop.fitting.problem.curve import Curve
 from symprop.fitting.problem.dependence import Dependence, Level
 from symprop.fitting.problem.losses import Loss
@@ -53,6 +55,7 @@ class Solution:
     source: Source
     # What kept the fit from being checked.
     doubts: list[str]
+    learned: Learned | None = None
 
     @classmethod
     def of(
@@ -129,6 +132,20 @@ class Solution:
             skews,
             source,
             doubts,
+        )
+
+    def with_means_from(self, features: Features) -> Solution:
+        """Return it with the means of its random parameters learned from these."""
+        learned = learn(self.fit, self.state, self.remedies.fit, features)
+        notes = [*self.remedies.notes, learned.note]
+        remedies = replace(self.remedies, fit=learned.errors, notes=notes)
+        influence, parts = self.influence, self.influence.parts
+        if len(parts) > 1:  # the line of the groups is now that of the learned means
+            whole = replace(parts[0][0], factor=np.hstack([part.factor for part, _ in parts]))
+            source = replace(parts[0][1], dof=min(source.dof for _, source in parts))
+            influence = replace(influence, parts=[(whole, source)])
+        return replace(
+            self, remedies=remedies, errors=learned.errors, influence=influence, learned=learned
         )
 
     @property
@@ -224,7 +241,8 @@ def _unchecked(
     if minimum.loss and not fit.takes_turns:  # outliers count only as far as the fit let them
         pull, curvature = minimum.loss.influence(minimum.residuals)
         linearised = replace(linearised, residuals=pull / curvature.mean() * state.base.std)
-    return Remedies(linearised, scatter, levels, is_robust=bool(minimum.loss))
+    has_own_slopes = state.departures is not None and not curve.is_linear
+    return Remedies(linearised, scatter, levels, bool(minimum.loss), has_own_slopes=has_own_slopes)
 
 
 def _inflation(minimum: Minimum, state: State) -> float:

@@ -57,7 +57,7 @@ def _levels(curve: Curve, groups: Any, random: Any) -> tuple[Level, ...]:
                 "random needs groups: the column that says which rows are one specimen, as in "
                 "groups='specimen'."
             )
-        blocks = () if random is None else _blocks(random, curve)
+        blocks = () if random is None else random_blocks(random, curve)
         levels = () if groups is None else nested(labels(groups, "groups"))
         return tuple(replace(level, random=blocks) for level in levels)
     if groups is not None:
@@ -65,11 +65,12 @@ def _levels(curve: Curve, groups: Any, random: Any) -> tuple[Level, ...]:
     crossed = []
     for key, names in random.items():
         own = labels(list(key) if isinstance(key, tuple) else key, "random")
-        crossed.append(Level(own.codes(), own.names, _blocks(names, curve)))
+        crossed.append(Level(own.codes(), own.names, random_blocks(names, curve)))
     return tuple(crossed)
 
 
-def _blocks(random: Any, curve: Curve) -> tuple[tuple[str, ...], ...]:
+def random_blocks(random: Any, curve: Curve) -> tuple[tuple[str, ...], ...]:
+    """Return the names in `random`, as blocks that are independent of each other."""
     entries = list(random) if isinstance(random, list | tuple) else [random]
     if not any(isinstance(entry, list | tuple) for entry in entries):
         entries = [entries]
@@ -111,8 +112,11 @@ class Dependence:
         prior: Any,
         random: Any = None,
         reml: bool = True,
+        specimens: Level | None = None,
     ) -> Dependence:
-        levels = _levels(curve, None if groups is False else groups, random)
+        """`specimens` are those that features describe, in place of `groups` and `random`."""
+        groups = None if groups is False else groups
+        levels = (specimens,) if specimens else _levels(curve, groups, random)
         if autocorrelation is not None and isinstance(random, Mapping) and len(levels) > 1:
             raise SympropError(
                 "autocorrelation runs within one series, which crossed labels do not define. Give "

@@ -1,0 +1,383 @@
+"""Errors, given that some terms were measured to be zero.
+
+Each error becomes itself plus a shift: the least one, in the errors' own metric, after which the
+measurements hold. The shift is a term of those same errors. So first order is the Kalman update at
+the most probable point, a budget keeps its sources, and Monte Carlo moves each draw (Oliver, He
+and Reynolds, 1996).
+
+Measurements that share errors of their own, as those of one specimen do, form a block, in which the
+shift is solved for exactly. What all blocks share, such as a fit's error, shifts linearly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from symprop.arrays import Array, as_matrix, blocks, require_memory
+from symprop.core.chain_rule import Entry, derivatives
+from symprop.core.evaluation import evaluate
+from symprop.core.noise import FieldError, Noise
+from symprop.core.replay import Replay
+from symprop.core.rewriting import select_rows
+from symprop.core.routines import Call, JacobianRoutine, as_column
+from symprop.core.terms import Constant, RowPicker, RowSum, Term, flat_positions, total
+from symprop.fitted.replicates import equal_rows
+from symprop.linalg import spans
+from symprop.methods.contributions import covariance
+from symprop.methods.loadings import field_points
+from symprop.methods.populations import representatives
+from symprop.methods.variables import within_rows
+
+# So few measurements are one block, since they may leave even a shared error wide.
+_FEW = 16
+_MOST_STEPS, _MOST_HALVINGS = 60, 10
+_SETTLED = 1e-6  # standard deviations
+_FIX = "Give fewer measurements, or propagate fewer specimens at a time."
+
+
+def picked(term: Term, elements: Array) -> Term:
+    return select_rows([term], RowPicker(term.shape, elements))[term] if term.shape else term
+
+
+def _distinct(error: Term) -> tuple[Term, Array]:
+    """An error's different elements, and the position of each element among those."""
+    keys = flat_positions(error.shape).ravel()
+    if isinstance(error, Noise):
+        keys = error.draw.copies.ravel()
+    elif isinstance(error, FieldError) and error.shape:
+        columns = evaluate(error.place.features, "numpy", error.shape)
+        keys = equal_rows(as_matrix([column.ravel() for column in columns]))
+    _, first, position = np.unique(keys, return_index=True, return_inverse=True)
+    return picked(error, first), position.reshape(error.shape)
+
+
+def _covariance(a: Term, b: Term) -> Array | None:
+    """Of each element of one error with each of another. None if they are independent."""
+    sizes = [int(np.prod(error.shape)) for error in (a, b)]
+    if isinstance(a, RowSum) or isinstance(b, RowSum):  # it is one number
+        shared = covariance(a, b, "numpy").values()
+        return evaluate([total(shared)], "numpy", a.shape or b.shape)[0].reshape(sizes)
+    assert isinstance(a, Noise | FieldError) and isinstance(b, Noise | FieldError)
+    if a.source != b.source or type(a) is not type(b):
+        return None
+    if isinstance(a, Noise) and isinstance(b, Noise):
+        same = representatives([a.draw.population, b.draw.population])
+        if len({*same.values()}) > 1:
+            return None
+        require_memory(sizes[0] * sizes[1], "Weighing these measurements", _FIX)
+        factor = np.eye(len(a.source.laws)) if a.source.factor is None else a.source.factor
+        is_one_copy = a.draw.copies.reshape(-1, 1) == b.draw.copies.ravel()
+        return np.asarray(is_one_copy * (factor[a.member] @ factor[b.member]))
+    assert isinstance(a, FieldError) and isinstance(b, FieldError)
+    require_memory(sizes[0] * sizes[1], "Weighing these measurements", _FIX)
+    points = field_points([a.place, b.place], "numpy")
+    left, right = (points[e.place][0].loadings(points[e.place][1])[:, e.output] for e in (a, b))
+    rank = min(left.shape[1], right.shape[1])
+    return np.asarray(left[:, :rank] @ right[:, :rank].T)
+
+
+def _inverse(covariances: Array) -> Array:
+    """Of matrices that are singular where a measurement is exact, or repeats another."""
+    variances = np.diagonal(covariances, axis1=-2, axis2=-1)
+    scale = (variances > 0) / np.sqrt(np.where(variances > 0, variances, 1))
+    scales = scale[..., :, None] * scale[..., None, :]
+    return np.asarray(
+        np.linalg.inv(covariances * scales + 1e-12 * np.eye(scale.shape[-1])) * scales
+    )
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    return np.asarray((matrices @ vectors[..., None])[..., 0])
+
+
+def _by_block(block: Array, values: Array, count: int) -> tuple[Array, Array]:
+    """A row of distinct values for each block, padded with -1, and each value's column."""
+    pairs, position = np.unique(np.column_stack([block, values]), axis=0, return_inverse=True)
+    column = np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0])
+    table = np.full((count, column.max() + 1), -1)
+    table[pairs[:, 0], column] = pairs[:, 1]
+    return table, column[position.ravel()]
+
+
+class Misses:
+    """A node less its measurements, as a function of the errors in it."""
+
+    def __init__(self, term: Term) -> None:
+        self.size, slopes = term.shape[0], derivatives(term)
+        self.errors: list[Entry] = list(slopes)
+        terms = [term, *slopes.values()]
+        fixed = [own for own in within_rows(terms) if own.shape and not own.uncertain]
+        self._columns = {own: as_column(evaluate([own])[0], term.shape) for own in fixed}
+        others = [own for own in within_rows(terms) if isinstance(own, Entry) and own not in slopes]
+        self._columns |= {own: as_column(evaluate([own])[0], term.shape) for own in others}
+        self._centres = [evaluate([error])[0] for error in self.errors]  # a sum's is not zero
+        self._replay = Replay(terms, [*self.errors, *self._columns], "numpy", forgiving=True)
+
+    def deviations(self) -> list[Term]:
+        return [
+            error - Constant(own) for error, own in zip(self.errors, self._centres, strict=True)
+        ]
+
+    def at(self, rows: Array, errors: Sequence[Array]) -> list[Array]:
+        """Return the misses, and then their slopes by each error."""
+        given = {term: column[rows] for term, column in self._columns.items()}
+        for error, centre, values in zip(self.errors, self._centres, errors, strict=True):
+            given[error] = values + (centre[rows] if centre.shape else centre)
+        return [np.broadcast_to(own, rows.shape) for own in self._replay.run(given)]
+
+
+class _Layout(NamedTuple):
+    """Where one node's measurements lie in the blocks."""
+
+    misses: Misses
+    rows: Array  # blocks × its rows in each, padded with -1
+    slots: list[Array]  # for each error: the slot that each of its rows reads
+
+
+@dataclass(frozen=True, eq=False)
+class _LeastShift(JacobianRoutine):
+    """From a block's number and its slots' errors to λ, for which the shift is covariance·λ."""
+
+    layouts: list[_Layout]
+    covariances: Array  # blocks × slots × slots
+    wanted: Array  # the slots whose λ it returns
+
+    accuracy = _SETTLED
+
+    def __post_init__(self) -> None:
+        cost = 2000 + 10 * self.covariances.shape[1] ** 2
+        vars(self).update(output_count=len(self.wanted), cost=cost)
+
+    def _misses(self, block: Array, errors: Array) -> tuple[Array, Array]:
+        each, values, slopes = np.arange(len(block))[:, None], [], []
+        for misses, rows, slots in self.layouts:
+            own = rows[block]
+            miss, *by_error = misses.at(own, [errors[each, slot[own]] for slot in slots])
+            values.append(np.where(own >= 0, miss, 0))
+            slopes.append(np.zeros((*own.shape, errors.shape[1])))
+            for slot, slope in zip(slots, by_error, strict=True):
+                slopes[-1][each, np.arange(own.shape[1]), slot[own]] = np.where(own >= 0, slope, 0)
+        return np.hstack(values), np.hstack(slopes)
+
+    def solved(self, block: Array, errors: Array) -> tuple[Array, Array, Array]:
+        """Return λ, and the misses and their slopes there, by Gauss–Newton steps from `errors`."""
+        weights, (misses, slopes) = np.zeros_like(errors), self._misses(block, errors)
+        active = np.flatnonzero(np.isfinite(misses + slopes.sum(axis=2)).all(axis=1))
+        prices = np.zeros_like(misses)  # they fall slowly, or steps would go in circles
+        for _ in range(_MOST_STEPS):
+            prior, slope, old = self.covariances[block[active]], slopes[active], weights[active]
+            inverse, shift = _inverse(slope @ prior @ slope.mT), _times(prior, old)
+            pull = _times(inverse, _times(slope, shift) - misses[active])
+            step = _times(slope.mT, pull) - old
+            is_moving = np.vecdot(step, _times(prior, step)) > _SETTLED**2
+            # Han's exact penalty judges a step, which is halved until it gains.
+            price = prices[active] = np.maximum(1.5 * abs(pull), 0.9 * prices[active])
+            merit = np.vecdot(old, shift) / 2 + np.vecdot(price, abs(misses[active]))
+            todo = np.flatnonzero(is_moving)
+            for halvings in range(_MOST_HALVINGS):
+                if not todo.size:
+                    break
+                rows, trial = active[todo], old[todo] + step[todo] / 2**halvings
+                shift = _times(prior[todo], trial)
+                miss, slope = self._misses(block[rows], errors[rows] + shift)
+                gains = (
+                    np.vecdot(trial, shift) / 2 + np.vecdot(price[todo], abs(miss)) < merit[todo]
+                )
+                gains &= np.isfinite(slope).all(axis=(1, 2))
+                rows, todo = rows[gains], todo[~gains]
+                weights[rows], misses[rows], slopes[rows] = trial[gains], miss[gains], slope[gains]
+            is_moving[todo] = False
+            if not (active := active[is_moving]).size:
+                break
+        return weights, misses, slopes
+
+    def jacobian(self, columns: Sequence[Array], by: Sequence[int]) -> Sequence[Array]:
+        found = np.zeros((1 + len(by), len(self.wanted), len(columns[0])))
+        for rows in blocks(len(columns[0]), 1 + 1_000_000 // self.covariances[0].size):
+            block, errors = columns[0][rows].astype(int), as_matrix([c[rows] for c in columns[1:]])
+            with np.errstate(all="ignore"):
+                weights, _, slopes = self.solved(block, errors)
+                found[0, :, rows] = weights[:, self.wanted].T
+                if by:
+                    inverse = _inverse(np.nan_to_num(slopes @ self.covariances[block] @ slopes.mT))
+                    changes = -slopes[:, :, self.wanted].mT @ inverse @ slopes
+                    found[1:, :, rows] = changes[:, :, np.array(by) - 1].T
+        return list(found.reshape(-1, len(columns[0])))
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        return self.jacobian(columns, ())
+
+
+class Conditioning:
+    """The most probable errors, and the shifts that follow. Rows run through all `misses`.
+
+    A variable is one distinct element of an error. `is_known` marks the measurements that the
+    shared errors allow for already.
+    """
+
+    def __init__(self, misses: Sequence[Misses], is_known: Array) -> None:
+        self._misses, self._rows = misses, spans([own.size for own in misses])
+        self._errors: list[Term] = []
+        # For each node and error, the variable in each of its rows.
+        self._variables: list[list[Array]] = []
+        sizes: list[int] = []
+        for own in misses:
+            self._variables.append([])
+            for error, position in map(_distinct, own.errors):
+                self._variables[-1].append(np.broadcast_to(position + sum(sizes), own.size))
+                self._errors.append(error)
+                sizes.append(int(position.max()) + 1)
+        self._places = spans(sizes)
+        require_memory(sum(sizes) ** 2, "Weighing these measurements", _FIX)
+        self._prior = np.vstack([self._covariances(error) for error in self._errors])
+        is_few = len(is_known) <= _FEW and not is_known.any()
+        is_shared = [
+            not (is_few or (isinstance(error, Noise) and error.draw.population.shape))
+            for error in self._errors
+        ]
+        self._is_shared = np.repeat(is_shared, sizes)
+        self._arrange()
+        with np.errstate(all="ignore"):
+            self._settle(is_known)
+
+    def _covariances(self, error: Term) -> Array:
+        """Of an error's elements with every variable."""
+        found = np.zeros((int(np.prod(error.shape)), self._places[-1].stop))
+        for other, place in zip(self._errors, self._places, strict=True):
+            if (own := _covariance(error, other)) is not None:
+                found[:, place] = own
+        return found
+
+    def _by_variable(self, values: Iterable[Array | float]) -> sparse.csr_array:
+        """Rows × variables, from one array for each node and error."""
+        pairs = zip(self._rows, self._variables, strict=True)
+        rows = [np.arange(own.start, own.stop) for own, errors in pairs for _ in errors]
+        entries = [np.broadcast_to(own, row.shape) for own, row in zip(values, rows, strict=True)]
+        columns = [variables for errors in self._variables for variables in errors]
+        layout = np.concatenate(entries), (np.concatenate(rows), np.concatenate(columns))
+        return sparse.csr_array(layout, shape=(self._rows[-1].stop, len(self._prior)))
+
+    def _arrange(self) -> None:
+        """Find the blocks. In each, every variable that reaches it has a slot."""
+        own_prior = self._prior * ~self._is_shared
+        reach = self._by_variable([1.0] * len(self._errors))
+        count, self._block = connected_components(reach @ (own_prior != 0) @ reach.T != 0)
+        tables: list[Array] = []
+        self._layouts, self._slot_errors = [], list[int]()
+        for misses, rows, errors in zip(self._misses, self._rows, self._variables, strict=True):
+            block, slots = self._block[rows], []
+            for variables in errors:
+                table, column = _by_block(block, variables, count)
+                slots.append(column + len(self._slot_errors))
+                self._slot_errors += [len(tables)] * table.shape[1]
+                tables.append(np.where(table < 0, variables[0], table))
+            self._layouts.append(
+                _Layout(misses, _by_block(block, np.arange(misses.size), count)[0], slots)
+            )
+        self._slots = np.hstack(tables)  # blocks × slots: the variable in each
+        self._block_priors = own_prior[self._slots[:, :, None], self._slots[:, None, :]]
+        self._block_of = np.zeros(len(self._prior), int)
+        self._block_of[reach.tocoo().col] = self._block[reach.tocoo().row]
+
+    def _linearised(self, shared: Array) -> tuple[list[Array], Array]:
+        """Each node's misses and slopes, once every block has shifted, and the variables there."""
+        solver = _LeastShift(self._layouts, self._block_priors, np.zeros(0, int))
+        weights = solver.solved(np.arange(len(self._slots)), shared[self._slots])[0]
+        pull = np.bincount(self._slots.ravel(), weights.ravel(), len(shared))
+        variables = shared + ~self._is_shared * (self._prior @ pull)
+        each = zip(self._misses, self._variables, strict=True)
+        found = [
+            own.at(np.arange(own.size), [variables[v] for v in errors]) for own, errors in each
+        ]
+        self.misses = np.concatenate([own[0] for own in found])
+        return [slope for own in found for slope in own[1:]], variables
+
+    def _settle(self, is_known: Array) -> None:
+        shared, step, last = np.zeros(len(self._prior)), np.zeros(len(self._prior)), np.inf
+        stds, pace = np.sqrt(self._prior.diagonal()), 1.0
+        self.stds = self.surprises = np.full(len(is_known), np.nan)
+        for _ in range(_MOST_STEPS):
+            self._slopes, variables = self._linearised(shared)
+            jacobian = self._by_variable(self._slopes)
+            if not np.isfinite([self.misses.sum(), jacobian.sum()]).all():
+                step /= 2
+                shared = shared - step
+                continue
+            reach = jacobian @ self._prior
+            whole, own = jacobian @ reach.T, jacobian @ (reach * ~self._is_shared).T
+            # What is new in each further measurement, given the known ones of its block.
+            news = np.eye(len(whole))[~is_known]
+            news[:, is_known] = -own[~is_known][:, is_known] @ _inverse(own[is_known][:, is_known])
+            inverse = news.T @ _inverse(news @ whole @ news.T) @ news
+            self._gain = jacobian.T @ inverse
+            self._gaps = jacobian @ variables - self.misses
+            self.stds = np.sqrt(whole.diagonal())
+            self.surprises = np.nan_to_num(inverse @ self._gaps / np.sqrt(inverse.diagonal()))
+            step = self._is_shared * (self._prior @ self._gain @ self._gaps) - shared
+            if (change := np.nan_to_num(abs(step) / stds).max()) < 1e-6:
+                break
+            pace, last = pace / 2 if change > 0.9 * last and pace > 0.1 else pace, change
+            step *= pace
+            shared = shared + step
+
+    def _linear_shift(self, covariances: Array) -> Term:
+        """That of each element of a shared error, from its covariances with the variables."""
+        gains, slopes, sums = (covariances * self._is_shared) @ self._gain, iter(self._slopes), []
+        for misses, rows in zip(self._misses, self._rows, strict=True):
+            errors = total(error * Constant(next(slopes)) for error in misses.deviations())
+            gaps = (Constant(self._gaps[rows]) - errors) * Constant(gains[:, rows])
+            sums.append(RowSum(gaps, flat_positions(gaps.shape), 1.0, "the measurements"))
+        return total(sums)
+
+    def _arguments(self, block: Array) -> list[Term]:
+        """The blocks' numbers and their slots' errors, of which the shared ones have shifted."""
+        moved = []
+        for error, place in zip(self._errors, self._places, strict=True):
+            shift = self._linear_shift(self._prior[place]) if self._is_shared[place.start] else None
+            moved.append((error - Constant(evaluate([error])[0]), shift))
+        arguments: list[Term] = [Constant(block)]
+        for variables, index in zip(self._slots.T, self._slot_errors, strict=True):
+            elements = variables[block] - self._places[index].start
+            elements = elements if np.ptp(elements) else np.asarray(elements.flat[0])
+            arguments.append(total(picked(term, elements) for term in moved[index] if term))
+        return arguments
+
+    def shifts(self, errors: Iterable[Term]) -> dict[Term, Term]:
+        """Return that of each of these errors, unless the measurements say nothing of it."""
+        shifts: dict[Term, Term] = {}
+        in_blocks: dict[Term, tuple[Array, Array, Array]] = {}
+        for error in errors:
+            distinct, position = _distinct(error)
+            if not (position.size and any(_may_correlate(error, own) for own in self._errors)):
+                continue
+            covariances = self._covariances(distinct)
+            if covariances[:, self._is_shared].any():
+                shifts[error] = picked(self._linear_shift(covariances), position)
+            if (own := covariances * ~self._is_shared).any():
+                block = self._block_of[abs(own).argmax(axis=1)]
+                block[~own.any(axis=1)] = block[own.any(axis=1).argmax()]  # any will do
+                in_blocks[error] = block, np.take_along_axis(own, self._slots[block], 1), position
+        wanted = np.flatnonzero(sum(own.any(axis=0) for _, own, _ in in_blocks.values()))
+        solver, calls = _LeastShift(self._layouts, self._block_priors, wanted), dict[object, Call]()
+        for error, (block, own, position) in in_blocks.items():
+            block = block[position] if np.ptp(block) else np.asarray(block[0])
+            if (key := (block.shape, block.tobytes())) not in calls:
+                calls[key] = Call(solver, self._arguments(block), "the measurements")
+            pairs = zip(calls[key].outputs, own[:, wanted].T, strict=True)
+            parts = [
+                weight * Constant(column[position]) for weight, column in pairs if column.any()
+            ]
+            shifts[error] = total([*parts, *filter(None, [shifts.get(error)])])
+        return shifts
+
+
+def _may_correlate(error: Term, other: Term) -> bool:
+    return isinstance(other, RowSum) or getattr(error, "source", None) == getattr(
+        other, "source", 0
+    )

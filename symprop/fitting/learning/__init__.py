@@ -1,0 +1,1 @@
+"""The means of random parameters, learned from the features of the specimens."""

@@ -1,0 +1,134 @@
+"""The user's estimator, trained on what the process makes of each specimen, and blended with it.
+
+Training it on its own last predictions would shrink the spread between specimens, so it is trained
+once. Whole families are held out of both to find the share that it has earned.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from symprop.arrays import Array
+from symprop.errors import SympropError
+from symprop.fitted.process import Process
+from symprop.linalg import Segments
+from symprop.progress import track
+
+_FOLDS = 5
+
+
+class Blend(NamedTuple):
+    learners: tuple[Any, ...] = ()
+    share: float = 0.0
+    # The factor by which it changes the variance of a new specimen's parameters.
+    gain: float = 1.0
+
+
+class HeldOut:
+    """What a process predicts for specimens whose own observations are left out."""
+
+    def __init__(self, process: Process, targets: Array) -> None:
+        self.process, self.targets = process, targets
+        self.specimens = Segments(process.owners)
+        inverse_root = np.linalg.inv(process.root)
+        self._inverse, explained = inverse_root.T @ inverse_root, process.explained(process.points)
+        self._variances = process.variances(process.points, explained)
+        self._gains, self.pull = explained @ inverse_root, self._inverse @ targets
+        self.means = self._gains @ targets
+        loadings = process.loadings
+        self.spread = process.factors[-1] @ process.factors[-1].T
+        self.fitted = self.means + self.specimens.sum(loadings * self.pull[:, None]) @ self.spread
+
+    def without(self, sets: Array) -> tuple[Array, Array]:
+        """Return each specimen's mean and covariance, without the set that has its number."""
+        means, covariances = self.means.copy(), self._variances + self.spread
+        for number in np.unique(sets):
+            own = np.flatnonzero(sets == number)
+            rows = np.flatnonzero(sets[self.process.owners] == number)
+            gains = self._gains[own][:, :, rows]
+            weights = gains @ np.linalg.inv(self._inverse[np.ix_(rows, rows)])
+            means[own] -= weights @ self.pull[rows]
+            covariances[own] += weights @ gains.mT
+        return means, covariances
+
+    def learning_rate(self) -> float:
+        """Return the power of the specimens' number by which the means' variance has fallen."""
+        every = np.arange(len(self.means))
+        whole, half = (
+            np.einsum("nii->i", self.without(sets)[1] - self.spread)
+            for sets in (every, np.random.default_rng(0).permutation(every) % 2)
+        )
+        return float(np.clip(np.log2(half / whole).mean(), 0.05, 1))
+
+
+def blended(estimator: Any, design: Any, held: HeldOut, centre: Array, families: Array) -> Blend:
+    """`design` is a frame with a row for each specimen, and the process is about `centre`."""
+    from symprop.adapters.means.readers import read_function
+    from symprop.adapters.pipelines.layout import Sample
+
+    process, (count, width) = held.process, held.means.shape
+    loadings = process.loadings / process.noise
+    information = held.specimens.sum(loadings[:, :, None] * loadings[:, None, :])
+    scores = held.specimens.sum(loadings * held.targets[:, None] / process.noise)
+    # The weight of a label says how much of it was measured, and not filled in.
+    damping = np.eye(width) + information @ held.without(np.arange(count))[1]
+    weights = np.einsum("nii->ni", np.linalg.solve(damping, information))
+    weights = np.maximum(weights / weights.mean(axis=0), 0.1)
+
+    def trained(rows: Array) -> list[Any]:
+        pairs = zip((held.fitted + centre)[rows].T, weights[rows].T, strict=True)
+        return [_trained(estimator, design[rows], y, own / own.mean()) for y, own in pairs]
+
+    families = Segments.of(
+        families if len(np.unique(families)) >= _FOLDS else np.arange(count)
+    ).codes
+    folds = np.random.default_rng(0).permutation(families.max() + 1)[families] % _FOLDS
+    means, covariances = held.without(folds)
+    gaps = -centre - means
+    for fold in track(np.unique(folds), "Training the estimator", _FOLDS):
+        own = folds == fold
+        gaps[own] += np.column_stack([learner.predict(design[own]) for learner in trained(~own)])
+
+    def deviance(point: Array) -> float:
+        mean, covariance = means + point[0] * gaps, np.exp(point[1]) * covariances
+        left = scores - np.vecdot(information, mean[:, None])
+        damping = np.eye(width) + covariance @ information
+        step = np.linalg.solve(damping, covariance @ left[:, :, None])[:, :, 0]
+        misfit = -np.vecdot(mean, scores + left) - np.vecdot(left, step)
+        return float(np.mean(misfit + np.linalg.slogdet(damping)[1]))
+
+    alone, both = (minimize(deviance, [0, 0], bounds=[(0, most), (-2, 2)]).x for most in (0, 1))
+    if both[0] < 0.01:
+        return Blend()
+    sample = Sample.of(design)
+    learners = [
+        read_function(learner, sample.layout, sample.matrix, sample.matrix[:0], 1)
+        for learner in trained(np.ones(count, dtype=bool))
+    ]
+    return Blend(tuple(learners), float(both[0]), float(np.exp(both[1] - alone[1])))
+
+
+def _trained(estimator: Any, X: Any, y: Array, weights: Array) -> Any:
+    from sklearn.base import clone
+    from sklearn.utils.validation import has_fit_parameter
+
+    if isinstance(estimator, type) or not all(hasattr(estimator, n) for n in ("fit", "predict")):
+        raise SympropError(
+            f"estimator={estimator!r:.60} is no regressor. Give one such as "
+            "HistGradientBoostingRegressor(), with fit and predict."
+        )
+    step, last = estimator.steps[-1] if hasattr(estimator, "steps") else ("", estimator)
+    option = f"{step}__sample_weight" if step else "sample_weight"
+    options = {option: weights} if has_fit_parameter(last, "sample_weight") else {}
+    learner = clone(estimator, safe=False)
+    try:
+        learner.fit(X, y, **options)
+    except (ValueError, TypeError) as error:
+        raise SympropError(
+            f"The estimator cannot learn from the features: {error!s:.200} Give a regressor that "
+            "takes them, or leave estimator out."
+        ) from error
+    return learner
