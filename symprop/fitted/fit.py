@@ -20,6 +20,7 @@ from symprop.fitted.observations import Observations
 from symprop.fitted.scatter_size import ScatterSetting
 from symprop.fitted.specimen import SpecimenNode
 from symprop.fitted.summary import SpreadRow, Summary
+from symprop.methods.adaptive import Adaptive
 from symprop.model import Model
 from symprop.nodes.base import Node
 from symprop.nodes.data import Data
@@ -127,7 +128,7 @@ class Fit(Model):
             n: self for n in self._nodes.values() if isinstance(n, FittedNode)
         }
         with collected_warnings():  # the fit has already named what it cannot estimate
-            return Result(result._terms, result.outputs, result._method, units=units, fits=fits)
+            return Result(result._terms, result.outputs, Adaptive(), units=units, fits=fits)
 
     @property
     def sigma(self) -> Numbers:

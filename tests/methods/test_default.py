@@ -216,3 +216,9 @@ def test_the_shell_gives_the_true_interval(capsys):
     printed = capsys.readouterr()
     assert printed.out.startswith("k = 3.9e-5 (95%: 7.6e-7 to 0.0020)\n\nBudget of the logarithm")
     assert not printed.err
+
+
+def test_arithmetic_on_parameters_has_the_default_method():
+    line = fit("y = a + b*x", {"x": [-1, -1, 1, 1], "y": [1, -1, 1, -1]}, {"a": 1, "b": 1})
+    a, b = line.parameters.values()
+    assert (a * b).std == approx(a.std * b.std, rel=0.01)
