@@ -454,6 +454,91 @@ class Model(Declares):
             bound.terms = with_shared_errors(bound.terms)
         return bound
 
+    def optimize(
+        self,
+        over: Mapping[str, Any],
+        data: Any = None,
+        *,
+        maximize: str | None = None,
+        minimize: str | None = None,
+        condition: str | None = None,
+        level: float = 0.95,
+    ) -> dict[str, Any]:
+        """Search for the best inputs. The search is global, needs no slopes, and repeats exactly.
+
+        Parameters
+        ----------
+        over : dict
+            From each input that may vary to a range ``(low, high)``, or to a list of choices.
+        data : dict or one row of a DataFrame, optional
+            The other inputs, each with a single value or distribution.
+        maximize, minimize : str, optional
+            A name or a formula, whose value is the goal. Without either, the goal is the
+            greatest chance of the condition.
+        condition : str, optional
+            What the design should meet, as for `Result.probability`.
+        level : float, default 0.95
+            With a goal and a condition, the least chance with which the condition must hold.
+
+        Returns
+        -------
+        dict
+            The best design together with the fixed inputs, ready for `propagate`.
+
+        Raises
+        ------
+        SympropError
+            If no design meets the condition. The message gives the nearest.
+
+        Examples
+        --------
+        >>> from symprop import Model, Normal
+        >>> filling = Model("content = setting + error", error=Normal(0, 2))
+        >>> best = filling.optimize(
+        ...     {"setting": (490, 520)}, minimize="setting", condition="content > 500"
+        ... )
+        >>> round(best["setting"], 2)
+        503.29
+        """
+        from symprop.design.search import best_design
+
+        return best_design(self, over, data, maximize, minimize, condition, level)
+
+    def explore(
+        self,
+        path: str | PathLike[str],
+        over: Mapping[str, Any],
+        data: Any = None,
+        *,
+        outputs: Sequence[str] | str | None = None,
+        condition: str | None = None,
+        title: str | None = None,
+    ) -> None:
+        """Write one HTML page with sliders, for someone who has no Python. It works offline.
+
+        It shows each output with its 95% bands and its budget, and marks where a trained model
+        extrapolates. It stays under 5 MB, which leaves room for six sliders.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        over : dict
+            From each input that gets a control to a range ``(low, high)``, or to a list of choices.
+        data : dict or one row of a DataFrame, optional
+            The other inputs, each with a single value or distribution. Where it has a value for
+            an input in `over`, as the result of `optimize` does, the page opens at that value.
+        outputs : str or list of str, optional
+            Up to six nodes to show. By default, those in the condition and the model's `outputs`.
+        condition : str, optional
+            A condition whose chance the page shows, as for `Result.probability`.
+        title : str, optional
+            The page's heading.
+        """
+        from symprop.design.explore import write_page
+
+        write_page(self, path, over, data, outputs, condition, title)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file that `symprop.load` opens. It holds data alone, and no code.
 

@@ -1,0 +1,1 @@
+"""Choosing a model's inputs: `Model.optimize` and `Model.explore`."""
