@@ -40,6 +40,7 @@ calibration: .venv/has-bench
 	$(BIN)/python -m tests.benchmarks.fit_defaults
 	$(BIN)/python -m tests.benchmarks.experiments
 	$(BIN)/python -m tests.benchmarks.any_model
+	$(BIN)/python -m tests.benchmarks.hard_tables
 
 fuzz: .venv/has-fuzz
 	$(BIN)/python -m tests.fuzz

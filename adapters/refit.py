@@ -40,7 +40,7 @@ class EstimatorRefit(Refit):
         return (self.is_by_output and several.members(self.request)) or [self.request]
 
     @property
-    def data(self) -> dict[str, Array]:  # type: ignore[override]
+    def data(self) -> dict[str, Array]:
         sample = Sample.of(self.request.X)
         columns = zip(self.request.features, sample.columns, sample.matrix.T, strict=True)
         return {name: column.decoded(values) for name, column, values in columns}

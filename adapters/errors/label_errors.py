@@ -181,7 +181,7 @@ def _share_left(shares: Array, dof: float) -> Array:
     limit = dof / np.maximum(shares, 1e-100)
     chance = special.chdtr(dof, limit)
     left = 1 - shares * special.chdtr(dof + 2, limit) / np.maximum(chance, 1e-300)
-    return np.select([chance > 1 - 1e-4, chance > 1e-200], [1 - shares, left.clip(0, 1)], 0)
+    return np.where(chance > 1 - 1e-4, 1 - shares, left.clip(0, 1) * (chance > 1e-200))
 
 
 def doubt_of_labels(output: str, scatter: float, labels: float, dof: float) -> list[str]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas
 
 from symprop.adapters.means.functions import as_table
 from symprop.adapters.means.torch_modules import TorchModule, untensored
@@ -56,21 +58,13 @@ def _as_call(member: Any, columns: Sequence[str] | None, outputs: int) -> Callab
     if callable(member) and not isinstance(member, type):
         return member  # type: ignore[no-any-return]
     if hasattr(member, "predict") and not isinstance(member, type):
-        return _Estimator(copy.deepcopy(member), columns)
+        return partial(_predict, copy.deepcopy(member), columns)
     raise SympropError(
         f"A member of an ensemble must be a function, a torch.nn.Module or a fitted estimator, "
         f"but one is {member!r:.60}."
     )
 
 
-class _Estimator(NamedTuple):
-    estimator: Any
-    columns: Sequence[str] | None
-
-    def __call__(self, rows: Array) -> Any:
-        import pandas
-
-        has_names = self.columns and hasattr(self.estimator, "feature_names_in_")
-        return self.estimator.predict(
-            pandas.DataFrame(rows, columns=self.columns) if has_names else rows
-        )
+def _predict(estimator: Any, columns: Sequence[str] | None, rows: Array) -> Any:
+    has_names = columns and hasattr(estimator, "feature_names_in_")
+    return estimator.predict(pandas.DataFrame(rows, columns=columns) if has_names else rows)

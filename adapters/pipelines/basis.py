@@ -283,7 +283,8 @@ def without_codes(values: Array, codes: Sequence[float]) -> Array:
     if not codes:
         return values
     with np.errstate(over="ignore"):
-        return np.where(np.isin(np.float32(values), np.float32(codes)), np.nan, values)
+        single, coded = (np.asarray(one, dtype=np.float32) for one in (values, codes))
+    return np.where(np.isin(single, coded), np.nan, values)
 
 
 def along(slopes: Array, direction: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A forest's variances against real refits: on fresh data, and on four times as much.
+"""A forest's variances against real refits: on four times as much.
 
 The rate is fitted on the data sets of the tuning list, and the predictions are judged on the rest.
 """
@@ -13,13 +13,13 @@ from symprop.adapters import from_sklearn
 from symprop.adapters.forests.forest import Forest
 from tests.benchmarks.datasets import JUDGING, REAL, SIMULATED, TUNING
 
-TREES, SPLITS, REFITS = 100, 3, 10
+TREES, SPLITS = 100, 3
 
 
-def estimate_at(new, X, y, seed, variance=None):
+def estimate_at(new, X, y, seed):
     forest = RandomForestRegressor(TREES, random_state=seed).fit(X, y)
     data = {f"x{place}": column for place, column in enumerate(new.T)}
-    return from_sklearn(forest, X, y, groups=False, variance=variance).propagate(data)["y"]
+    return from_sklearn(forest, X, y, groups=False).propagate(data)["y"]
 
 
 def variances_before_and_after(name):
@@ -46,20 +46,7 @@ def learning(names):
     print(f"The predicted ratio of the epistemic std is {gain**0.5:.2f}.\n")
 
 
-def epistemic_against_refits():
-    for name, draw in SIMULATED.items():
-        new = draw(REFITS)[0][:300]
-        estimates = [
-            estimate_at(new, *(part[:200] for part in draw(seed)), seed, "marginal")
-            for seed in range(REFITS)
-        ]
-        stated = np.mean([estimate.epistemic_var for estimate in estimates])
-        real = np.var([estimate.value for estimate in estimates], axis=0, ddof=1).mean()
-        print(f"{name:20}epistemic variance / variance under refitting: {stated / real:.2f}")
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ExtrapolationWarning)
     learning(TUNING)
     learning(JUDGING)
-    epistemic_against_refits()
