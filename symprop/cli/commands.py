@@ -15,6 +15,7 @@ from symprop.cli.model_file import read_model
 from symprop.cli.output import (
     as_csv,
     as_json,
+    data_details,
     estimate_record,
     probabilities,
     require_apart,
@@ -24,18 +25,19 @@ from symprop.cli.output import (
 from symprop.cli.sheet import Layout, Sheet
 from symprop.cli.values import parse_definitions
 from symprop.core.formula.formula import quoted
-from symprop.core.formula.parser import parse_condition
+from symprop.core.formula.parser import parse_condition, parse_formula
 from symprop.errors import SympropError, SympropWarning, listing, printable, suggestion
 from symprop.fitted.fit import Fit
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal
+from symprop.inputs.notation import read_value
 from symprop.model import Model
 from symprop.nodes.base import Node
 from symprop.nodes.declared_units import uses_units
 from symprop.nodes.values import InputNode
 from symprop.printing.rounding import figure_beside, figure_near
 from symprop.results.result import Result
-from symprop.units.unit import InUnit
+from symprop.units.unit import NO_UNIT, InUnit, parse_unit
 
 _FORMS = {".csv": "to_csv", ".md": "to_markdown", ".tex": "to_latex"}
 _MOST_POINTS = 200  # that each get a budget of their own
@@ -59,7 +61,7 @@ def evaluate(options: Namespace, cautions: list[SympropWarning]) -> None:
         )
     if equations and not options.outputs:  # a value that only a condition uses is no result
         options.outputs = [name for name in model.outputs if name not in values]
-    result = _propagated(model, None, options)
+    result = _propagated(model, None, options, None)
     if options.json:
         write([_json(result, options, cautions)], None)
     elif _wants_certificate(options):
@@ -96,7 +98,7 @@ def run(options: Namespace, cautions: list[SympropWarning]) -> None:
     elif inputs or options.uncertainty or options.groups:
         raise SympropError(f"The model needs {listing(inputs) or 'rows'}. Pass --data FILE.")
     _require_uncertain(options.aleatoric, values)
-    result = _propagated(model, data, options, groups=data.get(options.groups))
+    result = _propagated(model, data, options, columns)
     if options.json:
         write([_json(result, options, cautions)], options.output)
     elif _wants_certificate(options):
@@ -136,7 +138,40 @@ def _budgets(result: Result, options: Namespace) -> Iterator[str]:
 
 
 def _wants_certificate(options: Namespace) -> bool:
-    return bool(options.certificate or options.k is not None)
+    return bool(options.certificate or options.k is not None or options.limits)
+
+
+def _limits(result: Result, text: str, columns: Columns | None) -> list[Any]:
+    """The ends of --limits, in the result's unit."""
+    if len(result.outputs) > 1:
+        raise SympropError(
+            f"--limits fits one of {listing(result.outputs)}. Choose with --outputs."
+        )
+    wanted = result[result.outputs[0]]._unit
+    refusal = SympropError(
+        f"--limits got {text!r:.60}. Give LOW:HIGH, as in -0.1:0.1, or :5 for one limit. An end "
+        "may have a unit, or be a formula of columns."
+    )
+
+    def converted(values: Any, unit: str | None, is_factor: bool = False) -> Any:
+        if unit is None or wanted is None:
+            return values
+        given = parse_unit(unit, "--limits")
+        is_pure = is_factor and not given.dimensions.powers and wanted.dimensions.powers
+        return given.to(NO_UNIT if is_pure else wanted, "A part of --limits")(values)
+
+    def limit(end: str) -> Any:
+        if (stated := read_value(end, "--limits")) and stated.is_exact:
+            return converted(stated.value, stated.unit)
+        if stated or not columns:
+            raise refusal
+        names = parse_formula(end).names
+        data = {name: converted(*columns[name][:2], len(names) > 1) for name in names}
+        return Model({" limit": end}).propagate(data)[" limit"].value
+
+    if text.count(":") != 1:
+        raise refusal
+    return [limit(end.strip()) if end.strip() else None for end in text.split(":")]
 
 
 def _certificates(result: Result, options: Namespace, path: str | None) -> str:
@@ -146,7 +181,7 @@ def _certificates(result: Result, options: Namespace, path: str | None) -> str:
     form = _FORMS.get(Path(path or "").suffix.casefold(), "to_text")
     parts = []
     for name in result.outputs:
-        certificate = result[name].certificate(options.level, k=options.k)
+        certificate = result[name].certificate(options.level, k=options.k, limits=options.limits)
         has_budgets = form != "to_csv" and np.size(certificate.U) <= _MOST_POINTS
         for one in [certificate, *(certificate.points() if has_budgets else ())]:
             parts.append(getattr(one, form)().rstrip("\n"))
@@ -209,20 +244,30 @@ def _opened(path: str) -> Model:
     return load(path)
 
 
-def _propagated(model: Model, data: Any, options: Namespace, groups: Any = None) -> Result:
+def _propagated(model: Model, data: Any, options: Namespace, columns: Columns | None) -> Result:
     result = model.propagate(
         data,
         outputs=options.outputs,
         method=options.method,
         samples=options.samples,
         seed=options.seed,
-        groups=groups,
+        groups=data.get(options.groups) if columns else None,
     )
+    options.limits = options.limits and _limits(result, options.limits, columns)
     if options.report:
         from symprop.report.page import write_report
 
-        issued = {"k": options.k} if _wants_certificate(options) else None
-        write_report(result, options.report, options.level, issued=issued)
+        issued = {"k": options.k, "limits": options.limits} if _wants_certificate(options) else None
+        details = data_details(columns.sheet.path) if columns else {}
+        details = columns.sheet.details | details if columns and issued else details
+        write_report(
+            result,
+            options.report,
+            options.level,
+            title=options.title,
+            details=details,
+            issued=issued,
+        )
     return result
 
 
@@ -320,9 +365,11 @@ def _require_uncertain(aleatoric: list[str], values: dict[str, Any]) -> None:
 def _json(result: Result, options: Namespace, cautions: list[SympropWarning]) -> str:
     records = {name: estimate_record(result[name], options.level) for name in result.outputs}
     for name in result.outputs if _wants_certificate(options) else ():
-        certificate = result[name].certificate(options.level, k=options.k)
+        certificate = result[name].certificate(options.level, k=options.k, limits=options.limits)
         lines = certificate.to_frame().reset_index().to_dict("records")
         records[name] |= {"k": certificate.k, "U": certificate.U, "certificate": lines}
+        if options.limits:
+            records[name]["conformity"] = certificate._decisions.to_dict("records")
     chances = probabilities(result, options.probability)
     return as_json(
         {"results": records, **chances, "warnings": [in_shell_terms(c) for c in cautions]}

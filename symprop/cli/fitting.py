@@ -10,7 +10,7 @@ from symprop.arrays import Array
 from symprop.cli.columns import Columns, uncertainty_pairs
 from symprop.cli.header import folded
 from symprop.cli.messages import in_shell_terms, note
-from symprop.cli.output import as_csv, as_json, require_apart, write
+from symprop.cli.output import as_csv, as_json, data_details, require_apart, write
 from symprop.cli.sheet import Layout, Sheet
 from symprop.cli.values import parse_definitions
 from symprop.core.formula.formula import Formula
@@ -120,7 +120,14 @@ def _fit_one(
         result = fitted.propagate(
             {name: data[name] for name in fitted.inputs}, method=options.method
         )
-        write_report(result, options.report, options.level, summary=summary)
+        write_report(
+            result,
+            options.report,
+            options.level,
+            summary,
+            title=options.title,
+            details=data_details(options.data),
+        )
     return summary
 
 

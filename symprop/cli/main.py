@@ -87,6 +87,9 @@ def _parser() -> argparse.ArgumentParser:
             "--k", type=float, help="a certificate's coverage factor (default: by level)"
         )
         own.add_argument(
+            "--limits", metavar="LOW:HIGH", help="a tolerance, which each point passes or fails"
+        )
+        own.add_argument(
             "--probability",
             action="append",
             default=[],
@@ -105,6 +108,7 @@ def _parser() -> argparse.ArgumentParser:
         own.add_argument("--level", type=float, default=0.95, help="of intervals (default: 0.95)")
         own.add_argument("--json", action="store_true", help="write JSON instead")
         own.add_argument("--report", metavar="FILE", help="also write an HTML page")
+        own.add_argument("--title", help="of that page")
     return parser
 
 
@@ -116,14 +120,26 @@ def _add_list(
     )
 
 
+def _with_limits_joined(arguments: Sequence[str]) -> list[str]:
+    """argparse would take -0.1:0.1 for a flag. The two ends may also be two arguments."""
+    joined = list(arguments)
+    if "--limits" in joined[:-1]:
+        at = joined.index("--limits")
+        end = at + (2 if ":" in joined[at + 1] else 3)
+        joined[at:end] = [f"--limits={':'.join(joined[at + 1 : end])}"]
+    return joined
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
-    options, rest = parser.parse_known_args(arguments)
+    options, rest = parser.parse_known_args(
+        _with_limits_joined(sys.argv[1:] if arguments is None else arguments)
+    )
     if unknown := [argument for argument in rest if argument.startswith("-")]:
         parser.error(f"unrecognized arguments: {printable(' '.join(unknown))}")
     options.definitions += rest  # those that follow a flag
     # Only now, so that help and a mistake in the arguments need not wait for the libraries.
-    from symprop.cli.messages import in_shell_terms
+    from symprop.cli.messages import distinct_warnings, in_shell_terms
     from symprop.results.figures import require_level
 
     action = pkgutil.resolve_name(f"symprop.cli.{options.action}")
@@ -144,7 +160,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             problem = in_shell_terms(error)
         except OSError as error:
             problem = printable(f"{error.filename or 'output'}: {error.strerror}. Check the path.")
-    for message in dict.fromkeys(map(in_shell_terms, cautions)):
+    for message in distinct_warnings(cautions):
         print(f"symprop: warning: {message}", file=sys.stderr)
     if problem:
         print(f"symprop: error: {problem}", file=sys.stderr)

@@ -122,6 +122,11 @@ def _lines(rows: Any) -> str:
     return text.getvalue()
 
 
+def data_details(path: str | None) -> dict[str, str]:
+    """The line of a report's head that names the data, without the folders of its writer."""
+    return {"Data": os.path.basename(path)} if path and path != "-" else {}
+
+
 def require_apart(read: list[str | None], written: list[str | None]) -> None:
     seen = {os.path.realpath(path) for path in read if path}
     for path in filter(None, written):

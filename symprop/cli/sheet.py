@@ -119,6 +119,13 @@ class Sheet:
     def lines(self) -> Array:
         return self._rows.lines
 
+    @property
+    def details(self) -> dict[str, str]:
+        """The names and values above the header, in two cells or around a colon."""
+        rows = ([cell for cell in cells if cell] for _, cells in self._header.above)
+        pairs = (row[0].split(": ", 1) if len(row) == 1 else row for row in rows)
+        return {p[0].rstrip(":"): p[1] for p in pairs if len(p) == 2 and p[0][:1].isalpha()}
+
     def line_of(self, row: int) -> int:
         return int(self._rows.lines[row])
 
@@ -149,7 +156,7 @@ class Sheet:
     def require(self, name: str, taken: Collection[str]) -> int:
         column = self.find(name, taken)
         if column is None:
-            unused = [title.text for title in self.titles if title.name not in taken]
+            unused = [title.text for title in self.titles if title.text and title.name not in taken]
             raise SympropError(
                 f"{self._grid.name}, line {self._title_line}: the header "
                 f"{listing(title.text for title in self.titles)} has no column {name!r}. "

@@ -17,6 +17,7 @@ from symprop.report.equations import MOST_EQUATIONS, equations_html, is_equation
 from symprop.report.fit_views import fit_html
 from symprop.report.mathematics import LATEX
 from symprop.report.rows import at_rows, node_in_rows, swept_inputs
+from symprop.units.unit import NO_UNIT, spellings_as_first
 
 if TYPE_CHECKING:
     from symprop.model import Model
@@ -105,8 +106,9 @@ def with_swept_inputs(table: Table, estimate: Estimate, rows: Any) -> Table:
     swept = [name for name in swept if estimate._terms[name].shape == estimate.shape]
     columns, body = list(table.columns), [list(cells) for cells in table.sections[0]]
     for name in swept[::-1] if len(swept) <= 2 else []:
-        unit = estimate._units.get(name)
-        title = f"{name} in {unit.text}" if unit and unit.text else name
+        unit = estimate._units.get(name, NO_UNIT).text
+        unit = spellings_as_first([estimate.unit or "", unit]).get(unit, unit)
+        title = f"{name} in {unit}" if unit else name
         columns.insert(1, Column(shortened(title, 30), dispensable=1))
         for cells, x in zip(body, node_in_rows(estimate, name).flat[rows], strict=True):
             cells.insert(1, f"{x:.8g}")

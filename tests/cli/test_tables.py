@@ -474,7 +474,7 @@ def test_a_merged_cell_counts_in_each_row_unless_it_is_the_response(symprop):
     ("command", "message"),
     [
         ("run double.toml z=log(x)", "In 'z', line 5: log(-0.01)"),
-        ("run double.toml z=x**2 --uncertainty x=0.05", "first order in line 5,"),
+        ("run double.toml z=x**2 --uncertainty x=0.05 --method linear", "first order in line 5,"),
         ("fit y=a*sqrt(x) --start a=1", "line 5: sqrt(-0.01)"),
         ("fit y=a*x --start a=1 --sigma x", "sigma is -0.01 in line 5."),
         ("fit y=a*x --start a=1", "line of that residual: 5\n"),
