@@ -5,9 +5,8 @@ The solvers therefore compile once for all models, and a model's own code takes 
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -18,8 +17,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from symprop.compiler.lanes import DOUBLE, INTEGER, Lanes, repeated, select
-from symprop.compiler.loops import can_compile, write_operation
-from symprop.core.formula.operation import Operation
+from symprop.compiler.scalar import applied, number
 from symprop.core.routines import Call, Output, Routine
 from symprop.core.terms import ZERO, Apply, Constant, Term, upstream
 from symprop.solvers.lookup import SLACK, Ends, Locate, Lookup
@@ -70,9 +68,9 @@ def _write(function: Any, outputs: Sequence[Term], inputs: Sequence[Term]) -> No
             values[term] = values[term.call][term.index]
         else:
             assert isinstance(term, Apply)
-            values[term] = _apply(term.operation, [values[arg] for arg in term.args])
+            values[term] = applied(term.operation, [values[arg] for arg in term.args])
     for place, term in enumerate(outputs):
-        builder.store(_number(values[term]), builder.gep(function.args[1], [INTEGER(place)]))
+        builder.store(number(values[term]), builder.gep(function.args[1], [INTEGER(place)]))
     builder.ret_void()
 
 
@@ -80,16 +78,12 @@ def _load(builder: Any, array: Any, place: Any) -> Lanes:
     return repeated(builder, builder.load(builder.gep(array, [place])), 1)
 
 
-def _number(value: Lanes) -> Any:
-    return value.builder.extract_element(value.value, INTEGER(0))
-
-
 def _stored(numbers: Sequence[Lanes]) -> Any:
     """The address of an array on the stack that holds these numbers."""
     builder = numbers[0].builder
     array = builder.alloca(DOUBLE, len(numbers))
-    for place, number in enumerate(numbers):
-        builder.store(_number(number), builder.gep(array, [INTEGER(place)]))
+    for place, own in enumerate(numbers):
+        builder.store(number(own), builder.gep(array, [INTEGER(place)]))
     return array
 
 
@@ -111,7 +105,7 @@ def _call(routine: Routine, args: list[Lanes]) -> list[Lanes]:
         builder.ptrtoint(residual, INTEGER),
         inputs,
         _stored(bounds[:1] * 2),  # room for the residual and its slope
-        *map(_number, (bounds[0], bounds[-1])),
+        *map(number, (bounds[0], bounds[-1])),
         INTEGER(compiled_root.MODES.index(getattr(routine, "which", "near"))),
     ]
     kind = ir.FunctionType(DOUBLE, [argument.type for argument in arguments])
@@ -130,7 +124,7 @@ def _lookup(routine: Lookup, key: Lanes, entries: list[Lanes]) -> list[Lanes]:
         array = builder.bitcast(table, DOUBLE.as_pointer())
 
     def entry(place: Lanes) -> Lanes:
-        return _load(builder, array, builder.fptosi(_number(place), INTEGER))
+        return _load(builder, array, builder.fptosi(number(place), INTEGER))
 
     if isinstance(routine, Ends):
         inside = (key >= 0.0) & (key <= count - 2.0)
@@ -147,26 +141,6 @@ def _lookup(routine: Lookup, key: Lanes, entries: list[Lanes]) -> list[Lanes]:
     for before, after in pairwise(entries):
         inside &= before < after
     return [select(inside, place, np.nan)]
-
-
-def _apply(operation: Operation, operands: list[Lanes]) -> Lanes:
-    if can_compile(operation):
-        return write_operation(operation, operands, vectorised=False)
-    builder, kind = operands[0].builder, ir.FunctionType(DOUBLE, [DOUBLE] * len(operands))
-    address = ctypes.cast(_callback(operation), ctypes.c_void_p).value
-    function = builder.inttoptr(INTEGER(address), kind.as_pointer())
-    return repeated(builder, builder.call(function, list(map(_number, operands))), 1)
-
-
-@cache
-def _callback(operation: Operation) -> Any:
-    """A way back to NumPy, for a function that has no compiled form, such as Bessel's."""
-
-    def call(*operands: float) -> float:
-        with np.errstate(all="ignore"):
-            return float(operation.numpy(*np.array(operands)))
-
-    return ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_double] * operation.arity)(call)
 
 
 @lru_cache(maxsize=128)
