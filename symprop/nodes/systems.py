@@ -14,6 +14,7 @@ from symprop.errors import SympropError
 from symprop.lazy import cached_property
 from symprop.nodes import lowering
 from symprop.nodes.base import REAL, Node
+from symprop.nodes.table import TableNode
 
 
 class ImplicitNode(Node):
@@ -217,6 +218,8 @@ class Arrangement:
 
     def is_output(self, name: str) -> bool:
         """Return whether nothing uses the name, outside the system that it may belong to."""
+        if isinstance(self._graph.nodes[name].get("definition"), TableNode):
+            return False  # it has no value of its own
         users = self._graph.succ[name]
         if name not in self.systems or not users:
             return not users

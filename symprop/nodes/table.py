@@ -226,7 +226,7 @@ register(
         "table node",
         "node",
         TableNode,
-        {"name": TEXT, "x": Ref("node"), "y": Ref("node"), "method": Text("linear", "cubic")},
+        {"name": TEXT, "x": Ref("node"), "y": Ref("node"), "method": Text(*_SIZES)},
         check=TableNode.check,
     )
 )

@@ -13,6 +13,7 @@ _MODULES = (
     "nodes.rate",
     "nodes.solve",
     "nodes.table",
+    "storage.solver_records",
     "storage.estimator_records",
     "adapters.errors.held_out",
     "adapters.errors.scatter_pattern",

@@ -6,6 +6,7 @@ from typing import Any
 from symprop.core.formula import functions
 from symprop.core.formula.operation import OPERATIONS
 from symprop.core.noise import Draw, FieldAt, FieldError, Noise, Population
+from symprop.core.routines import Call
 from symprop.core.terms import Apply, Constant, RowSum, Term
 from symprop.records import (
     COUNT,
@@ -51,7 +52,7 @@ _POSITIONS = ArrayOf("int64", ...)
 
 
 def require_values(*terms: Term) -> None:
-    require(not any(isinstance(term, Draw) for term in terms), "a term has no value")
+    require(not any(isinstance(term, Draw | Call) for term in terms), "a term has no value")
 
 
 def _operation_name(term: Apply) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from symprop.core.noise import Field
+from symprop.core.routines import Routine
 from symprop.core.terms import Term
 from symprop.nodes.function import Function
 from symprop.records import Unstorable
@@ -16,7 +17,7 @@ def refusal(value: Any) -> Unstorable:
             "a Python function, and a model file holds no code",
             f"Write it as a formula, or save the rest and add it after loading. {_PICKLE}",
         )
-    if isinstance(value, Term | Field):
+    if isinstance(value, Term | Field | Routine):
         return unstorable_estimate()
     # A class that wraps another library's object says what it is, and what to do instead.
     if found := getattr(value, "unstorable", None):

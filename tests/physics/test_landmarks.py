@@ -109,9 +109,7 @@ def test_a_root_under_an_integral_of_a_state_or_a_pulse():
 def test_pulses_in_any_spelling(solver, pulse, area):
     spike = Table([0, 19.99, 20, 20.01, 101], [0, 0, 1, 0, 0])
     text = solver.format(rate=f"a*{pulse}", start=0)
-    found = solved(
-        text, {"spike": spike} if "spike" in pulse else {}, a=Normal(1, 0.01), end=10_000
-    )["y"]
+    found = solved(text, a=Normal(1, 0.01), end=10_000, spike=spike)["y"]  # mostly unused
     assert is_estimate(found, area, area / 100, 1e-6)
 
 

@@ -42,7 +42,13 @@ def update_manual(lines):
     def block(found):
         names = re.findall(r"^(\w[^(:]*?) ?[(:]", found[1], re.MULTILINE)
         wrapped = [
-            textwrap.fill(by_name.pop(name), 100, subsequent_indent="    ", break_on_hyphens=False)
+            textwrap.fill(
+                by_name.pop(name),
+                100,
+                subsequent_indent="    ",
+                break_on_hyphens=False,
+                break_long_words=False,
+            )
             for name in names
             if name in by_name
         ]
