@@ -97,6 +97,14 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     after.report(folder / "report.html", level=0.9)
     print(f"The report is {folder / 'report.html'}")
+    law.explore(
+        folder / "explore.html",
+        {"age": [1, 3, 7, 14, 21, 28, 56, 90, 180, 365], "cement": (100, 500), "water": (120, 240)},
+        {name: mixture[name] for name in ingredients} | {"age": 28},
+        condition="strength > 50",
+        title="A new concrete's strength (MPa), by age (days) and recipe (kg/m³)",
+    )
+    print(f"A page with sliders is {folder / 'explore.html'}")
     if find_spec("matplotlib"):
         draw(before["strength"], after["strength"], tested, early, folder / "strength.png")
         print(f"The plot is {folder / 'strength.png'}")

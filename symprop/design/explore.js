@@ -112,7 +112,7 @@ function chart(output, width) {
   const room = 0.06 * (high - low || Math.abs(high) || 1);
   [low, high] = [low - room, high + room];
 
-  const yTicks = ticks(low, high, 6);
+  const yTicks = ticks(low, high, 7);
   const left = 12 + 7 * Math.max(...yTicks.map((tick) => plain(tick).length));
   const [right, top, bottom] = [width - 14, 22, 220];
   const scale = control.logarithmic ? Math.log10 : Number;

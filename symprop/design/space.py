@@ -36,7 +36,8 @@ class Factor:
 
     @property
     def is_logarithmic(self) -> bool:
-        return bool(self.is_range and 0 < _LOGARITHMIC_FROM * self.values[0] <= self.values[1])
+        is_numeric = self.values.dtype.kind != "U"
+        return bool(is_numeric and 0 < _LOGARITHMIC_FROM * self.values[0] <= self.values[-1])
 
     def at(self, fractions: Array) -> Any:
         """Return the values that lie these fractions of the way from the first to the last."""
