@@ -14,6 +14,7 @@ from symprop.arrays import Array, is_from
 from symprop.core.formula.parser import parse_condition
 from symprop.errors import SympropError, collected_warnings, listing, suggestion
 from symprop.fitted.model import models_in
+from symprop.fitted.novelty import novel_rows
 from symprop.model import Model
 from symprop.nodes.data import Data
 from symprop.results.result import Result
@@ -161,14 +162,16 @@ class Space:
 
     def extrapolating(self, values: Sequence[Any], names: Sequence[str]) -> dict[str, Array]:
         """For each fitted model behind these names, flag the designs that are far from its data."""
-        model, flags = self.model, {}
+        model = self.model
+        flags: dict[str, Array] = {}
         used = {*names}.union(*(nx.ancestors(model._graph, n) for n in names if n in model._graph))
         with collected_warnings():
             binding = model._bind(Data(self.data(values), copy=False), False)
-            for fitted in models_in(node for name, node in model._nodes.items() if name in used):
-                if fitted.outputs[0] in binding.terms:  # or else it only acts within a solver
-                    with binding.reading_for(fitted.outputs[0]):
-                        flags[fitted.mean.name] = fitted.novel(binding)
+            # A node that only acts within a solver has no rows to judge.
+            used &= set(binding.terms)
+            nodes = {name: node for name, node in model._nodes.items() if name in used}
+            for name, is_far in novel_rows(nodes, binding):
+                flags[name] = flags.get(name, False) | is_far
         return flags
 
 

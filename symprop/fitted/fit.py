@@ -14,8 +14,8 @@ from symprop.errors import SympropError, collected_warnings
 from symprop.fitted.cross_validation import Refit, cross_validate
 from symprop.fitted.detection import detection_limits
 from symprop.fitted.inverse import InverseNode, inverse
-from symprop.fitted.learned import LearnedNode
-from symprop.fitted.model import FittedNode, models_in
+from symprop.fitted.model import FittedNode
+from symprop.fitted.novelty import novel_rows
 from symprop.fitted.observations import Observations
 from symprop.fitted.scatter_size import ScatterSetting
 from symprop.fitted.specimen import SpecimenNode
@@ -214,14 +214,8 @@ class Fit(Model):
         flags = np.zeros((), dtype=bool)
         with collected_warnings():
             binding = self._bind(Data(data, copy=False), None)
-            for model in models_in(self._nodes.values()):
-                binding.require(model.outputs[:1])
-                with binding.reading_for(model.outputs[0]):
-                    flags = flags | model.novel(binding)
-            for name, node in self._nodes.items():
-                if isinstance(node, LearnedNode) and not node.output:
-                    with binding.reading_for(name):
-                        flags = flags | node.support.novel_at(node.feature_terms(binding))
+            for _, is_far in novel_rows(self._nodes, binding):
+                flags = flags | is_far
         return np.asarray(flags)[()]
 
     def profile_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:

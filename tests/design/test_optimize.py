@@ -145,6 +145,17 @@ def test_only_the_best_design_is_warned_of():
 
 
 @pytest.mark.slow
+def test_a_design_beyond_the_features_of_a_learned_law_is_warned_of():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"dose": np.repeat(np.linspace(0, 1, 30), 4), "t": [1, 2, 3, 4] * 30})
+    data["y"] = (1 + data["dose"]) * data["t"] + rng.normal(0, 0.1, 120)
+    law = fit("y = k*t", data, {"k": 1}, features=["dose"], check=False)
+    assert law.optimize({"dose": (0, 1)}, {"t": 2}, maximize="y")["dose"] > 0.9
+    with pytest.warns(ExtrapolationWarning, match="best design lies outside the data"):
+        law.optimize({"dose": (5, 6)}, {"t": 2}, maximize="y")
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::symprop.ExtrapolationWarning", "ignore::symprop.FitWarning")
 def test_it_beats_a_thousand_random_designs_on_a_booster_for_concrete():
     tests = pd.read_csv(Path(__file__).parents[2] / "examples/data/concrete.csv").drop_duplicates()
