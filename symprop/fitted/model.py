@@ -13,6 +13,7 @@ from symprop.core.formula import functions
 from symprop.core.formula.parser import parse_formula
 from symprop.core.terms import Apply, Term, total
 from symprop.errors import SympropError, listing
+from symprop.fitted.gaps import gap_errors
 from symprop.fitted.mean import Mean
 from symprop.fitted.scatter import Scatter
 from symprop.fitted.scatter_size import NewRows, ScatterSetting
@@ -71,6 +72,10 @@ class FittedModel:
         curves = dict(zip(self.outputs, mean.inverse_link(prediction.values, binding), strict=True))
         rows = NewRows(mean.name, prediction, curves, features, binding)
         scatter = self.scatter.errors(rows, setting, mean.features_describe_specimen)
+        if support and support.neighbours and support.features == self.features:
+            guesses = gap_errors(mean, rows, support.neighbours, self.scatter.source)
+            for output, error in enumerate(guesses):
+                scatter[output].append(error)
         sums = [
             total([value, *prediction.errors[output : output + 1], *scatter[output]])
             for output, value in enumerate(prediction.values)

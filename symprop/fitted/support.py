@@ -10,7 +10,7 @@ import numpy as np
 from symprop.arrays import Array, as_matrix
 from symprop.core.evaluation import evaluate
 from symprop.core.terms import Constant, Term
-from symprop.errors import ExtrapolationWarning, listing, warn
+from symprop.errors import ExtrapolationWarning, warn
 from symprop.fitted.coordinates import GAP, with_gaps
 from symprop.fitted.neighbours import Neighbours
 from symprop.fitted.ranges import Ranges
@@ -55,15 +55,6 @@ class Support:
             message = f"The model for {model!r} extrapolates: {excess}"
             offer = "" if self.widens else _OFFER
             warn(ExtrapolationWarning, message + offer, names=(model,), counts=counts)
-        if self.neighbours and (unseen := has_gaps & ~self.neighbours.had_gaps).any():
-            warn(
-                ExtrapolationWarning,
-                f"The model for {model!r} predicts rows in which "
-                f"{listing(np.array(self.features)[unseen].tolist())} is missing, but no training "
-                "row lacked it, so the uncertainty of those rows may be too small. Give the "
-                "feature a value or a distribution there.",
-                names=(model,),
-            )
 
     def novel(self, features: Array) -> Array:
         """Return a flag for each of rows × features."""

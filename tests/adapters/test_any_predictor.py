@@ -72,8 +72,7 @@ def test_boosters_keep_their_gaps_and_categories_in_a_file(library, tmp_path):
             {"u": 0.5, "v": 0.5, "metal": ["Fe", "Pt"]}
         )
     assert found["y"].valid.all()
-    with pytest.warns(ExtrapolationWarning, match="'v' is missing, but no training row"):
-        assert fit.propagate(MIXED[:3].assign(v=[0.5, np.nan, 0.5]))["y"].valid.all()
+    assert fit.propagate(MIXED[:3].assign(v=[0.5, np.nan, 0.5]))["y"].valid.all()
 
 
 @pytest.mark.parametrize(

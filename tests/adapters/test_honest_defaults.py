@@ -11,10 +11,11 @@ from sklearn import linear_model as lm
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.impute import SimpleImputer
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
-from symprop import Model, SympropError
+from symprop import Model, Normal, SympropError
 from symprop.adapters import from_sklearn
 from symprop.errors import collected_warnings
 
@@ -150,3 +151,16 @@ def test_an_array_of_the_features_serves_as_data():
         model.propagate(X[:, :1])
     with pytest.raises(SympropError, match="no column names"):
         Model(model, "w = y*t").propagate(X)
+
+
+def test_an_imputed_feature_has_the_spread_of_its_training_values():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 2))
+    y = 3 * X[:, 0] + X[:, 1] + rng.normal(0, 0.3, 300)
+    model = adapted(make_pipeline(SimpleImputer(), lm.LinearRegression()), X, y)
+    found = model.propagate({"x0": [np.nan, 0, np.nan], "x1": [0, 0, 1]})["y"]
+    assert_allclose(found.std, [3, 0.3, 3], rtol=0.15)
+    assert (found[0] - found[2]).std == pytest.approx(3 * 2**0.5, rel=0.15)
+    assert "y gaps" in str(found.budget())
+    both = model.propagate({"x0": np.nan, "x1": Normal(0, 4)})["y"]
+    assert both.std == pytest.approx(5, rel=0.15)
