@@ -76,7 +76,7 @@ class LazyEstimate(Defines):
     dof, valid = map(_figure, ("dof", "valid"))
     cov, coverage, what_if, advice = map(_refused, ("cov", "coverage", "what_if", "advice"))
     certificate, tolerances = _refused("certificate"), _refused("tolerances")
-    next_experiments = _refused("next_experiments")
+    next_experiments, conformity = _refused("next_experiments"), _refused("conformity")
     validate, sobol, __iter__ = map(_refused, ("validate", "sobol", "a loop"))
     probability_best, sampling = _refused("probability_best"), property(_refused("sampling"))
 
