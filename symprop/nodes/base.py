@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 import numpy as np
 import sympy
 
-from symprop.arrays import Shape
+from symprop.arrays import Shape, is_from
 from symprop.core.formula.formula import Formula, quoted
 from symprop.core.terms import ZERO, Term
 from symprop.errors import SympropError
@@ -267,6 +267,8 @@ def first_estimate(value: Any) -> Any:
     """Return an estimate that a value is or holds, in lists, arrays or a column. Else None."""
     if isinstance(value, Defines):
         return value
+    if is_from(value, "pandas", "DataFrame"):
+        return first_estimate([column for _, column in value.items()])
     dtype = getattr(value, "dtype", None)
     if isinstance(getattr(dtype, "type", None), type) and issubclass(dtype.type, Defines):  # type: ignore[union-attr]
         return getattr(value, "array", value)

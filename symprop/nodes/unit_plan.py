@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from symprop.errors import SympropError, SympropWarning, collected_warnings, listing, reissue, warn
 from symprop.nodes import lowering
@@ -46,9 +47,11 @@ class UnitPlan:
         self._sizes: dict[str, float | None] = {}  # the values of uncertain inputs
         self._chosen: set[str] = set()  # names whose unit someone declared
         self._plain_columns: set[str] = set()
+        self._doubts: list[Any] = []
         self._in_si_units: dict[str, Unit] = {}  # of the results that keep an argument's unit
         # A state's unit may come from a formula that uses the state, so go on until none is new.
-        has_loops, known = any(node.implicit for node in nodes.values()), None
+        has_loops = any(node.implicit for node in nodes.values())
+        known: dict[str, float] | None = None
         while known is None or (has_loops and known != self._scales()):
             known = self._scales()
             with collected_warnings() as self._doubts, self._naming_bare_amounts():

@@ -193,7 +193,8 @@ class Arithmetic(Figures):
 
     def _applied(self, operation: Operation, values: Sequence[Any]) -> Any:
         is_column = any(map(_is_column, values))
-        values = [gathered(value) for value in values]
+        what = f"What is combined with {self.name!r}"
+        values = [gathered(as_rows(value, self.shape, what)) for value in values]
         if any(isinstance(value, Compound) or is_complex(value) for value in values):
             from symprop.results.complex_estimate import complex_result
 
@@ -275,7 +276,7 @@ class _Argument(NamedTuple):
         if isinstance(value, Input):
             raise NoSuchArithmetic(f"Make {value!r:.60} an estimate first, with uncertain(...).")
         what = f"What is combined with {beside.name!r}"
-        magnitude, unit = split_quantity(as_rows(value, beside.shape, what))
+        magnitude, unit = split_quantity(value)
         array = as_floats(magnitude, what)
         text = number_text(float(array)) if array.ndim == 0 else ("array", ATOM)
         text = (f"({text[0]} {unit.text})", ATOM) if unit else text

@@ -271,12 +271,13 @@ def _interp(x: Any, xp: Any, fp: Any) -> Any:
     x, knots = x.to(xp._unit) if xp._unit and x._unit else x, nominal(xp)
     if knots.ndim != 1 or knots.shape != fp.shape or len(knots) < 2 or any(np.diff(knots) <= 0):
         raise ValueError("xp must increase, and fp must have a value for each of its points")
-    if not xp._operand.uncertain:
-        ends = (replace(as_estimate(knots[end]), _unit=xp._unit) for end in (0, -1))
-    else:
-        ends = (xp[end] for end in (0, -1))
-    x = _clip(x, *ends)
-    if x._operand.uncertain:  # a draw may fall between other points
+    is_moving = xp._operand.uncertain
+    ends = knots[[0, -1]] + is_moving * np.ptp(knots) * np.array([-10, 10])
+    low, high = (replace(as_estimate(end), _unit=xp._unit) for end in ends)
+    if is_moving:  # level pieces out to exact ends, which no draw of the points passes
+        xp, fp = np.hstack([low, xp, high]), np.hstack([fp[0], fp, fp[-1]])
+    x = _clip(x, low, high)
+    if is_moving or x._operand.uncertain:  # a draw may fall between other points
         columns = [own if own._operand.uncertain or own._unit else nominal(own) for own in (xp, fp)]
         read = Model("y = interp(table, x)", table=Table(*columns), x=x).propagate(outputs=[])
         term, unit = read._terms["y"], read._units.get("y")

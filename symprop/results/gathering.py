@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from symprop.arrays import Array, as_floats, index_of, is_complex
+from symprop.arrays import Array, as_floats, index_of, is_complex, is_from
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
 from symprop.core.terms import Constant, Term, flat_positions, zeros
@@ -36,6 +36,8 @@ def as_estimate(value: Any) -> Estimate:
     """Return numbers, estimates, or lists or columns of them, as one estimate."""
     if isinstance(value, Estimate):
         return value
+    if is_from(value, "pandas", "DataFrame"):
+        return arranged(*(own for _, own in value.items()), layout=lambda *x: np.column_stack(x))
     array = getattr(value, "array", value)
     whole: Estimate = array._gathered() if hasattr(array, "_gathered") else arranged(value)
     return whole if index_of(value) is None else replace(whole, _index=value.index)

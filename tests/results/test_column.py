@@ -114,3 +114,9 @@ def test_exports_keep_the_uncertainty_and_the_unit_or_refuse():
 def test_what_needs_plain_numbers_is_refused(frame, call):
     with pytest.raises(SympropError, match=r"\.value"):
         call(frame["x"])
+
+
+def test_several_columns_make_a_matrix(frame):
+    both = uncertain(frame[["x", "t"]])
+    np.testing.assert_allclose(both.std, [[0.05, 0]] * 4)
+    assert (both[:, 0] - frame[["x"]]).shape == (4,)

@@ -254,7 +254,8 @@ def _sampled_bend(sums: RowSum, spread: Array | None, shapes: bool) -> Bend:
             distinct.bends = sums.bends
             own = _bend_of(distinct, None, shapes)
             curves = None if own.curves is None else own.curves[back]
-            return Bend(*(part[back].reshape(sums.shape) for part in own[:2]), curves)
+            spread, bias = (part[back].reshape(sums.shape) for part in (own.spread, own.bias))
+            return Bend(spread, bias, curves)
     spread = FirstOrder(sums, "auto").std("total") if spread is None else spread
     if not length:
         return Bend(spread, np.zeros(()))
