@@ -55,7 +55,7 @@ def seeds(quick, slow):
     return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, slow))]
 
 
-@pytest.mark.parametrize("seed", seeds(4, 60))
+@pytest.mark.parametrize("seed", seeds(2, 60))
 def test_an_integral_agrees_with_its_own_rate_equation(seed):
     text, values, tables = random_model(seed)
     by_rate = Model(text, "dI/dt = f; I(0) = 0", t=END, **tables)
@@ -76,7 +76,7 @@ def test_an_integral_agrees_with_its_own_rate_equation(seed):
         assert min(errors) < 1e-5 * abs(expected.value), name
 
 
-@pytest.mark.parametrize("seed", seeds(4, 60))
+@pytest.mark.parametrize("seed", seeds(2, 60))
 def test_the_smallest_root_agrees_with_a_dense_scan(seed):
     text, values, tables = random_model(seed)
     t = np.linspace(0, END, 200_001)

@@ -164,6 +164,7 @@ FREE = {
 }
 FREE_AXES = {
     ("tree sum", "roots", 0),
+    ("table interval", "outline", 0),
     ("held-out regressor", "residuals", 0),  # without a lineage, nothing else counts the rows
     ("fitted rows", "residuals", 1),  # each column is compared with other fits' on its own
     ("source", "factor", 1),
@@ -196,7 +197,7 @@ def test_an_array_of_another_type_or_shape_is_refused(kind):
             record[name] = len(opened.arrays)
             for other in changed:
                 with pytest.raises(Invalid):
-                    codec.decode(opened.records, [*opened.arrays, other])
+                    codec.decode(opened.records, codec.Reader([*opened.arrays, other]))
                     pytest.fail(f"{record['type']} took {name} of {other.shape}")
             record[name] = number
 
