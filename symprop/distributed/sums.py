@@ -27,9 +27,11 @@ from symprop.distributed.tallies import (
     keys_of,
     require_same_errors,
 )
+from symprop.errors import SympropError
 from symprop.joint.summed_fields import SummedField
 from symprop.methods.populations import pooling_key
 from symprop.methods.variables import entries_of
+from symprop.nodes.base import Evidence
 from symprop.results.checks import warn_of_repeats
 
 # Sums whose slopes are parallel to within this count as multiples of each other.
@@ -100,6 +102,11 @@ class Ledger:
 
     def sum(self, summand: Summand, columns: dict[str, Any]) -> Sum:
         """`columns` holds the summand's mask."""
+        if any(isinstance(n, Evidence) for n in self._partitions.job.model._nodes.values()):
+            raise SympropError(
+                "A sum over a Dask frame cannot follow a model that was given measurements. Take "
+                "it in memory, or sum the measured specimens' rows apart from the others."
+            )
         with self._lock:
             if summand not in self._found:
                 self._partitions = self._partitions.with_columns(columns)

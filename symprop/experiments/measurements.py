@@ -11,6 +11,7 @@ from symprop.core.noise import FieldError, Noise, error_terms
 from symprop.core.source import Source
 from symprop.core.terms import Term
 from symprop.errors import FitWarning, SympropError, collected_warnings, listing, suggestion, warn
+from symprop.fitted.learned import LearnedNode
 from symprop.fitted.model import FittedNode
 from symprop.model import Model
 from symprop.nodes.base import Node
@@ -77,7 +78,7 @@ class _Use:
         return [source for source in every if source and source.role == "fit"] or inherited
 
     def _declared_sources(self) -> list[Source]:
-        return [node.source for node in self.nodes.values() if isinstance(node, InputNode)]
+        return [n.source for n in self.nodes.values() if isinstance(n, InputNode | LearnedNode)]
 
     def _inherited_errors(self) -> list[Noise | FieldError]:
         """Parameters that were fitted to uncertain data, or with priors, hold those errors."""

@@ -28,6 +28,7 @@ from symprop.core.rewriting import select_rows
 from symprop.core.routines import Call, JacobianRoutine, as_column
 from symprop.core.terms import Constant, RowPicker, RowSum, Term, flat_positions, total
 from symprop.fitted.replicates import equal_rows
+from symprop.lazy import cached_property
 from symprop.linalg import spans
 from symprop.methods.contributions import covariance
 from symprop.methods.loadings import field_points
@@ -111,6 +112,7 @@ class Misses:
     def __init__(self, term: Term) -> None:
         self.size, slopes = term.shape[0], derivatives(term)
         self.errors: list[Entry] = list(slopes)
+        self.bends = [slope.uncertain for slope in slopes.values()]
         terms = [term, *slopes.values()]
         fixed = [own for own in within_rows(terms) if own.shape and not own.uncertain]
         self._columns = {own: as_column(evaluate([own])[0], term.shape) for own in fixed}
@@ -165,9 +167,26 @@ class _LeastShift(JacobianRoutine):
                 slopes[-1][each, np.arange(own.shape[1]), slot[own]] = np.where(own >= 0, slope, 0)
         return np.hstack(values), np.hstack(slopes)
 
-    def solved(self, block: Array, errors: Array) -> tuple[Array, Array, Array]:
-        """Return λ, and the misses and their slopes there, by Gauss–Newton steps from `errors`."""
-        weights, (misses, slopes) = np.zeros_like(errors), self._misses(block, errors)
+    @cached_property
+    def _is_additive(self) -> Array:
+        """The slots in which all misses are linear, and which move no other, as a row's noise."""
+        is_bent = np.zeros(self.covariances.shape[1], dtype=bool)
+        for misses, _, slots in self.layouts:
+            for slot, bends in zip(slots, misses.bends, strict=True):
+                is_bent[slot] |= bends
+        return np.asarray(~is_bent & ~self.covariances[:, is_bent].any(axis=(0, 1)))
+
+    def _restored(self, block: Array, errors: Array, weights: Array) -> tuple[Array, Array, Array]:
+        """λ, the misses and their slopes, once the additive slots have taken up what they can."""
+        prior = self.covariances[block]
+        misses, slopes = self._misses(block, errors + _times(prior, weights))
+        own = np.nan_to_num(slopes) * self._is_additive
+        step = -_times(own.mT, _times(_inverse(own @ prior @ own.mT), misses))
+        return weights + step, misses + _times(own, _times(prior, step)), slopes
+
+    def solved(self, block: Array, errors: Array) -> tuple[Array, Array]:
+        """Return λ, and the misses' slopes there, by Gauss–Newton steps from `errors`."""
+        weights, misses, slopes = self._restored(block, errors, np.zeros_like(errors))
         active = np.flatnonzero(np.isfinite(misses + slopes.sum(axis=2)).all(axis=1))
         prices = np.zeros_like(misses)  # they fall slowly, or steps would go in circles
         for _ in range(_MOST_STEPS):
@@ -184,25 +203,23 @@ class _LeastShift(JacobianRoutine):
                 if not todo.size:
                     break
                 rows, trial = active[todo], old[todo] + step[todo] / 2**halvings
-                shift = _times(prior[todo], trial)
-                miss, slope = self._misses(block[rows], errors[rows] + shift)
-                gains = (
-                    np.vecdot(trial, shift) / 2 + np.vecdot(price[todo], abs(miss)) < merit[todo]
-                )
+                trial, miss, slope = self._restored(block[rows], errors[rows], trial)
+                cost = np.vecdot(trial, _times(prior[todo], trial)) / 2
+                gains = cost + np.vecdot(price[todo], abs(miss)) < merit[todo]
                 gains &= np.isfinite(slope).all(axis=(1, 2))
                 rows, todo = rows[gains], todo[~gains]
                 weights[rows], misses[rows], slopes[rows] = trial[gains], miss[gains], slope[gains]
             is_moving[todo] = False
             if not (active := active[is_moving]).size:
                 break
-        return weights, misses, slopes
+        return weights, slopes
 
     def jacobian(self, columns: Sequence[Array], by: Sequence[int]) -> Sequence[Array]:
         found = np.zeros((1 + len(by), len(self.wanted), len(columns[0])))
         for rows in blocks(len(columns[0]), 1 + 1_000_000 // self.covariances[0].size):
             block, errors = columns[0][rows].astype(int), as_matrix([c[rows] for c in columns[1:]])
             with np.errstate(all="ignore"):
-                weights, _, slopes = self.solved(block, errors)
+                weights, slopes = self.solved(block, errors)
                 found[0, :, rows] = weights[:, self.wanted].T
                 if by:
                     inverse = _inverse(np.nan_to_num(slopes @ self.covariances[block] @ slopes.mT))

@@ -309,7 +309,7 @@ def mixtures():
     with contextlib.redirect_stdout(None):
         example = runpy.run_path(str(CONCRETE.parents[1] / "concrete_strength.py"))
     tests, train, records = example["tests"], example["train"], []
-    families = example["families"](tests[example["ingredients"]])
+    families = tests["family"].to_numpy()
     for seed in range(6):
         place = np.random.default_rng(seed).permutation(families.max() + 1)[families] % 5
         new, errors = tests[place == 0], []

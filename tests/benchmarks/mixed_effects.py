@@ -52,7 +52,7 @@ def starts():
         print(case, counts)
 
 
-def few_specimens(repeats=200):
+def few_specimens(repeats=100):
     """The coverage of 95% intervals, for straight lines of 2 to 8 points each."""
     for count in (5, 12, 30):
         rng, held = np.random.default_rng(count), []
@@ -112,8 +112,8 @@ def simulations():
             )
 
 
-def wide_priors(repeats=40):
-    """The coverage of 90% intervals after `given`, for truths that are drawn from the prior."""
+def wide_priors(repeats=10):
+    """The exact probability of 90% intervals after `given`, on a grid, for data from the prior."""
     stress, decay = "exp(a)*tanh(exp(b - a)*x)", "exp(a - exp(b)*x)"
     cases = {
         "stress, precise point": (stress, (0, 0), (0.5, 0.5), [1.0], 0.01, 3.0),
@@ -126,12 +126,20 @@ def wide_priors(repeats=40):
     for title, (law, centres, stds, x, noise, target) in cases.items():
         rng, held = np.random.default_rng(0), []
         model = Model(f"y = {law}", dict(zip("ab", map(Normal, centres, stds), strict=True)))
-        for a, b in rng.normal(centres, stds, (repeats, 2)):
-            *y, true = model.replace(a=a, b=b).propagate({"x": [*x, target]})["y"].value
-            known = model.given({"x": x, "y": Normal(rng.normal(y, noise), noise)})
-            low, high = known.propagate({"x": target})["y"].interval(0.9)
-            held.append(low < true < high)
-        print(f"{title}: {np.mean(held):.0%} of {repeats}")
+        scores = np.reshape(np.meshgrid(*[np.linspace(-4.5, 4.5, 700)] * 2), (2, -1)).T
+
+        def curve(points, law=law, inputs=(*x, target)):
+            names = {"a": points[:, :1], "b": points[:, 1:], "x": np.array(inputs)}
+            return Model(f"y = {law}").propagate(names)["y"].value
+
+        grid = curve(centres + scores * stds)
+        for y in rng.normal(curve(rng.normal(centres, stds, (repeats, 2)))[:, :-1], noise):
+            known = model.given({"x": x, "y": Normal(y, noise)})
+            low, high = known.propagate({"x": target}, samples=512)["y"].interval(0.9)
+            squares = np.sum(scores**2, 1) + np.sum(((grid[:, :-1] - y) / noise) ** 2, 1)
+            is_held = (low < grid[:, -1]) & (grid[:, -1] < high)
+            held.append(np.average(is_held, weights=np.exp((squares.min() - squares) / 2)))
+        print(f"{title}: {np.mean(held):.0%}, and at least {min(held):.0%}")
 
 
 def real_sets():

@@ -35,6 +35,11 @@ def deviations_of(solution: Solution) -> Array:
             np.sqrt(squares / shares) if covariance.dof > 0 else np.full(len(counts), np.inf)
         )
     errors = solution.errors
+    if solution.state.departures is not None and covariance.dof > 0:
+        # Each group's own curve hugs its rows, so their distance from it would say too little.
+        stated = errors.base.std**2 + errors.base.stated.own_variance
+        means = np.bincount(rows.response, stated) / np.bincount(rows.response)
+        deviations = solution.minimum.misfit * np.sqrt(means / covariance.dof)
     for effect in errors.effects if errors.covariance.blocks else solution.state.effects:
         if isinstance(effect, ResidualScale):
             deviations[effect.responses] = effect.values[0]
