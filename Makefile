@@ -34,6 +34,7 @@ bench: .venv/has-bench
 	$(BIN)/python -m tests.benchmarks.fit_groups
 	$(BIN)/python -m tests.benchmarks.any_model_speed
 	$(BIN)/python -m tests.benchmarks.tables
+	$(BIN)/python -m tests.benchmarks.design
 
 calibration: .venv/has-bench
 	$(BIN)/python -m tests.benchmarks.calibration
