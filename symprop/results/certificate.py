@@ -106,7 +106,7 @@ class Certificate(Tabular):
         factor = found if k is None else np.where(estimate.valid, float(k), np.nan)
         self.k: Numbers = public(factor)
         self.U: Numbers = public(factor * (estimate._std if k is None else estimate.std))
-        self._decisions = None if limits is None else self._decide(limits)
+        self._decisions: Any = None if limits is None else self._decide(limits)
 
     def _decide(self, limits: Any) -> Any:
         """The tolerance and the decision of each point."""
