@@ -16,12 +16,11 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.core.formula.parser import UnknownFunction
 from symprop.core.noise import FieldError
-from symprop.core.terms import Apply, Term, upstream
+from symprop.core.terms import Term, upstream
 from symprop.errors import SympropError, collected_warnings
 from symprop.extras import MissingExtra
 from symprop.fitted.fit import Fit
 from symprop.joint.matching import MatchedDraw
-from symprop.methods.lopsided import Lopsided
 from symprop.model import Model
 from symprop.records import Invalid, Record, Size, TooNew, Unstorable, require
 from symprop.storage import input_records
@@ -69,9 +68,7 @@ class Writer:
             # An estimate's terms can be chained too deeply for recursion.
             parts = upstream([value], self._unwritten) if isinstance(value, Term) else [value]
             for part in parts:
-                self._write(
-                    part, record or find_record(Apply if isinstance(part, Lopsided) else type(part))
-                )
+                self._write(part, record or find_record(type(part)))
         return self._written[id(value)][0]
 
     def _unwritten(self, term: Term) -> list[Term]:

@@ -1,6 +1,7 @@
 """The records of an estimate from an earlier propagation: its terms, down to their sources."""
 
 import math
+from functools import partial
 from typing import Any
 
 from symprop.core.formula import functions
@@ -8,6 +9,7 @@ from symprop.core.formula.operation import OPERATIONS
 from symprop.core.noise import Draw, FieldAt, FieldError, Noise, Population
 from symprop.core.routines import Call
 from symprop.core.terms import Apply, Constant, RowSum, Term
+from symprop.methods.lopsided import SCORES, Lopsided, interpolated
 from symprop.records import (
     COUNT,
     FINITE,
@@ -74,6 +76,12 @@ def _row_sum(arg: Term, rows: Any, weight: float, node: str) -> Term:
     return RowSum(arg, rows, weight, node)
 
 
+def _lopsided(arg: Term, quantiles: Any, node: str) -> Term:
+    require_values(arg)
+    require(quantiles.shape == (len(SCORES), *arg.shape), "its quantiles have another shape")
+    return Lopsided(arg, partial(interpolated, quantiles), node)
+
+
 def _own_copies(population: Population) -> dict[str, Any]:
     if population.parts or isinstance(population.fingerprint, tuple):
         raise unstorable_estimate()
@@ -120,6 +128,15 @@ register(
         {"arguments": "args"},
         build=_apply,
         extract=_operation_name,
+    ),
+    Record(
+        "lopsided term",
+        "term",
+        Lopsided,
+        {"argument": TERM, "quantiles": NUMBERS, "node": TEXT},
+        {"argument": "arg"},
+        build=_lopsided,
+        extract=lambda term: {"arg": term.args[0], "quantiles": term.table()},
     ),
     Record(
         "sum term",

@@ -19,6 +19,7 @@ from symprop import (
     Readings,
     Uniform,
     fit,
+    load,
     uncertain,
 )
 from symprop.cli.main import main
@@ -195,12 +196,28 @@ def decay():
     return fit("y = a*exp(-k*t)", {"t": t, "y": y}, {"a": 1, "k": 1})
 
 
-def test_a_monotone_function_keeps_a_parameters_own_interval(decay):
+@pytest.mark.slow
+def test_a_monotone_function_keeps_a_parameters_own_interval(decay, tmp_path):
     k = decay.parameters["k"]
     low, high = k.interval()
     assert "95%" in str(k)
     assert (np.log(2) / k).interval() == approx((np.log(2) / high, np.log(2) / low))
     assert (1 / (k - 1.01 * low)).interval()[1] == np.inf
+    Model("half_life = log(2)/k", k=k).save(tmp_path / "model.symprop")
+    loaded = load(tmp_path / "model.symprop").propagate()
+    assert loaded["half_life"].interval() == approx((np.log(2) / high, np.log(2) / low))
+    assert loaded["k"].interval(0.8) == approx(k.interval(0.8), rel=0.005)
+
+
+@pytest.mark.slow
+def test_an_inverse_and_a_fit_stay_lopsided_when_saved(decay, tmp_path):
+    t = decay.inverse("t", [0.6, 0.2])
+    Model(t=t).save(tmp_path / "time.symprop")
+    loaded = load(tmp_path / "time.symprop").propagate()["t"]
+    assert np.array(loaded.interval()) == approx(np.array(t.interval()))
+    assert str(loaded) == str(t) and "to inf)" in str(t)
+    decay.save(tmp_path / "fit.symprop")
+    assert "95%" in str(load(tmp_path / "fit.symprop").parameters["k"])
 
 
 def test_each_set_of_readings_brings_its_own_degrees_of_freedom():
