@@ -260,7 +260,9 @@ class _Posterior:
             hashes = np.unique(np.concatenate(each))
             anchors, copies = (Constant(hashes, LABELS),), np.arange(len(hashes))
             self._specimens[source] = Population(source, hashes.shape, anchors, copies), hashes
-        measured = {error: own[0] for error in error_terms(terms) if (own := self._measured(error))}
+        measured: dict[Term, Term] = {
+            error: pair[0] for error in error_terms(terms) if (pair := self._measured(error))
+        }
         misses = list(map(Misses, map(substitute(terms, measured).__getitem__, terms)))
         if any(isinstance(e, RowSum) and e.shape for own in misses for e in own.errors):
             raise SympropError(

@@ -5,8 +5,11 @@ import math
 import numpy as np
 
 from symprop.fitted.drift import Drift
+from symprop.fitted.learned import LearnedMeans, LearnedNode
+from symprop.fitted.measurements import Measurements
 from symprop.fitted.model import FittedModel, FittedNode, Naming
 from symprop.fitted.observations import Observations
+from symprop.fitted.process import Process
 from symprop.fitted.scatter import GroupScatter, Scatter
 from symprop.fitted.scatter_size import ScatterSize
 from symprop.fitted.size_curves import SizeAlongCurve, WeightFormula
@@ -17,6 +20,7 @@ from symprop.fitting.inference.covariance import Covariance
 from symprop.fitting.inference.details import FormulaDetails, Specification
 from symprop.fitting.inference.formula_mean import FormulaMean
 from symprop.fitting.inference.reporting import DEVIATION, DOF
+from symprop.fitting.learning.features import MOST_UNKNOWNS
 from symprop.fitting.problem.dependence import Dependence, Level
 from symprop.fitting.problem.equation import FitEquation
 from symprop.fitting.problem.parameters import Parameters
@@ -24,6 +28,7 @@ from symprop.fitting.problem.weighting import Weighting
 from symprop.nodes.values import EstimateNode, InputNode
 from symprop.records import (
     COUNT,
+    FINITE,
     FLAG,
     FORMULA,
     NOT_NEGATIVE,
@@ -106,6 +111,21 @@ def _check_equation(equation: FitEquation) -> None:
     require(
         equation.lefts and {*equation.responses} <= equation.nodes.keys(), "it has no right side"
     )
+
+
+def _check_means(means: LearnedMeans) -> None:
+    process = means.process
+    require(len(means.coordinates.owners) == len(process.scales), "its axes are miscounted")
+    require(len(means.learners) in (0, len(means.centre)), "its learners are miscounted")
+    require(len(process.owners) <= MOST_UNKNOWNS, "its process is too large")
+    require_below(process.owners, len(process.points), "a specimen")
+    means.coordinates.check_features(len(means.categories))
+
+
+def _check_learned(node: LearnedNode) -> None:
+    require_below(node.output, len(node.means.centre), "its output")
+    require(node.means.weights.shape[1] == 1 + len(node.constants), "it has other constants")
+    require(node.source.subjects, "its source has no name")
 
 
 def _check_size(size: SizeAlongCurve) -> None:
@@ -216,6 +236,65 @@ register(
         check=lambda node: require(
             all(group.columns in node.levels for group in node.groups), "it lacks a level"
         ),
+    ),
+    Record(
+        "learned node",
+        "node",
+        LearnedNode,
+        {
+            "means": Ref("learned means", "features"),
+            "output": COUNT,
+            "source": SOURCE,
+            "support": Ref("support", "features"),
+            "constants": MapOf(TEXT, FINITE),
+        },
+        check=_check_learned,
+    ),
+    Record(
+        "learned means",
+        "learned means",
+        LearnedMeans,
+        {
+            "categories": ListOf(TEXTS, "features"),
+            "coordinates": Ref("coordinates"),
+            "process": Ref("parameter process", "parameters", "observations"),
+            "centre": floats("parameters"),
+            "weights": floats("observations", None),
+            "error_scale": POSITIVE,
+            "learners": ListOf(Ref("mean function")),
+            "share": _SHARE,
+        },
+        extract=lambda means: {"learners": [learner.as_data() for learner in means.learners]},
+        check=_check_means,
+        derived=("output_count", "cost"),
+    ),
+    Record(
+        "parameter process",
+        "parameter process",
+        Process,
+        {
+            "points": floats(None, "axes"),
+            "scales": floats("axes"),
+            "factors": floats(4, "parameters", "parameters"),
+            "owners": ArrayOf("int64", "observations"),
+            "loadings": floats("observations", "parameters"),
+            "noise": POSITIVE,
+        },
+    ),
+    Record(
+        "measurements",
+        "node",
+        Measurements,
+        {
+            "model": Ref("model"),
+            "numbers": MapOf(TEXT, NODE),
+            "texts": MapOf(TEXT, TEXTS),
+            "observed": MapOf(TEXT, NODE),
+            "groups": TEXTS,
+            "trained": MapOf(TEXT, ArrayOf("int64", None)),
+            "identity": TEXT,
+        },
+        check=lambda own: require(own.observed.keys() <= {*own.model.graph}, "it lacks a node"),
     ),
     Record(
         "spread",

@@ -84,7 +84,7 @@ def learn(fit: PenalisedFit, state: State, errors: LinearisedFit, features: Feat
         evidence = Evidence(
             seen[:, -1],
             max(misses @ misses - seen[:, -1] @ seen[:, -1], 0),
-            count - len(seen) - len(constants) - np.count_nonzero(within.outlying),
+            count - len(seen) - len(constants) - int(np.count_nonzero(within.outlying)),
             families,
             coordinates.owners,
             unit,

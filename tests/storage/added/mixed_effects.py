@@ -17,4 +17,10 @@ def random_slopes():
     return law, {"x": [0.5, 2.0], "who": [20, 20]}
 
 
-KINDS = {"random_slopes": random_slopes}
+def learned_and_given():
+    law = fit("y = a + b*x", specimens(), {"a": 1, "b": 1}, groups="who", features=["size"])
+    known = law.given({"x": 1.0, "y": 6.0, "size": 1.5, "who": "new"})
+    return known, {"x": [0.5, 2.0], "size": [1.5, 1.5], "who": ["new", "other"]}
+
+
+KINDS = {"random_slopes": random_slopes, "learned_and_given": learned_and_given}
