@@ -6,6 +6,7 @@ import json
 import math
 import string
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from importlib import resources
 from typing import Any
 
@@ -157,7 +158,9 @@ def _figures(
     settings = combinations(stops)
     outputs: dict[str, Any] = {name: {"name": _label(name), "rows": []} for name in names}
     sources: dict[tuple[str, str], int] = {}
-    chance, far, is_simulated = [], [], False
+    chance: list[str] = []
+    far: list[bool] = []
+    is_simulated = False
     batches = list(blocks(len(settings[0]), _AT_ONCE))
     with collected_warnings() as cautions:
         for rows in track(batches, "Computing the page", len(batches)):
@@ -173,7 +176,7 @@ def _figures(
             if condition:
                 chance += map(_percent, np.broadcast_to(result.probability(condition), shape))
             flags = space.extrapolating(batch, [*names, *compared]).values()
-            far += np.any([np.broadcast_to(own, shape) for own in (False, *flags)], axis=0).tolist()
+            far += reduce(np.logical_or, flags, np.zeros(shape, dtype=bool)).tolist()
     if empty := [name for name, output in outputs.items() if not any(output["rows"])]:
         raise SympropError(f"No setting gives a result for {listing(empty)}. Check the ranges.")
     notes = {one.origin: one for one in cautions if not _is_marked_in_place(one)}

@@ -55,9 +55,8 @@ class Factor:
     def fractions(self, values: Array) -> Array:
         """Invert `at` for numbers. A value beyond an end is taken to be that end."""
         if not self.is_range:
-            return (np.interp(values, self.values, range(len(self.values))) + 0.5) / len(
-                self.values
-            )
+            count = len(self.values)
+            return np.asarray(np.interp(values, self.values, (np.arange(count) + 0.5) / count))
         scale = np.log if self.is_logarithmic else np.asarray
         return np.interp(scale(np.clip(values, *self.values)), scale(self.values), [0, 1])
 
