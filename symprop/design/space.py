@@ -58,7 +58,8 @@ class Factor:
             count = len(self.values)
             return np.asarray(np.interp(values, self.values, (np.arange(count) + 0.5) / count))
         scale = np.log if self.is_logarithmic else np.asarray
-        return np.interp(scale(np.clip(values, *self.values)), scale(self.values), [0, 1])
+        inside = np.clip(values, *self.values)
+        return np.asarray(np.interp(scale(inside), scale(self.values), [0, 1]))
 
     def with_unit(self, values: Any) -> Any:
         return values if self.unit is None else (1 * self.unit).__class__(values, self.unit)
