@@ -197,7 +197,7 @@ def real():
 
 def speed():
     """Specimens of 8 points, with four random parameters."""
-    law, start = f"{KINETICS} + s*sin(x)", {"c": 5, "A": 30, "lk": 0, "s": 0}
+    law, start = f"{KINETICS} + w*sin(x)", {"c": 5, "A": 30, "lk": 0, "w": 0}
     for count, features in (300, list("pqrst")), (300, None), (1000, None), (10_000, None):
         rng = np.random.default_rng(0)
         table = curves(rng, count, [8])[0]
