@@ -159,3 +159,24 @@ def least_misfit(slopes: Array, residuals: Array) -> float:
     """The length of the residuals after a least-squares step."""
     slopes = slopes / column_lengths(slopes)
     return length(residuals - slopes @ np.linalg.lstsq(slopes, residuals)[0])
+
+
+def inverted(matrices: Array) -> Array:
+    """Inverses, with NaN for a matrix that is singular in any units of its rows and columns."""
+    if matrices.shape[1] == 1:
+        return np.where((matrices != 0) & np.isfinite(matrices), 1 / matrices, np.nan)
+    rows, columns = np.ones_like(matrices[:, :, :1]), np.ones_like(matrices[:, :1])
+    for _ in range(8):  # Ruiz's equilibration
+        sizes = abs(matrices / rows / columns)
+        rows *= np.sqrt(sizes.max(axis=2, keepdims=True))
+        columns *= np.sqrt(sizes.max(axis=1, keepdims=True))
+    scaled = matrices / rows / columns
+    usable = np.asarray(np.isfinite(scaled).all(axis=(1, 2)))
+    usable[usable] = np.linalg.slogdet(scaled[usable])[0] != 0
+    inverses = np.full_like(matrices, np.nan)
+    inverses[usable] = np.linalg.inv(scaled[usable])
+    # The spectral radius of |A⁻¹||A| is the condition number in the best units (Bauer, 1963).
+    doubtful = np.flatnonzero(abs(inverses).max(axis=(1, 2)) > 1e12)
+    products = np.nan_to_num(abs(inverses[doubtful]) @ abs(scaled[doubtful]))
+    inverses[doubtful[abs(np.linalg.eigvals(products)).max(axis=1) > 1e13]] = np.nan
+    return np.asarray(inverses / rows.transpose(0, 2, 1) / columns.transpose(0, 2, 1))

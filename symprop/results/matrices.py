@@ -17,18 +17,18 @@ from symprop.arrays import Array, require_memory
 from symprop.core.routines import Call, JacobianRoutine
 from symprop.core.terms import Constant, Term
 from symprop.errors import SympropError
+from symprop.linalg import inverted
 from symprop.results.arithmetic import NoSuchArithmetic, derived
 from symprop.results.checks import check_specimens
 from symprop.results.complex_estimate import ComplexEstimate
 from symprop.results.estimate import Estimate
 from symprop.results.gathering import arranged, as_estimate
-from symprop.solvers.roots import _inverted
 from symprop.units.unit import NO_UNIT, Unit
 
 LARGEST_MATRIX = 40  # the slopes of an inverse grow as the fourth power
 
 
-class _OfMatrix(JacobianRoutine):
+class OfMatrix(JacobianRoutine):
     """Its arguments are the result's position, the matrix row by row, and any right-hand side."""
 
     keeps_shapes = True
@@ -72,10 +72,10 @@ def _at(vectors: Array, position: Array) -> Array:
 
 
 def _inverse(matrix: Array) -> Array:
-    return _inverted(matrix.reshape(-1, *matrix.shape[-2:])).reshape(matrix.shape)
+    return inverted(matrix.reshape(-1, *matrix.shape[-2:])).reshape(matrix.shape)
 
 
-class _Solution(_OfMatrix):
+class Solution(OfMatrix):
     def _whole(self, matrix: Array, right: Array) -> tuple[Array, Array]:
         inverse = _inverse(matrix)
         solution = inverse @ right[..., None]
@@ -95,7 +95,7 @@ class _Solution(_OfMatrix):
         return "singular", "the matrix is singular. Remove an equation that repeats the others"
 
 
-class _Determinant(_OfMatrix):
+class Determinant(OfMatrix):
     def values(self, matrix: Array, right: Array, position: Array) -> Array:
         return np.asarray(np.linalg.det(matrix))
 
@@ -110,7 +110,7 @@ class _Determinant(_OfMatrix):
         return [cofactors[..., i, k] for i, k in np.ndindex(self.size, self.size)]
 
 
-class _Eigenvalue(_OfMatrix):
+class Eigenvalue(OfMatrix):
     def values(self, matrix: Array, right: Array, position: Array) -> Array:
         return _at(np.linalg.eigvalsh(matrix), position)
 
@@ -140,7 +140,7 @@ def _square(value: Any) -> Estimate:
 
 
 def _applied(
-    routine: _OfMatrix, position: Array, matrix: Estimate, right: Sequence[Estimate] = ()
+    routine: OfMatrix, position: Array, matrix: Estimate, right: Sequence[Estimate] = ()
 ) -> Estimate:
     """The routine's results, as plain magnitudes. `position` has the axes of one result."""
     # A stack of matrices keeps its own axes in front.
@@ -148,7 +148,7 @@ def _applied(
     places = np.ndindex(routine.size, routine.size)
     entries = [*(matrix[(..., i, k, *spare)] for i, k in places), *right]
     arguments = [Constant(position), *(entry._operand for entry in entries)]
-    name = f"{type(routine).__name__[1:].lower()} of {matrix.name}"
+    name = f"{type(routine).__name__.lower()} of {matrix.name}"
     term: Term = Call(routine, arguments, name).outputs[0]
     require_memory(
         4 * math.prod(term.shape) * len(arguments), f"The {name}", "Take fewer matrices at a time."
@@ -183,10 +183,10 @@ def solve(a: Any, b: Any) -> Estimate:
     if b._unit and b._unit.offset:
         b = b.to("K")
     if len(b.shape) == 1:
-        found = _applied(_Solution(size), np.arange(size), a, list(b))
+        found = _applied(Solution(size), np.arange(size), a, list(b))
     else:
         right = [b[..., k : k + 1, :] for k in range(size)]
-        found = _applied(_Solution(size), np.arange(size)[:, None], a, right)
+        found = _applied(Solution(size), np.arange(size)[:, None], a, right)
     return _in_si(found, (b, 1), (a, -1))
 
 
@@ -208,13 +208,13 @@ def inv(a: Any) -> Estimate:
 
 def det(a: Any) -> Estimate:
     a = _square(a)
-    return _in_si(_applied(_Determinant(a.shape[-1]), np.zeros(()), a), (a, a.shape[-1]))
+    return _in_si(_applied(Determinant(a.shape[-1]), np.zeros(()), a), (a, a.shape[-1]))
 
 
 def eigvalsh(a: Any, UPLO: str = "L") -> Estimate:
     """As in NumPy, one triangle stands for the whole matrix."""
     a = _square(a)
     lower = arranged(a, layout=lambda x: np.tril({"L": x, "U": x.mT}[UPLO.upper()]))
-    found = _applied(_Eigenvalue(a.shape[-1]), np.arange(a.shape[-1]), lower.named(a.name))
+    found = _applied(Eigenvalue(a.shape[-1]), np.arange(a.shape[-1]), lower.named(a.name))
     found._unit = a._unit
     return found

@@ -13,6 +13,7 @@ from symprop.core.rewriting import substitute
 from symprop.core.routines import NO_SLOPE, Call, Routine
 from symprop.core.terms import ZERO, Term, total, upstream
 from symprop.core.threads import map_threaded
+from symprop.linalg import inverted
 from symprop.solvers.body import Body, Columns, Solver, slopes_of
 from symprop.solvers.brackets import CELLS, NEIGHBOURS, Roots, around, roots_within
 from symprop.solvers.landmarks import JUMP, KNOT, counts_of, lines_of, places_of
@@ -187,7 +188,7 @@ class NewtonRoot(Root):
         x, outcomes, pending = guess.copy(), np.full(rows.count, _STUCK), np.arange(rows.count)
         f, slopes = self._linearised(x, rows)
         for _ in range(_MOST_NEWTON_STEPS):
-            inverse, here = _inverted(slopes), x[:, pending]
+            inverse, here = inverted(slopes), x[:, pending]
             step = -np.einsum("rij,jr->ir", inverse, f)
             step[:, (f == 0).all(axis=0)] = 0
             outcomes[pending[np.isnan(step).any(axis=0)]] = _SINGULAR
@@ -251,7 +252,7 @@ class Inverse(Routine):
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         matrices = np.stack(columns, axis=1).reshape(-1, self.size, self.size)
         with np.errstate(all="ignore"):
-            return list(_inverted(matrices).reshape(-1, self.output_count).T)
+            return list(inverted(matrices).reshape(-1, self.output_count).T)
 
     def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
         """d(A⁻¹) = -A⁻¹ dA A⁻¹"""
@@ -268,24 +269,3 @@ class Inverse(Routine):
             f"{self.equations} is singular at its root, which then has no finite slope, so first "
             "order has no answer"
         )
-
-
-def _inverted(matrices: Array) -> Array:
-    """Inverses, with NaN for a matrix that is singular in any units of its rows and columns."""
-    if matrices.shape[1] == 1:
-        return np.where((matrices != 0) & np.isfinite(matrices), 1 / matrices, np.nan)
-    rows, columns = np.ones_like(matrices[:, :, :1]), np.ones_like(matrices[:, :1])
-    for _ in range(8):  # Ruiz's equilibration
-        sizes = abs(matrices / rows / columns)
-        rows *= np.sqrt(sizes.max(axis=2, keepdims=True))
-        columns *= np.sqrt(sizes.max(axis=1, keepdims=True))
-    scaled = matrices / rows / columns
-    usable = np.asarray(np.isfinite(scaled).all(axis=(1, 2)))
-    usable[usable] = np.linalg.slogdet(scaled[usable])[0] != 0
-    inverses = np.full_like(matrices, np.nan)
-    inverses[usable] = np.linalg.inv(scaled[usable])
-    # The spectral radius of |A⁻¹||A| is the condition number in the best units (Bauer, 1963).
-    doubtful = np.flatnonzero(abs(inverses).max(axis=(1, 2)) > 1e12)
-    products = np.nan_to_num(abs(inverses[doubtful]) @ abs(scaled[doubtful]))
-    inverses[doubtful[abs(np.linalg.eigvals(products)).max(axis=1) > 1e13]] = np.nan
-    return np.asarray(inverses / rows.transpose(0, 2, 1) / columns.transpose(0, 2, 1))

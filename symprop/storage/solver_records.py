@@ -1,10 +1,12 @@
-"""The records of an estimate that came through a solver or a table.
+"""The records of an estimate that came through a solver, a table or a matrix.
 
 Compiled code reads some of these without checking its bounds, so every count is checked here.
 """
 
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from symprop.core.routines import Call, Output, Routine
 from symprop.core.terms import Apply, Constant, Term, upstream
@@ -22,6 +24,7 @@ from symprop.records import (
     require,
     require_below,
 )
+from symprop.results.matrices import LARGEST_MATRIX, Determinant, Eigenvalue, OfMatrix, Solution
 from symprop.solvers.body import MOST_COST, Body, Solver
 from symprop.solvers.integrals import Integral
 from symprop.solvers.landmarks import BEND, JUMP, KNOT, Landmark, Line, lines_of
@@ -84,6 +87,12 @@ def _call(routine: Routine, args: Sequence[Term], node: str) -> Call:
     if isinstance(routine, Lookup):
         entries = len(args) - 1 if routine.exact is None else len(routine.exact)
         require(entries > 1 and (routine.exact is None or len(args) == 1), _MISCOUNTED)
+    elif isinstance(routine, OfMatrix):
+        size, position = routine.size, args[0]
+        require(0 < size <= LARGEST_MATRIX, _MISCOUNTED)
+        require(len(args) == 1 + size * (size + isinstance(routine, Solution)), _MISCOUNTED)
+        is_within = isinstance(position, Constant) and np.isin(position.value, range(size)).all()
+        require(is_within, "its position is outside the matrix")
     elif isinstance(routine, Trajectories):
         require(len(args) == 1 + max(routine.layout), _MISCOUNTED)
     elif isinstance(routine, Solver):
@@ -114,6 +123,10 @@ def _lookup(name: str, cls: type, **fields: Any) -> Record:
 
 
 register(
+    *(
+        Record(f"matrix {cls.__name__.lower()}", "routine", cls, {"size": COUNT}, derived=("cost",))
+        for cls in (Solution, Determinant, Eigenvalue)
+    ),
     Record(
         "call",
         "term",

@@ -1,17 +1,15 @@
-"""How often the checks of a fit's residuals warn, of sound fits and of faulty ones.
+"""How often the checks of a fit's residuals warn of sound fits.
 
     python -m tests.benchmarks.fit_checks [TRIALS]
 
-A fault is serious if the 95% intervals of the fit that ignores it cover under 70%: those of its
-worst parameter, of its curve, or of new rows in the worst fifth of its range. The exit status is
-1 if over 3% of the sound fits warn.
+The exit status is 1 if over 3% of the sound fits warn.
 """
 
 import sys
 import warnings
 
 import numpy as np
-from scipy import signal, stats
+from scipy import signal
 
 from symprop import FitWarning, Normal, fit
 
@@ -53,24 +51,6 @@ def sound(kind, count, rng):
 
 SOUND = ("line", "decay", "heavy tails", "weights", "sigma, errors in x", "three inputs")
 SOUND += ("groups", "autocorrelation")
-# Each has levels of severity, and gives the true curve, the rows' errors and their deviation.
-FAULTS = {
-    "correlation": (0.4, 0.6, 0.75, 0.9),
-    "scatter as the curve to the power": (0.5, 1, 2, 3),
-    "curvature, in deviations": (0.25, 0.5, 1, 2),
-}
-
-
-def faulty(fault, level, x, rng):
-    curve, deviation, errors = line(x), np.full(len(x), 0.1), rng.normal(size=len(x))
-    if fault == "correlation":
-        errors = drift(rng, len(x), level)
-    elif fault.startswith("scatter"):
-        deviation = 0.1 * (curve / 6) ** level
-    else:
-        bend = (x - x.mean()) ** 2
-        curve = curve + 0.1 * level * (bend - bend.mean()) / bend.std()
-    return curve, deviation * errors, deviation
 
 
 def warned(*arguments, **options):
@@ -86,41 +66,13 @@ def false_alarms(kind, count, trials):
     return np.mean([warned(*arguments, **options)[1] for arguments, options in cases])
 
 
-def power(fault, level, count, trials):
-    """The share of fits that warn, and the lowest coverage of their intervals."""
-    rng, x, found = np.random.default_rng(0), np.linspace(0, 5, count), []
-    spread = np.sqrt(1 / count + (x - x.mean()) ** 2 / np.sum((x - x.mean()) ** 2))
-    for _ in range(trials):
-        curve, errors, deviation = faulty(fault, level, x, rng)
-        fitted, has_warned = warned(LINE[0], {"x": x, "y": curve + errors}, LINE[1])
-        a, b = fitted.summary().rows
-        miss, width = a.value + b.value * x - curve, stats.t.ppf(0.975, count - 2) * fitted.sigma
-        reach = width * np.hypot(1, spread)
-        new = stats.norm.cdf((miss + reach) / deviation) - stats.norm.cdf(
-            (miss - reach) / deviation
-        )
-        covered = [a.low < 1 < a.high, b.low < 2 < b.high, np.mean(abs(miss) < width * spread)]
-        found.append([has_warned, *covered, *(own.mean() for own in np.array_split(new, 5))])
-    share, *coverages = np.mean(found, axis=0)
-    return share, min(coverages)
-
-
 def main(trials=150):
     print("| Sound fits | Warn at 20 rows | At 60 rows |\n|---|---|---|")
     alarms = []
     for kind in SOUND:
         alarms.append([false_alarms(kind, count, trials) for count in (20, 60)])
         print(f"| {kind} | {alarms[-1][0]:.1%} | {alarms[-1][1]:.1%} |", flush=True)
-    print("| all | {:.1%} | {:.1%} |\n".format(*np.mean(alarms, axis=0)))
-    print("| Fault | Cover, warn at 20 rows | At 60 rows |\n|---|---|---|")
-    serious = []
-    for fault, levels in FAULTS.items():
-        for level in levels:
-            cells = [power(fault, level, count, trials) for count in (20, 60)]
-            serious += [share for share, coverage in cells[1:] if coverage < 0.7]
-            texts = [f"{coverage:.0%}, {share:.0%}" for share, coverage in cells]
-            print(f"| {fault} {level} | {' | '.join(texts)} |", flush=True)
-    print(f"\nSerious faults at 60 rows: {np.mean(serious):.1%} warn.")
+    print("| all | {:.1%} | {:.1%} |".format(*np.mean(alarms, axis=0)))
     return int(np.mean(alarms) > 0.03)
 
 

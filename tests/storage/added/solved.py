@@ -1,6 +1,8 @@
 """Estimates that came through each solver and each kind of table."""
 
-from symprop import Model, Normal, Table
+import numpy as np
+
+from symprop import Model, Normal, Table, uncertain
 
 
 def solved_estimates():
@@ -17,4 +19,10 @@ def solved_estimates():
     return Model("y = area/a", area=earlier["area"], a=earlier["a"]), None
 
 
-KINDS = {"solved_estimates": solved_estimates}
+def matrix_estimates():
+    K = uncertain([[3.0, 1.0], [1.0, 2.0]], 0.01)
+    x, d, e = np.linalg.solve(K, [1, 2])[0], np.linalg.det(K), np.linalg.eigvalsh(K)[1]
+    return Model("y = x*d + e", x=x, d=d, e=e), None
+
+
+KINDS = {"solved_estimates": solved_estimates, "matrix_estimates": matrix_estimates}
