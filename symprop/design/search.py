@@ -18,7 +18,14 @@ from symprop.core.formula import functions
 from symprop.core.formula.parser import parse_formula
 from symprop.core.terms import Apply, Term
 from symprop.design.space import Space, combinations, names_in
-from symprop.errors import ExtrapolationWarning, SympropError, collected_warnings, reissue, warn
+from symprop.errors import (
+    ExtrapolationWarning,
+    SympropError,
+    collected_warnings,
+    listing,
+    reissue,
+    warn,
+)
 from symprop.methods.base import TOTAL
 from symprop.methods.linear import Linear
 from symprop.methods.monte_carlo.drawable import work_per_sample
@@ -62,6 +69,10 @@ def best_design(
         model._require_known(parse_formula(goal).names)
         model = Model(model, {goal: goal})
     space = Space(model, over, data)
+    if isinstance(data, dict) and (twice := [name for name in over if name in data]):
+        raise SympropError(
+            f"{listing(twice)} is both varied in over and fixed in the data. Take it out of one."
+        )
     if len(space.factors) > _MOST_FACTORS:
         raise SympropError(
             f"over has {len(space.factors)} inputs, and the search takes {_MOST_FACTORS}. Fix "
@@ -77,8 +88,9 @@ def best_design(
             warn(
                 ExtrapolationWarning,
                 f"The best design lies outside the data of the model for {name!r}, whose error "
-                "there may be far larger than stated. Narrow the ranges, add what the measured "
-                "rows have in common to the condition, or measure this design and train again.",
+                "there may be far larger than stated. Each input may be in its range while no "
+                "measured row combines them so. Narrow the ranges to where most rows lie, or "
+                "measure this design and train again.",
                 names=(name,),
             )
     return space.data(best)

@@ -144,7 +144,8 @@ def test_label_errors_come_out_of_the_scatter(family):
     np.testing.assert_allclose(less.epistemic_var, whole.epistemic_var)
     with pytest.warns(FitWarning, match="all the scatter"):
         bare = adapted(family, y_cov=10.0)
-    assert (predicted(bare).aleatoric_var == 0).all()
+    # What is left is a posterior mean, which tends to 2/(dof + 2) of the scatter.
+    assert (predicted(bare).aleatoric_var <= 2 / (bare.dof + 2) * 1.05 * whole.aleatoric_var).all()
 
 
 def test_extrapolation_warns_once(family):

@@ -127,6 +127,11 @@ def test_special_values_are_those_of_numpy(name):
     with np.errstate(all="ignore"):
         expected = operation.numpy(*columns)
     found = compiled(name, *columns)
+    if name in ("i0", "i1"):  # SciPy overflows a little before the functions do
+        early = np.isinf(expected) & (abs(columns[0]) < 713)
+        true = [float(mpmath.besseli(int(name[1]), x)) for x in columns[0][early]]
+        np.testing.assert_allclose(found[early], true, rtol=1e-12)
+        found, expected = found[~early], expected[~early]
     np.testing.assert_allclose(found, expected, rtol=1e-15, atol=0)
     known = ~np.isnan(expected)
     np.testing.assert_array_equal(np.signbit(found[known]), np.signbit(expected[known]))

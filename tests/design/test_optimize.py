@@ -99,7 +99,7 @@ def test_where_draws_are_costly_first_order_leads_and_the_true_chance_corrects_i
 
 def test_choices_fixed_inputs_and_a_formula_as_the_goal():
     model = Model("y = n*x*gain")
-    over, data = {"n": range(1, 9), "x": (0, 1)}, {"gain": Normal(2, 0.1), "n": 1, "y": 0}
+    over, data = {"n": range(1, 9), "x": (0, 1)}, {"gain": Normal(2, 0.1), "y": 0}
     best = model.optimize(over, data, maximize="y - n**2/3")
     assert best == {"gain": data["gain"], "n": 3, "x": 1} and isinstance(best["n"], int)
     assert model.propagate(best)["y"].value == 6
@@ -219,6 +219,7 @@ def test_bad_input(over, options, message):
         (None, "needs 'b'"),
         ({"b": [1, 2]}, "several rows of 'y'"),
         (pd.DataFrame({"b": [1, 2]}), "has 2 rows"),
+        ({"a": 0.5, "b": 1}, "both varied in over and fixed"),
     ],
 )
 def test_bad_data(data, message):
