@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from symprop.arrays import Array, public
 from symprop.core.evaluation import evaluate
@@ -29,6 +30,8 @@ from symprop.methods.variables import affine_parts
 
 # Fewer draws than this outside a domain move no end of a 95% interval by much.
 _HARMLESS_LOSS = 0.002
+# Student's t counts in the check where it moves an interval's ends out by more than this factor.
+_FARTHER = 1.1
 _OF_SHAPES = linearity.Limits(math.inf, 0.1, True)
 
 
@@ -123,7 +126,7 @@ class Verified(FirstOrder):
 
     @cached_property
     def _for_quantiles(self) -> Drawn | None:
-        """The failing rows, and those in which the inputs' shapes move an end of the interval."""
+        """The failing rows, and those in which shapes or Student's t move an interval's end."""
         rows, judged = self.failing, self._judged
         if self._lopsided:
             return None
@@ -132,7 +135,18 @@ class Verified(FirstOrder):
             rows = np.union1d(rows, tangent.failing_rows(_OF_SHAPES))
             if len(rows) < self.value.size:
                 rows = np.union1d(rows, judged.failing_rows(linearity.OF_INTERVAL))
+        if len(rows) < self.value.size and (reach := self._reach_of_t()) > _FARTHER:
+            # The check looks at the normal law's ends, and curvature grows as the square.
+            limits = linearity.Limits(math.inf, linearity.WARNING.end / reach**2, False)
+            rows = np.union1d(rows, judged.failing_rows(limits))
         return self.tried(rows)
+
+    def _reach_of_t(self) -> float:
+        """How many times as far out a 95% interval ends as it would under the normal law."""
+        if all(source.dof == math.inf for source in self.sources):
+            return 1.0
+        fewest = np.fmin.reduce(np.ravel(self.dof(TOTAL)), initial=math.inf)
+        return float(special.stdtrit(fewest, 0.975) / special.ndtri(0.975))
 
     def _of_kind(self, kind: str) -> Verified | None:
         """The term with the other kind held, if that differs and first order fails anywhere."""

@@ -239,3 +239,8 @@ def test_arithmetic_on_parameters_has_the_default_method():
     line = fit("y = a + b*x", {"x": [-1, -1, 1, 1], "y": [1, -1, 1, -1]}, {"a": 1, "b": 1})
     a, b = line.parameters.values()
     assert (a * b).std == approx(a.std * b.std, rel=0.01)
+
+
+def test_an_interval_with_few_degrees_of_freedom_follows_the_curve():
+    y = Model("y = exp(x)", x=Normal(0, 0.1, dof=3)).propagate()["y"]
+    assert y.interval() == pytest.approx(np.exp(stats.t.interval(0.95, 3, 0, 0.1)), rel=0.01)
