@@ -12,7 +12,7 @@ from symprop import Model, Normal
 from symprop.core.formula.functions import FUNCTIONS
 from symprop.core.routines import Call, Routine
 from symprop.nodes.base import Node
-from symprop.records import TEXT, Record, register
+from symprop.records import store
 
 
 class LambertRoutine(Routine):
@@ -62,7 +62,7 @@ class Lambert(Node):
 
 
 # A program that loads such a model must import this module first.
-register(Record("example lambert node", "node", Lambert, {"of": TEXT}))
+store(Lambert, "example lambert node", "node")
 
 if __name__ == "__main__":
     print(Model(w=Lambert("x"), x=Normal(np.e, 0.01)).propagate()["w"].budget())

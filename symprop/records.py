@@ -1,7 +1,7 @@
 """How a class states its form in a model file: a `Record` of fields, each of some `Kind`.
 
-A module calls `register` beside the class, and `symprop.storage` does the rest. Each kind of field
-writes, reads and checks its values.
+A module calls `store` beside the class, and `symprop.storage` does the rest. Each kind of field
+writes, reads and checks its values, and prints as docs/file-format.md spells it.
 
 A size is a number, or a name such as "outputs" or "columns+1". Within a record, all sizes with
 one name must agree.
@@ -9,16 +9,19 @@ one name must agree.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from types import NoneType
+from typing import Any, Protocol, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from symprop.arrays import MAX_DENSE_ELEMENTS, Array
+from symprop.core.formula.formula import Formula
 from symprop.core.formula.parser import parse_formula
 from symprop.errors import SympropError
 
@@ -115,8 +118,10 @@ class Reader(Protocol):
 
 
 class Kind(ABC):
-    # How the schema in docs/file-format.md spells it.
     notation: str
+
+    def __str__(self) -> str:
+        return self.notation
 
     @abstractmethod
     def write(self, value: Any, writer: Writer) -> Any:
@@ -127,7 +132,7 @@ class Kind(ABC):
 
     def expect(self, holds: object, stored: Any) -> None:
         if not holds:
-            raise Invalid(f"it must be {self.notation}, but is {stored!r:.60}")
+            raise Invalid(f"it must be {self}, but is {stored!r:.60}")
 
 
 class Text(Kind):
@@ -154,9 +159,10 @@ class Flag(Kind):
         return stored
 
 
+@dataclass
 class Integer(Kind):
-    def __init__(self, notation: str, least: int) -> None:
-        self.notation, self.least = notation, least
+    notation: str
+    least: int
 
     def write(self, value: Any, writer: Writer) -> Any:
         return int(value)
@@ -166,9 +172,10 @@ class Integer(Kind):
         return stored
 
 
+@dataclass
 class Number(Kind):
-    def __init__(self, notation: str, allows: Callable[[float], bool]) -> None:
-        self.notation, self.allows = notation, allows
+    notation: str
+    allows: Callable[[float], bool]
 
     def write(self, value: Any, writer: Writer) -> Any:
         if isinstance(value, numbers.Integral) and abs(int(value)) < 2**53:
@@ -218,7 +225,7 @@ class ArrayOf(Kind):
         self.expect(type(stored) is int and 0 <= stored < len(reader.arrays), stored)
         array = reader.arrays[stored]
         fits = array.dtype == self.dtype and (self.shape is None or array.ndim == len(self.shape))
-        require(fits, f"it must be {self.notation}, but is {array.dtype}{list(array.shape)}")
+        require(fits, f"it must be {self}, but is {array.dtype}{list(array.shape)}")
         for size, length in zip(self.shape or (), array.shape, strict=False):
             reader.agree(size, length)
         require(self.gaps or np.isfinite(array).all(), "it holds a number that is not finite")
@@ -229,12 +236,23 @@ def floats(*shape: Any, gaps: bool = False) -> ArrayOf:
     return ArrayOf("float64", *shape, gaps=gaps)
 
 
-class Ref(Kind):
-    """An earlier record of this name or family. Its `shared` sizes must agree with this one's."""
+def gappy(*shape: Any) -> ArrayOf:
+    return floats(*shape, gaps=True)
 
-    def __init__(self, target: str, *shared: str) -> None:
+
+class Ref(Kind):
+    """An earlier record of this class, name or family, whose `shared` sizes are this one's too."""
+
+    def __init__(self, target: type | str, *shared: str) -> None:
         self.target, self.shared = target, shared
-        self.notation = f"<{target}{': ' * bool(shared)}{', '.join(shared)}>"
+
+    def __str__(self) -> str:
+        name = target = self.target
+        if isinstance(target, type):
+            found = [own for own in REGISTRY.values() if issubclass(own.cls, target)]
+            heirs = [own.family for own in found if own.cls is not target]
+            name = [*heirs, *(own.name for own in found), target.__name__][0]
+        return f"<{name}: {', '.join(self.shared)}>" if self.shared else f"<{name}>"
 
     def write(self, value: Any, writer: Writer) -> Any:
         return writer.number_of(value)
@@ -242,15 +260,21 @@ class Ref(Kind):
     def read(self, stored: Any, reader: Reader) -> Any:
         self.expect(type(stored) is int and 0 <= stored < len(reader.entries), stored)
         entry = reader.follow(stored)
-        self.expect(self.target in (entry.record.name, entry.record.family), entry.record.name)
+        if isinstance(self.target, type):
+            self.expect(isinstance(entry.value, self.target), entry.record.name)
+        else:
+            self.expect(self.target in (entry.record.name, entry.record.family), entry.record.name)
         for size in self.shared:
             reader.agree(size, entry.sizes[size])
         return entry.value
 
 
+@dataclass
 class Maybe(Kind):
-    def __init__(self, kind: Kind) -> None:
-        self.kind, self.notation = kind, f"{kind.notation}?"
+    kind: Kind
+
+    def __str__(self) -> str:
+        return f"{self.kind}?"
 
     def write(self, value: Any, writer: Writer) -> Any:
         return None if value is None else self.kind.write(value, writer)
@@ -259,10 +283,13 @@ class Maybe(Kind):
         return None if stored is None else self.kind.read(stored, reader)
 
 
+@dataclass
 class ListOf(Kind):
-    def __init__(self, kind: Kind, size: Size = None) -> None:
-        self.kind, self.size = kind, size
-        self.notation = f"list({kind.notation}{f', {size}' if size else ''})"
+    kind: Kind
+    size: Size = None
+
+    def __str__(self) -> str:
+        return f"list({self.kind}, {self.size})" if self.size else f"list({self.kind})"
 
     def write(self, value: Any, writer: Writer) -> Any:
         return [self.kind.write(item, writer) for item in value]
@@ -273,12 +300,16 @@ class ListOf(Kind):
         return tuple(self.kind.read(item, reader) for item in stored)
 
 
+@dataclass
 class MapOf(Kind):
     """Stored as pairs, because their order counts and a JSON object has none."""
 
-    def __init__(self, key: Kind, kind: Kind, size: Size = None) -> None:
-        self.key, self.kind, self.size = key, kind, size
-        self.notation = f"map({key.notation}, {kind.notation}{f', {size}' if size else ''})"
+    key: Kind
+    kind: Kind
+    size: Size = None
+
+    def __str__(self) -> str:
+        return f"map({self.key}, {self.kind}{f', {self.size}' if self.size else ''})"
 
     def write(self, value: Any, writer: Writer) -> Any:
         return [[self.key.write(k, writer), self.kind.write(v, writer)] for k, v in value.items()]
@@ -299,3 +330,61 @@ FINITE = Number("finite", math.isfinite)
 POSITIVE = Number("positive", lambda number: number > 0)
 NOT_NEGATIVE = Number("nonnegative", lambda number: number >= 0)
 TEXTS = ListOf(TEXT)
+_PLAIN = {str: TEXT, bool: FLAG, int: COUNT, float: FINITE, Formula: FORMULA}
+
+
+def store(
+    cls: type,
+    name: str,
+    family: str = "",
+    /,
+    *,
+    attributes: Mapping[str, str] | None = None,
+    build: Callable[..., Any] | None = None,
+    extract: Callable[[Any], Mapping[str, Any]] | None = None,
+    check: Callable[[Any], object] | None = None,
+    derived: tuple[str, ...] = (),
+    **stated: Kind | str,
+) -> None:
+    """Register the `Record` of a class. A dataclass stores all its fields but the `derived`.
+
+    The annotations give their kinds, so state only what those cannot say. Sizes such as
+    "rows, *, 2" are the shape of an array of floats, the length of a tuple or a dict, or the sizes
+    that another record shares with this one. A `Kind` takes the place of the annotation.
+    """
+    hints = _annotations(cls) if dataclasses.is_dataclass(cls) else {}
+    attributes = attributes or {}
+    names = [key for key in hints | stated if key not in (*derived, *attributes.values())]
+    fields = {key: _kind(hints.get(key, Any), stated.get(key, "")) for key in names}
+    register(Record(name, family or name, cls, fields, attributes, build, extract, check, derived))
+
+
+def _annotations(cls: Any) -> dict[str, Any]:
+    unknown: dict[str, Any] = {}
+    while True:
+        try:
+            hints = get_type_hints(cls, localns=unknown)
+        except NameError as error:  # a class that is imported for the type checker alone
+            unknown[str(error.name)] = Any
+        else:
+            return {own.name: hints[own.name] for own in dataclasses.fields(cls) if own.init}
+
+
+def _kind(hint: Any, stated: Kind | str = "") -> Kind:
+    origin, args = get_origin(hint), get_args(hint)
+    if NoneType in args:
+        kind = _kind(args[0], stated)
+        return kind if isinstance(kind, Maybe) else Maybe(kind)
+    if isinstance(stated, Kind):
+        return stated
+    words = stated.replace(",", " ").split()
+    sizes: list[Any] = [int(w) if w.isdigit() else None if w == "*" else w for w in words]
+    if hint == Array and sizes:
+        return floats(*sizes)
+    if origin is tuple:
+        return ListOf(_kind(args[0]), *sizes)
+    if origin in (dict, Mapping):
+        return MapOf(_kind(args[0]), _kind(args[1]), *sizes)
+    if hint is Any or not isinstance(hint, type):
+        raise SympropError(f"A file cannot tell how to hold {hint}. State its sizes or its Kind.")
+    return _PLAIN.get(hint) or Ref(hint, *sizes)

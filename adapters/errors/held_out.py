@@ -18,7 +18,7 @@ from symprop.core.terms import Constant, Term
 from symprop.fitted.mean import Prediction
 from symprop.fitted.summary import Summary, by_output
 from symprop.linalg import matrix_power, whitening
-from symprop.records import NOT_NEGATIVE, TEXT, Record, Ref, floats, register
+from symprop.records import NOT_NEGATIVE, gappy, store
 
 _NOTE = (
     "Held-out errors cannot tell epistemic from aleatoric: the 'fit' line is only the model's "
@@ -100,21 +100,14 @@ class HeldOut(Predictor):
         return Summary(title, [], figures, [_NOTE, _LIMITS], level=level)
 
 
-_SQUARE = floats("outputs", "outputs")
-register(
-    Record("offset", "offset", Offset, {"factor": _SQUARE}),
-    Record(
-        "held-out regressor",
-        "predictor",
-        HeldOut,
-        {
-            "regressor": Ref("regressor"),
-            "method": TEXT,
-            "bias": Ref("offset", "outputs"),
-            "scatter": _SQUARE,
-            "residuals": floats("rows", "outputs", gaps=True),
-            "mean_scatter": _SQUARE,
-            "dof": NOT_NEGATIVE,
-        },
-    ),
+store(Offset, "offset", factor="outputs, outputs")
+store(
+    HeldOut,
+    "held-out regressor",
+    "predictor",
+    bias="outputs",
+    scatter="outputs, outputs",
+    residuals=gappy("rows", "outputs"),
+    mean_scatter="outputs, outputs",
+    dof=NOT_NEGATIVE,
 )

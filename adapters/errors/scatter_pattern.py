@@ -16,7 +16,7 @@ from scipy import linalg, special
 
 from symprop.arrays import Array
 from symprop.core.laws import NORMAL, EmpiricalLaw, Law
-from symprop.records import ArrayOf, Record, floats, register, require
+from symprop.records import ArrayOf, require, store
 
 # The priors' standard deviations for the prediction's coefficient, and for each feature's.
 _PREDICTION_PRIORS, _FEATURE_PRIORS = (0, 0.2, 0.6), (0, 0.08, 0.2, 0.5)
@@ -209,17 +209,12 @@ def _check(pattern: ScatterPattern) -> None:
     require(pattern.limits[0] <= pattern.limits[1] < 700, "its limits are wrong")
 
 
-register(
-    Record(
-        "scatter pattern",
-        "scatter pattern",
-        ScatterPattern,
-        {
-            "axes": ArrayOf("int64", "axes"),
-            "knots": floats("axes+1", "knots"),
-            "heights": floats("axes+1", "knots"),
-            "limits": floats(2),
-        },
-        check=_check,
-    )
+store(
+    ScatterPattern,
+    "scatter pattern",
+    axes=ArrayOf("int64", "axes"),
+    knots="axes+1, knots",
+    heights="axes+1, knots",
+    limits="2",
+    check=_check,
 )

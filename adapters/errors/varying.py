@@ -23,7 +23,7 @@ from symprop.fitted.scatter_size import NewRows, RelativeSize
 from symprop.fitted.size_curves import SizeAlongCurve
 from symprop.fitting.effects.scales import VarianceFunction
 from symprop.linalg import cholesky
-from symprop.records import ListOf, Record, Ref, register, require, require_below
+from symprop.records import require, require_below, store
 
 _FEWEST_ROWS, _CHECKED_ROWS, _CHECKED_OUTPUTS, _WEIGHED_ROWS = 30, 1000, 4, 5000
 # A pattern needs evidence this strong, and a spread of the log variance this wide. With less, a
@@ -145,5 +145,4 @@ def _check(size: SizeByFeatures) -> None:
         require_below(pattern.axes, len(size.coordinates.owners), "an axis of its scatter")
 
 
-_FIELDS = {"coordinates": Ref("coordinates"), "patterns": ListOf(Ref("scatter pattern"))}
-register(Record("size by features", "relative size", SizeByFeatures, _FIELDS, check=_check))
+store(SizeByFeatures, "size by features", "relative size", check=_check)

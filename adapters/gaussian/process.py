@@ -10,7 +10,7 @@ from scipy import linalg
 from symprop.adapters.gaussian.kernels import Kernel
 from symprop.arrays import Array
 from symprop.joint.training_rows import row_hashes
-from symprop.records import FLAG, Record, Ref, floats, register, require
+from symprop.records import require, store
 
 # Errors shared between rows are exact up to this many distinct rows. Of more rows, half as many
 # are pivots, and what those leave unexplained is shared by the rows nearest to one pivot.
@@ -94,10 +94,4 @@ def _check(process: Process) -> None:
     process.kernel.check_width(process.points.shape[1])
 
 
-_FIELDS = {
-    "kernel": Ref("kernel"),
-    "points": floats("points", "axes"),
-    "factor": floats("points", "points"),
-    "is_cholesky": FLAG,
-}
-register(Record("process", "process", Process, _FIELDS, check=_check))
+store(Process, "process", points="points, axes", factor="points, points", check=_check)

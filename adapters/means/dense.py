@@ -10,7 +10,7 @@ from scipy import special
 
 from symprop.adapters.means.functions import MeanFunction
 from symprop.arrays import Array, blocks
-from symprop.records import FINITE, ListOf, Record, Ref, Text, floats, register, require
+from symprop.records import Text, require, store
 
 _ELEMENTS_AT_ONCE = 500_000
 
@@ -90,24 +90,12 @@ def _check_network(network: DenseNetwork) -> None:
         require(len(before.bias) == len(after.weights), "its layers do not fit together")
 
 
-register(
-    Record(
-        "layer",
-        "layer",
-        Layer,
-        {
-            "weights": floats(None, "units"),
-            "bias": floats("units"),
-            "activation": Text(*ACTIVATIONS),
-            "parameter": FINITE,
-        },
-        check=lambda layer: require(layer.weights.size, "it has no weights"),
-    ),
-    Record(
-        "dense network",
-        "mean function",
-        DenseNetwork,
-        {"layers": ListOf(Ref("layer"))},
-        check=_check_network,
-    ),
+store(
+    Layer,
+    "layer",
+    weights="*, units",
+    bias="units",
+    activation=Text(*ACTIVATIONS),
+    check=lambda layer: require(layer.weights.size, "it has no weights"),
 )
+store(DenseNetwork, "dense network", "mean function", check=_check_network)

@@ -13,7 +13,7 @@ from symprop.adapters.gaussian.kernels import Kernel
 from symprop.arrays import Array, blocks
 from symprop.errors import ExtrapolationWarning, collected_warnings, reissue
 from symprop.model import Model
-from symprop.records import COUNT, TEXT, ListOf, MapOf, Record, Ref, floats, register, require
+from symprop.records import require, store
 
 
 class MeanFunction(ABC):
@@ -122,38 +122,14 @@ def _check_curve(own: FormulaCurve) -> None:
     require(max(own.columns.values(), default=0) < own.column_count, "a column is out of range")
 
 
-FUNCTION = Ref("mean function")
-
-register(
-    Record(
-        "kernel sum",
-        "mean function",
-        KernelSum,
-        {
-            "kernel": Ref("kernel"),
-            "points": floats("points", "columns"),
-            "weights": floats("points", "outputs"),
-            "level": floats("outputs"),
-        },
-        check=lambda own: own.kernel.check_width(own.points.shape[1]),
-    ),
-    Record(
-        "formula curve",
-        "mean function",
-        FormulaCurve,
-        {
-            "model": Ref("model"),
-            "response": TEXT,
-            "columns": MapOf(TEXT, COUNT),
-            "column_count": COUNT,
-        },
-        check=_check_curve,
-    ),
-    Record(
-        "output by output",
-        "mean function",
-        OutputByOutput,
-        {"members": ListOf(FUNCTION)},
-        check=_check_members,
-    ),
+store(
+    KernelSum,
+    "kernel sum",
+    "mean function",
+    points="points, columns",
+    weights="points, outputs",
+    level="outputs",
+    check=lambda own: own.kernel.check_width(own.points.shape[1]),
 )
+store(FormulaCurve, "formula curve", "mean function", check=_check_curve)
+store(OutputByOutput, "output by output", "mean function", check=_check_members)

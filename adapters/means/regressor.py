@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symprop.adapters.means.functions import FUNCTION, MeanFunction
+from symprop.adapters.means.functions import MeanFunction
 from symprop.adapters.means.readers import read_function, title_of
 from symprop.adapters.means.trend import Stepped
 from symprop.adapters.pipelines.basis import Basis
@@ -17,7 +17,7 @@ from symprop.arrays import Array, as_matrix, blocks
 from symprop.core.routines import Call, Routine
 from symprop.core.source import Source
 from symprop.core.terms import Term
-from symprop.records import TEXT, Record, Ref, floats, register, require
+from symprop.records import require, store
 
 if TYPE_CHECKING:  # a saved model loads without scikit-learn
     from symprop.adapters.pipelines.pipeline import Unwrapped
@@ -117,12 +117,9 @@ def check_regressor(regressor: Regressor, features: int, outputs: int) -> None:
     require(regressor.output_count == outputs, "its regressor has other outputs")
 
 
-register(
-    Record(
-        "regressor",
-        "regressor",
-        Regressor,
-        {"title": TEXT, "function": FUNCTION, "basis": Ref("step"), "feature_std": floats(None)},
-        extract=lambda regressor: {"function": regressor.function.as_data()},
-    )
+store(
+    Regressor,
+    "regressor",
+    feature_std="*",
+    extract=lambda regressor: {"function": regressor.function.as_data()},
 )

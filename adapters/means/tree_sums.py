@@ -9,16 +9,9 @@ import numpy as np
 from symprop.adapters.means.dense import ACTIVATIONS
 from symprop.adapters.means.functions import MeanFunction
 from symprop.adapters.means.trees import Trees, row_blocks
-from symprop.adapters.pipelines.basis import GAP_CODES, without_codes
+from symprop.adapters.pipelines.basis import without_codes
 from symprop.arrays import Array
-from symprop.records import (
-    FLAG,
-    Record,
-    Ref,
-    Text,
-    floats,
-    register,
-)
+from symprop.records import Text, store
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +44,11 @@ class TreeSum(MeanFunction):
         return ACTIVATIONS[self.activation][0](sums, 0)
 
 
-_FIELDS = {
-    "trees": Ref("trees", "outputs"),
-    "start": floats("outputs"),
-    "rounds_sums": FLAG,
-    "activation": Text("identity", "exp", "logistic"),
-    "gap_codes": GAP_CODES,
-}
-register(Record("tree sum", "mean function", TreeSum, _FIELDS))
+store(
+    TreeSum,
+    "tree sum",
+    "mean function",
+    trees="outputs",
+    start="outputs",
+    activation=Text("identity", "exp", "logistic"),
+)

@@ -11,7 +11,7 @@ from symprop.arrays import Array, blocks
 from symprop.core.threads import map_threaded
 from symprop.errors import SympropError
 from symprop.lazy import cached_property
-from symprop.records import COUNT, FLAG, ArrayOf, Record, floats, register, require
+from symprop.records import ArrayOf, gappy, require, store
 
 # A node's number and a category make one key: node·CATEGORY_LIMIT + category.
 CATEGORY_LIMIT = 2**31
@@ -175,15 +175,15 @@ def _check(trees: Trees) -> None:
     require(trees.roots[0] == 0 and (np.diff(trees.roots) > 0).all(), "its roots are out of order")
 
 
-_FIELDS = {
-    "feature_count": COUNT,
-    "roots": ArrayOf("int32", "trees"),
-    "feature": ArrayOf("int32", "nodes"),
-    "threshold": floats("nodes", gaps=True),
-    "children": ArrayOf("int32", "nodes", 2),
-    "gap_goes_second": ArrayOf("bool", "nodes"),
-    "second_categories": ArrayOf("int64", None),
-    "values": floats("leaves", "outputs"),
-    "rounds_features": FLAG,
-}
-register(Record("trees", "trees", Trees, _FIELDS, check=_check))
+store(
+    Trees,
+    "trees",
+    roots=ArrayOf("int32", "trees"),
+    feature=ArrayOf("int32", "nodes"),
+    threshold=gappy("nodes"),
+    children=ArrayOf("int32", "nodes", 2),
+    gap_goes_second=ArrayOf("bool", "nodes"),
+    second_categories=ArrayOf("int64", None),
+    values="leaves, outputs",
+    check=_check,
+)

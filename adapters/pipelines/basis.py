@@ -15,10 +15,9 @@ import sympy
 
 from symprop.arrays import Array
 from symprop.fitted.coordinates import with_gaps
-from symprop.records import FINITE, ListOf, require, require_below
+from symprop.records import require, require_below
 
 MAX_COLUMNS = 10_000_000
-GAP_CODES = ListOf(FINITE)
 
 
 class Basis(ABC):

@@ -21,18 +21,7 @@ from symprop.core.noise import Field
 from symprop.core.threads import map_threaded
 from symprop.fitted.coordinates import Coordinates
 from symprop.linalg import spans, triangular
-from symprop.records import (
-    NOT_NEGATIVE,
-    POSITIVE,
-    ArrayOf,
-    ListOf,
-    Record,
-    Ref,
-    floats,
-    register,
-    require,
-    require_below,
-)
+from symprop.records import NOT_NEGATIVE, POSITIVE, ArrayOf, require, require_below, store
 
 _ROWS_AT_ONCE = 256
 
@@ -190,33 +179,16 @@ def _check_error(error: ReferenceError) -> None:
         require_below(own.pattern.axes, len(own.scales), "an axis of its scatter")
 
 
-register(
-    Record(
-        "reference",
-        "reference",
-        Reference,
-        {
-            "outputs": ArrayOf("int64", "outputs"),
-            "process": Ref("process", "points", "axes"),
-            "scales": floats("axes"),
-            "weights": floats("points", "outputs"),
-            "noise": POSITIVE,
-            "centre": floats("outputs"),
-            "pattern": Ref("scatter pattern"),
-            "gap_share": NOT_NEGATIVE,
-        },
-        check=lambda own: require(len(own.outputs), "it has no outputs"),
-    ),
-    Record(
-        "reference error",
-        "reference error",
-        ReferenceError,
-        {
-            "regressor": Ref("regressor"),
-            "coordinates": Ref("coordinates"),
-            "references": ListOf(Ref("reference")),
-            "scatter": floats("outputs", "outputs"),
-        },
-        check=_check_error,
-    ),
+store(
+    Reference,
+    "reference",
+    outputs=ArrayOf("int64", "outputs"),
+    process="points, axes",
+    scales="axes",
+    weights="points, outputs",
+    noise=POSITIVE,
+    centre="outputs",
+    gap_share=NOT_NEGATIVE,
+    check=lambda own: require(len(own.outputs), "it has no outputs"),
 )
+store(ReferenceError, "reference error", scatter="outputs, outputs", check=_check_error)

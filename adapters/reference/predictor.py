@@ -20,18 +20,7 @@ from symprop.core.source import Source
 from symprop.core.terms import ZERO, Term
 from symprop.fitted.mean import Prediction
 from symprop.fitted.summary import Summary, by_output
-from symprop.records import (
-    FLAG,
-    NOT_NEGATIVE,
-    POSITIVE,
-    TEXT,
-    TEXTS,
-    MapOf,
-    Record,
-    Ref,
-    floats,
-    register,
-)
+from symprop.records import NOT_NEGATIVE, POSITIVE, TEXT, MapOf, floats, gappy, store
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,22 +89,15 @@ class _Sizes(Routine):
         return [None] * self.output_count
 
 
-register(
-    Record(
-        "referenced regressor",
-        "predictor",
-        Referenced,
-        {
-            "errors": Ref("reference error", "outputs"),
-            "shapes": floats("outputs", 2),
-            "residuals": floats("rows", "outputs", gaps=True),
-            "mean_scatter": floats("outputs", "outputs"),
-            "dof": NOT_NEGATIVE,
-            "learning_rate": POSITIVE,
-            "scatter_holds_model_error": FLAG,
-            "title": TEXT,
-            "figures": MapOf(TEXT, floats("outputs")),
-            "notes": TEXTS,
-        },
-    )
+store(
+    Referenced,
+    "referenced regressor",
+    "predictor",
+    errors="outputs",
+    shapes="outputs, 2",
+    residuals=gappy("rows", "outputs"),
+    mean_scatter="outputs, outputs",
+    dof=NOT_NEGATIVE,
+    learning_rate=POSITIVE,
+    figures=MapOf(TEXT, floats("outputs")),
 )

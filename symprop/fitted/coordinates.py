@@ -9,7 +9,7 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.lazy import cached_property
-from symprop.records import ArrayOf, Record, floats, register, require, require_below
+from symprop.records import ArrayOf, require, require_below, store
 
 # Stands for a missing feature that the estimator can do without. NaN would make the row a bad one.
 GAP = -1.2345678e300
@@ -123,19 +123,14 @@ def _check(own: Coordinates) -> None:
     require_below([*own.counts, own.counts.sum()], _MOST_CATEGORIES, "a count of categories")
 
 
-register(
-    Record(
-        "coordinates",
-        "coordinates",
-        Coordinates,
-        {
-            "numerical": ArrayOf("int64", "numbers"),
-            "knee": floats("numbers"),
-            "centre": floats("numbers"),
-            "scale": floats("numbers"),
-            "categorical": ArrayOf("int64", "categories"),
-            "counts": ArrayOf("int64", "categories"),
-        },
-        check=_check,
-    )
+store(
+    Coordinates,
+    "coordinates",
+    numerical=ArrayOf("int64", "numbers"),
+    knee="numbers",
+    centre="numbers",
+    scale="numbers",
+    categorical=ArrayOf("int64", "categories"),
+    counts=ArrayOf("int64", "categories"),
+    check=_check,
 )

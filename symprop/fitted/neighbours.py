@@ -14,7 +14,7 @@ from symprop.fitted.coordinates import Coordinates, distances
 from symprop.fitted.replicates import equal_rows
 from symprop.joint.training_rows import row_hashes
 from symprop.lazy import cached_property
-from symprop.records import ArrayOf, Record, Ref, floats, register, require
+from symprop.records import ArrayOf, gappy, require, store
 
 _NEIGHBOURS, _FEWEST_ROWS, _KEPT_ROWS, _CHECKED_ROWS = 5, 20, 1000, 200
 # Keeps whitening from magnifying a direction in which the training rows do not vary.
@@ -152,17 +152,11 @@ def _check_record(own: Any) -> None:
     require(len(own.rows) <= _KEPT_ROWS, "it has too many rows")
 
 
-register(
-    Record(
-        "neighbours",
-        "neighbours",
-        Neighbours,
-        {
-            "coordinates": Ref("coordinates"),
-            "rows": floats("rows", "features", gaps=True),
-            "specimens": ArrayOf("int64", "rows"),
-            "had_gaps": ArrayOf("bool", "features"),
-        },
-        check=_check_record,
-    )
+store(
+    Neighbours,
+    "neighbours",
+    rows=gappy("rows", "features"),
+    specimens=ArrayOf("int64", "rows"),
+    had_gaps=ArrayOf("bool", "features"),
+    check=_check_record,
 )

@@ -10,7 +10,7 @@ import numpy as np
 from symprop.arrays import Array, blocks
 from symprop.core.threads import map_threaded
 from symprop.fitted.coordinates import fingerprint_of
-from symprop.records import Record, floats, register
+from symprop.records import gappy, store
 
 # The margin beyond each end, as a share of the range, lies between these.
 _NARROWEST, _WIDEST = 0.1, 0.75
@@ -86,5 +86,5 @@ def _margin(ascending: Array) -> float:
     return float(np.clip(_TAIL_LENGTHS * length, _NARROWEST * span, _WIDEST * span))
 
 
-_ENDS = floats(2, "features", gaps=True)
-register(Record("ranges", "ranges", Ranges, {"seen": _ENDS, "tolerated": _ENDS}))
+_ENDS = gappy(2, "features")
+store(Ranges, "ranges", seen=_ENDS, tolerated=_ENDS)

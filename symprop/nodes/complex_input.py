@@ -15,7 +15,7 @@ from symprop.inputs.correlated import Correlated
 from symprop.nodes.base import COMPLEX, Composite, Compound, Node, Valueless
 from symprop.nodes.complex_parts import ComplexTerms, part_names
 from symprop.nodes.members import correlated_parts
-from symprop.records import TEXT, Record, Ref, register
+from symprop.records import store
 from symprop.units.unit import Unit
 
 if TYPE_CHECKING:
@@ -132,11 +132,4 @@ class ComplexNode(Valueless):
         return f"Complex({self.real!r}, {self.imag!r})"
 
 
-register(
-    Record(
-        "complex node",
-        "node",
-        ComplexNode,
-        {"name": TEXT, "real": Ref("node"), "imag": Ref("node")},
-    )
-)
+store(ComplexNode, "complex node", "node")

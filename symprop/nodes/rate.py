@@ -14,7 +14,7 @@ from symprop.errors import SympropError, listing
 from symprop.nodes import lowering, scope
 from symprop.nodes.base import Node, Typesetter
 from symprop.nodes.systems import Arrangement, ImplicitNode
-from symprop.records import FORMULA, TEXT, ListOf, Maybe, Record, Ref, register, require
+from symprop.records import require, store
 from symprop.solvers import trajectories
 from symprop.solvers.body import moved_by, placeholder
 from symprop.solvers.breaks import Breaks
@@ -267,25 +267,5 @@ def _require_solvable(node: RateNode, breaks: Breaks, moved: Mapping[Term, None]
             )
 
 
-register(
-    Record(
-        "rate node",
-        "node",
-        RateNode,
-        {
-            "state": TEXT,
-            "along": TEXT,
-            "rate": FORMULA,
-            "start": FORMULA,
-            "initial": FORMULA,
-            "doses": ListOf(Ref("doses")),
-        },
-    ),
-    Record(
-        "doses",
-        "doses",
-        Doses,
-        {"amount": FORMULA, "times": ListOf(FORMULA), "interval": Maybe(FORMULA)},
-        check=lambda doses: require(doses.times, "it has no time"),
-    ),
-)
+store(RateNode, "rate node", "node")
+store(Doses, "doses", check=lambda doses: require(doses.times, "it has no time"))

@@ -15,7 +15,7 @@ from symprop.errors import SympropError, listing
 from symprop.nodes import lowering, scope
 from symprop.nodes.base import Node, Typesetter
 from symprop.nodes.systems import Arrangement, ImplicitNode
-from symprop.records import FORMULA, TEXT, ListOf, Record, Text, register, require
+from symprop.records import Text, require, store
 from symprop.solvers.body import Body, moved_by, placeholder
 from symprop.solvers.breaks import Breaks
 from symprop.solvers.roots import MOST_UNKNOWNS, BracketedRoot, NewtonRoot
@@ -171,18 +171,10 @@ def _bind_system(members: Sequence[str], binding: Binding) -> Sequence[Term]:
     return solved([a + b for a, b in zip(bare, shifts, strict=True)])
 
 
-register(
-    Record(
-        "solve node",
-        "node",
-        SolveNode,
-        {
-            "unknown": TEXT,
-            "which": Text("", "smallest", "largest"),
-            "bounds": ListOf(FORMULA),
-            "left": FORMULA,
-            "right": FORMULA,
-        },
-        check=lambda node: require(len(node.bounds) in (1, 2), "it has no bracket or guess"),
-    )
+store(
+    SolveNode,
+    "solve node",
+    "node",
+    which=Text("", "smallest", "largest"),
+    check=lambda node: require(len(node.bounds) in (1, 2), "it has no bracket or guess"),
 )

@@ -19,7 +19,7 @@ from symprop.inputs.correlated import Correlated
 from symprop.nodes.base import TABLE, Composite, Compound, Node, Valueless
 from symprop.nodes.members import correlated_parts
 from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
-from symprop.records import TEXT, Record, Ref, Text, register
+from symprop.records import Text, store
 from symprop.solvers.lookup import Column, held, interpolated, spline_slopes
 from symprop.units.unit import NO_UNIT, Conversion, Unit
 
@@ -221,12 +221,4 @@ class TableTerms(Composite):
         return self if conversion == Conversion() else replace(self, conversion=conversion)
 
 
-register(
-    Record(
-        "table node",
-        "node",
-        TableNode,
-        {"name": TEXT, "x": Ref("node"), "y": Ref("node"), "method": Text(*_SIZES)},
-        check=TableNode.check,
-    )
-)
+store(TableNode, "table node", "node", method=Text(*_SIZES), check=TableNode.check)

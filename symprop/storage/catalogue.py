@@ -14,6 +14,7 @@ _MODULES = (
     "nodes.solve",
     "nodes.table",
     "storage.solver_records",
+    "storage.pipeline_records",
     "storage.estimator_records",
     "adapters.errors.held_out",
     "adapters.errors.scatter_pattern",

@@ -13,22 +13,20 @@ from symprop.methods.lopsided import SCORES, Lopsided, interpolated
 from symprop.records import (
     COUNT,
     FINITE,
-    FLAG,
     TEXT,
     ArrayOf,
     ListOf,
     Maybe,
     Reader,
-    Record,
     Ref,
     Text,
     TooNew,
-    register,
     require,
     require_below,
     require_small,
+    store,
 )
-from symprop.storage.input_records import NUMBERS, SOURCE
+from symprop.storage.input_records import NUMBERS
 from symprop.storage.refusals import unstorable_estimate
 
 
@@ -69,17 +67,17 @@ def _apply(operation: str, args: tuple[Term, ...], node: str) -> Term:
     return Apply(functions.operation(operation), args, node)
 
 
-def _row_sum(arg: Term, rows: Any, weight: float, node: str) -> Term:
-    require_values(arg)
+def _row_sum(argument: Term, rows: Any, weight: float, node: str) -> Term:
+    require_values(argument)
     require(rows.ndim, "its rows are no list")
-    require_below(rows, math.prod(arg.shape), "a row")
-    return RowSum(arg, rows, weight, node)
+    require_below(rows, math.prod(argument.shape), "a row")
+    return RowSum(argument, rows, weight, node)
 
 
-def _lopsided(arg: Term, quantiles: Any, node: str) -> Term:
-    require_values(arg)
-    require(quantiles.shape == (len(SCORES), *arg.shape), "its quantiles have another shape")
-    return Lopsided(arg, partial(interpolated, quantiles), node)
+def _lopsided(argument: Term, quantiles: Any, node: str) -> Term:
+    require_values(argument)
+    require(quantiles.shape == (len(SCORES), *argument.shape), "its quantiles have another shape")
+    return Lopsided(argument, partial(interpolated, quantiles), node)
 
 
 def _own_copies(population: Population) -> dict[str, Any]:
@@ -118,78 +116,69 @@ def _parameter_error(source: Any, field: Any, std: Term) -> Term:
     return FieldAt(source, field, (), [std]).errors[0]
 
 
-register(
-    Record("constant term", "term", Constant, {"value": NUMBERS, "node": TEXT}),
-    Record(
-        "operation term",
-        "term",
-        Apply,
-        {"operation": OPERATION, "arguments": ListOf(TERM), "node": TEXT},
-        {"arguments": "args"},
-        build=_apply,
-        extract=_operation_name,
-    ),
-    Record(
-        "lopsided term",
-        "term",
-        Lopsided,
-        {"argument": TERM, "quantiles": NUMBERS, "node": TEXT},
-        {"argument": "arg"},
-        build=_lopsided,
-        extract=lambda term: {"arg": term.args[0], "quantiles": term.table()},
-    ),
-    Record(
-        "sum term",
-        "term",
-        RowSum,
-        {"argument": TERM, "rows": _POSITIONS, "weight": FINITE, "node": TEXT},
-        {"argument": "arg"},
-        build=_row_sum,
-        extract=lambda term: {"arg": term.args[0]},
-    ),
-    Record(
-        "population",
-        "population",
-        Population,
-        {
-            "source": SOURCE,
-            "shape": ListOf(COUNT),
-            "anchors": ListOf(TERM),
-            "labels": Maybe(_POSITIONS),
-            "warn_of_repeats": FLAG,
-            "anchors_are_features": FLAG,
-        },
-        extract=_own_copies,
-        check=_check_population,
-        derived=("fingerprint", "parts", "part_columns", "constants"),
-    ),
-    Record(
-        "draw",
-        "term",
-        Draw,
-        {"population": Ref("population"), "chosen": Maybe(_POSITIONS)},
-        check=_check_draw,
-    ),
-    Record(
-        "noise term",
-        "term",
-        Noise,
-        {
-            "draw": Ref("draw"),
-            "member": COUNT,
-            "centre": TERM,
-            "deviation": TERM,
-            "shape_parameters": ListOf(TERM),
-        },
-        build=_noise,
-    ),
-    Record(
-        "coefficient term",
-        "term",
-        FieldError,
-        {"source": SOURCE, "coefficient": Ref("coefficient"), "std": TERM},
-        {"coefficient": "field"},
-        build=_parameter_error,
-        extract=_parameter_fields,
-    ),
+store(Constant, "constant term", "term", value=NUMBERS, node=TEXT)
+store(
+    Apply,
+    "operation term",
+    "term",
+    operation=OPERATION,
+    arguments=ListOf(TERM),
+    node=TEXT,
+    attributes={"arguments": "args"},
+    build=_apply,
+    extract=_operation_name,
+)
+store(
+    Lopsided,
+    "lopsided term",
+    "term",
+    argument=TERM,
+    quantiles=NUMBERS,
+    node=TEXT,
+    build=_lopsided,
+    extract=lambda term: {"argument": term.args[0], "quantiles": term.table()},
+)
+store(
+    RowSum,
+    "sum term",
+    "term",
+    argument=TERM,
+    rows=_POSITIONS,
+    weight=FINITE,
+    node=TEXT,
+    build=_row_sum,
+    extract=lambda term: {"argument": term.args[0]},
+)
+store(
+    Population,
+    "population",
+    labels=_POSITIONS,
+    extract=_own_copies,
+    check=_check_population,
+    derived=("fingerprint", "parts", "part_columns", "constants"),
+)
+store(
+    Draw, "draw", "term", population=Ref("population"), chosen=Maybe(_POSITIONS), check=_check_draw
+)
+store(
+    Noise,
+    "noise term",
+    "term",
+    draw=Ref("draw"),
+    member=COUNT,
+    centre=TERM,
+    deviation=TERM,
+    shape_parameters=ListOf(TERM),
+    build=_noise,
+)
+store(
+    FieldError,
+    "coefficient term",
+    "term",
+    source=Ref("source"),
+    coefficient=Ref("coefficient"),
+    std=TERM,
+    attributes={"coefficient": "field"},
+    build=_parameter_error,
+    extract=_parameter_fields,
 )

@@ -1,5 +1,7 @@
 """The records of what `from_sklearn` makes. None of these modules may import scikit-learn."""
 
+from typing import Any
+
 import numpy as np
 
 from symprop.adapters.details import AdaptedEstimator, EstimatorDetails
@@ -16,29 +18,22 @@ from symprop.adapters.linear.glm import GeneralisedLinear
 from symprop.adapters.linear.predictor import LinearPredictor
 from symprop.records import (
     COUNT,
-    FINITE,
-    FLAG,
     NOT_NEGATIVE,
     NUMBER,
     POSITIVE,
     TEXT,
-    TEXTS,
     ArrayOf,
-    Kind,
     ListOf,
     MapOf,
-    Maybe,
-    Record,
     Ref,
     Text,
     floats,
-    register,
+    gappy,
     require,
     require_below,
+    store,
 )
-from symprop.storage.input_records import SOURCE
 from symprop.storage.labels import INDEX, LABEL
-from symprop.storage.pipeline_records import BASIS, LINK
 
 _PROFILES = ("matern inf", "matern 0.5", "matern 1.5", "matern 2.5", "rational", "periodic")
 _KERNEL_PARTS = {"sum": 2, "product": 2, "power": 1}
@@ -93,220 +88,142 @@ def _check_kernel(kernel: Kernel) -> None:
     require(scales is None or (scales > 0).all(), "a length scale is not positive")
 
 
-_SQUARE = floats("outputs", "outputs")
 # Infinite where the scatter is unknown.
-_SCATTER = floats("outputs", "outputs", gaps=True)
-_RESIDUALS = floats("rows", "outputs", gaps=True)
-_FEATURES = ListOf(TEXT, "features")
+_SCATTER = gappy("outputs", "outputs")
+_RESIDUALS = gappy("rows", "outputs")
 _CATEGORIES = MapOf(COUNT, ListOf(LABEL))
-_LINEAR: dict[str, Kind] = {
-    "title": TEXT,
-    "errors": Ref("linear errors", "outputs", "columns"),
-    "coefficients": floats("outputs", "columns+1"),
-    "intercepts": Maybe(floats("outputs")),
+_LINEAR: dict[str, Any] = {
+    "errors": "outputs, columns",
+    "coefficients": "outputs, columns+1",
+    "intercepts": "outputs",
     "scatter": _SCATTER,
     "residuals": _RESIDUALS,
     "mean_scatter": _SCATTER,
     "dof": NOT_NEGATIVE,
-    "learning_rate": Maybe(POSITIVE),
-    "exact_in_training_rows": FLAG,
-    "figures": MapOf(TEXT, NUMBER),
-    "notes": TEXTS,
     "error_dof": NOT_NEGATIVE,
-    "assumption": TEXT,
-    "is_logistic": FLAG,
-    "is_robust": FLAG,
-    "is_positive": FLAG,
+    "learning_rate": POSITIVE,
+    "figures": MapOf(TEXT, NUMBER),
 }
 
-register(
-    Record(
-        "column node",
-        "node",
-        DesignColumn,
-        {"basis": BASIS, "column": COUNT, "features": TEXTS, "categories": _CATEGORIES},
-        check=_check_design_column,
-    ),
-    Record(
-        "estimator mean",
-        "mean",
-        EstimatorMean,
-        {"predictor": Ref("predictor"), "fit": SOURCE, "link": LINK, "categories": _CATEGORIES},
-    ),
-    Record(
-        "adapted estimator",
-        "adapted estimator",
-        AdaptedEstimator,
-        {
-            "model": Ref("fitted model"),
-            "notes": TEXTS,
-            "figures": MapOf(TEXT, NUMBER),
-            "X": Maybe(floats("rows", None, gaps=True)),
-            "Y": Maybe(floats("rows", None)),
-            "index": INDEX,
-        },
-        check=lambda adapted: adapted.mean,
-    ),
-    Record(
-        "estimator details",
-        "details",
-        EstimatorDetails,
-        {"members": ListOf(Ref("adapted estimator")), "is_by_output": FLAG},
-        check=lambda details: require(details.members, "it has no members"),
-    ),
-    Record(
-        "lineage",
-        "lineage",
-        EstimatorRows,
-        {
-            "identity": TEXT,
-            "X": floats("rows", "features", gaps=True),
-            "names": Maybe(_FEATURES),
-            "labels": Maybe(ArrayOf("uint64", "rows")),
-            "weights": Maybe(floats("rows")),
-            "residuals": _RESIDUALS,
-            "trained_on": TEXT,
-            "is_least_squares": FLAG,
-            "predictor": Ref("predictor", "rows", "outputs"),
-            "scatter_residuals": _RESIDUALS,
-            "size": Ref("scatter size"),
-        },
-        check=lambda lineage: lineage.predictor.check_features(lineage.X.shape[1]),
-    ),
-    Record("linear model", "predictor", LinearPredictor, _LINEAR),
-    Record(
-        "generalised linear model",
-        "predictor",
-        GeneralisedLinear,
-        {**_LINEAR, "log_link": FLAG, "power": FINITE},
-        check=lambda own: require(len(own.coefficients) == 1, "it has several outputs"),
-    ),
-    Record(
-        "linear errors",
-        "linear errors",
-        LinearField,
-        {
-            "basis": BASIS,
-            "centre": floats("columns"),
-            "factors": floats(None, None, "columns+1"),
-            "mixing": _SCATTER,
-            "unseen": Maybe(Ref("unseen", "columns")),
-        },
-        check=_check_linear_errors,
-    ),
-    Record(
-        "unseen",
-        "unseen",
-        Unseen,
-        {
-            "span": floats(None, "columns"),
-            "scale": floats("columns"),
-            "tolerance": NOT_NEGATIVE,
-            "prior": Maybe(floats(None)),
-        },
-    ),
-    Record(
-        "coefficient",
-        "coefficient",
-        ParameterField,
-        {"errors": Ref("linear errors"), "output": COUNT, "place": COUNT},
-        {"errors": "field"},
-        check=_check_coefficient,
-        derived=("rank",),
-    ),
-    Record(
-        "forest",
-        "predictor",
-        Forest,
-        {
-            "title": TEXT,
-            "variance": Text("calibrated", "marginal", "trees"),
-            "basis": BASIS,
-            "trees": Ref("trees", "trees", "leaves", "outputs"),
-            "leaves": Ref("leaves", "leaves", "outputs"),
-            "calibration": Ref("calibration", "outputs"),
-            "training_votes": Ref("votes", "rows", "trees"),
-            "training_moments": floats("rows", None, gaps=True),
-            "usable": ArrayOf("bool", "rows"),
-            "residuals": _RESIDUALS,
-            "mean_scatter": _SQUARE,
-            "feature_std": floats(None),
-            "importance": floats("columns"),
-            "importance_std": floats("columns"),
-            "bias_share": Maybe(floats("outputs")),
-            "mean_weight": POSITIVE,
-            "training_index": INDEX,
-        },
-        check=_check_forest,
-    ),
-    Record(
-        "leaves",
-        "leaves",
-        Leaves,
-        {
-            "evidence": floats("leaves", None),
-            "starts": ArrayOf("int64", "leaves+1"),
-            "members": ArrayOf("int32", "entries"),
-            "weights": floats("entries"),
-            "member_scatter": floats(None, "outputs", "outputs"),
-            "votes": Maybe(Ref("votes", "rows")),
-            "row_evidence": Maybe(floats("rows", None)),
-        },
-    ),
-    Record(
-        "votes",
-        "votes",
-        Votes,
-        {"leaves": ArrayOf("int32", "rows", "trees"), "counted": ArrayOf("bool", "rows", "trees")},
-    ),
-    Record(
-        "calibration",
-        "calibration",
-        Calibration,
-        {
-            "overall": _SQUARE,
-            "spread_to_error": _SQUARE,
-            "blend": floats(3),
-            "tree_share": NOT_NEGATIVE,
-            "remainder": _SQUARE,
-        },
-    ),
-    Record(
-        "gaussian process",
-        "predictor",
-        GaussianProcess,
-        {
-            "kernel_text": TEXT,
-            "posterior": Ref("posterior", "points", "outputs"),
-            "weights": floats("points", "outputs"),
-            "centre": floats("outputs"),
-            "alpha_varies": FLAG,
-            "spreads": floats("outputs"),
-            "residuals": _RESIDUALS,
-            "mean_scatter": _SQUARE,
-        },
-    ),
-    Record(
-        "posterior",
-        "posterior",
-        Posterior,
-        {
-            "basis": BASIS,
-            "process": Ref("process", "points"),
-            "alpha": NOT_NEGATIVE,
-            "outputs": _SQUARE,
-        },
-    ),
-    Record(
-        "kernel",
-        "kernel",
-        Kernel,
-        {
-            "form": Text(*_PROFILES, "constant", "white", "dot", "reference", *_KERNEL_PARTS),
-            "number": FINITE,
-            "scales": Maybe(floats(...)),
-            "parts": ListOf(Ref("kernel")),
-        },
-        check=_check_kernel,
-    ),
+store(DesignColumn, "column node", "node", categories=_CATEGORIES, check=_check_design_column)
+store(EstimatorMean, "estimator mean", "mean", categories=_CATEGORIES)
+store(
+    AdaptedEstimator,
+    "adapted estimator",
+    figures=MapOf(TEXT, NUMBER),
+    X=gappy("rows", None),
+    Y="rows, *",
+    index=INDEX,
+    check=lambda adapted: adapted.mean,
+)
+store(
+    EstimatorDetails,
+    "estimator details",
+    "details",
+    check=lambda details: require(details.members, "it has no members"),
+)
+store(
+    EstimatorRows,
+    "lineage",
+    X=gappy("rows", "features"),
+    names="features",
+    labels=ArrayOf("uint64", "rows"),
+    weights="rows",
+    residuals=_RESIDUALS,
+    predictor="rows, outputs",
+    scatter_residuals=_RESIDUALS,
+    check=lambda lineage: lineage.predictor.check_features(lineage.X.shape[1]),
+)
+store(LinearPredictor, "linear model", "predictor", **_LINEAR)
+store(
+    GeneralisedLinear,
+    "generalised linear model",
+    "predictor",
+    **_LINEAR,
+    check=lambda own: require(len(own.coefficients) == 1, "it has several outputs"),
+)
+store(
+    LinearField,
+    "linear errors",
+    centre="columns",
+    factors="*, *, columns+1",
+    mixing=_SCATTER,
+    unseen="columns",
+    check=_check_linear_errors,
+)
+store(Unseen, "unseen", span="*, columns", scale="columns", tolerance=NOT_NEGATIVE, prior="*")
+store(
+    ParameterField,
+    "coefficient",
+    errors=Ref("linear errors"),
+    output=COUNT,
+    place=COUNT,
+    attributes={"errors": "field"},
+    check=_check_coefficient,
+)
+store(
+    Forest,
+    "forest",
+    "predictor",
+    variance=Text("calibrated", "marginal", "trees"),
+    trees="trees, leaves, outputs",
+    leaves="leaves, outputs",
+    calibration="outputs",
+    training_votes="rows, trees",
+    training_moments=gappy("rows", None),
+    usable=ArrayOf("bool", "rows"),
+    residuals=_RESIDUALS,
+    mean_scatter="outputs, outputs",
+    feature_std="*",
+    importance="columns",
+    importance_std="columns",
+    bias_share="outputs",
+    mean_weight=POSITIVE,
+    training_index=INDEX,
+    check=_check_forest,
+)
+store(
+    Leaves,
+    "leaves",
+    evidence="leaves, *",
+    starts=ArrayOf("int64", "leaves+1"),
+    members=ArrayOf("int32", "entries"),
+    weights="entries",
+    member_scatter="*, outputs, outputs",
+    votes="rows",
+    row_evidence="rows, *",
+)
+store(
+    Votes,
+    "votes",
+    leaves=ArrayOf("int32", "rows", "trees"),
+    counted=ArrayOf("bool", "rows", "trees"),
+)
+store(
+    Calibration,
+    "calibration",
+    overall="outputs, outputs",
+    spread_to_error="outputs, outputs",
+    blend="3",
+    tree_share=NOT_NEGATIVE,
+    remainder="outputs, outputs",
+)
+store(
+    GaussianProcess,
+    "gaussian process",
+    "predictor",
+    posterior="points, outputs",
+    weights="points, outputs",
+    centre="outputs",
+    spreads="outputs",
+    residuals=_RESIDUALS,
+    mean_scatter="outputs, outputs",
+)
+store(Posterior, "posterior", process="points", alpha=NOT_NEGATIVE, outputs="outputs, outputs")
+store(
+    Kernel,
+    "kernel",
+    form=Text(*_PROFILES, "constant", "white", "dot", "reference", *_KERNEL_PARTS),
+    scales=floats(...),
+    check=_check_kernel,
 )

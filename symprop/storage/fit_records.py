@@ -27,32 +27,22 @@ from symprop.fitting.problem.parameters import Parameters
 from symprop.fitting.problem.weighting import Weighting
 from symprop.nodes.values import EstimateNode, InputNode
 from symprop.records import (
-    COUNT,
-    FINITE,
-    FLAG,
-    FORMULA,
     NOT_NEGATIVE,
     NUMBER,
     POSITIVE,
     TEXT,
-    TEXTS,
     ArrayOf,
     ListOf,
     MapOf,
-    Maybe,
     Number,
-    Record,
     Ref,
     Text,
-    floats,
-    register,
+    gappy,
     require,
     require_below,
+    store,
 )
-from symprop.storage.input_records import SOURCE
 from symprop.storage.labels import INDEX
-
-NODE = Ref("node")
 
 
 def _check_model(model: FittedModel) -> None:
@@ -132,304 +122,142 @@ def _check_size(size: SizeAlongCurve) -> None:
     require(size.knots.size and (np.diff(size.knots) > 0).all(), "its knots are not sorted")
 
 
-_EACH, _OBSERVED = floats("parameters"), floats("observations", gaps=True)
-_SQUARE, _SIZE = Maybe(floats("outputs", "outputs")), Maybe(Ref("relative size"))
+_OBSERVED = gappy("observations")
 _SHARE = Number("share", lambda number: 0 <= number <= 1)
 
-register(
-    Record(
-        "fitted node",
-        "node",
-        FittedNode,
-        {"model": Ref("fitted model"), "output": COUNT, "setting": Ref("scatter setting")},
-        check=lambda node: require_below(node.output, len(node.model.outputs), "its output"),
+store(
+    FittedNode,
+    "fitted node",
+    "node",
+    check=lambda node: require_below(node.output, len(node.model.outputs), "its output"),
+)
+store(FittedModel, "fitted model", check=_check_model)
+store(Naming, "naming")
+store(FormulaMean, "formula mean", "mean")
+store(Support, "support", features="features", ranges="features", neighbours="features")
+store(Scatter, "scatter", own_share=_SHARE)
+store(
+    ScatterSize,
+    "scatter size",
+    constant="outputs, outputs",
+    unit_weight=POSITIVE,
+    shrinkage="outputs, outputs",
+)
+store(
+    SizeAlongCurve,
+    "size along curve",
+    "relative size",
+    knots="knots",
+    sizes="knots",
+    check=_check_size,
+)
+store(WeightFormula, "weight formula", "relative size")
+store(
+    GroupScatter,
+    "group scatter",
+    std=NOT_NEGATIVE,
+    check=lambda group: require_below(group.member, len(group.source.laws), "its member"),
+)
+store(
+    SpecimenNode,
+    "specimen node",
+    "node",
+    check=lambda node: require(
+        all(group.columns in node.levels for group in node.groups), "it lacks a level"
     ),
-    Record(
-        "fitted model",
-        "fitted model",
-        FittedModel,
-        {
-            "mean": Ref("mean"),
-            "scatter": Ref("scatter"),
-            "features": TEXTS,
-            "outputs": TEXTS,
-            "support": Maybe(Ref("support")),
-            "naming": Ref("naming"),
-        },
-        check=_check_model,
-    ),
-    Record("naming", "naming", Naming, {"defaults": TEXTS, "call": TEXT}),
-    Record("formula mean", "mean", FormulaMean, {"right": NODE, "left": Ref("left side")}),
-    Record(
-        "support",
-        "support",
-        Support,
-        {
-            "features": ListOf(TEXT, "features"),
-            "ranges": Ref("ranges", "features"),
-            "neighbours": Maybe(Ref("neighbours", "features")),
-            "widens": FLAG,
-        },
-    ),
-    Record(
-        "scatter",
-        "scatter",
-        Scatter,
-        {
-            "source": SOURCE,
-            "size": Ref("scatter size"),
-            "own_share": _SHARE,
-            "groups": ListOf(Ref("group scatter")),
-            "drift": Maybe(Ref("drift")),
-            "first_member": COUNT,
-        },
-    ),
-    Record(
-        "scatter size",
-        "scatter size",
-        ScatterSize,
-        {
-            "constant": _SQUARE,
-            "weights": _SIZE,
-            "variation": _SIZE,
-            "unit_weight": POSITIVE,
-            "shrinkage": _SQUARE,
-        },
-    ),
-    Record(
-        "size along curve",
-        "relative size",
-        SizeAlongCurve,
-        {"knots": floats("knots"), "sizes": floats("knots")},
-        check=_check_size,
-    ),
-    Record(
-        "weight formula",
-        "relative size",
-        WeightFormula,
-        {"formula": FORMULA, "elsewhere": Maybe(Ref("size along curve"))},
-    ),
-    Record(
-        "group scatter",
-        "group scatter",
-        GroupScatter,
-        {
-            "source": SOURCE,
-            "std": NOT_NEGATIVE,
-            "columns": TEXTS,
-            "is_relative": FLAG,
-            "member": COUNT,
-        },
-        check=lambda group: require_below(group.member, len(group.source.laws), "its member"),
-    ),
-    Record(
-        "specimen node",
-        "node",
-        SpecimenNode,
-        {
-            "mean": TEXT,
-            "groups": ListOf(Ref("group scatter")),
-            "levels": ListOf(TEXTS),
-            "features": TEXTS,
-            "setting": Ref("scatter setting"),
-        },
-        check=lambda node: require(
-            all(group.columns in node.levels for group in node.groups), "it lacks a level"
-        ),
-    ),
-    Record(
-        "learned node",
-        "node",
-        LearnedNode,
-        {
-            "means": Ref("learned means", "features"),
-            "output": COUNT,
-            "source": SOURCE,
-            "support": Ref("support", "features"),
-            "constants": MapOf(TEXT, FINITE),
-        },
-        check=_check_learned,
-    ),
-    Record(
-        "learned means",
-        "learned means",
-        LearnedMeans,
-        {
-            "categories": ListOf(TEXTS, "features"),
-            "coordinates": Ref("coordinates"),
-            "process": Ref("parameter process", "parameters", "observations"),
-            "centre": floats("parameters"),
-            "weights": floats("observations", None),
-            "error_scale": POSITIVE,
-            "learners": ListOf(Ref("mean function")),
-            "share": _SHARE,
-        },
-        extract=lambda means: {"learners": [learner.as_data() for learner in means.learners]},
-        check=_check_means,
-        derived=("output_count", "cost"),
-    ),
-    Record(
-        "parameter process",
-        "parameter process",
-        Process,
-        {
-            "points": floats(None, "axes"),
-            "scales": floats("axes"),
-            "factors": floats(4, "parameters", "parameters"),
-            "owners": ArrayOf("int64", "observations"),
-            "loadings": floats("observations", "parameters"),
-            "noise": POSITIVE,
-        },
-    ),
-    Record(
-        "measurements",
-        "node",
-        Measurements,
-        {
-            "model": Ref("model"),
-            "numbers": MapOf(TEXT, NODE),
-            "texts": MapOf(TEXT, TEXTS),
-            "observed": MapOf(TEXT, NODE),
-            "groups": TEXTS,
-            "trained": MapOf(TEXT, ArrayOf("int64", None)),
-            "identity": TEXT,
-        },
-        check=lambda own: require(own.observed.keys() <= {*own.model.graph}, "it lacks a node"),
-    ),
-    Record(
-        "spread",
-        "spread",
-        SpreadRow,
-        {"level": TEXT, "name": TEXT, "std": NUMBER, "low": NUMBER, "high": NUMBER},
-    ),
-    Record(
-        "drift",
-        "drift",
-        Drift,
-        {
-            "length": POSITIVE,
-            "independent_share": _SHARE,
-            "column": Maybe(TEXT),
-            "unit": Maybe(Ref("unit")),
-            "is_dated": FLAG,
-        },
-    ),
-    Record(
-        "formula details",
-        "details",
-        FormulaDetails,
-        {
-            "nodes": MapOf(TEXT, NODE, "parameters"),
-            "values": _EACH,
-            "covariance": Ref("covariance", "parameters"),
-            "equation": TEXT,
-            "figures": MapOf(TEXT, NUMBER),
-            "notes": TEXTS,
-            "rows": Maybe(Ref("observations", "responses")),
-            "deviations": floats("responses", gaps=True),
-            "specification": Maybe(Ref("specification")),
-            "skews": _EACH,
-            "is_bent": FLAG,
-            "bounds": floats(2, "parameters", gaps=True),
-            "spreads": ListOf(Ref("spread")),
-        },
-        check=_check_details,
-    ),
-    Record(
-        "specification",
-        "specification",
-        Specification,
-        {
-            "equation": Ref("equation"),
-            "columns": MapOf(TEXT, NODE),
-            "weightings": ListOf(Ref("weighting")),
-            "parameters": Ref("free parameters"),
-            "dependence": Ref("dependence"),
-        },
-        check=_check_specification,
-    ),
-    Record(
-        "equation",
-        "equation",
-        FitEquation,
-        {"nodes": MapOf(TEXT, NODE), "lefts": ListOf(Ref("left side")), "parameters": TEXTS},
-        check=_check_equation,
-    ),
-    Record(
-        "dependence",
-        "dependence",
-        Dependence,
-        {
-            "cov": Maybe(floats("observations", "observations", gaps=True)),
-            "levels": ListOf(Ref("level")),
-            "times": Maybe(floats("rows", gaps=True)),
-            "time_column": Maybe(TEXT),
-            "priors": MapOf(TEXT, NODE),
-            "is_restricted": FLAG,
-        },
-    ),
-    Record(
-        "level",
-        "level",
-        Level,
-        {"codes": ArrayOf("int64", "rows"), "columns": TEXTS, "random": ListOf(TEXTS)},
-    ),
-    Record(
-        "covariance",
-        "covariance",
-        Covariance,
-        {
-            "factor": floats("parameters", None, gaps=True),
-            "undetermined": floats("parameters", None),
-            "steps": floats("parameters", gaps=True),
-            "scale": NOT_NEGATIVE,
-            "deviation": NOT_NEGATIVE,
-            "dof": NUMBER,
-            "outliers": COUNT,
-        },
-    ),
-    Record(
-        "weighting",
-        "weighting",
-        Weighting,
-        {
-            "given": floats("rows", gaps=True),
-            "root": floats("rows", gaps=True),
-            "usable": ArrayOf("bool", "rows"),
-            "kind": Text("", "sigma", "weights"),
-            "missing_count": COUNT,
-            "missing_columns": TEXTS,
-            "formula": Maybe(FORMULA),
-            "stated_scale": Maybe(floats("rows")),
-        },
-    ),
-    Record(
-        "free parameters",
-        "free parameters",
-        Parameters,
-        {
-            "names": ListOf(TEXT, "parameters"),
-            "start": _EACH,
-            "low": floats("parameters", gaps=True),
-            "high": floats("parameters", gaps=True),
-            "l1": _EACH,
-            "l2": _EACH,
-        },
-    ),
-    Record(
-        "observations",
-        "observations",
-        Observations,
-        {
-            "responses": ListOf(TEXT, "responses"),
-            "response": ArrayOf("int64", "observations"),
-            "row": ArrayOf("int64", "observations"),
-            "observed": _OBSERVED,
-            "fitted": _OBSERVED,
-            "standardised": _OBSERVED,
-            "columns": MapOf(TEXT, floats("rows", gaps=True)),
-            "index": INDEX,
-        },
-        check=_check_observations,
-    ),
+)
+store(
+    LearnedNode, "learned node", "node", means="features", support="features", check=_check_learned
+)
+store(
+    LearnedMeans,
+    "learned means",
+    categories="features",
+    process="parameters, observations",
+    centre="parameters",
+    weights="observations, *",
+    error_scale=POSITIVE,
+    learners=ListOf(Ref("mean function")),
+    share=_SHARE,
+    extract=lambda means: {"learners": [learner.as_data() for learner in means.learners]},
+    check=_check_means,
+)
+store(
+    Process,
+    "parameter process",
+    points="*, axes",
+    scales="axes",
+    factors="4, parameters, parameters",
+    owners=ArrayOf("int64", "observations"),
+    loadings="observations, parameters",
+    noise=POSITIVE,
+)
+store(
+    Measurements,
+    "measurements",
+    "node",
+    trained=MapOf(TEXT, ArrayOf("int64", None)),
+    check=lambda own: require(own.observed.keys() <= {*own.model.graph}, "it lacks a node"),
+)
+store(SpreadRow, "spread", std=NUMBER, low=NUMBER, high=NUMBER)
+store(Drift, "drift", length=POSITIVE, independent_share=_SHARE)
+store(
+    FormulaDetails,
+    "formula details",
+    "details",
+    nodes="parameters",
+    values="parameters",
+    covariance="parameters",
+    figures=MapOf(TEXT, NUMBER),
+    rows="responses",
+    deviations=gappy("responses"),
+    skews="parameters",
+    bounds=gappy(2, "parameters"),
+    check=_check_details,
+)
+store(Specification, "specification", check=_check_specification)
+store(FitEquation, "equation", check=_check_equation)
+store(Dependence, "dependence", cov=gappy("observations", "observations"), times=gappy("rows"))
+store(Level, "level", codes=ArrayOf("int64", "rows"))
+store(
+    Covariance,
+    "covariance",
+    factor=gappy("parameters", None),
+    undetermined="parameters, *",
+    steps=gappy("parameters"),
+    scale=NOT_NEGATIVE,
+    deviation=NOT_NEGATIVE,
+    dof=NUMBER,
+)
+store(
+    Weighting,
+    "weighting",
+    given=gappy("rows"),
+    root=gappy("rows"),
+    usable=ArrayOf("bool", "rows"),
+    kind=Text("", "sigma", "weights"),
+    stated_scale="rows",
+)
+store(
+    Parameters,
+    "free parameters",
+    names="parameters",
+    start="parameters",
+    low=gappy("parameters"),
+    high=gappy("parameters"),
+    l1="parameters",
+    l2="parameters",
+)
+store(
+    Observations,
+    "observations",
+    responses="responses",
+    response=ArrayOf("int64", "observations"),
+    row=ArrayOf("int64", "observations"),
+    observed=_OBSERVED,
+    fitted=_OBSERVED,
+    standardised=_OBSERVED,
+    columns=MapOf(TEXT, gappy("rows")),
+    index=INDEX,
+    check=_check_observations,
 )

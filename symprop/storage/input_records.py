@@ -17,7 +17,6 @@ from symprop.inputs.distributions import Distribution, Normal
 from symprop.inputs.readings import Readings
 from symprop.joint.training_rows import TrainingRows
 from symprop.records import (
-    COUNT,
     FINITE,
     FLAG,
     FORMULA,
@@ -31,22 +30,21 @@ from symprop.records import (
     MapOf,
     Maybe,
     Reader,
-    Record,
     Ref,
     Text,
     Unstorable,
     Writer,
     floats,
-    register,
+    gappy,
     require,
+    store,
 )
 from symprop.storage.labels import INDEX
 from symprop.storage.refusals import unstorable_estimate
 from symprop.units.unit import BASE_UNITS, Dimensions, Unit, parse_unit
 
 KIND = Text("epistemic", "aleatoric")
-UNIT, SOURCE = Ref("unit"), Ref("source")
-NUMBERS = floats(..., gaps=True)
+NUMBERS = gappy(...)
 # The parameters of the classes in SciPy's newer interface.
 _SCIPY_CLASSES = {
     "Normal": ("mu", "sigma"),
@@ -57,7 +55,7 @@ _SCIPY_CLASSES = {
 
 
 class _Parameter(Kind):
-    notation = f"{FORMULA.notation}|{NUMBERS.notation}"
+    notation = f"{FORMULA}|{NUMBERS}"
 
     def write(self, value: Any, writer: Writer) -> Any:
         return (FORMULA if isinstance(value, Formula) else NUMBERS).write(value, writer)
@@ -179,25 +177,26 @@ def _unit(dimensions: dict[str, float], **others: Any) -> Unit:
     return Unit(dimensions=Dimensions.of(dimensions), **others)
 
 
-_SETTINGS: dict[str, Kind] = {
+_SETTINGS: dict[str, Any] = {
     "identity": TEXT,
     "kind": KIND,
-    "dof": POSITIVE,
     "unit": Maybe(TEXT),
     "per_row": Maybe(FLAG),
     "description": Maybe(TEXT),
 }
 
 
-def _distribution(name: str, cls: type, *parameters: str) -> Record:
-    stored = {
-        "parameters": MapOf(Text(*parameters), _Parameter(), "parameters"),
-        "indexes": ListOf(INDEX, "parameters"),
+def _distribution(name: str, cls: type, *parameters: str) -> None:
+    store(
+        cls,
+        name,
+        "distribution",
+        parameters=MapOf(Text(*parameters), _Parameter(), "parameters"),
+        indexes=ListOf(INDEX, "parameters"),
         **_SETTINGS,
-    }
-    build, derived = partial(_by_parameters, cls), ("law",)
-    return Record(
-        name, "distribution", cls, stored, build=build, extract=_settings, derived=derived
+        dof=POSITIVE,
+        build=partial(_by_parameters, cls),
+        extract=_settings,
     )
 
 
@@ -216,131 +215,101 @@ def _sets(values: Any, columns: Any, index: Any, identity: str, **settings: Any)
     return _restored(made, identity, None if columns else (index, index))
 
 
-register(
-    Record(
-        "unit",
-        "unit",
-        Unit,
-        {
-            "text": TEXT,
-            "dimensions": MapOf(Text(*BASE_UNITS), FINITE),
-            "scale": POSITIVE,
-            "offset": FINITE,
-            "is_difference": FLAG,
-        },
-        build=_unit,
-        extract=lambda unit: {"dimensions": dict(unit.dimensions.powers)},
-        derived=("from_scale", "is_open", "is_kelvin_difference"),
+store(
+    Unit,
+    "unit",
+    dimensions=MapOf(Text(*BASE_UNITS), FINITE),
+    scale=POSITIVE,
+    build=_unit,
+    extract=lambda unit: {"dimensions": dict(unit.dimensions.powers)},
+    derived=("from_scale", "is_open", "is_kelvin_difference"),
+)
+_distribution("normal", Normal, "mean", "std", "rel", "U", "k")
+_distribution("skewed normal", distributions.SkewedNormal, "mean", "std", "skew")
+_distribution("uniform", distributions.Uniform, "low", "high", "center", "half_width")
+_distribution("arcsine", distributions.Arcsine, "low", "high", "center", "half_width")
+_distribution("triangular", distributions.Triangular, "low", "mode", "high", "center", "half_width")
+_distribution("log-normal", distributions.LogNormal, "median", "sigma")
+_distribution("student t", distributions.StudentT, "loc", "scale")
+store(
+    Readings,
+    "readings",
+    "distribution",
+    values=NUMBERS,
+    columns=TEXTS,
+    index=INDEX,
+    pooled=Maybe(ListOf(NOT_NEGATIVE, 2)),
+    **_SETTINGS,
+    dof=Maybe(POSITIVE),
+    build=_sets,
+    extract=_sets_fields,
+)
+store(
+    Distribution,
+    "scipy distribution",
+    "distribution",
+    law=Ref("scipy law"),
+    mean=floats(...),
+    std=floats(...),
+    **_SETTINGS,
+    dof=POSITIVE,
+    build=_scipy_input,
+    extract=lambda given: {**given.parameters, **_settings(given)},
+)
+store(laws.NormalLaw, "normal law", "law")
+store(laws.UniformLaw, "uniform law", "law")
+store(laws.ArcsineLaw, "arcsine law", "law")
+store(
+    laws.TriangularLaw,
+    "triangular law",
+    "law",
+    peak=NOT_NEGATIVE,
+    check=lambda law: require(law.peak <= 1, "its peak lies beyond its end"),
+)
+store(laws.StudentLaw, "student law", "law", dof=POSITIVE)
+store(
+    laws.ScipyLaw,
+    "scipy law",
+    "law",
+    name=TEXT,
+    parameters=MapOf(TEXT, NUMBERS),
+    build=_scipy_law,
+    extract=_scipy_fields,
+    derived=("distribution",),
+)
+store(
+    laws.EmpiricalLaw,
+    "empirical law",
+    "law",
+    residuals="*",
+    check=lambda law: require(
+        law.residuals.size and (np.diff(law.residuals) >= 0).all(), "it is not sorted"
     ),
-    _distribution("normal", Normal, "mean", "std", "rel", "U", "k"),
-    _distribution("skewed normal", distributions.SkewedNormal, "mean", "std", "skew"),
-    _distribution("uniform", distributions.Uniform, "low", "high", "center", "half_width"),
-    _distribution("arcsine", distributions.Arcsine, "low", "high", "center", "half_width"),
-    _distribution(
-        "triangular", distributions.Triangular, "low", "mode", "high", "center", "half_width"
-    ),
-    _distribution("log-normal", distributions.LogNormal, "median", "sigma"),
-    _distribution("student t", distributions.StudentT, "loc", "scale"),
-    Record(
-        "readings",
-        "distribution",
-        Readings,
-        {
-            "values": NUMBERS,
-            "columns": TEXTS,
-            "index": INDEX,
-            "pooled": Maybe(ListOf(NOT_NEGATIVE, 2)),
-            **_SETTINGS,
-            "dof": Maybe(POSITIVE),
-        },
-        build=_sets,
-        extract=_sets_fields,
-        derived=("parameters", "indexes", "stated_dof"),
-    ),
-    Record(
-        "scipy distribution",
-        "distribution",
-        Distribution,
-        {"law": Ref("scipy law"), "mean": floats(...), "std": floats(...), **_SETTINGS},
-        build=_scipy_input,
-        extract=lambda given: {**given.parameters, **_settings(given)},
-        derived=("parameters", "indexes"),
-    ),
-    Record("normal law", "law", laws.NormalLaw, {"log_sigma": FINITE}),
-    Record("uniform law", "law", laws.UniformLaw, {}),
-    Record("arcsine law", "law", laws.ArcsineLaw, {}),
-    Record(
-        "triangular law",
-        "law",
-        laws.TriangularLaw,
-        {"peak": NOT_NEGATIVE},
-        check=lambda law: require(law.peak <= 1, "its peak lies beyond its end"),
-    ),
-    Record("student law", "law", laws.StudentLaw, {"dof": POSITIVE}),
-    Record(
-        "scipy law",
-        "law",
-        laws.ScipyLaw,
-        {"name": TEXT, "parameters": MapOf(TEXT, NUMBERS)},
-        build=_scipy_law,
-        extract=_scipy_fields,
-        derived=("distribution",),
-    ),
-    Record(
-        "empirical law",
-        "law",
-        laws.EmpiricalLaw,
-        {"residuals": floats(None)},
-        check=lambda law: require(
-            law.residuals.size and (np.diff(law.residuals) >= 0).all(), "it is not sorted"
-        ),
-    ),
-    Record(
-        "fitted rows",
-        "lineage",
-        TrainingRows,
-        {
-            "identity": TEXT,
-            "X": floats("rows", "features", gaps=True),
-            "names": Maybe(ListOf(TEXT, "features")),
-            "labels": Maybe(ArrayOf("uint64", "rows")),
-            "residuals": floats("rows", "outputs"),
-        },
-        check=lambda rows: require(rows.residuals.size, "it has no residuals"),
-    ),
-    Record(
-        "statement",
-        "statement",
-        Statement,
-        {"description": TEXT, "k": Maybe(POSITIVE), "readings": COUNT},
-    ),
-    Record(
-        "source",
-        "source",
-        Source,
-        {
-            "identity": TEXT,
-            "subjects": TEXTS,
-            "kind": KIND,
-            "dof": POSITIVE,
-            "title": Maybe(TEXT),
-            "role": Text("", "fit", "scatter"),
-            "variance_estimate": Maybe(TEXT),
-            "laws": ListOf(Ref("law"), "members"),
-            "members": TEXTS,
-            "units": TEXTS,
-            "factor": Maybe(floats("members", None)),
-            "undetermined": Maybe(floats("members", None)),
-            "learning_rate": Maybe(POSITIVE),
-            "holds_model_error": FLAG,
-            "note": TEXT,
-            "lineage": Maybe(Ref("lineage")),
-            "statements": ListOf(Ref("statement")),
-            "is_bent": FLAG,
-        },
-        extract=_plain_source,
-        check=_check_source,
-        # Only an estimator's predictions have such sources, and those are not stored.
-        derived=("parts", "linearisation_residual"),
-    ),
+)
+store(
+    TrainingRows,
+    "fitted rows",
+    "lineage",
+    X=gappy("rows", "features"),
+    names="features",
+    labels=ArrayOf("uint64", "rows"),
+    residuals="rows, outputs",
+    check=lambda rows: require(rows.residuals.size, "it has no residuals"),
+)
+store(Statement, "statement", k=POSITIVE)
+store(
+    Source,
+    "source",
+    kind=KIND,
+    dof=POSITIVE,
+    role=Text("", "fit", "scatter"),
+    laws="members",
+    factor="members, *",
+    undetermined="members, *",
+    learning_rate=POSITIVE,
+    lineage=Maybe(Ref("lineage")),
+    extract=_plain_source,
+    check=_check_source,
+    # Only an estimator's predictions have such sources, and those are not stored.
+    derived=("parts", "linearisation_residual"),
 )

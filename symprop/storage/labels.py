@@ -10,22 +10,23 @@ from typing import Any
 
 import numpy as np
 
+from symprop.arrays import is_from
 from symprop.records import (
     INTEGER,
     NUMBER,
+    REGISTRY,
     TEXT,
     ArrayOf,
     Kind,
     ListOf,
     Maybe,
     Reader,
-    Record,
     Ref,
     Text,
     Unstorable,
     Writer,
-    register,
     require_small,
+    store,
 )
 
 
@@ -85,98 +86,83 @@ class Label(Kind):
 LABEL = Label()
 
 
-class _Counted:
-    @staticmethod
-    def build(start: int, stop: int, step: int, name: Any) -> Any:
-        import pandas
+def _counted(start: int, stop: int, step: int, name: Any) -> Any:
+    import pandas
 
-        require_small([len(range(start, stop, step))])
-        return pandas.RangeIndex(start, stop, step, name=name)
+    require_small([len(range(start, stop, step))])
+    return pandas.RangeIndex(start, stop, step, name=name)
 
 
-class _Numbered:
-    """Whole numbers, or times as ticks since 1970 in UTC."""
-
-    @staticmethod
-    def extract(index: Any) -> dict[str, Any]:
-        if index.dtype.kind != "M":
-            return {"tick": None, "zone": None}
-        return {"values": index.asi8, "tick": index.unit, "zone": index.tz and str(index.tz)}
-
-    @staticmethod
-    def build(values: Any, tick: str | None, zone: str | None, name: Any) -> Any:
-        import pandas
-
-        index = pandas.Index(values.view(f"M8[{tick}]") if tick else values, name=name)
-        if zone is None:
-            return index
-        fixed = re.fullmatch(r"UTC([-+]\d\d:\d\d)?", zone)
-        # ZoneInfo vets the name. By name, the zone then has the class that this pandas prefers.
-        return index.tz_localize("UTC").tz_convert(zone if fixed else zoneinfo.ZoneInfo(zone).key)
+def _ticks(index: Any) -> dict[str, Any]:
+    """An index has whole numbers, or times as ticks since 1970 in UTC."""
+    if index.dtype.kind != "M":
+        return {"tick": None, "zone": None}
+    zone = index.tz and str(index.tz)
+    if zone and not re.fullmatch(r"[\w/+:-]+", zone):
+        raise Unstorable(
+            f"row labels in the time zone {index.tz!r:.60}",
+            "Convert them with .tz_convert('UTC'), or pass .to_numpy() to drop the labels.",
+        )
+    return {"values": index.asi8, "tick": index.unit, "zone": zone}
 
 
-class _Listed:
-    @staticmethod
-    def build(labels: tuple[Any, ...], names: tuple[Any, ...]) -> Any:
-        import pandas
+def _numbered(values: Any, tick: str | None, zone: str | None, name: Any) -> Any:
+    import pandas
 
-        if len(names) > 1:
-            return pandas.MultiIndex.from_tuples(labels, names=names)
-        return pandas.Index(list(labels), name=names[0], tupleize_cols=False)
+    index = pandas.Index(values.view(f"M8[{tick}]") if tick else values, name=name)
+    if zone is None:
+        return index
+    fixed = re.fullmatch(r"UTC([-+]\d\d:\d\d)?", zone)
+    # ZoneInfo vets the name. By name, the zone then has the class that this pandas prefers.
+    return index.tz_localize("UTC").tz_convert(zone if fixed else zoneinfo.ZoneInfo(zone).key)
 
 
-_COUNTED, _NUMBERED, _LISTED = [
-    Record(
-        "counted index",
-        "index",
-        _Counted,
-        {"start": INTEGER, "stop": INTEGER, "step": INTEGER, "name": LABEL},
-        build=_Counted.build,
-    ),
-    Record(
-        "numbered index",
-        "index",
-        _Numbered,
-        {
-            "values": ArrayOf("int64", None),
-            "tick": Maybe(Text("s", "ms", "us", "ns")),
-            "zone": Maybe(TEXT),
-            "name": LABEL,
-        },
-        build=_Numbered.build,
-        extract=_Numbered.extract,
-    ),
-    Record(
-        "listed index",
-        "index",
-        _Listed,
-        {"labels": ListOf(LABEL), "names": ListOf(LABEL)},
-        build=_Listed.build,
-        extract=lambda index: {"labels": index.tolist()},
-    ),
-]
-register(_COUNTED, _NUMBERED, _LISTED)
+def _listed(labels: tuple[Any, ...], names: tuple[Any, ...]) -> Any:
+    import pandas
+
+    if len(names) > 1:
+        return pandas.MultiIndex.from_tuples(labels, names=names)
+    return pandas.Index(list(labels), name=names[0], tupleize_cols=False)
 
 
 class _Index(Ref):
+    """It picks the record itself, since naming pandas' classes would import pandas."""
+
     def write(self, value: Any, writer: Writer) -> Any:
-        import pandas
-
-        if isinstance(value, pandas.RangeIndex):
-            return writer.number_of(value, _COUNTED)
-        if value.dtype == np.int64 or isinstance(value, pandas.DatetimeIndex):
-            _require_named_zone(value)
-            return writer.number_of(value, _NUMBERED)
-        return writer.number_of(value, _LISTED)
-
-
-def _require_named_zone(index: Any) -> None:
-    zone = getattr(index, "tz", None)
-    if zone is not None and not re.fullmatch(r"[\w/+:-]+", str(zone)):
-        raise Unstorable(
-            f"row labels in the time zone {zone!r:.60}",
-            "Convert them with .tz_convert('UTC'), or pass .to_numpy() to drop the labels.",
-        )
+        is_numbered = value.dtype == np.int64 or is_from(value, "pandas", "DatetimeIndex")
+        form = "numbered" if is_numbered else "listed"
+        form = "counted" if is_from(value, "pandas", "RangeIndex") else form
+        return writer.number_of(value, REGISTRY[f"{form} index"])
 
 
 INDEX = Maybe(_Index("index"))
+store(
+    _Index,
+    "counted index",
+    "index",
+    start=INTEGER,
+    stop=INTEGER,
+    step=INTEGER,
+    name=LABEL,
+    build=_counted,
+)
+store(
+    _Index,
+    "numbered index",
+    "index",
+    values=ArrayOf("int64", None),
+    tick=Maybe(Text("s", "ms", "us", "ns")),
+    zone=Maybe(TEXT),
+    name=LABEL,
+    build=_numbered,
+    extract=_ticks,
+)
+store(
+    _Index,
+    "listed index",
+    "index",
+    labels=ListOf(LABEL),
+    names=ListOf(LABEL),
+    build=_listed,
+    extract=lambda index: {"labels": index.tolist()},
+)

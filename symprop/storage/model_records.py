@@ -15,26 +15,10 @@ from symprop.nodes.composition import MAX_NODES
 from symprop.nodes.declared_units import Declared
 from symprop.nodes.formula import FormulaNode
 from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
-from symprop.records import (
-    COUNT,
-    FLAG,
-    FORMULA,
-    TEXT,
-    ListOf,
-    MapOf,
-    Maybe,
-    Record,
-    Ref,
-    register,
-    require,
-    require_below,
-    require_small,
-)
-from symprop.storage.estimate_records import TERM, require_values
-from symprop.storage.input_records import NUMBERS, SOURCE, UNIT
+from symprop.records import TEXT, MapOf, Ref, require, require_below, require_small, store
+from symprop.storage.estimate_records import require_values
+from symprop.storage.input_records import NUMBERS
 from symprop.storage.labels import INDEX
-
-NODE = Ref("node")
 
 
 def _model(cls: type[Model], _nodes: Any, _declared: Any, **others: Any) -> Model:
@@ -64,79 +48,29 @@ def _check_input(node: InputNode) -> None:
         require(shape == node.group_shape, "it has another shape than its group")
 
 
-_MODEL = {"nodes": MapOf(TEXT, NODE), "units": MapOf(TEXT, Ref("declared units"))}
-_MODEL_ATTRIBUTES = {"nodes": "_nodes", "units": "_declared", "details": "_details"}
-_MODEL_DERIVED = (
-    "_graph",
-    "_order",
-    "_has_units",
-    "_unit_warnings",
-    "_complex_parts",
-    "_undefined",
-    "inputs",
-    "outputs",
-)
-_INPUT = {
-    "distribution": Ref("distribution"),
-    "source": SOURCE,
-    "member": COUNT,
-    "group_shape": ListOf(COUNT),
-    "carried": FLAG,
+_MODEL: dict[str, Any] = {
+    "nodes": MapOf(TEXT, Ref("node")),
+    "units": MapOf(TEXT, Ref("declared units")),
+    "attributes": {"nodes": "_nodes", "units": "_declared", "details": "_details"},
 }
-
-register(
-    Record(
-        "model",
-        "model",
-        Model,
-        _MODEL,
-        _MODEL_ATTRIBUTES,
-        build=partial(_model, Model),
-        derived=_MODEL_DERIVED,
-    ),
-    Record(
-        "fit",
-        "model",
-        Fit,
-        {**_MODEL, "details": Ref("details")},
-        _MODEL_ATTRIBUTES,
-        build=partial(_model, Fit),
-        derived=_MODEL_DERIVED,
-    ),
-    Record(
-        "declared units",
-        "declared units",
-        Declared,
-        {"unit": Maybe(UNIT), "arguments": MapOf(TEXT, UNIT), "fitted": FLAG},
-    ),
-    Record(
-        "constant node",
-        "node",
-        ConstantNode,
-        {"value": NUMBERS, "index": INDEX, "carried": FLAG, "unit": Maybe(UNIT)},
-    ),
-    Record("formula node", "node", FormulaNode, {"formula": FORMULA}),
-    Record("input node", "node", InputNode, _INPUT, check=_check_input),
-    Record("undetermined node", "node", UndeterminedNode, _INPUT, check=_check_input),
-    Record(
-        "estimate node",
-        "node",
-        EstimateNode,
-        {"term": TERM, "index": INDEX, "carried": FLAG, "alone": FLAG, "unit": Maybe(UNIT)},
-        check=lambda node: require_values(node.term),
-        derived=("generation", "fits"),
-    ),
-    Record(
-        "left side",
-        "left side",
-        LeftSide,
-        {"response": TEXT, "formula": FORMULA, "inverses": ListOf(FORMULA)},
-    ),
-    Record(
-        "scatter setting",
-        "scatter setting",
-        ScatterSetting,
-        {"std": Maybe(FORMULA), "weight": Maybe(FORMULA), "per_row": Maybe(FLAG)},
-        check=lambda setting: require(not (setting.std and setting.weight), "it has both"),
-    ),
+store(Model, "model", **_MODEL, build=partial(_model, Model))
+store(Fit, "fit", "model", **_MODEL, details=Ref("details"), build=partial(_model, Fit))
+store(Declared, "declared units")
+store(ConstantNode, "constant node", "node", value=NUMBERS, index=INDEX)
+store(FormulaNode, "formula node", "node")
+store(InputNode, "input node", "node", check=_check_input)
+store(UndeterminedNode, "undetermined node", "node", check=_check_input)
+store(
+    EstimateNode,
+    "estimate node",
+    "node",
+    index=INDEX,
+    check=lambda node: require_values(node.term),
+    derived=("generation", "fits"),
+)
+store(LeftSide, "left side")
+store(
+    ScatterSetting,
+    "scatter setting",
+    check=lambda setting: require(not (setting.std and setting.weight), "it has both"),
 )

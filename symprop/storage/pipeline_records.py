@@ -12,7 +12,6 @@ from symprop.adapters.pipelines.arithmetic_steps import (
     Rescaling,
 )
 from symprop.adapters.pipelines.basis import (
-    GAP_CODES,
     Chain,
     Gaps,
     Imputation,
@@ -24,25 +23,17 @@ from symprop.adapters.pipelines.categories import CategoryValues, Encoding
 from symprop.adapters.pipelines.link import ChainedLink, FunctionLink, Link, ScaledLink
 from symprop.adapters.pipelines.splines import Splines
 from symprop.records import (
-    COUNT,
-    FLAG,
     NUMBER,
-    TEXT,
-    TEXTS,
     ArrayOf,
     ListOf,
-    Maybe,
-    Record,
-    Ref,
     Text,
     floats,
-    register,
+    gappy,
     require,
     require_below,
+    store,
 )
 from symprop.storage.estimate_records import FUNCTION
-
-BASIS, LINK = Ref("step"), Ref("link")
 
 
 def _check_encoding(step: Encoding) -> None:
@@ -64,82 +55,56 @@ def _is_sorted(numbers: Any) -> bool:
 
 
 # A column that was missing throughout the training has no centre or scale.
-_EACH = Maybe(floats("columns", gaps=True))
+_EACH = gappy("columns")
 
-register(
-    Record("raw features", "step", RawFeatures, {}),
-    Record("gaps", "step", Gaps, {"features": ListOf(COUNT), "gap_codes": GAP_CODES}),
-    Record("selection", "step", Selection, {"positions": ListOf(COUNT, "kept")}),
-    Record(
-        "imputation",
-        "step",
-        Imputation,
-        {
-            "kept": Ref("selection", "kept"),
-            "fill": floats("kept", gaps=True),
-            "flagged": Ref("selection"),
-        },
-    ),
-    Record("chain", "step", Chain, {"steps": ListOf(BASIS), "remarks": TEXTS}),
-    Record("side by side", "step", SideBySide, {"parts": ListOf(BASIS)}),
-    Record(
-        "rescaling",
-        "step",
-        Rescaling,
-        {
-            "centre": _EACH,
-            "divisor": _EACH,
-            "factor": _EACH,
-            "offset": _EACH,
-            "limits": Maybe(ListOf(NUMBER, 2)),
-        },
-    ),
-    Record(
-        "projection",
-        "step",
-        Projection,
-        {"axes": floats(None, "columns"), "shift": floats("columns"), "spread": floats("columns")},
-    ),
-    Record("elementwise", "step", Elementwise, {"function": FUNCTION}),
-    Record("monomials", "step", Monomials, {"factors": ListOf(ListOf(COUNT))}),
-    Record("harmonics", "step", Harmonics, {"periods": floats(None), "count": COUNT}),
-    Record(
-        "category values",
-        "step",
-        CategoryValues,
-        {"features": ListOf(COUNT, "features"), "values": ListOf(floats(None), "features")},
-    ),
-    Record(
-        "encoding",
-        "step",
-        Encoding,
-        {
-            "keys": floats("keys", gaps=True),
-            "labels": Maybe(ListOf(TEXT, "keys")),
-            "columns": ArrayOf("int64", "keys"),
-            "values": floats("keys", gaps=True),
-            "titles": TEXTS,
-        },
-        check=_check_encoding,
-    ),
-    Record(
-        "splines",
-        "step",
-        Splines,
-        {
-            "knots": floats(None),
-            "coefficients": floats(None, "columns"),
-            "degree": COUNT,
-            "extrapolation": Text("error", "constant", "linear", "continue", "periodic"),
-            "tails": Maybe(floats(2, 2, "columns")),
-            "zero_if_missing": FLAG,
-        },
-        check=_check_splines,
-    ),
-    Record("no link", "link", Link, {}),
-    Record("scaled link", "link", ScaledLink, {"scaling": Ref("rescaling")}),
-    Record(
-        "function link", "link", FunctionLink, {"function": FUNCTION, "inverse_function": FUNCTION}
-    ),
-    Record("chained link", "link", ChainedLink, {"links": ListOf(LINK)}),
+store(RawFeatures, "raw features", "step")
+store(Gaps, "gaps", "step")
+store(Selection, "selection", "step", positions="kept")
+store(Imputation, "imputation", "step", kept="kept", fill=gappy("kept"))
+store(Chain, "chain", "step")
+store(SideBySide, "side by side", "step")
+store(
+    Rescaling,
+    "rescaling",
+    "step",
+    centre=_EACH,
+    divisor=_EACH,
+    factor=_EACH,
+    offset=_EACH,
+    limits=ListOf(NUMBER, 2),
 )
+store(Projection, "projection", "step", axes="*, columns", shift="columns", spread="columns")
+store(Elementwise, "elementwise", "step", function=FUNCTION)
+store(Monomials, "monomials", "step")
+store(Harmonics, "harmonics", "step", periods="*")
+store(
+    CategoryValues,
+    "category values",
+    "step",
+    features="features",
+    values=ListOf(floats(None), "features"),
+)
+store(
+    Encoding,
+    "encoding",
+    "step",
+    keys=gappy("keys"),
+    labels="keys",
+    columns=ArrayOf("int64", "keys"),
+    values=gappy("keys"),
+    check=_check_encoding,
+)
+store(
+    Splines,
+    "splines",
+    "step",
+    knots="*",
+    coefficients="*, columns",
+    extrapolation=Text("error", "constant", "linear", "continue", "periodic"),
+    tails="2, 2, columns",
+    check=_check_splines,
+)
+store(Link, "no link", "link")
+store(ScaledLink, "scaled link", "link")
+store(FunctionLink, "function link", "link", function=FUNCTION, inverse_function=FUNCTION)
+store(ChainedLink, "chained link", "link")

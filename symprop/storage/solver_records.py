@@ -16,13 +16,12 @@ from symprop.records import (
     TEXT,
     ListOf,
     Maybe,
-    Record,
     Ref,
     Text,
     floats,
-    register,
     require,
     require_below,
+    store,
 )
 from symprop.results.matrices import LARGEST_MATRIX, Determinant, Eigenvalue, OfMatrix, Solution
 from symprop.solvers.body import MOST_COST, Body, Solver
@@ -34,7 +33,6 @@ from symprop.solvers.trajectories import MOST_STATES, Trajectories, can_follow
 from symprop.storage.estimate_records import TERM, require_values
 
 _TERMS, _COLUMN = ListOf(TERM), floats(None)
-_OF_ROOT = "output_count by_unknown _replay _lines"
 _MISCOUNTED = "its parts are miscounted"
 
 
@@ -104,88 +102,68 @@ def _call(routine: Routine, args: Sequence[Term], node: str) -> Call:
     return Call(routine, args, node)
 
 
-def _solver(name: str, cls: type, derived: str, **fields: Any) -> Record:
+def _solver(cls: type, name: str, **fields: Any) -> None:
     check = _check_trajectories if cls is Trajectories else _check_solver
-    fields = {"body": Ref("body"), **fields}
-    return Record(name, "routine", cls, fields, check=check, derived=("cost", *derived.split()))
+    store(cls, name, "routine", body=Ref("body"), **fields, check=check)
 
 
-def _lookup(name: str, cls: type, **fields: Any) -> Record:
+def _lookup(cls: type, name: str, **fields: Any) -> None:
     fields = {"column": Maybe(_COLUMN), "table": TEXT, **fields}
-    return Record(
-        name,
-        "routine",
-        cls,
-        fields,
-        extract=lambda lookup: {"column": lookup.exact},
-        derived=("exact", "outline"),
-    )
+    store(cls, name, "routine", **fields, extract=lambda lookup: {"column": lookup.exact})
 
 
-register(
-    *(
-        Record(f"matrix {cls.__name__.lower()}", "routine", cls, {"size": COUNT}, derived=("cost",))
-        for cls in (Solution, Determinant, Eigenvalue)
-    ),
-    Record(
-        "call",
-        "term",
-        Call,
-        {"routine": Ref("routine"), "arguments": _TERMS, "node": TEXT},
-        {"arguments": "args"},
-        build=_call,
-    ),
-    Record(
-        "output term",
-        "term",
-        Output,
-        {"call": Ref("call"), "index": COUNT},
-        check=lambda term: require_below(term.index, term.call.routine.output_count, "its index"),
-    ),
-    Record(
-        "body",
-        "body",
-        Body,
-        {
-            "terms": _TERMS,
-            "variables": _TERMS,
-            "parameters": _TERMS,
-            "lines": ListOf(ListOf(TERM, 2), "marks"),
-            "kinds": ListOf(Text(KNOT, BEND, JUMP), "marks"),
-            "levels": ListOf(Maybe(_COLUMN), "marks"),
-        },
-        build=_body,
-        extract=_marks,
-        check=_check_body,
-        derived=("marks",),
-    ),
-    _solver("integral", Integral, "_is_opaque _cuts _replays", may_hide=FLAG),
-    _solver("root near", NewtonRoot, _OF_ROOT, equations=TEXT),
-    _solver(
-        "root within",
-        BracketedRoot,
-        _OF_ROOT,
-        equations=TEXT,
-        which=Text("", "smallest", "largest"),
-    ),
-    _solver(
-        "trajectories",
-        Trajectories,
-        "output_count _waves _first_parameter _is_forced _lines _programs",
-        layout=ListOf(COUNT),
-        switches=ListOf(_COLUMN),
-        doses=ListOf(ListOf(COUNT, 2)),
-        equations=TEXT,
-    ),
-    _lookup("table interval", Locate, outline=Maybe(_COLUMN)),
-    _lookup("table step", Stair),
-    _lookup("table ends", Ends),
-    Record(
-        "spline slopes",
-        "routine",
-        SplineSlopes,
-        {"count": COUNT},
-        extract=lambda routine: {"count": routine.output_count},
-        derived=("output_count", "cost"),
-    ),
+store(Solution, "matrix solution", "routine", size=COUNT)
+store(Determinant, "matrix determinant", "routine", size=COUNT)
+store(Eigenvalue, "matrix eigenvalue", "routine", size=COUNT)
+store(
+    Call,
+    "call",
+    "term",
+    routine=Ref("routine"),
+    arguments=_TERMS,
+    node=TEXT,
+    attributes={"arguments": "args"},
+    build=_call,
+)
+store(
+    Output,
+    "output term",
+    "term",
+    call=Ref("call"),
+    index=COUNT,
+    check=lambda term: require_below(term.index, term.call.routine.output_count, "its index"),
+)
+store(
+    Body,
+    "body",
+    terms=_TERMS,
+    variables=_TERMS,
+    parameters=_TERMS,
+    lines=ListOf(ListOf(TERM, 2), "marks"),
+    kinds=ListOf(Text(KNOT, BEND, JUMP), "marks"),
+    levels=ListOf(Maybe(_COLUMN), "marks"),
+    build=_body,
+    extract=_marks,
+    check=_check_body,
+)
+_solver(Integral, "integral", may_hide=FLAG)
+_solver(NewtonRoot, "root near", equations=TEXT)
+_solver(BracketedRoot, "root within", equations=TEXT, which=Text("", "smallest", "largest"))
+_solver(
+    Trajectories,
+    "trajectories",
+    layout=ListOf(COUNT),
+    switches=ListOf(_COLUMN),
+    doses=ListOf(ListOf(COUNT, 2)),
+    equations=TEXT,
+)
+_lookup(Locate, "table interval", outline=Maybe(_COLUMN))
+_lookup(Stair, "table step")
+_lookup(Ends, "table ends")
+store(
+    SplineSlopes,
+    "spline slopes",
+    "routine",
+    count=COUNT,
+    extract=lambda routine: {"count": routine.output_count},
 )

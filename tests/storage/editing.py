@@ -17,7 +17,7 @@ FIXTURES |= {f"{p.stem} {VERSION}": p for p in sorted(CURRENT.glob("*.symprop"))
 
 
 def schema_line(record):
-    fields = "; ".join(f"{name} {kind.notation}" for name, kind in record.fields.items())
+    fields = "; ".join(f"{name} {kind}" for name, kind in record.fields.items())
     family = f" ({record.family})" if record.family != record.name else ""
     return f"{record.name}{family}: {fields}".rstrip()
 

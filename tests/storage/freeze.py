@@ -6,8 +6,6 @@ frozen file has yet. A released version's files stand for those that users have:
 
 import importlib
 import json
-import re
-import textwrap
 import zipfile
 
 from symprop.storage.catalogue import all_records
@@ -35,31 +33,6 @@ def write_numbers(path, model, rows):
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def update_manual(lines):
-    """Rewrite each record's line where it stands, and drop those of records that are gone."""
-    by_name = {re.match(r"[^(:]+", line)[0].strip(): line for line in lines}
-
-    def block(found):
-        names = re.findall(r"^(\w[^(:]*?) ?[(:]", found[1], re.MULTILINE)
-        wrapped = [
-            textwrap.fill(
-                by_name.pop(name),
-                100,
-                subsequent_indent="    ",
-                break_on_hyphens=False,
-                break_long_words=False,
-            )
-            for name in names
-            if name in by_name
-        ]
-        return "```text\n" + "".join(f"{line}\n" for line in wrapped) + "```"
-
-    page = CURRENT.parents[2] / "docs" / "file-format.md"
-    page.write_text(re.sub(r"```text\n(.*?)```", block, page.read_text(), flags=re.DOTALL))
-    for name in by_name:
-        print(f"Add the line '{name}:' to a block of {page.name}, and run this again.")
-
-
 if __name__ == "__main__":
     CURRENT.mkdir(exist_ok=True)
     held = {record for path in CURRENT.glob("*.symprop") for record in records_in(path)}
@@ -75,4 +48,3 @@ if __name__ == "__main__":
             write_numbers(path.with_suffix(".json"), model, rows)
     lines = sorted(map(schema_line, all_records()))
     (CURRENT / "schema.txt").write_text("".join(f"{line}\n" for line in lines))
-    update_manual(lines)

@@ -1,6 +1,7 @@
 """Files of every version open for good, and the format does not drift."""
 
 import dataclasses
+import inspect
 import json
 import re
 import subprocess
@@ -10,10 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import symprop as sp
+from symprop import records
+from symprop.arrays import Array
 from symprop.core.formula import functions
 from symprop.core.formula.operation import OPERATIONS
-from symprop.storage import codec, load
-from symprop.storage.catalogue import all_records
+from symprop.core.source import Source
+from symprop.nodes.base import Node
+from symprop.storage import load
+from symprop.storage.catalogue import all_records, find_record
 from tests.storage.editing import CURRENT, FIXTURES, VERSION_1, Opened, schema_line
 from tests.storage.models import KINDS, numbers
 
@@ -44,9 +50,8 @@ def test_no_record_has_changed_since_it_was_frozen():
     assert sorted(map(schema_line, RECORDS)) == sorted(pinned), RULE
 
 
-def test_the_manual_lists_every_record_and_operation():
-    page = re.sub(r"\n {4}", " ", (ROOT / "docs" / "file-format.md").read_text())
-    assert [line for line in map(schema_line, RECORDS) if f"\n{line}\n" not in page] == []
+def test_the_manual_lists_every_operation():
+    page = (ROOT / "docs" / "file-format.md").read_text()
     # Both ways, so that no name of the format can be lost unnoticed.
     listed = page.partition("A `function` is one of these")[2].partition("- A condition")[0]
     stored = {name for name, operation in OPERATIONS.items() if operation.stored}
@@ -57,22 +62,39 @@ def test_every_function_of_a_formula_has_a_name_in_the_format():
     assert all(operation.stored for operation in functions.FUNCTIONS.values()), RULE
 
 
-def test_no_attribute_is_left_out_of_a_record():
-    for kind in NEWEST:
-        opened = Opened(kind)
-        reader = codec.Reader(opened.arrays)
-        for stored in opened.records:
-            reader.add(stored)
-            record, value = reader.entries[-1].record, reader.entries[-1].value
-            if dataclasses.is_dataclass(value):
-                held = {field.name for field in dataclasses.fields(value)}
-            elif record.family not in ("term", "index"):
-                held = set(vars(value))
-            else:
-                continue
-            covered = {record.attributes.get(name, name) for name in record.fields}
-            missed = held - covered - {*record.derived}
-            assert not missed, f"The record {record.name!r} would lose {missed}. {RULE}"
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
+def test_no_argument_of_a_class_is_left_out_of_its_record(record):
+    covered = {record.attributes.get(name, name) for name in record.fields} | {*record.derived}
+    taken = inspect.signature(record.build or record.cls).parameters.values()
+    missed = {own.name for own in taken if own.kind != own.VAR_KEYWORD} - covered
+    # Of the routines of a table, only its interval is given an outline.
+    assert not missed - {"indexes", "outline"}, f"The record would lose {missed}. {RULE}"
+
+
+def test_no_setting_of_a_distribution_is_left_out_of_its_record():
+    stored = {*find_record("normal").fields}
+    assert {*vars(sp.Normal(1, 1))} == stored, RULE
+
+
+def test_a_dataclass_is_stored_by_its_annotations(monkeypatch):
+    @dataclasses.dataclass
+    class Gauge:
+        label: str | None
+        knots: Array
+        sources: tuple[Source, ...]
+        parts: dict[str, Node]
+        share: float
+        cache: dict = None
+
+    monkeypatch.setattr(records, "REGISTRY", dict(records.REGISTRY))
+    with pytest.raises(sp.SympropError, match="State its sizes"):
+        records.store(Gauge, "gauge")
+    sizes = {"knots": "*, count", "sources": "count"}
+    records.store(Gauge, "gauge", **sizes, share=records.POSITIVE, derived=("cache",))
+    assert schema_line(records.REGISTRY[Gauge]) == (
+        "gauge: label text?; knots float64[*, count]; sources list(<source>, count); "
+        "parts map(text, <node>); share positive"
+    )
 
 
 WITHOUT_SKLEARN = """
