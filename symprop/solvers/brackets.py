@@ -6,11 +6,12 @@ Newton's method then finishes each crossing.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from symprop.arrays import Array, blocks
+from symprop.solvers.landmarks import JUMP, KNOT
 
 # From some rows, or None for all, and x there along its last axis: the residual and its slope.
 Residual: TypeAlias = Callable[[Array | None, Array], tuple[Array, Array]]
@@ -59,13 +60,12 @@ def _joined(parts: list[_Cells]) -> _Cells:
     return _Cells(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def around(places: Array, width: Array, jumps: bool) -> Array:
-    """Return rows × points, with the places of a landmark and their neighbours in a bracket."""
-    steps = [share * width for share in _LADDER]
-    if jumps:
+def around(places: Any, width: Any, kind: str) -> list[Any]:
+    """Return the places of a landmark and their neighbours in a bracket of this width."""
+    steps = [] if kind == KNOT else [float(share) * width for share in _LADDER]
+    if kind == JUMP:
         steps.append(_BESIDE * (abs(places) + _BESIDE * width))
-    points = [places, *(places + sign * step for step in steps for sign in (-1, 1))]
-    return np.hstack(np.broadcast_arrays(*points))
+    return [places, *(places + sign * step for step in steps for sign in (-1.0, 1.0))]
 
 
 def roots_within(

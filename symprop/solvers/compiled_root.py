@@ -74,7 +74,17 @@ def _from_guess(address: int, inputs: Any, outputs: Any, guess: float) -> float:
     return np.nan
 
 
-def _root(address: int, inputs: Any, outputs: Any, one: float, other: float, mode: int) -> float:
+def _root(
+    address: int,
+    inputs: Any,
+    outputs: Any,
+    one: float,
+    other: float,
+    mode: int,
+    points: Any,
+    count: int,
+) -> float:
+    """The scan ends a cell at each of the `points`, which come from landmarks, in any order."""
     if mode == _NEAR:
         return float(_from_guess(address, inputs, outputs, one))
     low, high, found = min(one, other), max(one, other), np.nan
@@ -84,6 +94,8 @@ def _root(address: int, inputs: Any, outputs: Any, one: float, other: float, mod
         end = high if cell == _CELLS else _between(low, high, cell / _CELLS)
         while a < end:
             b = end
+            for point in range(count):
+                b = points[point] if a < points[point] < b else b
             fb, slope_b = _at(address, inputs, outputs, b)
             # Two roots may hide on either side of a turn, and one beside the edge of the domain.
             has_edge = np.isnan(fa) != np.isnan(fb)
@@ -111,5 +123,6 @@ def _root(address: int, inputs: Any, outputs: Any, one: float, other: float, mod
 def solver() -> Any:
     """Return the search as a C function, which takes the address of the residual's program."""
     number, numbers = types.float64, types.CPointer(types.float64)
-    signature = number(types.int64, numbers, numbers, number, number, types.int64)
+    whole = types.int64
+    signature = number(whole, numbers, numbers, number, number, whole, numbers, whole)
     return numba.cfunc(signature, error_model="numpy")(_root)

@@ -5,7 +5,7 @@ The solvers therefore compile once for all models, and a model's own code takes 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -16,15 +16,19 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from symprop.arrays import Array
 from symprop.compiler.lanes import DOUBLE, INTEGER, Lanes, repeated, select
 from symprop.compiler.scalar import applied, number
 from symprop.core.routines import Call, Output, Routine
 from symprop.core.terms import ZERO, Apply, Constant, Term, upstream
-from symprop.solvers.lookup import SLACK, Ends, Locate, Lookup
+from symprop.solvers.brackets import around
+from symprop.solvers.lookup import SLACK, Ends, Lookup
 from symprop.solvers.roots import Inverse, Root
 
 # A program reads its inputs from one array, and writes its outputs to another.
 _PROGRAM = ir.FunctionType(ir.VoidType(), [DOUBLE.as_pointer()] * 2)
+# A solve within a rate looks at each level of a landmark at every step, so they must be few.
+_MOST_LEVELS = 200
 
 
 class Program(NamedTuple):
@@ -55,12 +59,16 @@ def run_program(context: Any, address: Any, inputs: Any, outputs: Any) -> Any:
 
 def _write(function: Any, outputs: Sequence[Term], inputs: Sequence[Term]) -> None:
     builder = ir.IRBuilder(function.append_basic_block())
-    places = {term: place for place, term in enumerate(inputs)}
-    values: dict[Term, Any] = {}
-    for term in upstream(outputs):
-        if term in places:
-            values[term] = _load(builder, function.args[0], INTEGER(places[term]))
-        elif isinstance(term, Constant):
+    given = {term: _load(builder, function.args[0], INTEGER(at)) for at, term in enumerate(inputs)}
+    for place, value in enumerate(_computed(builder, outputs, given)):
+        builder.store(number(value), builder.gep(function.args[1], [INTEGER(place)]))
+    builder.ret_void()
+
+
+def _computed(builder: Any, outputs: Sequence[Term], given: dict[Term, Lanes]) -> list[Lanes]:
+    values: dict[Term, Any] = dict(given)
+    for term in (term for term in upstream(outputs) if term not in given):
+        if isinstance(term, Constant):
             values[term] = repeated(builder, DOUBLE(float(term.value)), 1)
         elif isinstance(term, Call):
             values[term] = _call(term.routine, [values[arg] for arg in term.args])
@@ -69,9 +77,7 @@ def _write(function: Any, outputs: Sequence[Term], inputs: Sequence[Term]) -> No
         else:
             assert isinstance(term, Apply)
             values[term] = applied(term.operation, [values[arg] for arg in term.args])
-    for place, term in enumerate(outputs):
-        builder.store(number(values[term]), builder.gep(function.args[1], [INTEGER(place)]))
-    builder.ret_void()
+    return [values[term] for term in outputs]
 
 
 def _load(builder: Any, array: Any, place: Any) -> Lanes:
@@ -100,46 +106,65 @@ def _call(routine: Routine, args: list[Lanes]) -> list[Lanes]:
     residual = ir.Function(builder.module, _PROGRAM, builder.module.get_unique_name("residual"))
     _write(residual, [body.terms[0], routine.by_unknown[0][0] or ZERO], body.inputs)
     bounds = args[: len(args) - len(body.parameters)]
-    inputs = _stored([bounds[0], *args[len(bounds) :]])
+    parameters, width = args[len(bounds) :], abs(bounds[-1] - bounds[0])
+    points = [bounds[0]]
+    for line, kind, levels in body.marks:
+        if levels is not None and len(levels) <= _MOST_LEVELS:
+            offset, slope = _computed(
+                builder, line, dict(zip(body.parameters, parameters, strict=True))
+            )
+            points += [
+                x for own in levels.tolist() for x in around((own - offset) / slope, width, kind)
+            ]
     arguments = [
         builder.ptrtoint(residual, INTEGER),
-        inputs,
+        _stored([bounds[0], *parameters]),
         _stored(bounds[:1] * 2),  # room for the residual and its slope
         *map(number, (bounds[0], bounds[-1])),
         INTEGER(compiled_root.MODES.index(getattr(routine, "which", "near"))),
+        _stored(points),
+        INTEGER(len(points)),
     ]
-    kind = ir.FunctionType(DOUBLE, [argument.type for argument in arguments])
-    solver = builder.inttoptr(INTEGER(compiled_root.solver().address), kind.as_pointer())
+    signature = ir.FunctionType(DOUBLE, [argument.type for argument in arguments])
+    solver = builder.inttoptr(INTEGER(compiled_root.solver().address), signature.as_pointer())
     return [repeated(builder, builder.call(solver, arguments), 1)]
 
 
-def _lookup(routine: Lookup, key: Lanes, entries: list[Lanes]) -> list[Lanes]:
-    builder, exact = key.builder, routine.exact
-    if exact is None:
-        count, array = len(entries), _stored(entries)
+def _reader(builder: Any, entries: Array | list[Lanes]) -> Callable[[Lanes], Lanes]:
+    """Return the function from a place, which is rounded towards zero, to its entry."""
+    if isinstance(entries, list):
+        array = _stored(entries)
     else:
-        count, kind = len(exact), ir.ArrayType(ir.IntType(8), exact.nbytes)
+        kind = ir.ArrayType(ir.IntType(8), entries.nbytes)
         table = ir.GlobalVariable(builder.module, kind, builder.module.get_unique_name("table"))
-        table.initializer, table.align = kind(bytearray(exact.tobytes())), 8
+        table.initializer, table.align = kind(bytearray(entries.tobytes())), 8
         array = builder.bitcast(table, DOUBLE.as_pointer())
+    return lambda place: _load(builder, array, builder.fptosi(number(place), INTEGER))
 
-    def entry(place: Lanes) -> Lanes:
-        return _load(builder, array, builder.fptosi(number(place), INTEGER))
 
+def _lookup(routine: Lookup, key: Lanes, entries: list[Lanes]) -> list[Lanes]:
+    column = entries if routine.exact is None else routine.exact
+    count, entry = len(column), _reader(key.builder, column)
     if isinstance(routine, Ends):
         inside = (key >= 0.0) & (key <= count - 2.0)
         place = select(inside, key, 0.0)
         return [select(inside, entry(place + end), np.nan) for end in (0, 1)]
-    assert isinstance(routine, Locate)
-    place, remaining = key.like(0.0), count - 1
-    while remaining > 1:  # a binary search without branches
-        half = remaining // 2
-        place, remaining = select(key >= entry(place + half), place + half, place), remaining - half
     first, last = entry(key.like(0.0)), entry(key.like(count - 1))
     slack = SLACK * (last - first)
     inside = (first - slack <= key) & (key <= last + slack)
     for before, after in pairwise(entries):
         inside &= before < after
+    place, remaining = key.like(0.0), count - 1
+    if not isinstance(column, list):
+        # Equal cells lead to the few knots near the key, however long a log is.
+        scale = count / (column[-1] - column[0])
+        earlier = np.searchsorted((column - column[0]) * scale, np.arange(count + 2))
+        remaining = min(int(np.diff(earlier).max()) + 1, remaining)
+        starts, cell = np.clip(earlier - 1.0, 0, count - 1 - remaining), (key - first) * scale
+        place = _reader(key.builder, starts)(select((cell > 0.0) & (cell < count + 1.0), cell, 0.0))
+    while remaining > 1:  # a binary search without branches
+        half = remaining // 2
+        place, remaining = select(key >= entry(place + half), place + half, place), remaining - half
     return [select(inside, place, np.nan)]
 
 

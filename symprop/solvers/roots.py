@@ -16,7 +16,7 @@ from symprop.core.threads import map_threaded
 from symprop.linalg import inverted
 from symprop.solvers.body import Body, Columns, Solver, slopes_of
 from symprop.solvers.brackets import CELLS, NEIGHBOURS, Roots, around, roots_within
-from symprop.solvers.landmarks import JUMP, KNOT, counts_of, lines_of, places_of
+from symprop.solvers.landmarks import KNOT, counts_of, lines_of, places_of
 
 MOST_UNKNOWNS = 50
 _ROWS_AT_ONCE = 16_384
@@ -132,9 +132,8 @@ class BracketedRoot(Root):
         if marks:
             lines, (low, high) = self._lines_and_bounds(rows)
             for mark, places in zip(marks, places_of(marks, lines, (low, high)), strict=True):
-                if mark.kind != KNOT:
-                    places = around(places, abs(high - low), mark.kind == JUMP)
-                starts.append(places)
+                points = around(places, abs(high - low), mark.kind)
+                starts.append(np.hstack(np.broadcast_arrays(*points)))
         return roots_within(residual, rows.columns[0], rows.columns[1], rows.count, starts)
 
     def _solved(self, rows: Columns) -> Array:

@@ -61,7 +61,8 @@ def can_follow(term: Term) -> bool:
     """Return whether compiled code can evaluate a term that changes along a trajectory."""
     routine = term.routine if isinstance(term, Call) else None
     if isinstance(routine, Root):
-        return routine.output_count == 1 and all(map(can_follow, upstream(routine.body.terms)))
+        terms = upstream([*routine.body.terms, *lines_of(routine.body.marks)])
+        return routine.output_count == 1 and all(map(can_follow, terms))
     return routine is None or isinstance(routine, Lookup)
 
 

@@ -93,3 +93,13 @@ def test_the_smallest_root_agrees_with_a_dense_scan(seed):
         else:
             with pytest.raises(SympropError, match="has no root"):
                 search.propagate({"level": level}, outputs="t")
+
+
+@pytest.mark.parametrize("power", [1, 3, 12])
+def test_a_rate_reads_a_table_with_crowded_knots_as_numpy_does(power):
+    x = np.linspace(0.1, 1, 300) ** power
+    y = np.random.default_rng(power).normal(size=x.size)
+    area = Model("dA/dt = interp(log, t); A(t0) = 0", log=Table(x, y), t0=x[0]).propagate({"t": x})
+    assert area["A"].value[1:] == pytest.approx(
+        np.cumsum(np.diff(x) * (y[1:] + y[:-1]) / 2), rel=1e-6
+    )

@@ -7,7 +7,16 @@ from hypothesis import strategies as st
 from scipy import special
 from sklearn.linear_model import LinearRegression
 
-from symprop import DomainWarning, Function, Model, NonlinearityWarning, Normal, SympropError, fit
+from symprop import (
+    DomainWarning,
+    Function,
+    Model,
+    NonlinearityWarning,
+    Normal,
+    SympropError,
+    Table,
+    fit,
+)
 from symprop.adapters import from_sklearn
 from tests.physics.helpers import is_estimate, solved
 from tests.shorthand import close
@@ -179,6 +188,22 @@ def test_a_root_within_a_rate(where):
     implicit = solved(rate + f"solve {where}: c + c/(K + c) = x", **inputs)["x"]
     explicit = solved(rate + "b = K + 1 - x; c = (sqrt(b^2 + 4*K*x) - b)/2", **inputs)["x"]
     assert is_estimate(implicit, explicit.value, explicit.std, 1e-7)
+
+
+@pytest.mark.parametrize(("which", "side"), [("smallest", -1), ("largest", 1)])
+@pytest.mark.parametrize(
+    ("peak", "half_width"),
+    [
+        ("exp(-((c - d)/0.01)^2)", 0.01 * np.log(2) ** 0.5),
+        ("max(0, 1 - 100*abs(c - d))", 0.005),
+        ("interp(spike, c - d)", 0.005),
+    ],
+)
+def test_a_solve_within_a_rate_finds_a_narrow_peak(which, side, peak, half_width):
+    spike = Table([-100, -0.01, 0, 0.01, 100], [0, 0, 1, 0, 0])
+    text = f"dx/dt = c; x(0) = 0; solve {which} c in (0, 100): {peak} = 0.5 + 0*x"
+    x = Model(text, d=Normal(41.3, 0.1), spike=spike, t=2).propagate(outputs="x")["x"]
+    assert is_estimate(x, 2 * (41.3 + side * half_width), 0.2, 1e-7)
 
 
 def test_several_roots_within_a_rate_are_a_bad_row():
