@@ -37,6 +37,7 @@ from symprop.results.result import Result
 
 _MOST_FACTORS, _MOST_ENUMERATED = 50, 4096
 _SURVEYED, _POPULATION, _MOST_GENERATIONS, _PATIENCE = 256, 64, 1000, 50
+_DRAWN_POPULATION, _DRAWN_GENERATIONS = 24, 8  # of a last search on costly draws
 _FEWEST_DRAWS, _MOST_DRAWS = 2048, 262_144
 # Beyond these operations for one draw, as with trees on uncertain features, first order leads.
 _COSTLY_DRAW = 2000
@@ -118,28 +119,38 @@ class _Search:
 
     def run(self) -> None:
         self._search()
-        if self.is_costly and self.goal and self.costs.min() < _NO_RESULT:
-            row = self.costs.argmin()
-            both = self._confirm(self._design(row), self.samples), self.chances[row]
-            true, approximate = special.ndtri(np.clip(both, 1e-9, 1 - 1e-9))
-            if abs(true - approximate) > 0.02 and 0 < both[0] < 1:
-                self.offset = true - approximate
-                self._search()
+        if not self.is_costly or self.costs.min() == _NO_RESULT:
+            return
+        row = self.costs.argmin()
+        true, approximate = self._confirm(self._design(row), self.samples), self.chances[row]
+        offset = np.subtract(*special.ndtri(np.clip([true, approximate], 1e-9, 1 - 1e-9)))
+        if self.goal and abs(offset) > 0.02 and 0 < true < 1:
+            self.offset = offset
+            self._search()
+        elif not self.goal and abs(true - approximate) > 0.005:
+            # An offset would move no maximum. So draws decide, among designs of every rank.
+            ranks = np.linspace(0, 1, _DRAWN_POPULATION) ** 2 * (len(self.costs) - 1)
+            self.is_costly = False
+            self._search(self.tried[:, np.argsort(self.costs)[np.unique(ranks.astype(int))]].T)
 
-    def _search(self) -> None:
+    def _search(self, start: Array | None = None) -> None:
+        """From a survey, or else briefly from these designs."""
         factors = self.space.factors
         self.tried = np.empty((len(factors), 0))
         self.chances, self.costs = np.empty((2, 0))
         self._best_costs: list[float] = []
         count = math.prod(math.inf if own.is_range else len(own.values) for own in factors)
-        if count <= _MOST_ENUMERATED:
+        if count <= (_MOST_ENUMERATED if start is None else _SURVEYED):
             middles = [(np.arange(len(own.values)) + 0.5) / len(own.values) for own in factors]
             self._try(np.array(combinations(middles)))
             return
-        # A trained model is surest near its training rows, in spots that a survey would miss.
-        survey = stats.qmc.Sobol(len(factors), rng=0).random(_SURVEYED)
-        survey = np.vstack([survey, *self.space.measured_designs()])
-        ranked = survey[np.argsort(self._try(survey.T), kind="stable")]
+        generations = _MOST_GENERATIONS if start is None else _DRAWN_GENERATIONS
+        if start is None:
+            # A trained model is surest near its training rows, in spots that a survey would miss.
+            survey = stats.qmc.Sobol(len(factors), rng=0).random(_SURVEYED)
+            survey = np.vstack([survey, *self.space.measured_designs()])
+            ranked = survey[np.argsort(self._try(survey.T), kind="stable")]
+            start = ranked[: max(_POPULATION, 5 * len(factors))]
         progress = track(itertools.count(), "Searching designs")
 
         def after_generation(intermediate_result: Any) -> bool:
@@ -151,12 +162,12 @@ class _Search:
                 self._try,
                 [(-_OVERHANG, 1 + _OVERHANG)] * len(factors),
                 strategy="randtobest1bin",
-                maxiter=_MOST_GENERATIONS,
+                maxiter=generations,
                 tol=0,
                 rng=0,
                 callback=after_generation,
                 polish=False,
-                init=ranked[: max(_POPULATION, 5 * len(factors))],
+                init=start,
                 updating="deferred",
                 vectorized=True,
             )

@@ -225,3 +225,12 @@ def test_bad_input(over, options, message):
 def test_bad_data(data, message):
     with pytest.raises(SympropError, match=message):
         Model("y = a*b").optimize({"a": (0, 1)}, data, maximize="y")
+
+
+@pytest.mark.slow
+def test_the_greatest_chance_through_a_rate_is_the_true_one_and_not_first_orders():
+    """A is lognormal, so the best dose puts its median between the limits, on a log scale."""
+    decay = Model("dA/dt = -k*A; A(0) = dose", k=Normal(1, 0.25), t=2)
+    best = decay.optimize({"dose": (1, 90)}, condition="A > 1 and A < 20")
+    chance = np.diff(stats.lognorm(0.5, scale=best["dose"] * math.exp(-2)).cdf([1, 20]))[0]
+    assert chance == pytest.approx(2 * stats.norm.cdf(math.log(20)) - 1, abs=0.002)
