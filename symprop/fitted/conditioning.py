@@ -12,7 +12,7 @@ shift is solved for exactly. What all blocks share, such as a fit's error, shift
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -184,9 +184,31 @@ class _LeastShift(JacobianRoutine):
         step = -_times(own.mT, _times(_inverse(own @ prior @ own.mT), misses))
         return weights + step, misses + _times(own, _times(prior, step)), slopes
 
-    def solved(self, block: Array, errors: Array) -> tuple[Array, Array]:
-        """Return λ, and the misses' slopes there, by Gauss–Newton steps from `errors`."""
-        weights, misses, slopes = self._restored(block, errors, np.zeros_like(errors))
+    def most_probable(self, errors: Array) -> tuple[Array, Array]:
+        """Return λ and the misses' slopes for every block."""
+        weights, slopes = self._solved(np.arange(len(errors)), errors, np.zeros_like(errors))
+        cost = np.vecdot(weights, _times(self.covariances, weights))
+        # Where a law is flat, as exp(x) far below a measurement, its noise takes all the blame.
+        if (far := np.flatnonzero(cost > 9 + 2 * slopes.shape[1])).size:
+            scale = np.where(self._is_additive, 1e-3, 1)
+            exact = replace(self, covariances=self.covariances * np.outer(scale, scale))
+            start = exact._solved(far, errors[far], 0 * errors[far])[0] * ~self._is_additive
+            other, there = self._solved(far, errors[far], start)
+            gains = np.vecdot(other, _times(self.covariances[far], other)) < cost[far] - 1
+            gains &= np.isfinite(there).all(axis=(1, 2))
+            weights[far[gains]], slopes[far[gains]] = other[gains], there[gains]
+        return weights, slopes
+
+    @cached_property
+    def _start(self) -> tuple[Array, Array]:
+        """Each block's most probable errors, and the Kalman gain there. A draw starts from that."""
+        weights, slopes = map(np.nan_to_num, self.most_probable(0 * self.covariances[:, 0]))
+        gain = slopes.mT @ _inverse(slopes @ self.covariances @ slopes.mT) @ slopes
+        return _times(self.covariances, weights), gain
+
+    def _solved(self, block: Array, errors: Array, start: Array) -> tuple[Array, Array]:
+        """Return λ, and the misses' slopes there, by Gauss–Newton steps from λ = `start`."""
+        weights, misses, slopes = self._restored(block, errors, start)
         active = np.flatnonzero(np.isfinite(misses + slopes.sum(axis=2)).all(axis=1))
         prices = np.zeros_like(misses)  # they fall slowly, or steps would go in circles
         for _ in range(_MOST_STEPS):
@@ -219,7 +241,8 @@ class _LeastShift(JacobianRoutine):
         for rows in blocks(len(columns[0]), 1 + 1_000_000 // self.covariances[0].size):
             block, errors = columns[0][rows].astype(int), as_matrix([c[rows] for c in columns[1:]])
             with np.errstate(all="ignore"):
-                weights, slopes = self.solved(block, errors)
+                centre, gain = (own[block] for own in self._start)
+                weights, slopes = self._solved(block, errors, _times(gain, centre - errors))
                 found[0, :, rows] = weights[:, self.wanted].T
                 if by:
                     inverse = _inverse(np.nan_to_num(slopes @ self.covariances[block] @ slopes.mT))
@@ -305,7 +328,7 @@ class Conditioning:
     def _linearised(self, shared: Array) -> tuple[list[Array], Array]:
         """Each node's misses and slopes, once every block has shifted, and the variables there."""
         solver = _LeastShift(self._layouts, self._block_priors, np.zeros(0, int))
-        weights = solver.solved(np.arange(len(self._slots)), shared[self._slots])[0]
+        weights = solver.most_probable(shared[self._slots])[0]
         pull = np.bincount(self._slots.ravel(), weights.ravel(), len(shared))
         variables = shared + ~self._is_shared * (self._prior @ pull)
         each = zip(self._misses, self._variables, strict=True)

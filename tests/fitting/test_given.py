@@ -109,3 +109,16 @@ def test_bad_measurements_get_a_message(law):
         law.given({"x": 1, "y": [12, 120], "who": ["a", "b"]})
     with pytest.warns(FitWarning, match="no column 'who'"):
         law.given({"x": 1, "y": 12})
+
+
+@pytest.mark.parametrize("measured", [1e-7, 1e-3, 0.1])
+def test_a_rate_constant_far_from_its_prior_is_not_blamed_on_noise(measured):
+    """The truth is Bayes' rule on a grid of ln k, whose prior is normal for an exact A."""
+    arrhenius = Model("k = 1e13*exp(-Ea/(8.314*T))", Ea=Normal(1e5, 5e3))
+    updated = arrhenius.given({"T": 300, "k": Normal(measured, measured / 10)})
+    k = measured * np.geomspace(0.3, 3, 20_001)
+    energies = 8.314 * 300 * np.log(1e13 / k)
+    density = np.exp(-(((energies - 1e5) / 5e3) ** 2 + (10 * (k / measured - 1)) ** 2) / 2)
+    ends = np.interp([0.025, 0.975], density.cumsum() / density.sum(), k)
+    found = updated.propagate({"T": 300}, method="montecarlo")["k"].interval()
+    assert found == pytest.approx(ends, rel=0.02)
