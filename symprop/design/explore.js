@@ -91,6 +91,9 @@ function ticks(low, high, most) {
   return Array.from({ length }, (_, i) => (first + i) * step);
 }
 
+const decades = (low, high, most) =>
+  ticks(low, high, Math.min(Math.ceil(high - low), most)).map((power) => 10 ** power);
+
 // Runs of neighbouring points that pass the test.
 function runs(points, test) {
   const found = [[]];
@@ -108,20 +111,23 @@ function chart(output, width) {
     .filter(Number.isFinite);
   if (!heights.length) return [];
   heights.sort((a, b) => a - b);
-  let [low, high] = [heights[0], heights[heights.length - 1]];
+  // Over three decades, a linear axis would flatten all but the top.
+  const isWide = heights[0] > 0 && heights[heights.length - 1] > 1000 * heights[0];
+  const up = isWide ? Math.log10 : Number;
+  let [low, high] = [heights[0], heights[heights.length - 1]].map(up);
   const room = 0.06 * (high - low || Math.abs(high) || 1);
   [low, high] = [low - room, high + room];
 
-  const yTicks = ticks(low, high, 7);
+  const yTicks = isWide ? decades(low, high, 7) : ticks(low, high, 7);
   const left = 12 + 7 * Math.max(...yTicks.map((tick) => plain(tick).length));
   const [right, top, bottom] = [width - 14, 22, 220];
   const scale = control.logarithmic ? Math.log10 : Number;
   const [first, last] = [points[0], points[points.length - 1]].map((p) => scale(p.stop));
   const x = (stop) => left + ((right - left) * (scale(stop) - first)) / (last - first);
-  const y = (value) => bottom - ((bottom - top) * (value - low)) / (high - low);
+  const y = (value) => bottom - ((bottom - top) * (up(value) - low)) / (high - low);
   const line = (run, height) => run.map((p) => `${x(p.stop)},${y(height(p))}`).join(" ");
   const xTicks = control.logarithmic
-    ? ticks(first, last, Math.min(Math.ceil(last - first), 5)).map((power) => 10 ** power)
+    ? decades(first, last, 5)
     : ticks(first, last, width < 450 ? 5 : 9);
   const text = (at, height, anchor, words) =>
     svg("text", { x: at, y: height, "text-anchor": anchor }, words);

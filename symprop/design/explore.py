@@ -29,7 +29,7 @@ from symprop.files import replacing
 from symprop.methods.monte_carlo.drawable import drawable, work_per_sample
 from symprop.model import Model
 from symprop.printing.escaping import in_html, shortened
-from symprop.printing.rounding import figure_beside
+from symprop.printing.rounding import figure_beside, figure_near
 from symprop.progress import track
 from symprop.report.shares import row_shares
 from symprop.results import chances
@@ -210,14 +210,20 @@ def _rows(estimate: Estimate, sources: dict[tuple[str, str], int]) -> Iterator[s
     ends = [*estimate.interval()] if kinds else []
     if kinds >= {EPISTEMIC, ALEATORIC}:
         ends += estimate.interval(kind=EPISTEMIC)
-    figures = np.column_stack([estimate.std, estimate.value, *ends])
-    layers = row_shares(estimate if estimate.shape else estimate[None], smallest=0)
+    lopsided = estimate._lopsided_ends
+    is_even = np.full(estimate.shape, True) if lopsided is None else np.isnan(lopsided[0])
+    figures = np.column_stack([is_even, estimate._std, estimate.value, *ends]).tolist()
+    shared_out = estimate._for_shares()
+    layers = row_shares(shared_out if estimate.shape else shared_out[None], smallest=0)
     numbers = [sources.setdefault((layer.name, layer.kind), len(sources)) for layer in layers]
     shares = np.reshape([layer.shares for layer in layers], (len(layers), len(figures))).T
-    for (std, *own), percents in zip(figures.tolist(), np.nan_to_num(100 * shares), strict=True):
+    for (even, std, *own), percents in zip(figures, np.nan_to_num(100 * shares), strict=True):
         largest = np.argsort(-percents, kind="stable")[:_MOST_SHARES]
         budget = [f"{numbers[i]}:{percents[i]:.0f}" for i in largest if percents[i] > 0.5]
-        text = " ".join(_rounded(number, std) for number in own) + ";" + " ".join(budget)
+        near = min((abs(end - own[0]) for end in own[1:3]), default=0)
+        # A heavy tail can make the deviation far larger than the value, or than an end.
+        shown = (_rounded(x, std) if even else figure_near(x, x - own[0] or near, 3) for x in own)
+        text = " ".join(shown) + ";" + " ".join(budget)
         yield "" if math.isnan(own[0]) else text
 
 

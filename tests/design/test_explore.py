@@ -55,6 +55,13 @@ def test_a_lopsided_result_gets_its_true_band(path):
     assert page["simulated"]
 
 
+def test_a_variance_that_does_not_settle_costs_no_digits_and_raises_no_warning(path):
+    Model("y = x*exp(e)", e=Normal(0, 2.5)).explore(path, {"x": [1, 2]})
+    figures, budget = content(path)["outputs"][0]["rows"][0].split(";")
+    truth = [1, math.exp(-4.9), math.exp(4.9)]
+    assert [*map(float, figures.split())] == pytest.approx(truth, rel=0.05) and budget == "0:100"
+
+
 @pytest.mark.parametrize(
     "ends", [(0, 1), (1, 365), (-3e-9, 7e-9), (1e-3, 1e9), (1e6, 1e6 + 1), (0.123456, 0.7654321)]
 )
