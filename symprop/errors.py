@@ -133,6 +133,8 @@ def reissue(collected: Iterable[SympropWarning]) -> None:
     if (collector := _collector.get()) is not None:
         collector.extend(collected)
         return
+    if not collected:
+        return
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("symprop", "functools"):

@@ -22,7 +22,9 @@ from symprop.nodes.complex_parts import part_names
 from symprop.nodes.composition import as_node, as_typed, compose, value_kinds
 from symprop.nodes.data import Data, with_column_names
 from symprop.nodes.declared_units import Declared
+from symprop.nodes.rebinding import Rebindings
 from symprop.nodes.systems import Arrangement, dependency_graph, integrated_away
+from symprop.nodes.table import TableNode
 from symprop.nodes.unit_plan import UnitPlan
 from symprop.nodes.values import terms_to_pickle_first
 from symprop.results.lambdified import Lambdified, lambdified
@@ -84,8 +86,13 @@ class Model(Declares):
         self._unit_warnings: list[str] = vars(self).get("_unit_warnings", [])
         if self._has_units:
             self._unit_warnings = self._unit_plan(None).issue_warnings(self._unit_warnings)
-        for cached in ("inputs", "outputs"):
+        for cached in ("inputs", "outputs", "_rebindings"):
             vars(self).pop(cached, None)
+
+    @cached_property
+    def _rebindings(self) -> Rebindings | None:
+        is_blind = all(node.binds_blindly for node in self._nodes.values())
+        return Rebindings(self._undefined, self.outputs) if is_blind else None
 
     def _unit_plan(self, columns: Mapping[str, Unit | None] | None) -> UnitPlan:
         return UnitPlan(self._nodes, self._order, self._declared, columns)
@@ -348,14 +355,11 @@ class Model(Declares):
         y = 0.010(14)
         """
         chosen = choose_method(method, engine, check, samples, seed)
-        names = self.outputs if outputs is None else outputs
-        several = isinstance(names, Iterable) and not isinstance(names, str)
-        names = list(dict.fromkeys(names)) if several else [names]  # type: ignore[list-item]
         data = with_column_names(data, self._nodes.values(), self._undefined)
-        if isinstance(data, Mapping) and (stated := self._not_real_among(data)):
+        if stated := self._not_real_among(data):
             data = {name: value for name, value in data.items() if name not in stated}
-            self = self.replace(**stated)
-        names = self._real_outputs(names)
+            outputs, self = self.outputs if outputs is None else outputs, self.replace(**stated)
+        names = self._real_outputs(outputs)
         if is_from(data, "dask.dataframe", "DataFrame"):
             from symprop.distributed import propagate_lazily
 
@@ -412,17 +416,17 @@ class Model(Declares):
         >>> area(3.0)
         (6.0, 2.25, 0.0)
         """
-        names = self._real_outputs(self.outputs if output is None else [output])
+        names = self._real_outputs(None if output is None else [output])
         if len(names) != 1:
             raise SympropError(
                 f"lambdify takes one real node, but there are {listing(names) or 'none'}. Name one."
             )
         return lambdified(self, names[0])
 
-    def _not_real_among(self, data: Mapping[str, Any]) -> dict[str, Any]:
+    def _not_real_among(self, data: Any) -> dict[str, Any]:
         """Tables and complex numbers, which decide how formulas are read, and so must be nodes."""
-        given = {name: data[name] for name in self.inputs if name in data}
-        return {n: v for n, v in given.items() if isinstance(v, Compound)}
+        names = self.inputs if isinstance(data, Mapping) else ()
+        return {name: data[name] for name in names if isinstance(data.get(name), Compound)}
 
     def _acts_through_solver(self, name: str, output: str) -> bool:
         """Whether `output` depends on `name` in a model where some solver may lie between them."""
@@ -430,14 +434,31 @@ class Model(Declares):
         known = name in self._graph and output in self._graph
         return has_solver and known and name in nx.ancestors(self._graph, output)
 
-    def _real_outputs(self, names: Sequence[str]) -> list[str]:
+    def _real_outputs(self, asked: Any) -> list[str]:
         """A complex name stands for its two parts, which may also be asked for by themselves."""
         parts = self._complex_parts
+        if asked is None and not parts:
+            return list(self.outputs)
+        asked = self.outputs if asked is None else asked
+        names = (
+            list(asked) if isinstance(asked, Iterable) and not isinstance(asked, str) else [asked]
+        )
         known = {part for own in parts.values() for part in own}
         self._require_known([name for name in names if name not in known] if known else names)
+        for name in names:
+            if isinstance(self._nodes.get(name), TableNode):
+                raise SympropError(
+                    f"{name!r} is a table, which has no value of its own. Read it in an equation, "
+                    f"as in y = interp({name}, x), and ask for that."
+                )
         return list(dict.fromkeys(part for name in names for part in parts.get(name, [name])))
 
     def _bind(self, data: Data, groups: Any) -> Binding:
+        if self._rebindings:
+            return self._rebindings.bind(data, lambda: self._bind_anew(data, groups))
+        return self._bind_anew(data, groups)
+
+    def _bind_anew(self, data: Data, groups: Any) -> Binding:
         inputs = self._undefined
         columns = {name: data.unit(name) for name in inputs if name in data.names}
         plan = self._unit_plan(columns) if self._has_units or any(columns.values()) else None
@@ -597,7 +618,8 @@ class Model(Declares):
         return "\n    ".join([f"{type(self).__name__}:", *map(printable, lines)])
 
     def __getstate__(self) -> tuple[Any, dict[str, Any]]:
-        return terms_to_pickle_first(self._nodes), vars(self)
+        state = {key: value for key, value in vars(self).items() if key != "_rebindings"}
+        return terms_to_pickle_first(self._nodes), state
 
     def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
         vars(self).update(state[1])

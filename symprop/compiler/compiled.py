@@ -59,7 +59,7 @@ def run_compiled(
     def maxima_of(term: Term) -> list[Maximum]:
         if term not in known:
             return [maximum for found in maxima for maximum in found[term]]
-        return highest(np.broadcast_to(known[term], shape).ravel()) if known[term].size > 1 else []
+        return highest(known[term], 0, shape)
 
     outputs.maxima = [merged(maxima_of(term)) for term in tape.outputs[len(tape.kept) :]]
     return outputs
@@ -117,7 +117,7 @@ class _Job:
             for term, scores in zip(maxima, scratch, strict=False):
                 if found & SUSPECT:
                     scores[suspect[block.start - rows.start : block.stop - rows.start]] = np.nan
-                maxima[term] += highest(scores, block.start)
+                maxima[term] += highest(scores, block.start, scores.shape)
         if is_suspect:
             self._repair(rows.start + np.flatnonzero(suspect), maxima)
         return maxima

@@ -32,7 +32,7 @@ def evaluate(
 
     Each array has `shape`, or by default its own term's shape, and may be a broadcast view.
     The terms in `maxima` are computed in the same pass, but only their highest rows are kept,
-    in the result's `.maxima`.
+    in the result's `.maxima`. Those are flat positions in `shape`.
     """
     tape = Tape([*terms, *maxima], score_count=len(maxima))
     return evaluate_tape(tape, leaf_values(tape, engine), engine, shape)
@@ -42,14 +42,11 @@ def evaluate_tape(
     tape: Tape, leaves: Mapping[Term, Array], engine: str, shape: Shape | None
 ) -> Evaluated:
     """Like `evaluate`, for a tape that is ready."""
-    values, maxima = run(tape, leaves, engine), tape.outputs[len(tape.kept) :]
+    values = run(tape, leaves, engine)
     for position, term in enumerate(tape.kept):
         values[position] = _fitted(values[position], term.shape if shape is None else shape)
-    if any(len(rows) for rows, _ in values.maxima):
-        values.maxima = [
-            (_moved(rows, _common_shape(leaves), term.shape if shape is None else shape), scores)
-            for term, (rows, scores) in zip(maxima, values.maxima, strict=True)
-        ]
+    if values.maxima and shape is not None and (common := _common_shape(leaves)) != shape:
+        values.maxima = [(_moved(rows, common, shape), scores) for rows, scores in values.maxima]
     return values
 
 
@@ -66,13 +63,13 @@ def scalar_value(term: Term) -> Array | None:
     if term.shape or not isinstance(term, Apply):
         return None
     tape = Tape([term], _Remembered())
-    if any(isinstance(leaf, Output | RowSum) for leaf in tape.leaves):
+    if not {Output, RowSum}.isdisjoint(map(type, tape.leaves)):
         return None
     leaves = {own: own.nominal if isinstance(own, Apply) else _nominal(own) for own in tape.leaves}
     troubles: set[str] = set()
     with recording(troubles):
         value: Array = tape.run(leaves)[term]
-    if troubles or not np.isfinite(value):
+    if troubles or not math.isfinite(value):
         return None
     term.nominal = value
     return value
@@ -96,8 +93,10 @@ def choose_engine(engine: str, size: int, steps: int | None = None) -> str:
     The job alone decides, and not what is compiled already, so that runs repeat exactly.
     """
     if engine == "auto":
-        is_large = size >= _FEWEST_ROWS and size * (steps or 0) >= _LEAST_WORK
-        engine = "numba" if (size >= COMPILE_FROM if steps is None else is_large) else "numpy"
+        if size < COMPILE_FROM:
+            return "numpy"
+        is_large = steps is None or (size >= _FEWEST_ROWS and size * steps >= _LEAST_WORK)
+        engine = "numba" if is_large else "numpy"
     if engine == "numba":
         from symprop.compiler.cache import CAN_COMPILE
 
@@ -139,20 +138,20 @@ def _with_overflow_mended(
 
 def _common_shape(leaves: Mapping[Term, Array]) -> Shape:
     shapes = {value.shape for value in leaves.values()}
-    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    return max(shapes) if len(shapes - {()}) < 2 and shapes else np.broadcast_shapes(*shapes)
 
 
 def _moved(rows: Array, shape: Shape, other: Shape) -> Array:
     """Convert flat positions in `shape` to those in `other`, a shape that broadcasts with it."""
-    if shape == other or not other:
-        return rows if other else rows * 0
+    if not (other and rows.size):
+        return rows * 0
     index = (*[rows * 0] * len(other), *np.unravel_index(rows, shape))[-len(other) :]
     return np.asarray(np.ravel_multi_index(index, other, mode="clip"))
 
 
 def leaf_values(tape: Tape, engine: str) -> dict[Term, Array]:
     """The nominal value of each leaf, after computing any routines and sums upstream."""
-    pending = [leaf for leaf in tape.leaves if isinstance(leaf, Output | RowSum)]
+    pending = [leaf for leaf in tape.leaves if isinstance(leaf, (Output, RowSum))]
     order = upstream(pending, _inputs_still_needed) if pending else []
     with_slopes = jacobian_calls(order) if order else {}
     for term in order:
@@ -182,13 +181,16 @@ def _inputs_still_needed(term: Term) -> tuple[Term, ...]:
 
 
 def _nominal(leaf: Term) -> Array:
-    if isinstance(leaf, Noise | FieldError):
-        return ZERO.value
+    if isinstance(leaf, Constant):
+        return leaf.value
     if isinstance(leaf, Output):
         assert leaf.call.values is not None
         return leaf.call.values[leaf.index]
-    assert isinstance(leaf, Constant | RowSum) and leaf.value is not None
-    return leaf.value
+    if isinstance(leaf, RowSum):
+        assert leaf.value is not None
+        return leaf.value
+    assert isinstance(leaf, Noise | FieldError)
+    return ZERO.value
 
 
 def _fitted(value: Array, shape: Shape) -> Array:

@@ -1,11 +1,12 @@
 """The rows in which a score is highest, found block by block, for the linearity check to probe."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, Shape
 
 MOST_MAXIMA = 64
 
@@ -17,13 +18,16 @@ class Maximum(NamedTuple):
     score: float
 
 
-def highest(scores: Array, start: int = 0) -> list[Maximum]:
-    """Return the maximum of a block that starts at row `start`, or nothing if all is NaN."""
+def highest(scores: Array, start: int, shape: Shape) -> list[Maximum]:
+    """Return the maximum of a block that starts at row `start`, unless all is NaN or one number."""
+    if scores.size < 2:
+        return []
+    scores = (scores if scores.shape == shape else np.broadcast_to(scores, shape)).reshape(-1)
     position = int(scores.argmax())
-    if np.isnan(scores[position]):  # argmax stops at the first NaN
+    if math.isnan(scores[position]):  # argmax stops at the first NaN
         position = int((scores == np.fmax.reduce(scores)).argmax())
     return (
-        [] if np.isnan(scores[position]) else [Maximum(start + position, float(scores[position]))]
+        [] if math.isnan(scores[position]) else [Maximum(start + position, float(scores[position]))]
     )
 
 

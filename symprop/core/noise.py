@@ -79,11 +79,10 @@ class Draw(Term):
     __slots__ = ("chosen", "population", "source")
 
     def __init__(self, population: Population, chosen: Array | None = None) -> None:
-        super().__init__((), population.source.label)
         self.population, self.source = population, population.source
         self.chosen = population.labels if chosen is None else chosen
         self.shape = population.shape if self.chosen is None else self.chosen.shape
-        self.uncertain = True
+        self.args, self.node, self.uncertain = (), self.source.label, True
 
     @property
     def copies(self) -> Array:
@@ -93,6 +92,11 @@ class Draw(Term):
     @property
     def references(self) -> tuple[Term, ...]:
         return self.population.anchors
+
+    def rebuilt(self, args: tuple[Term, ...]) -> Term:
+        population = object.__new__(Population)  # a copy, in a tenth of the time
+        vars(population).update(vars(self.population), anchors=args, fingerprint=None)
+        return Draw(population, self.chosen)
 
     def at_rows(self, args: tuple[Term, ...], pick: RowPicker) -> Term:
         chosen = pick.positions(self.shape) if self.chosen is None else pick(self.chosen)
@@ -110,8 +114,8 @@ class Noise(Term):
     def __init__(
         self, draw: Draw, member: int, centre: Term, deviation: Term, *shape_parameters: Term
     ) -> None:
-        super().__init__((draw, centre, deviation, *shape_parameters), draw.node)
-        self.draw, self.member, self.shape = draw, member, draw.shape
+        self.args, self.node = (draw, centre, deviation, *shape_parameters), draw.node
+        self.draw, self.member, self.shape, self.uncertain = draw, member, draw.shape, True
 
     @property
     def source(self) -> Source:

@@ -1,13 +1,13 @@
 """A tape run by NumPy, a block of rows at a time."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from symprop.arrays import Array, Shape, blocks
 from symprop.core.maxima import Maximum, highest, merged
-from symprop.core.tape import Evaluated, Tape
+from symprop.core.tape import Evaluated, Tape, recording
 from symprop.core.terms import Term
 
 # The most numbers that NumPy holds for one block of rows.
@@ -20,54 +20,48 @@ def run_numpy(tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: b
 
     With `careful`, rows that overflow or meet a pole are computed again: see `Tape.run_checked`.
     """
-    size, kept = math.prod(shape), len(tape.kept)
-    if size <= _FEWEST_BLOCK and not tape.score_count:  # spares a small job what follows
-        return Evaluated(tape.run_checked(leaves) if careful else tape.run_plainly(leaves))
+    size, kept, short = math.prod(shape), len(tape.kept), _block_size(len(tape.steps))
+    if size <= short:
+        whole = _run_block(tape, leaves, careful) or tape.run_checked(leaves)
+        outputs = Evaluated(whole[:kept])
+        outputs.maxima = [merged(highest(own, 0, shape)) for own in whole[kept:]]
+        return outputs
+    flat = [np.empty(size) for _ in tape.kept]
     found: list[list[Maximum]] = [[] for _ in range(tape.score_count)]
 
-    def without_scores(block: list[Array], start: int, block_shape: Shape) -> list[Array]:
+    def keep(rows: slice, block: list[Array]) -> None:
+        for output, values in zip(flat, block, strict=False):
+            output[rows] = values
         for maxima, scores in zip(found, block[kept:], strict=True):
-            if np.size(scores) > 1:
-                maxima += highest(np.broadcast_to(scores, block_shape).reshape(-1), start)
-        return block[:kept]
+            maxima += highest(scores, rows.start, (rows.stop - rows.start,))
 
-    if size <= _block_size(len(tape.steps)):
-        whole = tape.run_checked(leaves) if careful else tape.run_plainly(leaves)
-        outputs = Evaluated(without_scores(whole, 0, shape))
-    else:
-        flat = [np.empty(size) for _ in tape.kept]
-        for rows, block in _numpy_blocks(tape, leaves, shape, careful):
-            computed = without_scores(block, rows.start, (rows.stop - rows.start,))
-            for output, values in zip(flat, computed, strict=True):
-                output[rows] = values
-        outputs = Evaluated(output.reshape(shape) for output in flat)
+    # Blocks are long while values can be dropped after their last use. One that meets a fault is
+    # redone in short blocks, because checking needs every value.
+    copied = sum(value.size > 1 and value.shape != shape for value in leaves.values())
+    for rows in blocks(size, max(_block_size(tape.most_arrays_held(leaves) + copied), short)):
+        if block := _run_block(tape, leaves_in(rows, leaves, shape), careful, sparingly=True):
+            keep(rows, block)
+            continue
+        for part in blocks(rows.stop, short, first=rows.start):
+            keep(part, tape.run_checked(leaves_in(part, leaves, shape)))
+    outputs = Evaluated(output.reshape(shape) for output in flat)
     outputs.maxima = [merged(maxima) for maxima in found]
     return outputs
 
 
-def _numpy_blocks(
-    tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: bool
-) -> Iterator[tuple[slice, list[Array]]]:
-    """Yield each block of rows with its outputs.
-
-    Blocks are long while values can be dropped after their last use. One that meets a fault is
-    redone in short blocks, because checking needs every value.
-    """
-    copied = sum(value.size > 1 and value.shape != shape for value in leaves.values())
-    short = _block_size(len(tape.steps))
-    long = max(_block_size(tape.most_arrays_held(leaves) + copied), short)
-    for rows in blocks(math.prod(shape), long):
-        outputs, troubled = tape.run_sparingly(leaves_in(rows, leaves, shape))
-        if not (careful and troubled):
-            yield rows, outputs
-            continue
-        for part in blocks(rows.stop, short, first=rows.start):
-            yield part, tape.run_checked(leaves_in(part, leaves, shape))
+def _run_block(
+    tape: Tape, leaves: Mapping[Term, Array], careful: bool, sparingly: bool = False
+) -> list[Array] | None:
+    """The outputs in plain floating point. With `careful`, None if that met a fault."""
+    troubles: set[str] = set()
+    with recording(troubles):
+        outputs = tape.run_plainly(leaves, sparingly)
+    return None if careful and troubles else outputs
 
 
 def leaves_in(rows: slice, leaves: Mapping[Term, Array], shape: Shape) -> dict[Term, Array]:
     """Return the leaves' values in one block of flat rows."""
-    return {leaf: flat_block(value, shape, rows) for leaf, value in leaves.items()}
+    return {leaf: flat_block(own, shape, rows) if own.ndim else own for leaf, own in leaves.items()}
 
 
 def _block_size(arrays_held: int) -> int:

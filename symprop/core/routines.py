@@ -6,6 +6,7 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -141,10 +142,19 @@ class Call(Term):
         return Call(self.routine, args, self.node)
 
     def at_rows(self, args: tuple[Term, ...], pick: RowPicker) -> Term:
-        call = Call(self.routine, args, self.node)
-        if self.values is not None:
-            call.values = [pick(values) for values in self.values]
-        return call
+        """It keeps the values that are known, and those of the routines that give its slopes."""
+
+        @cache
+        def picked(whole: Call) -> Call:
+            call = Call(whole.routine, args, whole.node)
+            call.values = None if whole.values is None else list(map(pick, whole.values))
+            return call
+
+        for argument, slopes in self.slopes.items():
+            outputs = [s for s in slopes if isinstance(s, Output) and s.call.args == self.args]
+            if len(outputs) == len(slopes):
+                picked(self).slopes[argument] = [Output(picked(s.call), s.index) for s in outputs]
+        return picked(self)
 
     def __getstate__(self) -> tuple[None, dict[str, object]]:
         kept = {name: getattr(self, name) for name in (*Term.__slots__, "routine", "values")}

@@ -1,18 +1,21 @@
 """The elementwise operations behind some terms, in order, and their evaluation by NumPy."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.core.formula.operation import SMALLEST_NORMAL
+from symprop.core.formula.operation import NUMPY_NAMESPACE, SMALLEST_NORMAL
 from symprop.core.terms import Apply, SlopeOf, Term
 from symprop.core.wide import Wide, narrowed, widened
 from symprop.lazy import cached_property
 
 # While no number in a row is larger, nothing overflowed there.
 ORDINARY_SIZE = 1e150
+# Writing a tape out as a function costs as much as so many runs.
+_RUNS_BEFORE_WRITING = 40
 
 Values = dict[Term, Any]
 
@@ -38,6 +41,7 @@ class Tape:
         self.outputs, self.score_count = outputs, score_count
         self.kept = outputs[: len(outputs) - score_count]
         self.plans: dict[object, Any] = {}  # the compiled engine's, since draws rerun one tape
+        self._runs = 0
         self.steps: list[Apply] = []
         self.leaves: list[Term] = []
         # Depth first, as in `upstream`, but without a call for each term.
@@ -56,7 +60,7 @@ class Tape:
                     self.leaves.append(term)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "plans": {}}
+        return {key: own for key, own in vars(self).items() if key != "_written"} | {"plans": {}}
 
     @cached_property
     def fragile(self) -> set[Term]:
@@ -86,7 +90,7 @@ class Tape:
         return spent[::-1]
 
     def most_arrays_held(self, leaves: Mapping[Term, Array]) -> int:
-        """Return the most arrays that `run_sparingly` holds at once, besides the leaves."""
+        """Return the most arrays that a sparing run holds at once, besides the leaves."""
         varying = set(self.varying_steps(leaf for leaf in leaves if leaves[leaf].size > 1))
         held = most = 0
         for step, spent in zip(self.steps, self.spent, strict=True):
@@ -99,32 +103,39 @@ class Tape:
         """Every term's value, in plain floating point. The caller sets NumPy's error state."""
         values = dict(leaves)
         for step in self.steps:
-            args = step.args
-            if len(args) == 2:  # most are, and this halves the time of a scalar model
-                values[step] = step.operation.numpy(values[args[0]], values[args[1]])
-            else:
-                values[step] = step.operation.numpy(*[values[arg] for arg in args])
+            values[step] = step.operation.numpy(*map(values.__getitem__, step.args))
         return values
 
-    def run_plainly(self, leaves: Mapping[Term, Array]) -> list[Array]:
-        """Return the outputs in plain floating point, whatever overflows."""
-        with np.errstate(all="ignore"):
-            values = self.run(leaves)
+    def run_plainly(self, leaves: Mapping[Term, Array], sparingly: bool = False) -> list[Array]:
+        """Return the outputs as `run` finds them. `sparingly` drops values after their last use."""
+        self._runs += 1
+        if self._runs > _RUNS_BEFORE_WRITING:
+            return self._written(*map(leaves.__getitem__, self.leaves))
+        values = dict(leaves)
+        for step, spent in zip(self.steps, self.spent if sparingly else repeat(()), strict=False):
+            values[step] = step.operation.numpy(*map(values.__getitem__, step.args))
+            for term in spent:
+                del values[term]
         return [values[output] for output in self.outputs]
 
-    def run_sparingly(self, leaves: Mapping[Term, Array]) -> tuple[list[Array], bool]:
-        """Return the outputs as `run_plainly` does, and whether floating point met a fault.
-
-        Each value is dropped after its last use, to save memory.
-        """
-        values = dict(leaves)
-        troubles: set[str] = set()
-        with recording(troubles):
-            for step, spent in zip(self.steps, self.spent, strict=True):
-                values[step] = step.operation.numpy(*[values[arg] for arg in step.args])
-                for term in spent:
-                    del values[term]
-        return [values[output] for output in self.outputs], bool(troubles)
+    @cached_property
+    def _written(self) -> Callable[..., list[Array]]:
+        """The tape as a Python function of its leaves, which takes a third of the time."""
+        name = {term: f"v{at}" for at, term in enumerate([*self.leaves, *self.steps])}.__getitem__
+        namespace, lines = dict(NUMPY_NAMESPACE), [f"def run({', '.join(map(name, self.leaves))}):"]
+        for step, spent in zip(self.steps, self.spent, strict=True):
+            code, args = step.operation.code, list(map(name, step.args))
+            if hasattr(step.operation.numpy, "__wrapped__"):  # it reports its own faults
+                namespace[f"to_{name(step)}"] = step.operation.numpy
+                code = f"to_{name(step)}({', '.join(args)})"
+            lines += [
+                f"{name(step)} = {code.format(*args)}",
+                *(f"del {name(own)}" for own in spent),
+            ]
+        lines.append(f"return [{', '.join(map(name, self.outputs))}]")
+        exec("\n ".join(lines), namespace)  # the table's own code alone, never a user's text
+        function: Callable[..., list[Array]] = namespace["run"]
+        return function
 
     def run_checked(self, leaves: Mapping[Term, Array]) -> list[Array]:
         """Return the outputs, right even where a step overflows, underflows or meets a pole.

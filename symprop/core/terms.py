@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -50,12 +51,14 @@ class Term:
     def __init__(self, args: tuple[Term, ...], node: str = "") -> None:
         self.args = args
         self.node = node  # the model's node that it belongs to, for messages
-        self.shape: Shape = ()
-        self.uncertain = False
+        shape: Shape = ()
+        uncertain = False
         for arg in args:
-            if arg.shape != self.shape and arg.shape:
-                self.shape = broadcast_rows(self.shape, arg.shape) if self.shape else arg.shape
-            self.uncertain |= arg.uncertain
+            if arg.shape and arg.shape != shape:
+                shape = broadcast_rows(shape, arg.shape) if shape else arg.shape
+            uncertain = uncertain or arg.uncertain
+        self.shape: Shape = shape
+        self.uncertain: bool = uncertain
 
     @property
     def references(self) -> tuple[Term, ...]:
@@ -63,7 +66,7 @@ class Term:
         return self.args
 
     def rebuilt(self, args: tuple[Term, ...]) -> Term:
-        """The same operation on other arguments."""
+        """The same operation on other `references`."""
         raise NotImplementedError
 
     def at_rows(self, args: tuple[Term, ...], pick: RowPicker) -> Term:
@@ -75,13 +78,13 @@ class Term:
         return Apply(operation, (self, *map(as_term, others)), self.node)
 
     def __add__(self, other: Term | float) -> Term:
-        return self.through(functions.ADD, other)
+        return Apply(functions.ADD, (self, as_term(other)), self.node)
 
     def __sub__(self, other: Term | float) -> Term:
         return self.through(functions.SUBTRACT, other)
 
     def __mul__(self, other: Term | float) -> Term:
-        return self.through(functions.MULTIPLY, other)
+        return Apply(functions.MULTIPLY, (self, as_term(other)), self.node)
 
     def __truediv__(self, other: Term | float) -> Term:
         return self.through(functions.DIVIDE, other)
@@ -135,8 +138,13 @@ class Constant(Term):
     __slots__ = ("value",)
 
     def __init__(self, value: Any, node: str = "") -> None:
-        self.value: Array = np.asarray(value, dtype=np.float64)[()]
+        self.value: Array = (
+            value if type(value) is np.float64 else np.asarray(value, dtype=np.float64)[()]  # type: ignore[assignment]
+        )
         self.args, self.node, self.shape, self.uncertain = (), node, self.value.shape, False
+
+    def rebuilt(self, args: tuple[Term, ...]) -> Term:
+        return Constant(self.value, self.node)
 
     def at_rows(self, args: tuple[Term, ...], pick: RowPicker) -> Term:
         return Constant(pick(self.value), self.node)
@@ -145,8 +153,9 @@ class Constant(Term):
 class Apply(Term):
     """An operation from the table, element by element."""
 
-    __slots__ = ("nominal", "operation")
+    __slots__ = ("nominal", "operation", "prepared")
     nominal: Array  # unset, unless `scalar_value` has found it
+    prepared: Any  # unset, unless it was bound by replay
 
     def __init__(self, operation: Operation, args: tuple[Term, ...], node: str = "") -> None:
         Term.__init__(self, args, node)
@@ -214,7 +223,7 @@ def flat_positions(shape: Shape) -> Array:
 
 
 def upstream(
-    roots: Iterable[Term], inputs_of: Callable[[Term], Sequence[Term]] = lambda term: term.args
+    roots: Iterable[Term], inputs_of: Callable[[Term], Sequence[Term]] = attrgetter("args")
 ) -> list[Term]:
     """The roots and all that they depend on, each after its arguments. No recursion."""
     order: list[Term] = []

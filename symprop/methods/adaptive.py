@@ -41,7 +41,7 @@ class Adaptive(Linear):
 
     def propagate(self, term: Term) -> Verified | Mended:  # type: ignore[override]
         first = Verified(term, self)
-        drawn = first.tried(first.failing)
+        drawn = None if first.is_sound else first.tried(first.failing)
         return Mended(first, drawn) if drawn else first
 
     def correlation(self, a: Term, b: Term) -> Array:
@@ -110,6 +110,8 @@ class Verified(FirstOrder):
     @cached_property
     def failing(self) -> Array:
         """The flat rows in which first order misses the variance, or has no slope."""
+        if self.is_sound:
+            return np.arange(0)
         rows = self._judged.failing_rows(linearity.WARNING)
         if self.invalid is None:
             return rows
@@ -237,6 +239,8 @@ class Verified(FirstOrder):
         return bool(self._lopsided or (is_skewed and self._for_quantiles))
 
     def doubt(self) -> Doubt | None:
+        if self.is_sound:
+            return None
         if self.failing.size:
             doubt = super().doubt()
             return doubt and replace(doubt, methods=())

@@ -74,6 +74,8 @@ class Propagation(ABC):
     method: str
     # The budget's line for variance that belongs to no one source, if there can be any.
     remainder_label: str | None = None
+    # Whether it is known already that there is nothing to tell the user.
+    is_sound = False
 
     def __init__(self, term: Term, engine: str) -> None:
         self.term, self.engine = term, engine

@@ -8,10 +8,14 @@ from symprop.methods.base import Method
 from symprop.methods.linear import Linear
 from symprop.methods.monte_carlo import MonteCarlo
 
+_DEFAULT = Adaptive()
+
 
 def choose_method(
     name: str | None, engine: str, check: bool, samples: int | None, seed: int
 ) -> Method:
+    if (name, engine, check, samples, seed) == (None, "auto", True, None, 0) and type(seed) is int:
+        return _DEFAULT
     if name is not None:
         require_choice("method", name, METHODS)
     require_choice("engine", engine, ENGINES)

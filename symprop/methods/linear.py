@@ -10,14 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from symprop.arrays import Array, blocks, take_rows
-from symprop.core.evaluation import evaluate, evaluate_tape, leaf_values
+from symprop.core.evaluation import evaluate, evaluate_tape
 from symprop.core.formula import functions
 from symprop.core.laws import EmpiricalLaw
 from symprop.core.noise import Noise, error_terms, sources_of
 from symprop.core.prepared import prepare
 from symprop.core.rewriting import substitute
 from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS, Source
-from symprop.core.tape import Tape
 from symprop.core.terms import ZERO, Constant, Term, total, zeros
 from symprop.core.threads import map_threaded
 from symprop.lazy import cached_property
@@ -86,30 +85,28 @@ class FirstOrder(Propagation):
     def required_terms(self) -> list[Term]:
         return [self.term, *(_sum_of_squares(self._parts(kind)) for kind in KINDS)]
 
-    def tape(self, screen: bool) -> Tape:
-        """Of the value and the two variances, and with `screen` the scores for the check."""
-        term, *variances = self.required_terms
-        scores = row_scores(term, total(variances)) if screen else []
-        return Tape([*self.required_terms, *scores], score_count=len(scores))
+    def scores(self) -> list[Term]:
+        """Terms that are largest in the rows where first order is likeliest to fail."""
+        return row_scores(self.term, total(self.required_terms[1:]))
 
     @cached_property
     def _moments(self) -> _Moments:
         if self._prepared:
-            tape, leaves = self._prepared.tape(_screened_tape if self._screen else _plain_tape)
+            tape, leaves = self._prepared.tape(_with_scores if self._screen else _moments_alone)
+            found = evaluate_tape(tape, leaves, self.engine, self.term.shape)
         else:
-            tape = self.tape(self._screen)
-            leaves = leaf_values(tape, self.engine)
-        evaluated = evaluate_tape(tape, leaves, self.engine, self.term.shape)
-        nominal, epistemic, aleatoric = evaluated
+            scores = self.scores() if self._screen else []
+            found = evaluate(self.required_terms, self.engine, self.term.shape, scores)
+        nominal, epistemic, aleatoric = found
         value, invalid = nominal, None
-        if not evaluated.known_finite:
-            # An infinite variance is an answer: it overflowed, or a fit cannot estimate it.
+        # An infinite variance is an answer: it overflowed, or a fit cannot estimate it.
+        if not (found.known_finite or (not nominal.ndim and all(map(math.isfinite, found)))):
             bad = ~np.isfinite(nominal) | np.isnan(epistemic) | np.isnan(aleatoric)
-            if bad.any():
+            if np.count_nonzero(bad):
                 invalid = bad
-                value, epistemic, aleatoric = (np.where(bad, np.nan, part) for part in evaluated)
+                value, epistemic, aleatoric = (np.where(bad, np.nan, part) for part in found)
         by_kind = {EPISTEMIC: epistemic, ALEATORIC: aleatoric}
-        return _Moments(nominal, value, by_kind, invalid, evaluated.maxima)
+        return _Moments(nominal, value, by_kind, invalid, found.maxima)
 
     @property
     def nominal(self) -> Array:
@@ -136,9 +133,12 @@ class FirstOrder(Propagation):
         return self._stds[kind]
 
     def new_std(self, kind: str) -> Array:
-        variances = [self.variance(own) for own in KINDS if kind in (TOTAL, own)]
-        if not self.term.shape and _SMALLEST_VARIANCE < sum(map(float, variances)) < math.inf:
-            return np.asarray(math.sqrt(sum(variances)))
+        variances = [self._moments.variances[own] for own in KINDS if kind in (TOTAL, own)]
+        if (
+            not self.term.shape
+            and _SMALLEST_VARIANCE < (whole := sum(map(float, variances))) < math.inf
+        ):
+            return np.asarray(math.sqrt(whole))
         std = np.empty(self.term.shape)
 
         def fill(rows: slice) -> bool:
@@ -190,21 +190,20 @@ class FirstOrder(Propagation):
         if not self.term.shape:
             return None
         size = math.prod(self.term.shape)
-        if size <= linearity.MOST_ROWS:
-            rows = [np.arange(size)]
-        else:
-            rows = [np.linspace(0, size - 1, 16).astype(int)]
-            rows += [highest[:24] for highest, _ in self._moments.maxima]
+        rows = np.arange(min(size, linearity.MOST_ROWS))
+        if size > linearity.MOST_ROWS:
+            worst = [highest[:24] for highest, _ in self._moments.maxima]
             if shapes and (scores := self._shares_of_shapes()):
                 found = evaluate([], self.engine, self.term.shape, maxima=scores)
-                rows += [highest[:24] for highest, _ in found.maxima[:1]]
-                rows += [highest[:2] for highest, _ in found.maxima]
-        chosen = np.unique(np.concatenate(rows).astype(int))
-        return np.asarray(chosen[self._has_variance(chosen)])
+                worst += [highest[:24] for highest, _ in found.maxima[:1]]
+                worst += [highest[:2] for highest, _ in found.maxima]
+            spread = rows[:16] * (size - 1) // 15
+            rows = np.array(sorted({*np.concatenate([spread, *worst]).tolist()}))
+        return self._with_variance(rows)
 
-    def _has_variance(self, rows: Array) -> Array:
-        variances = [take_rows(self.variance(kind), self.term.shape, rows) for kind in KINDS]
-        return np.broadcast_to(sum(variances) < np.inf, rows.shape)
+    def _with_variance(self, rows: Array) -> Array:
+        first, second = (self.variance(kind).flat[rows] for kind in KINDS)
+        return np.asarray(rows[np.maximum(first, second) < np.inf])
 
     def _shares_of_shapes(self) -> list[Term]:
         """The share of the variance of all such errors together, and then of each."""
@@ -233,17 +232,30 @@ class FirstOrder(Propagation):
 
         def scores() -> list[Term]:
             of_shapes = self._shares_of_shapes()[:1] if limits.shapes else []
-            return [*row_scores(self.term, total(self.required_terms[1:])), *of_shapes]
+            return [*self.scores(), *of_shapes]
 
         rows = np.union1d(linearity.failing_rows(self.term, scores, limits), failure.row)
-        return np.asarray(rows[self._has_variance(rows)])
+        return self._with_variance(rows)
+
+    def _clears(self, limits: linearity.Limits) -> bool:
+        """Whether the check's first stage, by replay, leaves nothing to look for."""
+        if not self.may_depart(limits.shapes):
+            return True
+        prepared, shape = self._prepared, self.term.shape
+        return bool(
+            prepared
+            and linearity.clears(prepared, shape, self.rows_to_probe(limits.shapes), limits)
+        )
+
+    @cached_property
+    def is_sound(self) -> bool:  # type: ignore[override]
+        """Whether all rows have a result, and a first glance finds nothing against any."""
+        return bool(self._prepared) and self.invalid is None and self._clears(linearity.WARNING)
 
     def _failure(self, limits: linearity.Limits) -> linearity.Failure | None:
-        if not self.may_depart(limits.shapes):
+        if self._clears(limits):
             return None
         rows = self.rows_to_probe(limits.shapes)
-        if self._prepared and linearity.clears(self._prepared, self.term.shape, rows, limits):
-            return None
         std = self.std(TOTAL) if rows is None else None
         if not (np.isfinite(self.std(TOTAL)) if rows is None else rows.size):
             return None
@@ -251,7 +263,7 @@ class FirstOrder(Propagation):
 
     @cached_property
     def _curvature(self) -> linearity.Failure | None:
-        return self._failure(linearity.WARNING)
+        return None if self.is_sound else self._failure(linearity.WARNING)
 
     def doubt(self) -> Doubt | None:
         return self._curvature and linearity.doubt_of_curvature(self.term, self._curvature)
@@ -387,12 +399,13 @@ class FirstOrder(Propagation):
         return matrix
 
 
-def _plain_tape(term: Term) -> Tape:
-    return FirstOrder(term, "numpy").tape(screen=False)
+def _moments_alone(term: Term) -> tuple[list[Term], list[Term]]:
+    return FirstOrder(term, "numpy").required_terms, []
 
 
-def _screened_tape(term: Term) -> Tape:
-    return FirstOrder(term, "numpy").tape(screen=True)
+def _with_scores(term: Term) -> tuple[list[Term], list[Term]]:
+    first = FirstOrder(term, "numpy")
+    return first.required_terms, first.scores()
 
 
 def _sum_of_squares(parts: Sequence[Term]) -> Term:

@@ -75,7 +75,9 @@ def row_scores(target: Term, variance: Term) -> list[Term]:
     branches = any(step.operation.branches for step in steps)
     bends = [_scaled(weights[s], _bending(s, spread), branches) for s in steps if s in weights]
     remainder, nearness = _sum(bends), _sum([_nearness(step, spread) for step in steps])
-    scores = [] if remainder is ZERO else [_ratio(remainder**2, variance)]
+    # Both scores are bounded, so that no row looks like an overflow.
+    squared = remainder**2
+    scores = [] if remainder is ZERO else [squared / (variance + squared + _TINY)]
     scores += [] if nearness is ZERO else [nearness]
     # Second derivatives of a routine would cost far more than the job, so take its extremes.
     calls = [p for p in parts if isinstance(p, Call) and p.uncertain and p.routine.smooth]
@@ -98,7 +100,7 @@ def _bending(step: Apply, spread: Growth) -> Term:
     if step.operation is functions.MULTIPLY:
         return _product(spread[first], spread[last])
     if step.operation.scale_free:
-        return _product(spread[step], _scaled(ONE / last, spread[last]))
+        return _product(spread[step], spread[last]) / abs(last)
     if step.operation is functions.POWER:
         by_base = _scaled((last - 1.0) * (ONE / first), spread[first])
         by_exponent = _scaled(first.through(functions.LOG), spread[last])
@@ -107,11 +109,6 @@ def _bending(step: Apply, spread: Growth) -> Term:
     if step.operation.branches:
         return ZERO
     return _sum([_product(spread[slope], spread[arg]) for arg, slope in spread.slopes(step)])
-
-
-def _ratio(size: Term, scale: Term) -> Term:
-    """Bounded, so that no row looks like an overflow."""
-    return size / (scale + size * 1e-12 + _TINY)
 
 
 def is_abrupt(term: Term) -> bool:
@@ -130,7 +127,8 @@ def _nearness(term: Apply, spread: Growth) -> Term:
         distance = abs(first - (first + 0.5).through(functions.FUNCTIONS["floor"]))
     else:
         return ZERO
-    nearness = _ratio(_sum([spread[arg] for arg in term.args]), distance)
+    reach = _sum([spread[arg] for arg in term.args])
+    nearness = reach / (distance + reach * 1e-12 + _TINY)
     # A test in a branch that is not taken may be undefined.
     return nearness.through(_OR_ZERO)
 

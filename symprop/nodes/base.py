@@ -92,6 +92,11 @@ class Node(ABC):
     unit: Unit | None = None
 
     @property
+    def binds_blindly(self) -> bool:
+        """Whether `bind` reads no values and no labels, so that its term serves other data too."""
+        return False
+
+    @property
     def arguments(self) -> tuple[str, ...]:
         """The names that it uses. Its own name among them means the data's column."""
         return ()

@@ -57,6 +57,8 @@ class Binding:
         # For each node that cannot be computed, an input that it lacks.
         self.lacking: dict[str, str] = {}
         self._supplied = [name for name in inputs if name in data.names]
+        # The data's plain columns as they came, and all its columns as the nodes take them.
+        self.numbers: dict[str, Term] = {}
         self._columns: dict[str, Term] = {}
         self._shared: dict[Hashable, Any] = {}
         self._current = ""
@@ -80,21 +82,32 @@ class Binding:
             if name not in nodes and (name in self._columns or not data.is_text(name)):
                 self.terms[name] = self._column(name)
 
-    @property
+    def with_terms(self, new: Mapping[Term, Term], data: Data) -> Binding:
+        """Return a copy for other data, given the counterpart of each named term."""
+        bound = object.__new__(Binding)
+        vars(bound).update(vars(self), data=data, groups=None, _shared={})
+        bound.terms, bound.numbers, bound._columns = (
+            {name: new[term] for name, term in own.items()}
+            for own in (self.terms, self.numbers, self._columns)
+        )
+        return bound
+
+    @cached_property
     def may_share_errors(self) -> bool:
         """Whether it brings together fitted models, or results of other propagations."""
         return len(self._fitted) > 1 or any(isinstance(n, EstimateNode) for n in self._fitted)
 
-    @property
+    @cached_property
     def generation(self) -> int:
         """The longest chain of estimates, each made from the last, among its inputs."""
         return max((n.generation for n in self._fitted if isinstance(n, EstimateNode)), default=0)
 
     def fits(self, model: T) -> dict[Node, T]:
         """Each fitted node, with `model` if it is its own, or else that of an earlier estimate."""
-        earlier = [node.fits for node in self._fitted if isinstance(node, EstimateNode)]
-        own = {node: model for node in self._fitted if not isinstance(node, EstimateNode)}
-        return own | {node: holder for fits in earlier for node, holder in fits.items()}
+        fits = {node: model for node in self._fitted if not isinstance(node, EstimateNode)}
+        for node in self._fitted:
+            fits |= node.fits if isinstance(node, EstimateNode) else {}
+        return fits
 
     def _bind(self, name: str, node: Node) -> None:
         try:
@@ -209,7 +222,7 @@ class Binding:
                 self._fitted += [node] * node.may_hold_fit
                 self._columns[name] = self._term_of(name, node, node.bind)
             else:
-                self._columns[name] = Constant(self.data.numbers(name), name)
+                self._columns[name] = self.numbers[name] = Constant(self.data.numbers(name), name)
             if self._plan and name in self._plan.of_column:
                 self._columns[name] = self._plan.of_column[name](self._columns[name])
         return self._columns[name]
@@ -323,6 +336,8 @@ class Binding:
         return Population(source, codes.shape, anchors, codes, anchors_are_features=True)
 
     def require(self, names: Sequence[str]) -> None:
+        if not self.lacking:
+            return
         # A part of a complex name is lacking if that name is.
         whole = [
             name if name in self.terms or name in self.lacking else name.rpartition(".")[0]

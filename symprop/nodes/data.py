@@ -29,6 +29,11 @@ def _copies_on_write() -> bool:
     return not pandas.__version__.startswith("2.") or pandas.options.mode.copy_on_write is True
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether it is floats, with no unit, label or mask to look for."""
+    return isinstance(value, float) or (type(value) is np.ndarray and value.dtype == float)
+
+
 def with_column_names(data: Any, nodes: Iterable[Node], inputs: Collection[str]) -> Any:
     """Return a matrix as a dict, if the inputs are one trained model's features. Else, `data`."""
     is_sparse = hasattr(data, "toarray")
@@ -51,10 +56,13 @@ class Data:
     """Columns by name, safe from later changes by the caller unless `copy` is off."""
 
     def __init__(self, data: Any, copy: bool) -> None:
-        if is_from(data, "pandas", "Series"):
+        is_dict = data is None or type(data) is dict
+        if not is_dict and is_from(data, "pandas", "Series"):
             data = data.to_dict()  # one row of a frame
-        self.is_frame = is_from(data, "pandas", "DataFrame") or is_from(data, "polars", "DataFrame")
-        if not (self.is_frame or data is None or isinstance(data, Mapping)):
+        self.is_frame = not is_dict and (
+            is_from(data, "pandas", "DataFrame") or is_from(data, "polars", "DataFrame")
+        )
+        if not (is_dict or self.is_frame or isinstance(data, Mapping)):
             raise SympropError(
                 f"The data is a {type(data).__name__}, which has no column names. Pass a dict "
                 "such as {'x': values}, or a pandas or Polars DataFrame."
@@ -63,9 +71,10 @@ class Data:
         self.copy = copy
         self.names = list(data.columns if self.is_frame else self.raw)
         self.length = len(data) if self.is_frame else None
-        self.index = index_of(data)
+        self.index = index_of(data) if self.is_frame else None
         self._index_owner = "the data"
         self._given: dict[str, Any] = {}
+        self._numbers: dict[str, Array] = {}
 
     def _value(self, name: str) -> Any:
         """As the caller gave it, but with a list or column of estimates as one estimate."""
@@ -82,12 +91,31 @@ class Data:
 
     def unit(self, name: str) -> Unit | None:
         """The unit that comes with a value of a mapping, or with a pint-pandas column."""
+        if not self.is_frame and _is_plain(self.raw[name]):
+            return None
         value = self._value(name)
         if isinstance(value, Input | Defines):
             return as_node(name, value).unit
         return split_quantity(value)[1]
 
+    def plain_columns(self, names: Iterable[str]) -> dict[str, Array] | None:
+        """Return the numbers for those of the names that it has, unless one is more than that."""
+        for name in filter(self.names.__contains__, names):
+            if not self.is_frame and _is_plain(value := self.raw[name]):
+                floats = np.asarray(value)
+                self._numbers[name] = copy_threaded(floats) if self.copy else floats
+                continue
+            try:
+                if isinstance(self[name], Input | Defines):
+                    return None
+                self._numbers[name] = self.numbers(name)
+            except SympropError:  # which matters only if a node reads that column
+                return None
+        return self._numbers
+
     def numbers(self, name: str) -> Array:
+        if name in self._numbers:
+            return self._numbers[name]
         column = self[name]
         what = f"The data for {name!r}"
         if index_of(column) is not None and _copies_on_write():

@@ -45,6 +45,10 @@ class FormulaNode(Node):
     def is_real(self) -> bool:
         return self.formula.is_plain
 
+    @property
+    def binds_blindly(self) -> bool:
+        return self.formula.is_plain
+
     def bind(self, name: str, binding: Binding) -> Term:
         value = self.bind_value(name, binding)
         if isinstance(value, Composite):

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,8 +26,6 @@ from symprop.units.unit import NO_UNIT, Unit, parse_unit
 if TYPE_CHECKING:
     from symprop.nodes.binding import Binding
 
-_BOUND = WeakKeyDictionary[Node, dict[str, Term]]()
-
 
 @dataclass(frozen=True, eq=False)
 class ConstantNode(Node):
@@ -37,6 +34,10 @@ class ConstantNode(Node):
     carried: bool = False
     unit: Unit | None = None
     declares_value = True
+
+    @property
+    def binds_blindly(self) -> bool:
+        return self.index is None
 
     def bind(self, name: str, binding: Binding) -> Term:
         binding.data.align(self.index, repr(name))
@@ -90,19 +91,15 @@ class InputNode(Node):
     def arguments(self) -> tuple[str, ...]:
         return self.distribution.names
 
+    @property
+    def binds_blindly(self) -> bool:
+        counts = isinstance(self.distribution, Readings) and self.arguments  # its missing values
+        return not counts and all(index is None for index in self.distribution.indexes)
+
     def bind(self, name: str, binding: Binding) -> Term:
         distribution = self.distribution
         for key, index in zip(distribution.parameters, distribution.indexes, strict=True):
             binding.data.align(index, f"the {key} of {name!r}")
-        if self.arguments or self.source.members or distribution.per_row or binding.units:
-            return self._term(name, binding)
-        # No data can change its error, so that is bound once. Each result has a node of its own.
-        if (term := _BOUND.get(self, {}).get(name)) is None:
-            term = _BOUND.setdefault(self, {})[name] = self._term(name, binding)
-        return term.rebuilt(term.args)
-
-    def _term(self, name: str, binding: Binding) -> Term:
-        distribution = self.distribution
         parameters = {
             key: formula_term(value, name, binding.__getitem__)
             if isinstance(value, Formula)

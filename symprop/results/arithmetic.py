@@ -13,8 +13,9 @@ import numpy as np
 
 from symprop.arrays import as_floats, as_rows, index_of, is_complex
 from symprop.core.formula import functions
-from symprop.core.formula.formula import ATOM, Formula, Step, number_text, operation_text
+from symprop.core.formula.formula import ATOM, Formula, number_text, operation_text
 from symprop.core.formula.operation import Operation
+from symprop.core.formula_terms import operation_term
 from symprop.core.terms import Constant, ShapeMismatch, Term
 from symprop.errors import SympropError, listing
 from symprop.inputs.base import Input
@@ -23,7 +24,6 @@ from symprop.methods.base import Method
 from symprop.methods.linear import Linear
 from symprop.methods.monte_carlo import MonteCarlo
 from symprop.nodes.base import Compound, Defines, gathered
-from symprop.nodes.formula import formula_term
 from symprop.results.checks import check_specimens
 from symprop.results.figures import Figures, require_same_index
 from symprop.results.rows import RunningSum, Selection
@@ -192,24 +192,21 @@ class Arithmetic(Figures):
     __float__ = __int__ = __round__ = __lt__ = __le__ = __gt__ = __ge__ = _is_no_number
 
     def _applied(self, operation: Operation, values: Sequence[Any]) -> Any:
-        is_column = any(map(_is_column, values))
-        what = f"What is combined with {self.name!r}"
-        values = [gathered(as_rows(value, self.shape, what)) for value in values]
-        if any(isinstance(value, Compound) or is_complex(value) for value in values):
-            from symprop.results.complex_estimate import complex_result
+        is_column = False
+        if not {float, type(self)}.issuperset(map(type, values)):
+            is_column = any(map(_is_column, values))
+            what = f"What is combined with {self.name!r}"
+            values = [gathered(as_rows(value, self.shape, what)) for value in values]
+            if any(isinstance(value, Compound) or is_complex(value) for value in values):
+                from symprop.results.complex_estimate import complex_result
 
-            return complex_result(operation, values, self)  # type: ignore[arg-type]
+                return complex_result(operation, values, self)  # type: ignore[arg-type]
         arguments = [_Argument.of(value, self) for value in values]
-        name, binding = operation_text(operation, *(argument.text for argument in arguments))
+        name, binding = operation_text(operation, *[argument.text for argument in arguments])
         if len(name) > _LONGEST_NAME:
             name, binding = "(...)", ATOM
-        by_place = {str(place): argument for place, argument in enumerate(arguments)}
-        steps: list[Step] = [
-            place if a.number is None else a.number for place, a in by_place.items()
-        ]
-        formula = Formula((*steps, operation))
         try:
-            term = formula_term(formula, name, lambda place: by_place[place].in_si)
+            term = operation_term(operation, name, *[argument.in_si for argument in arguments])
         except ShapeMismatch:
             raise SympropError(
                 f"The shapes in {name!r} do not broadcast: "
@@ -218,6 +215,9 @@ class Arithmetic(Figures):
             ) from None
         unit = None
         if any(argument.unit for argument in arguments):
+            by_place = {str(place): argument for place, argument in enumerate(arguments)}
+            steps = [place if a.number is None else a.number for place, a in by_place.items()]
+            formula = Formula((*steps, operation))
             si = infer(formula, name, lambda place: by_place[place].operand).unit or NO_UNIT
             unit, conversion = converted(si, _unit_kept(operation, arguments, si), repr(name))
             term = conversion(term)
@@ -225,7 +225,7 @@ class Arithmetic(Figures):
         if indexes:
             require_same_index(indexes[0], indexes[-1], f"the two sides of {name!r}")
         estimates = [value for value in values if isinstance(value, Figures)]
-        if sum(any(isinstance(s, Selection) for s in own._steps) for own in estimates) > 1:
+        if len([own for own in estimates if Selection in map(type, own._steps)]) > 1:
             check_specimens(term)
         index = indexes[0] if indexes and term.shape[-1:] == (len(indexes[0]),) else None
         found: Self = derived(name, term, estimates, unit, index)
@@ -269,6 +269,8 @@ class _Argument(NamedTuple):
 
     @classmethod
     def of(cls, value: Any, beside: Figures) -> _Argument:
+        if type(value) is float:
+            return cls(Constant(value), number_text(value), number=value)
         if isinstance(value, Figures):
             return cls(value._operand, (value.name, value._binding), value._unit, value._index)
         if isinstance(value, Defines):
@@ -280,8 +282,9 @@ class _Argument(NamedTuple):
         array = as_floats(magnitude, what)
         text = number_text(float(array)) if array.ndim == 0 else ("array", ATOM)
         text = (f"({text[0]} {unit.text})", ATOM) if unit else text
-        number = None if array.ndim or unit else float(array)
-        return cls(Constant(array, text[0]), text, unit, index_of(magnitude), number)
+        if not (array.ndim or unit):
+            return cls.of(float(array), beside)
+        return cls(Constant(array, text[0]), text, unit, index_of(magnitude))
 
     @property
     def in_si(self) -> Term:
@@ -314,7 +317,7 @@ def _unit_kept(operation: Operation, arguments: Sequence[_Argument], si: Unit) -
 
 
 def _origin(estimate: Figures) -> Origin:
-    selects = any(isinstance(step, Selection | RunningSum) for step in estimate._steps)
+    selects = not {Selection, RunningSum}.isdisjoint(map(type, estimate._steps))
     nodes = estimate._terms
     if estimate._solvers_of:  # a slope by such a node would miss its way through the solver
         nodes = {name: term for name, term in nodes.items() if name not in estimate._solvers_of}
@@ -323,6 +326,9 @@ def _origin(estimate: Figures) -> Origin:
 
 def common_method(methods: Sequence[Method]) -> Method:
     """Return the most thorough of the operands' methods, with the check if any of them has it."""
+
+    if methods.count(methods[0]) == len(methods):
+        return methods[0]
 
     def thoroughness(method: Method) -> tuple[bool, ...]:
         by_class = isinstance(method, MonteCarlo), not isinstance(method, Linear)

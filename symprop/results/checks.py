@@ -35,6 +35,8 @@ def propagate_checked(
 ) -> tuple[Method, dict[str, Propagation]]:
     """The method used, and what it found. Given the model's `nodes`, a bad scalar is an error."""
     found = {name: method.propagate(term) for name, term in terms.items()}
+    if method.check and not method.fallback and all(own.is_sound for own in found.values()):
+        return method, found
     if method.fallback and any(
         _lacks_only_a_slope(own) or not own.suffices() for own in found.values()
     ):

@@ -114,9 +114,10 @@ class Result(Declares, Mapping[str, Estimate]):
         terms = {name: self._terms[name] for name in names}
         with collected_warnings() as cautions:
             method, found = propagate_checked(terms, self._method, self._terms, self._blamed)
-        known = {str(caution) for caution in self._warnings}
-        self._warnings += [caution for caution in cautions if str(caution) not in known]
-        reissue(cautions)
+        if cautions:
+            known = {str(caution) for caution in self._warnings}
+            self._warnings += [caution for caution in cautions if str(caution) not in known]
+            reissue(cautions)
         for name, propagation in found.items():
             self._estimates[name] = self._estimate_of(name, method, is_deferred=False)
             self._estimates[name]._propagation = propagation

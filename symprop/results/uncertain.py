@@ -6,6 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from symprop.core.formula.formula import ATOM, SUM
+from symprop.core.noise import Draw, Noise, Population
+from symprop.core.source import Source, new_identity
+from symprop.core.terms import Constant
 from symprop.errors import SympropError, suggestion
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal
@@ -63,6 +66,8 @@ def uncertain(value: Any, std: Any = None, *, name: str | None = None, **options
             f"{value.name!r} is an estimate already. Add uncertain(0, std) to give it a further "
             "error, or use .named() to rename it."
         )
+    if _is_number(value) and _is_number(std) and std >= 0 and name is None and not options:
+        return _of_numbers(value, std)
     if first_estimate(value) is not None:
         if std is not None or options:
             raise SympropError(
@@ -95,6 +100,20 @@ def uncertain(value: Any, std: Any = None, *, name: str | None = None, **options
     estimate = result._estimate_of(label, _METHOD, is_deferred=True)
     estimate._binding = SUM if " " in label and not name else ATOM
     return estimate
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, float | int) and abs(value) < 1e308
+
+
+def _of_numbers(value: float, std: float) -> Estimate:
+    """What binding `Normal(value, std)` gives, which has nothing here to convert or to check."""
+    label = measurement(float(value), float(std))
+    centre, deviation = Constant(value, label), Constant(std, label)
+    draw = Draw(Population(Source(new_identity(), (label,)), (), (centre, deviation)))
+    term = centre + deviation * Noise(draw, 0, centre, deviation)
+    binding = SUM if " " in label else ATOM
+    return Estimate(label, term, {label: term}, _METHOD, _is_deferred=True, _binding=binding)
 
 
 def _as_stated(value: str | Input, std: Any, options: dict[str, Any]) -> Any:

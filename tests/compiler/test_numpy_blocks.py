@@ -41,10 +41,11 @@ def test_values_that_are_read_again_or_returned_are_not_dropped(operands):
         for made in (arrays, terms):
             made.append(made[left % len(made)] + made[right % len(made)])
     tape = Tape(terms[::-3])
-    outputs, troubled = tape.run_sparingly(leaf_values(tape, "numpy"))
-    assert not troubled
-    for output, expected in zip(outputs, arrays[::-3], strict=True):
-        assert output == pytest.approx(expected, rel=1e-14)
+    runs = [tape.run_plainly(leaf_values(tape, "numpy"), sparingly=True) for _ in range(50)]
+    assert "_written" in vars(tape)
+    for outputs in (runs[0], runs[-1]):
+        for output, expected in zip(outputs, arrays[::-3], strict=True):
+            assert output == pytest.approx(expected, rel=1e-14)
 
 
 @pytest.mark.parametrize("row", [0, 1500, ROWS - 1])

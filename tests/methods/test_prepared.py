@@ -1,6 +1,7 @@
 """A formula is differentiated once for its structure, and the check has a first stage."""
 
 import gc
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from symprop import Correlated, Function, Model, Normal, Uniform, uncertain
+from symprop import Correlated, Function, Model, Normal, SympropError, Table, Uniform, uncertain
 from symprop.core import prepared
 from symprop.core.tape import Tape
 from symprop.errors import collected_warnings
@@ -31,9 +32,9 @@ def build(formula, kind, correlation):
     return Model(f"y = {formula}", pair, a=a, e=e)
 
 
-def column(seed, form):
-    rng = np.random.default_rng(seed)
-    rows = rng.uniform(1, 5, rng.choice([1, 7, 200]))
+def column(seed, form, turn):
+    rng = np.random.default_rng([seed, turn])
+    rows = rng.uniform(1, 5, [1, 7, 200][seed % 3])
     return {
         "number": rows[0] + 1,
         "array": rows,
@@ -62,14 +63,49 @@ FORMS = st.sampled_from(["number", "array", "grid", "labelled", "uncertain", "pe
         st.sampled_from(["epistemic", "aleatoric"]),
         st.sampled_from([0.0, 0.6]),
     ),
-    st.lists(st.builds(column, st.integers(0, 99), FORMS), min_size=3, max_size=5),
+    st.lists(st.tuples(st.integers(0, 99), FORMS), min_size=2, max_size=3),
 )
-def test_a_model_used_again_gives_exactly_what_a_fresh_unprepared_one_does(recipe, columns):
+def test_a_model_used_again_gives_exactly_what_a_fresh_unprepared_one_does(recipe, forms):
     model = build(*recipe)
+    # From its third coming, a form of data is bound by replay.
+    columns = [column(seed, form, turn) for turn in range(4) for seed, form in forms]
     again = [outcome(model, x) for x in columns]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(linear, "prepare", lambda term: None)
         assert again == [outcome(build(*recipe), x) for x in columns]
+
+
+def test_replayed_results_share_just_the_errors_that_fresh_ones_do(monkeypatch):
+    def figures(model):
+        results = [model().propagate({"x": np.array([x, 2.0])})["y"] for x in (1, 3, 4, 5, 4)]
+        sums = [a + b.sum() for a in results for b in results]
+        return [(*own.std, *own.budget().shares.values()) for own in sums]
+
+    inputs = {"a": Normal(2, 0.01), "x": Normal("x", 0.02), "e": Normal(0, 0.1, per_row=True)}
+    fresh = figures(lambda: Model("y = a*x + e", inputs))
+    model, bind, bindings = Model("y = a*x + e", inputs), Model._bind_anew, []
+    monkeypatch.setattr(Model, "_bind_anew", lambda *own: bindings.append(1) or bind(*own))
+    assert figures(lambda: model) == fresh
+    assert len(bindings) == 2
+
+
+def test_a_replayed_result_and_its_model_pickle():
+    model = Model("y = a*x", a=Normal(2, 0.01))
+    *_, y = (model.propagate({"x": float(x)})["y"] for x in range(50))
+    assert pickle.loads(pickle.dumps(y)).std == pytest.approx(0.49)
+    assert pickle.loads(pickle.dumps(model)).propagate({"x": 3})["y"].value == 6
+
+
+def test_two_numbers_make_the_estimate_that_their_distribution_does():
+    quick, usual = uncertain(1.5, 0.1), uncertain(1.5, 0.1, kind="epistemic")
+    assert str(np.exp(quick).certificate()) == str(np.exp(usual).certificate())
+    assert str(quick.budget()) == str(usual.budget())
+
+
+def test_a_table_is_no_output():
+    model = Model("y = interp(curve, 1.5)", curve=Table([1, 2], [3, 4]))
+    with pytest.raises(SympropError, match="'curve' is a table"):
+        model.propagate(outputs="curve")
 
 
 def test_threads_share_a_template():
@@ -83,7 +119,8 @@ def test_threads_share_a_template():
 
 def test_nothing_keeps_the_data():
     model, x = Model("y = a*exp(x)", a=Normal(2, 0.01)), np.linspace(0, 1, 500)
-    assert model.propagate({"x": x}, copy=False)["y"].std[0] == 0.01
+    for _ in range(3):
+        assert model.propagate({"x": x}, copy=False)["y"].std[0] == 0.01
     data = weakref.ref(x)
     del x
     gc.collect()

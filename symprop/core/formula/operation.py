@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, wraps
 from typing import Any, Literal
 
 import numpy as np
@@ -13,8 +13,16 @@ from sympy.printing.str import StrPrinter
 
 from symprop.lazy import cached_property
 
+
+def _select(test: Any, then: Any, otherwise: Any) -> Any:
+    """np.where, which would make single numbers into arrays, and so slow all later steps."""
+    if type(test) is np.bool_ and isinstance(then, float) and isinstance(otherwise, float):
+        return np.float64(then if test else otherwise)
+    return np.where(test, then, otherwise)
+
+
 # What an operation's code may call. The table of functions fills it.
-NUMPY_NAMESPACE: dict[str, Any] = {"select": np.where, "nan": np.nan, "inf": np.inf}
+NUMPY_NAMESPACE: dict[str, Any] = {"select": _select, "nan": np.nan, "inf": np.inf}
 OPERATIONS: dict[str, Operation] = {}
 # The names in NUMPY_NAMESPACE that raise no floating-point flag on overflow, as SciPy's do not.
 SILENT: set[str] = set()
@@ -140,6 +148,7 @@ class Operation:
 def _reporting_faults(function: Callable[..., Any], underflows: bool) -> Callable[..., Any]:
     """Make a function tell NumPy's error callback of overflow and underflow, as a ufunc would."""
 
+    @wraps(function)
     def reporting(*arguments: Any) -> Any:
         value = function(*arguments)
         if np.geterr()["over"] == "call":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from operator import mul
 
 import numpy as np
@@ -10,6 +11,7 @@ from symprop.arrays import Array, Shape, take_rows
 from symprop.core.chain_rule import derivatives
 from symprop.core.noise import Noise
 from symprop.core.prepared import Prepared
+from symprop.core.rewriting import substitute
 from symprop.core.tape import Tape
 from symprop.core.terms import ZERO, Term
 from symprop.methods.linearity.points import stratified_scores
@@ -19,69 +21,63 @@ from symprop.methods.screening import is_abrupt
 _POINTS = 64
 # The near points straddle the ends of a 95% interval. The far ones reach 5.5 standard deviations.
 _NEAR, _FAR, _END = 1.25, 2.3, 1.96
-_STRETCHES = np.array([[_NEAR], [_FAR]])
-# The shares of the limits that may be used up: at an end, and in the spread near and far.
-_OF_END, _OF_STD = 0.8, np.array([0.5, 1.0])
+# The shares of the limits that may be used up.
+_OF_END, _OF_STD = 0.8, 0.5
+# These weights average a product over the near points, as if they were not stretched.
+_MEAN = np.repeat([1 / (_POINTS * _NEAR**2), 0], _POINTS)
+_LEEWAY = np.repeat([_END**2, (_END * _FAR / _NEAR) ** 2], _POINTS)
 
 
+@lru_cache(maxsize=16)
 def near_and_far(dimensions: int) -> Array:
-    scores = stratified_scores(dimensions, _POINTS)[:, None] * _STRETCHES
-    return np.asarray(scores.reshape(dimensions, 2 * _POINTS))
+    scores = stratified_scores(dimensions, _POINTS)
+    return np.hstack([_NEAR * scores, _FAR * scores])
 
 
 def is_clear(actual: Array, tangent: Array, std_limit: float, end_limit: float) -> bool:
-    """Whether changes at `near_and_far`, as rows × points, keep well within the limits.
+    """Whether changes at `near_and_far`, along the last axis, keep well within the limits.
 
     An end of the interval moves no further than the points inside it do. Beyond it they may stray
     more, as curvature makes them. A smooth bend shows at so few points, but a step may not.
+    The caller silences floating-point faults, whose NaN clears nothing.
     """
-    with np.errstate(all="ignore"):
-        both = np.array([actual, tangent]).reshape(2, -1, 2, _POINTS)
-        both /= abs(both[1, :, :1]).max(axis=-1, keepdims=True) + 1e-300
-        spreads = np.sqrt(np.vecdot(both, both) - np.add.reduce(both, -1) ** 2 / _POINTS)
-        std = spreads[1, :, :1] / (_NEAR * _POINTS**0.5)
-        allowed = np.fmax(both[1, :, 0] ** 2 / (_END**2 * std), std) * (_OF_END * end_limit)
-        spread_allowed = _OF_STD * min(std_limit, 1.0) * spreads[1]
-        return bool(
-            (abs(both[0, :, 0] - both[1, :, 0]) <= allowed).all()
-            and (abs(spreads[0] - spreads[1]) <= spread_allowed).all()
-        )
+    strays, squares = actual - tangent, tangent * tangent
+    variance = np.dot(squares, _MEAN)
+    std = np.sqrt(variance)[..., None] if variance.ndim else variance**0.5
+    allowed = np.maximum(squares / (std + 1e-300), std * _LEEWAY)
+    is_near = abs(strays) * (_END**2 / _OF_END / end_limit) <= allowed
+    is_as_steep = abs(np.dot(strays * tangent, _MEAN)) <= _OF_STD * min(std_limit, 1) * variance
+    return np.count_nonzero(is_near) == is_near.size and all(is_as_steep.flat)
 
 
 def prepared_changes(
     prepared: Prepared, shape: Shape, rows: Array | None, shapes: bool
 ) -> tuple[Array, Array] | None:
     """What a `Probe` finds at `near_and_far`, by replay. None if the formula has steps or kinks."""
-    alone, _ = prepared.template.derived(_if_smooth)
-    if not alone.outputs:
+    tape, leaves = prepared.tape(_change_and_slopes)
+    if not tape.outputs:
         return None
-    tape, leaves = prepared.tape(_with_slopes)
     if rows is not None:
-        leaves = {
-            leaf: take_rows(own, shape, rows[:, None]) if own.ndim else own
-            for leaf, own in leaves.items()
-        }
+        for leaf in prepared.template.constants:
+            if leaves[leaf].ndim:
+                leaves[leaf] = take_rows(leaves[leaf], shape, rows[:, None])
     errors = _errors(prepared.noises, as_normal=False)
-    with np.errstate(all="ignore"):
-        found = tape.run(leaves)
-        leaves.update(zip(prepared.template.noises, errors, strict=True))
-        actual = alone.run(leaves)[alone.outputs[0]] - found[tape.outputs[0]]
-        if shapes and shaped_noises(prepared.noises):
-            errors = _errors(prepared.noises, as_normal=True)
-        tangent = sum(map(mul, map(found.get, tape.outputs[1:]), errors))
-    if actual.shape != np.shape(tangent):
-        actual, tangent = np.broadcast_arrays(actual, tangent)
-    return actual, np.asarray(tangent)
+    leaves.update(zip(prepared.template.noises, errors, strict=True))
+    actual, *slopes = tape.run_plainly(leaves)
+    if shapes and shaped_noises(prepared.noises):
+        errors = _errors(prepared.noises, as_normal=True)
+    first, *others = map(mul, slopes, errors)
+    return actual, sum(others, first)
 
 
-def _if_smooth(term: Term) -> Tape:
-    tape = Tape([term])
-    return Tape([]) if any(map(is_abrupt, tape.steps)) else tape
-
-
-def _with_slopes(term: Term) -> Tape:
-    slopes, leaves = derivatives(term), Tape([term]).leaves
-    return Tape([term, *(slopes.get(own, ZERO) for own in leaves if isinstance(own, Noise))])
+def _change_and_slopes(term: Term) -> tuple[list[Term], list[Term]]:
+    """The change from nominal that the noises make, and the slope by each at nominal."""
+    tape, slopes = Tape([term]), derivatives(term)
+    if any(map(is_abrupt, tape.steps)):
+        return [], []
+    by_noise = {own: slopes.get(own, ZERO) for own in tape.leaves if isinstance(own, Noise)}
+    nominal = substitute([term, *by_noise.values()], dict.fromkeys(by_noise, ZERO))
+    return [term - nominal[term], *(nominal[slope] for slope in by_noise.values())], []
 
 
 def _errors(noises: list[Noise], as_normal: bool) -> list[Array]:

@@ -135,9 +135,9 @@ class Probe:
 
 def noise_error(noise: Noise, scores: Array, as_normal: bool) -> Array:
     """The noise at these scores of its source's variables."""
-    mixing, member = noise.source.factor, noise.member
+    source, member = noise.draw.source, noise.member
+    mixing, law = source.factor, source.laws[member]
     score = scores[member] if mixing is None else np.tensordot(mixing[member], scores, 1)
-    law = noise.source.laws[member]
     # First order leaves the tails of t to the degrees of freedom.
     if (
         type(law) in (NormalLaw, StudentLaw)

@@ -127,8 +127,9 @@ def clears(prepared: Prepared, shape: Shape, rows: Array | None, limits: Limits)
     """Whether the first stage clears these rows of a prepared term, which then needs no probe."""
     if rows is not None and not rows.size:
         return True
-    changes = prepared_changes(prepared, shape, rows, limits.shapes)
-    return changes is not None and is_clear(*changes, limits.std, limits.end)
+    with np.errstate(all="ignore"):
+        changes = prepared_changes(prepared, shape, rows, limits.shapes)
+        return changes is not None and is_clear(*changes, limits.std, limits.end)
 
 
 def first_failure(
@@ -180,8 +181,9 @@ def _failure(
 ) -> Failure | None:
     if not any(map(is_abrupt, probe.terms)):
         changes = probe.changes_at(near_and_far(probe.dimensions))
-        if is_clear(*changes, limits.std, limits.end):
-            return None
+        with np.errstate(all="ignore"):
+            if is_clear(*changes, limits.std, limits.end):
+                return None
     found = departure(probe, points)
     severity = found.severity(limits)
     if not (severity > 1).any():
