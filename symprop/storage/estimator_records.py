@@ -106,6 +106,14 @@ _LINEAR: dict[str, Any] = {
 }
 
 store(DesignColumn, "column node", "node", categories=_CATEGORIES, check=_check_design_column)
+
+
+def _check_adapted(adapted: AdaptedEstimator) -> None:
+    require(adapted.mean, "it has no mean")
+    for rows, names in ((adapted.X, adapted.model.features), (adapted.Y, adapted.model.outputs)):
+        require(rows is None or rows.shape[1] == len(names), "its columns are miscounted")
+
+
 store(EstimatorMean, "estimator mean", "mean", categories=_CATEGORIES)
 store(
     AdaptedEstimator,
@@ -114,7 +122,7 @@ store(
     X=gappy("rows", None),
     Y="rows, *",
     index=INDEX,
-    check=lambda adapted: adapted.mean,
+    check=_check_adapted,
 )
 store(
     EstimatorDetails,

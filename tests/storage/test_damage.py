@@ -163,7 +163,7 @@ FREE = {
     *[("kernel", "scales"), ("category values", "values")],
 }
 FREE_AXES = {
-    ("tree sum", "roots", 0),
+    ("trees", "roots", 0),
     ("table interval", "outline", 0),
     ("held-out regressor", "residuals", 0),  # without a lineage, nothing else counts the rows
     ("fitted rows", "residuals", 1),  # each column is compared with other fits' on its own
@@ -179,14 +179,14 @@ FREE_AXES |= {("linear errors", "factors", 1)}
 @pytest.mark.parametrize("kind", FIXTURES)
 def test_an_array_of_another_type_or_shape_is_refused(kind):
     """NumPy would broadcast a length of 1 without a word."""
-    opened = Opened(kind)
-    for record in opened.records:
+    records, arrays = codec.encode(load(FIXTURES[kind]))
+    for record in records:
         for name, field in find_record(record["type"]).fields.items():
             if not isinstance(getattr(field, "kind", field), ArrayOf) or isinstance(
                 record[name], list | None
             ):
                 continue
-            array, number = opened.arrays[record[name]], record[name]
+            array, number = arrays[record[name]], record[name]
             changed = [array.astype(bool if array.dtype.kind == "f" else float)]
             if (record["type"], name) not in FREE:
                 changed += [array[None]] + [
@@ -194,10 +194,10 @@ def test_an_array_of_another_type_or_shape_is_refused(kind):
                     for axis, length in enumerate(array.shape)
                     if length > 1 and (record["type"], name, axis) not in FREE_AXES
                 ]
-            record[name] = len(opened.arrays)
+            record[name] = len(arrays)
             for other in changed:
                 with pytest.raises(Invalid):
-                    codec.decode(opened.records, codec.Reader([*opened.arrays, other]))
+                    codec.decode(records, codec.Reader([*arrays, other]))
                     pytest.fail(f"{record['type']} took {name} of {other.shape}")
             record[name] = number
 
@@ -220,7 +220,11 @@ def edit_at_random(opened, rng):
 
 def use(model):
     result = model.propagate({name: ROWS.get(name, 1.0) for name in model.inputs})
-    views = [model, result, *(result[name].budget() for name in model.outputs)]
+    views = [
+        model,
+        *[result] * bool(model.outputs),
+        *(result[name].budget() for name in model.outputs),
+    ]
     if isinstance(model, sp.Fit):
         views += [model.summary(), model.parameters]
     return [repr(view) for view in views]
