@@ -16,9 +16,11 @@ K = TypeVar("K")
 def with_shared_errors(terms: Mapping[K, Term]) -> dict[K, Term]:
     """Return the same quantities, with the errors that they have in common made one."""
     errors = error_terms(terms.values())
-    inputs = {e.draw for e in errors if isinstance(e, Noise) and not e.source.role}
-    if len({draw.source for draw in inputs if type(draw) is Draw}) == len(errors):
-        return dict(terms)  # plain inputs, each met once
+    inputs = [e.draw for e in errors if isinstance(e, Noise) and not e.source.role]
+    populations = {draw.population for draw in inputs}
+    are_plain = len(inputs) == len(errors) and all(type(draw) is Draw for draw in inputs)
+    if are_plain and len(populations) == len({own.source for own in populations}):
+        return dict(terms)  # plain inputs, each from one propagation
     draws = draws_in(terms.values())
     apart = unmatched(terms, draws)
     joint = with_joint_errors(apart)

@@ -8,24 +8,27 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from symprop.arrays import Array, require_memory
 from symprop.core.routines import Call, JacobianRoutine
-from symprop.core.terms import Constant, Term
+from symprop.core.terms import Constant, Term, flat_positions, upstream
 from symprop.errors import SympropError
 from symprop.linalg import inverted
 from symprop.results.arithmetic import NoSuchArithmetic, derived
 from symprop.results.checks import check_specimens
 from symprop.results.complex_estimate import ComplexEstimate
 from symprop.results.estimate import Estimate
-from symprop.results.gathering import arranged, as_estimate
+from symprop.results.gathering import arranged, as_estimate, at_rows
+from symprop.results.rows import Selection
 from symprop.units.unit import NO_UNIT, Unit
 
 LARGEST_MATRIX = 40  # the slopes of an inverse grow as the fourth power
+MOST_NESTED = 25_000  # the entries of a matrix × those of the matrices that they come from
 
 
 class OfMatrix(JacobianRoutine):
@@ -38,11 +41,8 @@ class OfMatrix(JacobianRoutine):
         self.size, self.cost = size, 100 + size**3
 
     @abstractmethod
-    def values(self, matrix: Array, right: Array, position: Array) -> Array: ...
-
-    @abstractmethod
-    def slopes(self, matrix: Array, right: Array, position: Array) -> list[Array]:
-        """By each entry of the matrix, then of the right-hand side."""
+    def results(self, matrix: Array, right: Array, position: Array) -> Iterator[Array]:
+        """The values; then their slopes by each entry of the matrix and of the right-hand side."""
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         return self.jacobian(columns, ())
@@ -54,8 +54,9 @@ class OfMatrix(JacobianRoutine):
         is_complete = np.asarray(np.isfinite(matrix).all(axis=(-2, -1)))
         matrix = np.where(is_complete[..., None, None], matrix, np.eye(self.size))
         with np.errstate(all="ignore"):
-            found = [self.values(matrix, right, position)]
-            slopes = [np.zeros(()), *self.slopes(matrix, right, position)] if by else []
+            results = self.results(matrix, right, position)
+            found = [next(results)]
+            slopes = [np.zeros(()), *results] if by else []
         found += [slopes[argument] for argument in by]
         return found if is_complete.all() else [np.where(is_complete, x, np.nan) for x in found]
 
@@ -66,6 +67,8 @@ def _stacked(columns: Sequence[Array]) -> Array:
 
 def _at(vectors: Array, position: Array) -> Array:
     """The element at `position` of the last axis. The other axes broadcast with `position`."""
+    if vectors.ndim == 1:
+        return np.asarray(vectors[position])
     shape = np.broadcast_shapes(vectors.shape[:-1], position.shape)
     whole = np.broadcast_to(vectors, (*shape, vectors.shape[-1]))
     return np.take_along_axis(whole, np.broadcast_to(position, shape)[..., None], -1)[..., 0]
@@ -76,49 +79,43 @@ def _inverse(matrix: Array) -> Array:
 
 
 class Solution(OfMatrix):
-    def _whole(self, matrix: Array, right: Array) -> tuple[Array, Array]:
-        inverse = _inverse(matrix)
-        solution = inverse @ right[..., None]
-        solution += inverse @ (right[..., None] - matrix @ solution)  # one step of refinement
-        return inverse, solution[..., 0]
-
-    def values(self, matrix: Array, right: Array, position: Array) -> Array:
-        return _at(self._whole(matrix, right)[1], position)
-
-    def slopes(self, matrix: Array, right: Array, position: Array) -> list[Array]:
+    def results(self, matrix: Array, right: Array, position: Array) -> Iterator[Array]:
         """dx = A⁻¹(db − dA·x)"""
-        inverse, solution = self._whole(matrix, right)
+        inverse = _inverse(matrix)
+        x = np.matmul(inverse, right[..., None])
+        x = (x + inverse @ (right[..., None] - matrix @ x))[..., 0]  # one step of refinement
+        yield _at(x, position)
         by_right = [_at(inverse[..., k], position) for k in range(self.size)]
-        return [-own * solution[..., k] for own in by_right for k in range(self.size)] + by_right
+        negated = np.moveaxis(-x, -1, 0)
+        yield from (slope * unknown for slope in by_right for unknown in negated)
+        yield from by_right
 
     def fault(self, row: Sequence[float]) -> tuple[str, str]:
         return "singular", "the matrix is singular. Remove an equation that repeats the others"
 
 
 class Determinant(OfMatrix):
-    def values(self, matrix: Array, right: Array, position: Array) -> Array:
-        return np.asarray(np.linalg.det(matrix))
-
-    def slopes(self, matrix: Array, right: Array, position: Array) -> list[Array]:
-        """The cofactors. Those of a singular matrix come from its singular values."""
-        cofactors = np.linalg.det(matrix)[..., None, None] * _inverse(matrix).mT
+    def results(self, matrix: Array, right: Array, position: Array) -> Iterator[Array]:
+        """The slopes are the cofactors, which for a singular matrix need its singular values."""
+        determinant = np.asarray(np.linalg.det(matrix))
+        yield determinant
+        cofactors = determinant[..., None, None] * _inverse(matrix).mT
         if np.isnan(cofactors).any():
             u, sizes, vt = np.linalg.svd(matrix)
             others = np.where(np.eye(self.size), 1, sizes[..., None, :]).prod(axis=-1)
             signed = others * np.linalg.det(u @ vt)[..., None]
             cofactors = np.where(np.isnan(cofactors), u * signed[..., None, :] @ vt, cofactors)
-        return [cofactors[..., i, k] for i, k in np.ndindex(self.size, self.size)]
+        yield from (cofactors[..., i, k] for i, k in np.ndindex(self.size, self.size))
 
 
 class Eigenvalue(OfMatrix):
-    def values(self, matrix: Array, right: Array, position: Array) -> Array:
-        return _at(np.linalg.eigvalsh(matrix), position)
-
-    def slopes(self, matrix: Array, right: Array, position: Array) -> list[Array]:
+    def results(self, matrix: Array, right: Array, position: Array) -> Iterator[Array]:
         """dλ = vᵀ·dA·v, where an entry below the diagonal stands for its mirror image too."""
+        yield _at(np.linalg.eigvalsh(matrix), position)
         vectors = np.linalg.eigh(matrix).eigenvectors
         v = [_at(vectors[..., k, :], position) for k in range(self.size)]
-        return [v[i] * v[k] * (1 + np.sign(i - k)) for i, k in np.ndindex(self.size, self.size)]
+        for i, k in np.ndindex(self.size, self.size):
+            yield v[i] * v[k] * (1 + np.sign(i - k))
 
 
 def _square(value: Any) -> Estimate:
@@ -140,22 +137,50 @@ def _square(value: Any) -> Estimate:
 
 
 def _applied(
-    routine: OfMatrix, position: Array, matrix: Estimate, right: Sequence[Estimate] = ()
+    routine: OfMatrix, position: Array, matrix: Estimate, right: Estimate | None = None
 ) -> Estimate:
     """The routine's results, as plain magnitudes. `position` has the axes of one result."""
+    name, size = f"{type(routine).__name__.lower()} of {matrix.name}", routine.size
     # A stack of matrices keeps its own axes in front.
-    spare = (None,) * position.ndim if len(matrix.shape) > 2 else ()
-    places = np.ndindex(routine.size, routine.size)
-    entries = [*(matrix[(..., i, k, *spare)] for i, k in places), *right]
-    arguments = [Constant(position), *(entry._operand for entry in entries)]
-    name = f"{type(routine).__name__.lower()} of {matrix.name}"
-    term: Term = Call(routine, arguments, name).outputs[0]
+    spare = (1,) * position.ndim if len(matrix.shape) > 2 else ()
+    places = flat_positions(matrix.shape).reshape(*matrix.shape[:-2], *spare, size * size)
+    entries = _entries(matrix, np.moveaxis(places, -1, 0))
+    _require_shallow(matrix, entries)
+    operands = [matrix]
+    if right is not None:
+        places = flat_positions(right.shape)
+        places = np.moveaxis(places, -2, 0)[..., None, :] if places.ndim > 1 else places
+        entries += _entries(right, places)
+        operands.append(right)
+    term: Term = Call(routine, [Constant(position), *entries], name).outputs[0]
     require_memory(
-        4 * math.prod(term.shape) * len(arguments), f"The {name}", "Take fewer matrices at a time."
+        4 * math.prod(term.shape) * len(entries), f"The {name}", "Take fewer matrices at a time."
     )
-    check_specimens(term)
-    found: Estimate = derived(name, term, [entries[0], *right[:1]], None)
+    for operand in operands:
+        check_specimens(operand._operand)
+    found: Estimate = derived(name, term, [at_rows(own, np.arange(0)) for own in operands], None)
     return found
+
+
+def _entries(estimate: Estimate, places: Array) -> list[Term]:
+    return [Selection(np.asarray(rows))(estimate._operand) for rows in places]
+
+
+def _require_shallow(matrix: Estimate, entries: Sequence[Term]) -> None:
+    """An entry that comes from another matrix is differentiated by all of that one's entries."""
+
+    def depth(term: Term) -> int:
+        calls = (part for part in upstream([term]) if isinstance(part, Call))
+        return sum(len(call.args) for call in calls if isinstance(call.routine, OfMatrix))
+
+    if depth(matrix._operand) * len(entries) <= MOST_NESTED:
+        return
+    if any(total > MOST_NESTED for total in accumulate(map(depth, entries))):
+        raise SympropError(
+            f"The entries of {matrix.name!r} come from another matrix's solution, inverse or "
+            "eigenvalues, and for that the limit is 12 × 12. Use the first matrix itself, as in "
+            "A @ b for solve(inv(A), b), or wrap the calculation in a Function of its parameters."
+        )
 
 
 def _in_si(estimate: Estimate, *factors: tuple[Estimate, int]) -> Estimate:
@@ -182,11 +207,8 @@ def solve(a: Any, b: Any) -> Estimate:
     a, size = _square(a), a.shape[-1]
     if b._unit and b._unit.offset:
         b = b.to("K")
-    if len(b.shape) == 1:
-        found = _applied(Solution(size), np.arange(size), a, list(b))
-    else:
-        right = [b[..., k : k + 1, :] for k in range(size)]
-        found = _applied(Solution(size), np.arange(size)[:, None], a, right)
+    position = np.arange(size) if len(b.shape) == 1 else np.arange(size)[:, None]
+    found = _applied(Solution(size), position, a, b)
     return _in_si(found, (b, 1), (a, -1))
 
 
