@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from symprop.arrays import as_floats, as_rows, index_of, is_complex
+from symprop.arrays import as_floats, as_rows, index_of, is_complex, is_from
 from symprop.core.formula import functions
 from symprop.core.formula.formula import ATOM, Formula, number_text, operation_text
 from symprop.core.formula.operation import Operation
@@ -194,6 +194,9 @@ class Arithmetic(Figures):
     def _applied(self, operation: Operation, values: Sequence[Any]) -> Any:
         is_column = False
         if not {float, type(self)}.issuperset(map(type, values)):
+            for frame in values if not self.shape else ():
+                if is_from(frame, "pandas", "DataFrame") and frame.shape[1] > 1:
+                    return self._by_column(operation, values, frame)
             is_column = any(map(_is_column, values))
             what = f"What is combined with {self.name!r}"
             values = [gathered(as_rows(value, self.shape, what)) for value in values]
@@ -231,6 +234,13 @@ class Arithmetic(Figures):
         found: Self = derived(name, term, estimates, unit, index)
         found._binding = binding
         return found.to_series() if is_column and len(term.shape) == 1 else found
+
+    def _by_column(self, operation: Operation, values: Sequence[Any], frame: Any) -> Any:
+        def applied(column: Any) -> Any:
+            found = self._applied(operation, [column if own is frame else own for own in values])
+            return found if _is_column(found) else found.to_series()
+
+        return frame.apply(applied)
 
 
 def _is_pandas(caller: FrameType) -> bool:

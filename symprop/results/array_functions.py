@@ -382,7 +382,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.polyval: _polyval,
     np.clip: _clip,
     np.remainder: _remainder,
-    np.floor_divide: lambda a, b: np.floor(a / b),
+    np.floor_divide: lambda a, b: np.floor(as_estimate(a) / b),
     **dict.fromkeys((np.deg2rad, np.radians), partial(_angle_in, "rad", np.pi / 180)),
     **dict.fromkeys((np.rad2deg, np.degrees), partial(_angle_in, "deg", 180 / np.pi)),
     np.real: _real,

@@ -7,9 +7,13 @@ cost what they cost for numbers, and the cells become one estimate again when th
 from __future__ import annotations
 
 import operator
+import re
+import sys
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,7 +26,7 @@ from symprop.arrays import Array
 from symprop.errors import SympropError
 from symprop.lazy import cached_property
 from symprop.nodes.base import gathered
-from symprop.results.arithmetic import NoSuchArithmetic
+from symprop.results.arithmetic import NoSuchArithmetic, _is_pandas
 from symprop.results.complex_estimate import ComplexEstimate
 from symprop.results.estimate import Estimate
 from symprop.results.gathering import arranged, as_estimate, at_rows, nominal
@@ -30,7 +34,14 @@ from symprop.results.text import formatted
 
 _PANDAS = (pandas.Series, pandas.DataFrame, pandas.Index)
 _REDUCTIONS = ("sum", "mean", "prod", "min", "max", "var", "std")
-_AS_NUMBERS = "Take x = uncertain(column), and then x.value, x.std and x.unit."
+_AS_NUMBERS = "Take x = uncertain(column), which NumPy takes, or its x.value, x.std and x.unit."
+
+# pandas has no hook for these jobs, and takes the cells as an array. So each is known by its code.
+_RANKING, _WINDOWS, _JSON = "pandas.core.methods.selectn", "pandas.core.window", "pandas.io.json"
+_REFUSED = {
+    "pandas.plotting": "be plotted",
+    "pandas.core.groupby.groupby.quantile": "give quantiles",
+}
 
 
 class _Parent:
@@ -74,11 +85,6 @@ class Cell(Estimate):
     def __iter__(self) -> NoReturn:
         raise AttributeError("__iter__")
 
-    def _applied(self, operation: Any, values: Sequence[Any]) -> Any:
-        if any(isinstance(value, (EstimateArray, *_PANDAS)) for value in values):
-            return NotImplemented
-        return super()._applied(operation, values)
-
     def __str__(self) -> str:
         return self._place[0].text(self._place[1])
 
@@ -98,6 +104,28 @@ class Cell(Estimate):
         if not np.isclose(nominal(self), nominal(other), rtol=1e-14, atol=0):
             return False
         return bool((self - other).std <= 1e-12 * self.std)
+
+
+def _beside_pandas(inherited: Callable[..., Any]) -> Callable[..., Any]:
+    """pandas aligns its own objects, and then hands over a frame's numbers as one 2-D array."""
+
+    def method(self: Cell, *args: Any, **options: Any) -> Any:
+        if any(isinstance(value, (EstimateArray, *_PANDAS)) for value in args):
+            return NotImplemented
+        found = inherited(self, *args, **options)
+        return (
+            _Columns(map(_as_column, found))
+            if found.ndim == 2 and _is_pandas(sys._getframe(1))
+            else found
+        )
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(Cell, _method, _beside_pandas(getattr(Estimate, _method)))
+Cell.__array_ufunc__ = _beside_pandas(Estimate.__array_ufunc__)  # type: ignore[method-assign]
 
 
 @register_extension_dtype
@@ -257,6 +285,8 @@ class EstimateArray(ExtensionArray):  # type: ignore[misc]
         return self.__array__(str) if dtype == np.dtype(str) else super().astype(dtype, copy)
 
     def to_numpy(self, dtype: Any = None, copy: bool = False, **options: Any) -> Any:
+        if sys._getframe(1).f_globals.get("__name__", "").startswith(_WINDOWS):
+            return _NoWindows()
         return super().to_numpy(dtype, copy=True, **options)
 
     def _formatter(self, boxed: bool = False) -> Callable[[Any], str]:
@@ -268,6 +298,16 @@ class EstimateArray(ExtensionArray):  # type: ignore[misc]
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise SympropError("Unable to avoid copy while creating an array of estimates.")
+        callers = _callers()
+        if next(iter(callers), "").startswith(_RANKING):
+            return self._values_for_argsort()
+        if any(name.startswith(_JSON) for name in callers):
+            return self._values_for_json()
+        for code, job in _REFUSED.items():
+            if any(name.startswith(code) for name in callers):
+                self._refuse(job)
+        if _is_for_numpy(callers):
+            self._refuse("go into this function as an array of objects")
         if np.dtype(dtype or object).kind not in "OU":
             self._refuse(f"become {np.dtype(dtype)} without losing its uncertainty")
         cells = np.fromiter(self, dtype=object, count=len(self))
@@ -296,6 +336,7 @@ class EstimateArray(ExtensionArray):  # type: ignore[misc]
     __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, True)
     __mod__, __rmod__ = _operator(operator.mod), _operator(operator.mod, True)
     __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
+    __divmod__, __rdivmod__ = _operator(np.divmod), _operator(np.divmod, True)
     __neg__, __pos__, __abs__ = _operator(operator.neg), _operator(operator.pos), _operator(abs)
     __lt__ = __le__ = __gt__ = __ge__ = _operator(operator.lt)
 
@@ -340,21 +381,57 @@ class EstimateArray(ExtensionArray):  # type: ignore[misc]
     def _groupby_op(
         self, *, how: str, min_count: int, ngroups: int, ids: Array, **more: Any
     ) -> Any:
-        if how in ("min", "max", "prod"):
-            raise NotImplementedError  # pandas then reduces each group by itself
-        if how not in ("sum", "mean", "var", "std", "sem", "first", "last"):
+        if how not in (*_REDUCTIONS, "sem", "first", "last"):
             self._refuse(f"give the {how} of groups")
         skips, ddof = more.get("skipna", True), more.get("ddof", 1)
         rows = np.flatnonzero((ids >= 0) & ~(self.isna() & skips))
         rows = rows[np.argsort(ids[rows], kind="stable")]
         counts = np.bincount(ids[rows], minlength=ngroups)
+        too_few = counts < max(min_count, _fewest(how, ddof))
         if how in ("first", "last"):
             ends = counts.cumsum() - (counts if how == "first" else 1)
-            return self.take(np.append(rows, -1)[np.where(counts, ends, -1)], allow_fill=True)
+            return self.take(np.append(rows, -1)[np.where(too_few, -1, ends)], allow_fill=True)
+        if how in ("min", "max", "prod"):
+            groups = np.split(rows, counts.cumsum())[:-1]
+            return self._from_sequence(
+                [self[own]._reduce(how, skipna=skips, min_count=min_count) for own in groups]
+            )
         found = _of_groups(how, self._gathered(), rows, counts, ddof)
-        return _as_column(
-            found.named(f"{how} of groups"), counts < max(min_count, _fewest(how, ddof))
+        return _as_column(found.named(f"{how} of groups"), too_few)
+
+
+def _callers() -> dict[str, FrameType]:
+    """The functions of pandas and NumPy that are running, from the innermost outwards."""
+    found, libraries = {}, ("pandas.", "numpy.", __name__)
+    for frame, _ in traceback.walk_stack(sys._getframe(2)):
+        if not (module := frame.f_globals.get("__name__", "")).startswith(libraries):
+            break
+        found[f"{module}.{frame.f_code.co_name}"] = frame
+    return found
+
+
+def _is_for_numpy(callers: dict[str, FrameType]) -> bool:
+    """Of a call such as np.diff(column), pandas sees only the request for an array."""
+    methods = [name for name in callers if re.match(r"pandas(?!.*(arraylike|ufunc))", name)]
+    if not methods or any("array_equ" in name for name in callers):  # which would just say False
+        return False
+    return methods[-1].endswith(".__array__") and callers[methods[-1]].f_locals["dtype"] is None
+
+
+class _NoWindows:
+    """Numbers that refuse at their first use, since pandas hides an error in converting them."""
+
+    def __array_ufunc__(self, *args: Any, **options: Any) -> NoReturn:
+        raise SympropError(
+            "A column of estimates has no rolling, expanding or weighted windows. Add shifted "
+            f"columns, as in (column + column.shift())/2, or use cumsum. {_AS_NUMBERS}"
         )
+
+
+class _Columns(list[EstimateArray]):
+    """What pandas splits into columns, as it would a 2-D array of this type."""
+
+    ndim, dtype = 2, EstimateDtype()
 
 
 def _fewest(reduction: str, ddof: int) -> int:

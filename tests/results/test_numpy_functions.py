@@ -142,6 +142,7 @@ def test_random_programs_follow_the_jacobian(seed):
     assert_follows_the_jacobian(lambda m: chosen[2](chosen[1](chosen[0](m))), *matrix(seed))
 
 
+@pytest.mark.filterwarnings("ignore:the matrix subclass")  # which unumpy uses
 def test_matrices_agree_with_the_uncertainties_package():
     values, stds = matrix(1)
     ours, theirs = uncertain(values + SHIFT, 1e3 * stds), unumpy.uarray(values + SHIFT, 1e3 * stds)
@@ -352,6 +353,17 @@ def test_second_order_and_draws_of_an_inverse_agree_with_plain_draws():
         found = model.propagate(method=method)["y"]
         np.testing.assert_allclose(found.value, draws.mean(axis=0), atol=5e-4)
         np.testing.assert_allclose(found.std, draws.std(axis=0), rtol=0.02)
+
+
+def test_the_inverse_of_an_inverse_is_the_matrix_and_a_large_one_is_refused():
+    x = uncertain(*matrix(0))
+    np.testing.assert_allclose(np.linalg.inv(np.linalg.inv(x)).cov(), x.cov(), atol=1e-20)
+    with pytest.raises(SympropError, match="limit is 12 × 12"):
+        np.linalg.inv(np.linalg.inv(uncertain(np.eye(13), 0.01)))
+    # One such entry costs little.
+    entry = np.linalg.solve(uncertain(2 * np.eye(13), 1e-6), np.ones(13))[0]
+    mostly_plain = np.where(np.arange(169).reshape(13, 13) == 0, entry, np.eye(13))
+    assert np.linalg.det(mostly_plain).std == pytest.approx(entry.std)
 
 
 def test_a_stack_of_matrices_and_the_largest_stated_size():
