@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array
+from symprop.lazy import cached_property
 
 _NEGLIGIBLE = 1e-13
 
@@ -122,37 +123,53 @@ class Segments:
 
     def __init__(self, codes: Array) -> None:
         self.codes, self.sizes = codes, np.bincount(codes)
-        self._order, self._starts = (
-            np.argsort(codes, kind="stable"),
-            self.sizes.cumsum() - self.sizes,
-        )
 
     @classmethod
     def of(cls, labels: Array) -> Segments:
         """From any numbers."""
         return cls(np.unique(labels, return_inverse=True)[1])
 
-    @property
+    @cached_property
     def first_rows(self) -> Array:
-        return np.asarray(self._order[self._starts])
+        return np.asarray(np.unique(self.codes, return_index=True)[1])
+
+    def split(self, columns: Array) -> Any:
+        """A sparse matrix in which each segment has its own copy of these columns."""
+        from scipy import sparse  # slow to import
+
+        count, width = columns.shape
+        places = (self.codes[:, None] * width + np.arange(width)).ravel()
+        layout = columns.ravel(), places, np.arange(count + 1) * width
+        return sparse.csr_array(layout, shape=(count, len(self.sizes) * width))
+
+    @cached_property
+    def _adder(self) -> Any:
+        return self.split(np.ones((len(self.codes), 1))).T
 
     def sum(self, rows: Array) -> Array:
-        return np.asarray(np.add.reduceat(rows[self._order], self._starts))
+        return np.asarray(self._adder @ rows)
+
+    def products(self, a: Array, b: Array) -> Array:
+        """aᵀ·b within each segment."""
+        return np.reshape(self.split(a).T @ b, (len(self.sizes), a.shape[1], b.shape[1]))
+
+    def times(self, columns: Array, matrices: Array) -> Array:
+        """Each row times its segment's matrix."""
+        return np.asarray(self.split(columns) @ matrices.reshape(-1, matrices.shape[2]))
 
     def lie_within(self, other: Segments) -> bool:
         return bool((other.codes == other.codes[self.first_rows][self.codes]).all())
 
     def orthonormal(self, columns: Array) -> Array:
         """Columns with the same span in each segment, and zeros where that has a lower rank."""
-        squares, axes = np.linalg.eigh(self.sum(columns[:, :, None] * columns[:, None, :]))
+        squares, axes = np.linalg.eigh(self.products(columns, columns))
         is_real = squares > 1e-11 * np.maximum(squares[:, -1:], 1e-6 * squares.max())
-        axes = axes * (is_real / np.sqrt(np.where(is_real, squares, 1)))[:, None, :]
-        return np.asarray(np.einsum("iq,iqr->ir", columns, axes[self.codes]))
+        scales = is_real / np.sqrt(np.where(is_real, squares, 1))
+        return self.times(columns, axes * scales[:, None, :])
 
     def projected(self, columns: Array, basis: Array) -> Array:
         """The columns' part in the span of an `orthonormal` basis, in each segment."""
-        shares = self.sum(basis[:, :, None] * columns[:, None])
-        return np.asarray(np.einsum("iq,iqc->ic", basis, shares[self.codes]))
+        return self.times(basis, self.products(basis, columns))
 
 
 def least_misfit(slopes: Array, residuals: Array) -> float:

@@ -9,33 +9,35 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from symprop.arrays import Array
+from symprop.arrays import Array, blocks
 
 # What is left of a measurement's variance below this share of its first value is rounding.
 _ROUNDING = 1e-11
 
 
 def choose(
-    targets: Array, measured: Array, noise: Array, count: int
+    targets: Array, measured: Array, noise: Array, is_usable: Array, count: int
 ) -> Iterator[tuple[int, float]]:
     """Yield each candidate chosen, and the variance that it removes, summed over the targets.
 
     `targets` holds loadings on z, as rows × variables. `measured` holds them as candidates ×
-    outputs × variables, and `noise` is candidates × outputs × outputs.
+    outputs × variables, and `noise` is candidates × outputs × outputs. It changes those two.
     """
     size, width, rank = measured.shape
     if len(targets) > rank:  # the sum needs only TᵀT, which this triangle keeps
         targets = np.asarray(np.linalg.qr(targets, mode="r"))
+    measured[~is_usable], noise[~is_usable] = 0, 0
     # Each output is scaled to a variance of 1, so that its unit does not matter.
     own = measured @ measured.mT + noise
     deviations = np.sqrt(np.einsum("coo->co", own))
     scale = 1 / np.where(deviations > 0, deviations, np.inf)
     own *= scale[:, :, None] * scale[:, None, :]
-    flat = (measured * scale[:, :, None]).reshape(size * width, rank)
-    with_targets = (flat @ targets.T).reshape(size, width, -1)
+    measured *= scale[:, :, None]
+    flat = measured.transpose(1, 0, 2).reshape(width * size, rank)  # as they lie in memory
+    with_targets = (flat @ targets.T).reshape(width, size, -1).transpose(1, 0, 2)
     # Every measurement's covariance with those already chosen, once these are whitened.
     explained = np.empty((size * width, 0))
-    is_free = np.ones(size, dtype=bool)
+    is_free = is_usable.copy()
     for _ in range(count):
         whiten = _inverse_root(own)
         gains = np.einsum("cio,coi->c", whiten.mT @ whiten, with_targets @ with_targets.mT)
@@ -43,11 +45,15 @@ def choose(
         is_free[best] = False
         yield best, float(gains[best])
 
-        rows = slice(best * width, (best + 1) * width)
+        rows = slice(best, None, size)
         shared = (flat @ flat[rows].T - explained @ explained[rows].T) @ whiten[best].T
         explained = np.hstack([explained, shared])
-        shared = shared.reshape(size, width, width)
-        with_targets -= shared @ (whiten[best] @ with_targets[best])
+        shared, learned = (
+            shared.reshape(width, size, width).swapaxes(0, 1),
+            whiten[best] @ with_targets[best],
+        )
+        for some in blocks(size, 1000):
+            with_targets[some] -= shared[some] @ learned
         own -= shared @ shared.mT
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +12,12 @@ from symprop.arrays import Array, require_memory
 from symprop.core.chain_rule import Entry, derivatives
 from symprop.core.evaluation import evaluate
 from symprop.core.noise import Noise
-from symprop.core.source import ALEATORIC, Source
+from symprop.core.source import ALEATORIC
 from symprop.core.terms import Term
-from symprop.methods.jacobian import Jacobian, jacobian
-from symprop.methods.loadings import FieldLoadings, Loadings, SparseLoadings, loadings
+from symprop.fitted.joint_loadings import joint_loadings, written_out
+from symprop.linalg import spans
+from symprop.methods.jacobian import jacobian
+from symprop.methods.loadings import FieldLoadings, Loadings
 from symprop.methods.variables import variables_of
 
 
@@ -32,11 +33,12 @@ def linearise(target: Term, outputs: Sequence[Term], count: int, engine: str) ->
     """For `count` candidates. Each of the `outputs` has a row for each of them."""
     slopes = [derivatives(output) for output in outputs]
     shared = [{e: s for e, s in own.items() if not _is_noise(e)} for own in slopes]
-    parts = [jacobian(own, (count,), engine) for own in shared]
-    sources = dict.fromkeys(error.source for part in parts for error in part)
+    sources = {error.source for own in shared for error in jacobian(own, (count,), engine)}
     size = math.prod(target.shape)
-    parts.insert(0, jacobian(derivatives(target), target.shape, engine))
-    vectors = _on_shared_variables(parts, [size] + [count] * len(outputs), list(sources), engine)
+    tangents = [(derivatives(target), target.shape), *((own, (count,)) for own in shared)]
+    with np.errstate(all="ignore"):
+        parts = list(joint_loadings(tangents, engine, sources))
+        vectors = _as_array(parts, size + count * len(outputs), size)
     measured = vectors[size:].reshape(len(outputs), count, -1).transpose(1, 0, 2)
     return Linearised(vectors[:size], measured, _noise_covariance(slopes, count, engine))
 
@@ -59,43 +61,28 @@ def _noise_covariance(slopes: Sequence[dict[Entry, Term]], count: int, engine: s
     return covariance
 
 
-def _on_shared_variables(
-    parts: Sequence[Jacobian], sizes: Sequence[int], sources: Sequence[Source], engine: str
-) -> Array:
-    """The loadings of all parts' elements, one part beneath the other, on these sources."""
-    total, start = sum(sizes), 0
-    stacked: dict[Source, Jacobian] = {source: {} for source in sources}
-    for part, size in zip(parts, sizes, strict=True):
-        padding = start, total - start - size
-        for error, blocks in part.items():
-            if error.source in stacked:
-                stacked[error.source].setdefault(error, []).extend(
-                    replace(b, weights=np.pad(b.weights, padding), rows=np.pad(b.rows, padding))
-                    for b in blocks
-                )
-        start += size
-    with np.errstate(all="ignore"):
-        columns = [
-            _written_out(own, total, sizes[0])
-            for source, part in stacked.items()
-            for own in loadings(part, source.factor, total, engine)
-        ]
-    return np.hstack([np.zeros((total, 0)), *columns])
+def _as_array(parts: Sequence[Loadings], size: int, targets: int) -> Array:
+    """All the parts side by side. It is the largest array of the job, so it is never copied."""
+    matrices = [own if isinstance(own, FieldLoadings) else written_out(own) for own in parts]
+    ranks = [own.rank if isinstance(own, FieldLoadings) else own.shape[1] for own in matrices]
+    require_memory(
+        2 * size * sum(ranks),
+        f"Comparing {size:,} rows and measurements, through {sum(ranks):,} independent errors,",
+        "Give fewer candidates, such as a random sample of them.",
+    )
+    vectors = np.zeros((size, sum(ranks)))
+    for own, columns in zip(matrices, spans(ranks), strict=True):
+        if not isinstance(own, FieldLoadings):
+            vectors[:, columns] = own.toarray()
+            continue
+        for rows, values in own.vectors():
+            vectors[rows, columns] = values
+        if biases := {at for field, _ in own.points.values() for at in field.bias_variables}:
+            _remove_biases(vectors[:, columns], sorted(biases), targets)
+    return vectors
 
 
-def _written_out(own: Loadings, size: int, targets: int) -> Array:
-    if isinstance(own, FieldLoadings):
-        _require_room(size, own.rank)
-        vectors = np.concatenate([vectors for _, vectors in own.vectors()])
-        biases = {at for field, _ in own.points.values() for at in field.bias_variables}
-        return _without_biases(vectors, sorted(biases), targets) if biases else vectors
-    assert isinstance(own, SparseLoadings)
-    _require_room(size, own.blocks[0].width)
-    dense = sum(block.weights[:, None] * block.matrix[block.rows].toarray() for block in own.blocks)
-    return np.asarray(own.scale[:, None] * dense)
-
-
-def _without_biases(vectors: Array, biases: list[int], targets: int) -> Array:
+def _remove_biases(vectors: Array, biases: list[int], targets: int) -> None:
     """Let the bias in the first rows, the targets, fall in step with the rest of their error.
 
     A refit mends a bias only near the new rows. Left as one variable, any measurement anywhere
@@ -105,12 +92,3 @@ def _without_biases(vectors: Array, biases: list[int], targets: int) -> Array:
     vectors[:, biases] = 0
     rest = np.linalg.norm(vectors[:targets], axis=1, keepdims=True)
     vectors[:targets] *= np.where(rest > 0, whole / rest, 0.0)
-    return vectors
-
-
-def _require_room(size: int, rank: int) -> None:
-    require_memory(
-        3 * size * rank,
-        f"Comparing {size:,} rows and measurements, through a fit's {rank:,} independent errors,",
-        "Give fewer candidates, such as a random sample of them.",
-    )

@@ -59,7 +59,7 @@ def next_experiments(
 
     is_usable = np.isfinite(values).all(axis=0)
     is_usable &= np.isfinite(measured).all(axis=(1, 2)) & np.isfinite(noise).all(axis=(1, 2))
-    usable = _usable_rows(name, is_usable, table.index, n)
+    _require_usable_rows(name, is_usable, table.index, n)
     # Each row loses the share of its variance that first order predicts, whatever its method.
     with np.errstate(all="ignore"):
         weights = std / root_mean_square(std) / first_order / np.sqrt(std.size)
@@ -69,9 +69,9 @@ def next_experiments(
             f"To first order {name!r} does not move with its fitted models, so no experiment can "
             "be told from another. Ask this of a smooth quantity that it is computed from."
         )
-    rows, shares = zip(*choose(targets, measured[usable], noise[usable], n), strict=True)
+    rows, shares = zip(*choose(targets, measured, noise, is_usable, n), strict=True)
     std_after = now * np.sqrt(np.maximum(1 - np.cumsum(shares), 0))
-    return table.iloc[usable[list(rows)]].assign(std_after=std_after)
+    return table.iloc[list(rows)].assign(std_after=std_after)
 
 
 def _first_order_std(term: Term, engine: str) -> Array:
@@ -149,7 +149,7 @@ def _outputs(
     return [term for _, term in found]
 
 
-def _usable_rows(name: str, is_usable: Array, labels: pandas.Index, n: int) -> Array:
+def _require_usable_rows(name: str, is_usable: Array, labels: pandas.Index, n: int) -> None:
     usable, size = np.flatnonzero(is_usable), is_usable.size
     if usable.size < size:
         finding = (
@@ -161,4 +161,3 @@ def _usable_rows(name: str, is_usable: Array, labels: pandas.Index, n: int) -> A
             raise SympropError(f"{finding} That leaves fewer than n={n}. Mend them, or add others.")
         counts = {name: (size - usable.size, size)}
         warn(DomainWarning, f"{finding} They are passed over.", names=(name,), counts=counts)
-    return usable

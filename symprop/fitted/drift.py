@@ -130,17 +130,25 @@ class OrnsteinUhlenbeck(Field):
         return self.project(columns, sparse.eye_array(count, format="csr"))[:, None, :]
 
     def project(self, columns: Sequence[Array], weights: Any) -> Array:
-        from scipy.linalg import lapack  # slow to import
-
         assert self.points is not None
         places = np.searchsorted(self.points, _points(columns))
         weights, steps = weights.tocoo(), np.diff(self.points)
         gathered = np.zeros((self.rank, weights.shape[0]))
         np.add.at(gathered, (places[weights.col], weights.row), weights.data)
         carried = np.exp(-np.where(steps.real == 0, steps.imag, np.inf) / self.length)
-        band = np.array([np.ones(self.rank), np.append(-carried, 0)])
-        solved = lapack.dtbtrs(band, gathered, uplo="L", trans="T")[0]
-        return np.asarray(solved.T * np.sqrt(1 - np.append(0, carried) ** 2))
+        return on_innovations(gathered, np.append(0, carried)).T
+
+
+def on_innovations(weights: Array, carried: Array) -> Array:
+    """Return the loadings of weighted sums of a series, whose rows each keep `carried` of the last.
+
+    An innovation reaches every later row, and decays on the way.
+    """
+    from scipy.linalg import lapack  # slow to import
+
+    band = np.array([np.ones(len(carried)), np.append(-carried[1:], 0)])
+    reach = lapack.dtbtrs(band, weights, uplo="L", trans="T")[0]
+    return np.asarray(reach * np.sqrt(1 - carried**2)[:, None])
 
 
 def _points(columns: Sequence[Array]) -> Array:

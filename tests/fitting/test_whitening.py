@@ -49,7 +49,7 @@ def test_it_inverts_the_covariance(seed, responses, own, shared, prior, groups, 
         std,
         stated,
         SerialCorrelation(0.6, step, share) if series else None,
-        (GroupBlocks(Segments.of(labels[row]), effects),) if groups else (),
+        (GroupBlocks(Segments.of(labels[row]), effects, np.eye(2)),) if groups else (),
     )
 
     def same(values):

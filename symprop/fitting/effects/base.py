@@ -34,7 +34,9 @@ class Coordinate(NamedTuple):
         low = float(np.log(hidden_by + floor))
 
         def to_value(point: float) -> float:
-            return float(np.sqrt(max(np.exp(point) - hidden_by, floor) if point > low else floor))
+            return math.sqrt(
+                max(math.exp(min(point, 709)) - hidden_by, floor) if point > low else floor
+            )
 
         return cls(float(np.log(hidden_by + std * std)), low, math.inf, to_value)
 
@@ -48,16 +50,6 @@ class NewRowContext(NamedTuple):
     poorest: Source
     # The fit's name in budgets.
     title: str = ""
-
-
-class Spread(NamedTuple):
-    """A standard deviation between groups. The two last fields give a floor to its own error."""
-
-    level: str
-    name: str
-    std: float
-    hidden_by: float  # the variance that the rows' own scatter adds to a group's estimate
-    dof: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +75,6 @@ class Effect(ABC):
     def penalty(self) -> float:
         """Return −2 log of any prior knowledge of the values."""
         return 0.0
-
-    def spreads(self, before: ResidualCovariance) -> list[Spread]:
-        """Return its rows for `Fit.spread`."""
-        return []
 
     def figures(self, rows: ObservedRows) -> dict[str, float]:
         """Return its lines for the summary."""

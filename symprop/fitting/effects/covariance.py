@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from symprop.arrays import Array
+from symprop.fitted.drift import on_innovations
 from symprop.fitting.effects.rows import ObservedRows
 from symprop.linalg import Segments
 
@@ -24,6 +24,9 @@ class StatedErrors:
     shared: Array
     priors: Array
     cov: Array | None = None
+    # Rows × own variables × orthonormal sums of those, such as a column's mean. Such a sum is one
+    # of the shared variables, so the own variables count only at right angles to it.
+    sums: Array | None = None
 
     @classmethod
     def none(cls, count: int) -> StatedErrors:
@@ -31,7 +34,15 @@ class StatedErrors:
 
     @property
     def own_variance(self) -> Array:
-        return np.asarray(np.square(self.own).sum(axis=1))
+        return np.asarray(np.einsum("ij,ij->i", self.own, self.own))
+
+    def counted_twice(self, row: Array) -> Array:
+        """Return the loadings whose covariance `own` and `shared` both hold."""
+        return (
+            self.own[:, :0]
+            if self.sums is None
+            else np.vecdot(self.sums[row].mT, self.own[:, None])
+        )
 
     def loadings(self, row: Array, row_count: int, weights: Array) -> tuple[Array, Array]:
         """Return those of weighted sums of the residuals, one sum in each column of `weights`.
@@ -42,6 +53,8 @@ class StatedErrors:
         own = np.zeros((row_count, self.own.shape[1], weights.shape[1]))
         if own.size:
             np.add.at(own, row, self.own[:, :, None] * data[:, None, :])
+        if self.sums is not None:
+            own -= self.sums @ np.tensordot(self.sums, own, ((0, 1), (0, 1)))
         return own, self.shared.T @ data + self.priors.T @ priors
 
 
@@ -52,10 +65,15 @@ class SerialCorrelation(NamedTuple):
 
 
 class GroupBlocks(NamedTuple):
-    """Errors Z·u, where each group has its own copy of the q standard variables u."""
+    """Errors design·factor·u, where each group has its own copy of the standard variables u."""
 
     groups: Segments
-    loadings: Array  # Z, of observations × q
+    design: Array  # observations × q
+    factor: Array  # q × q
+
+    @property
+    def loadings(self) -> Array:
+        return np.asarray(self.design @ self.factor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,14 +89,27 @@ class ResidualCovariance:
     response_factor: Array | None = None
     # A variance that sets outliers aside.
     outlying: Array | float = 0.0
-    # The curve's slope by each parameter, and by each response's offset, for those that are random.
+    # The curve's slope by each parameter, for those that are random.
     slopes: Mapping[str, Array] = field(default_factory=dict)
 
+    @property
+    def own_variance(self) -> Array:
+        """That of each observation, without what it shares with groups or with all rows."""
+        return np.asarray(self.std**2 + self.stated.own_variance + self.outlying)
+
     def with_slopes(self, parameters: Sequence[str], jacobian: Array) -> ResidualCovariance:
-        offsets = np.eye(len(self.rows.responses))[self.rows.response]
-        columns = [*jacobian[: len(offsets)].T, *offsets.T]
-        names = *parameters, *self.rows.responses
-        return replace(self, slopes=dict(zip(names, columns, strict=True)))
+        return replace(self, slopes=dict(zip(parameters, jacobian[: len(self.std)].T, strict=True)))
+
+    def design(self, names: Sequence[str]) -> Array:
+        """Observations × names: the slopes by parameters, and by the offsets of responses."""
+        rows = self.rows
+        columns = [
+            self.slopes[name]
+            if name in self.slopes
+            else rows.response == rows.responses.index(name)
+            for name in names
+        ]
+        return np.array(columns, float).T
 
     def scatter_loadings(self, weights: Array) -> tuple[Array, Array]:
         """Return the scatter's share in weighted sums of the residuals, as variables × sums.
@@ -97,24 +128,19 @@ class ResidualCovariance:
             ]
         elif self.response_factor is not None:
             by_row = Segments.of(rows.row)
-            mixed = (
-                by_row.sum(column[rows.response, None] * scaled)
-                for column in self.response_factor.T
-            )
-            parts = [(loadings, by_row.first_rows) for loadings in mixed]
+            mixed = by_row.split(self.response_factor[rows.response]).T @ scaled
+            parts = [(mixed, by_row.first_rows.repeat(len(rows.responses)))]
         else:
             parts = [(scaled, every)]
-        for groups, loadings in self.blocks:
-            parts += [(groups.sum(z[:, None] * weights), groups.first_rows) for z in loadings.T]
+        for block in self.blocks:
+            reached = block.groups.first_rows.repeat(len(block.factor))
+            parts.append((block.groups.split(block.loadings).T @ weights, reached))
         return np.vstack([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
     def _innovations(self, weights: Array) -> Array:
-        """An innovation reaches every later observation of its series, and decays on the way."""
         assert self.serial
         order, _, lag = self.rows.by_response
         carried = self.serial.correlation ** (lag / self.serial.step)
-        band = np.array([np.ones(len(lag)), np.append(-carried[1:], 0)])
-        reach = lapack.dtbtrs(band, weights[order], uplo="L", trans="T")[0]
         loadings = np.empty_like(weights)
-        loadings[order] = np.sqrt(1 - carried**2)[:, None] * reach
+        loadings[order] = on_innovations(weights[order], carried)
         return loadings

@@ -17,8 +17,12 @@ from symprop.errors import listing
 from symprop.fitted.diagnostics import MATTERS, Diagnostic, Residuals, examine, ranks_of
 from symprop.fitting.effects.autocorrelation import Autocorrelation
 from symprop.fitting.effects.base import Effect
-from symprop.fitting.effects.random_effects import RandomEffect, require_enough_groups
-from symprop.fitting.effects.random_parameters import RandomParameters, chance_of_equal_slopes
+from symprop.fitting.effects.random_effects import (
+    RandomEffect,
+    chance_of_equal_slopes,
+    random_parameters,
+    require_enough_groups,
+)
 from symprop.fitting.effects.reml import LinearisedFit
 from symprop.fitting.effects.scales import ResidualScale, ResponseCorrelation, VarianceFunction
 from symprop.fitting.problem.dependence import Level
@@ -91,7 +95,7 @@ class Remedies:
             rows, fit.slopes, fit.rank_tolerance, np.full(len(rows.responses), bool(fit.effects))
         )
         effects = [
-            RandomEffect.first_guess(depth, level.columns, fit.base, fit.residuals)
+            RandomEffect.first_guess(depth, level.columns, fit.covariance, fit.residuals)
             for depth, level in enumerate(levels)
         ]
         self.fit = fit.with_estimated(*fit.effects, *effects)
@@ -133,23 +137,21 @@ class Remedies:
     def _differing_slopes(self) -> None:
         """Groups that were given an offset alone may differ in their parameters too."""
         for index, effect in enumerate(self.fit.effects):
-            if not isinstance(effect, RandomEffect) or effect.level is None:
+            if not (isinstance(effect, RandomEffect) and effect.is_offset) or effect.level is None:
                 continue
-            fit, level, rows = self.fit, effect.level, self.fit.base.rows
-            first = rows.groups[level].first_rows[rows.groups[level].codes]
+            fit, groups = self.fit, effect.groups(self.fit.base.rows)
+            first, slopes = groups.first_rows[groups.codes], fit.base.slopes
             names = tuple(
-                name
-                for name, slope in fit.base.slopes.items()
-                if name not in rows.responses and not np.allclose(slope, slope[first], atol=0)
+                n for n, own in slopes.items() if not np.allclose(own, own[first], atol=0)
             )
             residuals = fit.residuals[: len(first)]
             if not 0 < len(names) <= _MOST_SLOPES or not (
-                chance_of_equal_slopes(fit.covariance, level, residuals, names) < _SLOPES_DIFFER
+                chance_of_equal_slopes(fit.covariance, groups, residuals, names) < _SLOPES_DIFFER
             ):
                 continue
-            blocks, effects = (rows.responses + names,), [*fit.effects]
-            effects[index] = RandomParameters.first_guess(
-                level, effect.columns, blocks, fit.covariance
+            blocks, effects = (effect.names + names,), [*fit.effects]
+            effects[index] = RandomEffect.first_guess(
+                effect.level, effect.columns, fit.covariance, residuals, blocks
             )
             remedied = fit.with_estimated(*effects)
             deviance = remedied.likelihood.deviance
@@ -230,10 +232,8 @@ class Remedies:
     def _add_replicates(self, repeats: Diagnostic) -> None:
         fit = self.fit
         if not any(isinstance(e, RandomEffect) and e.level is None for e in fit.effects):
-            residuals = fit.residuals[: len(fit.base.std)]
-            self.fit = fit.with_estimated(
-                *fit.effects, RandomEffect.first_guess(None, (), fit.covariance, residuals)
-            )
+            effect = RandomEffect.first_guess(None, (), fit.covariance, fit.residuals)
+            self.fit = fit.with_estimated(*fit.effects, effect)
         self.notes.append(
             f"{repeats.text} The errors here allow for what such replicates share, and a new row "
             "starts a new set. groups= would fit them so."
@@ -269,7 +269,7 @@ class Remedies:
 
 def absorbs(fit: LinearisedFit, remedied: LinearisedFit) -> bool:
     """Whether random parameters take up a fault within groups, so that no error moves by much."""
-    if not any(isinstance(effect, RandomParameters) for effect in fit.effects):
+    if not random_parameters(fit.effects):
         return False
     whitened = fit.whitening(fit.slopes)
     factor = inverse_factor(whitened, fit.rank_tolerance)[0]
@@ -283,9 +283,9 @@ def absorbs(fit: LinearisedFit, remedied: LinearisedFit) -> bool:
 def _within_groups(residuals: Residuals, fit: LinearisedFit, response: int) -> Residuals:
     """The same, where a pattern counts only as far as no group's parameters could make it."""
     own = fit.base.rows.response == response
-    finest, loadings = max(fit.covariance.blocks, key=lambda block: len(block.groups.sizes))
-    groups = Segments.of(finest.codes[own])
-    basis = groups.orthonormal(unit_columns(residuals.whiten(loadings[own])))
+    finest = max(fit.covariance.blocks, key=lambda block: len(block.groups.sizes))
+    groups = Segments.of(finest.groups.codes[own])
+    basis = groups.orthonormal(unit_columns(residuals.whiten(finest.loadings[own])))
 
     def whiten(columns: Array) -> Array:
         whitened = residuals.whiten(columns)

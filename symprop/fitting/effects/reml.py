@@ -6,10 +6,10 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
-from scipy.optimize import minimize
 
 from symprop.arrays import Array
 from symprop.fitting.effects.base import Coordinate, Effect, with_effects
@@ -19,7 +19,8 @@ from symprop.lazy import cached_property
 from symprop.linalg import inverse_factor, triangular
 
 _STEP = 1e-3  # of finite differences, in coordinates that are mostly logarithms
-_CORNERS = ((1, 1), (1, -1), (-1, 1), (-1, -1))
+_MOST_STEPS, _LONGEST_STEP = 100, 3.0
+_SETTLED = 1e-9  # what a further step would gain in deviance
 # A variance with fewer degrees of freedom has intervals without end, and is then a small part.
 FEWEST_DOF = 2.0
 
@@ -50,7 +51,7 @@ class LinearisedFit:
 
     def with_estimated(self, *effects: Effect) -> LinearisedFit:
         """Return it with these effects, at their best values."""
-        return replace(self, effects=replace(self, effects=effects).likelihood.best())
+        return replace(self, effects=replace(self, effects=effects).likelihood.best()[0])
 
 
 class Likelihood:
@@ -66,13 +67,14 @@ class Likelihood:
         self._fit = copy.copy(fit)  # the fit holds this, and a cycle would keep each turn's rows
         start, self._low, self._high = np.reshape([c[:3] for c in self._coordinates], (-1, 3)).T
         self._start = np.clip(start, self._low, self._high)
-        stated = before.stated
-        # Whether V is a diagonal plus one block of random parameters for each group.
+        stated, blocks = before.stated, before.blocks
+        # Whether V is a diagonal, plus at most one block for each group with a fixed design.
         self._has_formula = (
-            len(before.blocks) == 1
-            and any(c.off_zero for c in self._coordinates)
+            len(blocks) <= 1
+            and all(block.groups in before.rows.groups for block in blocks)
             and not (before.serial or stated.shared.size or stated.priors.size)
             and not (stated.own.size and len(before.rows.responses) > 1)
+            and stated.cov is None
         )
 
     def _effects(self, point: Array) -> tuple[Effect, ...]:
@@ -86,24 +88,30 @@ class Likelihood:
 
     def _gradient(self, point: Array, restricted: bool) -> Array:
         """That of the deviance is tr(M·dV), where M = V⁻¹ − U·Uᵀ (Harville, 1977)."""
+        if not self._has_formula:
+            return self._slopes(partial(self._deviance, restricted=restricted), point, _STEP / 10)
         covariance = with_effects(self._fit.base, self._effects(point))
-        whitening, (groups, loadings) = Whitening.of(covariance), covariance.blocks[0]
+        whitening = Whitening.of(covariance)
         basis, triangle = np.linalg.qr(whitening(self._columns))
         basis[:, -1] *= triangle[-1, -1]
         pulls = whitening.transposed(basis if restricted else basis[:, -1:])
-        by_loadings = whitening.transposed(whitening(loadings))
-        within = covariance.std**2 + covariance.stated.own_variance + covariance.outlying
-        by_variance = (1 - np.vecdot(by_loadings, loadings)) / within - np.vecdot(pulls, pulls)
-        for pull in pulls.T[:, :, None]:
-            by_loadings -= pull * groups.sum(pull * loadings)[groups.codes]
+        # The slopes by each observation's own variance, and by the covariance of a group's errors.
+        by_variance, by_covariance = 1 / covariance.own_variance, []
+        for groups, design, factor in covariance.blocks:
+            whitened, sums = whitening(design), groups.products(pulls, design)
+            by_variance *= 1 - np.vecdot(whitening.transposed(whitened), design @ factor @ factor.T)
+            by_covariance.append(whitened.T @ whitened - np.tensordot(sums, sums, ((0, 1), (0, 1))))
+        by_variance -= np.vecdot(pulls, pulls)
 
         def tangent(point: Array) -> float:
             effects = self._effects(point)
             moved = with_effects(self._fit.base, effects)
-            change = by_variance @ moved.std**2 + 2 * np.vdot(by_loadings, moved.blocks[0].loadings)
-            return float(change + sum(effect.penalty() for effect in effects))
+            change = by_variance @ moved.std**2 + sum(effect.penalty() for effect in effects)
+            for slopes, block in zip(by_covariance, moved.blocks, strict=True):
+                change += np.vdot(slopes, block.factor @ block.factor.T)
+            return float(change)
 
-        return self._slopes(tangent, point, 1e-4)
+        return self._slopes(tangent, point, _STEP / 10)
 
     def deviance(self, effects: tuple[Effect, ...], restricted: bool = True) -> float:
         """Return −2 log L, less a constant, for these or any other effects."""
@@ -114,30 +122,28 @@ class Likelihood:
         penalty = sum(effect.penalty() for effect in effects)
         return float(whitening.log_determinant + lost + np.square(pivots[count:]).sum() + penalty)
 
-    def _minimum(self, restricted: bool) -> Array:
-        if not len(self._start):
-            return np.zeros(0)
-        # Per observation, the curvature is near 1, as the search first supposes.
-        size, first = len(self._columns), self._deviance(self._start, restricted)
-
-        def cost(point: Array) -> float:
-            return (self._deviance(point, restricted) - first) / size
-
-        def slopes(point: Array) -> Array:
-            if self._has_formula:
-                return self._gradient(point, restricted) / size
-            return self._slopes(cost, point, 1e-4)
-
+    def _minimum(self, restricted: bool, curvature: Array) -> tuple[Array, Array]:
+        """Return it by quasi-Newton steps within the limits, with the curvature that they found."""
         off_zero = np.array([c.off_zero for c in self._coordinates])
-        search = minimize(
-            cost,
-            np.where(abs(self._start) < off_zero, off_zero, self._start),
-            method="L-BFGS-B",
-            jac=slopes,
-            bounds=np.transpose([self._low, np.minimum(self._high, self._start + 25)]),
-            options={"gtol": 1e-6 / math.sqrt(size), "ftol": 1e-14, "maxiter": 100},
-        )
-        return np.asarray(search.x)
+        point = np.where(abs(self._start) < off_zero, off_zero, self._start)
+        low, high = self._low, np.minimum(self._high, self._start + 25)
+        deviance, slopes = self._deviance(point, restricted), self._gradient(point, restricted)
+        for _ in range(_MOST_STEPS if np.isfinite(slopes).all() else 0):
+            free, step = np.where(slopes > 0, point > low, point < high), np.zeros(len(point))
+            step[free] = -np.linalg.solve(_positive(curvature[free][:, free]), slopes[free])
+            if not -step @ slopes > _SETTLED:
+                return (point + step).clip(low, high), curvature
+            step /= max(abs(step).max() / _LONGEST_STEP, 1)
+            for share in 0.3 ** np.arange(12):
+                trial = (point + share * step).clip(low, high)
+                if (lower := self._deviance(trial, restricted)) < deviance:
+                    break
+            else:  # what is left to gain is rounding
+                break
+            new = self._gradient(trial, restricted)
+            curvature = _updated(_positive(curvature), trial - point, new - slopes)
+            point, deviance, slopes = trial, lower, new
+        return point, curvature
 
     def _slopes(
         self, function: Callable[[Array], Array | float], point: Array, step: float
@@ -149,9 +155,11 @@ class Likelihood:
             slopes.append((function(above) - function(below)) / (above - below)[axis])
         return np.stack(slopes, axis=-1) if slopes else np.zeros((*np.shape(function(point)), 0))
 
-    def best(self) -> tuple[Effect, ...]:
-        """Return the effects with their best values."""
-        return self._effects(self._minimum(self._fit.is_restricted))
+    def best(self, curvature: Array | None = None) -> tuple[tuple[Effect, ...], Array]:
+        """Return the effects with their best values, and a `curvature` for a similar search."""
+        curvature = self._curvature if curvature is None else curvature
+        point, curvature = self._minimum(self._fit.is_restricted, curvature)
+        return self._effects(point), curvature
 
     def logarithm(self) -> float:
         """Return the log likelihood at the effects' own values, restricted or not as the fit is."""
@@ -165,34 +173,55 @@ class Likelihood:
 
     def maximum(self) -> tuple[float, int]:
         """Return the largest unrestricted log likelihood, and how many unknowns it took."""
-        deviance = self._deviance(self._minimum(restricted=False), restricted=False)
+        deviance = self._deviance(self._minimum(False, self._curvature)[0], restricted=False)
         return -(deviance + len(self._columns) * math.log(2 * math.pi)) / 2, len(self._start)
 
     @cached_property
+    def _is_free(self) -> Array:
+        """Which coordinates are estimates with an uncertainty, and not held by a limit."""
+        reach = np.minimum(self._start - self._low, self._high - self._start)
+        is_estimate = np.array([c.is_estimate_at_high for c in self._coordinates], bool)
+        return np.asarray((reach > 2 * _STEP) | is_estimate)
+
+    @cached_property
+    def _curvature(self) -> Array:
+        """That of the deviance at the effects' own values. It is 1 along those that are held."""
+        point, restricted, free = self._start, self._fit.is_restricted, self._is_free
+        steps, curvature = _STEP * np.eye(len(point))[free], np.eye(len(point))
+        if self._has_formula:
+            rises = [
+                self._gradient(point + step, restricted) - self._gradient(point - step, restricted)
+                for step in steps
+            ]
+            found = np.reshape(rises, steps.shape)[:, free] / (2 * _STEP)
+        else:
+            centre, found = self._deviance(point, restricted), np.zeros((len(steps),) * 2)
+
+            def bend(step: Array) -> float:
+                ends = (self._deviance(point + side * step, restricted) for side in (-1, 1))
+                return (sum(ends) - 2 * centre) / _STEP**2
+
+            for i, step in enumerate(steps):
+                found[i, i] = bend(step)
+                for j in range(i):
+                    found[i, j] = found[j, i] = (
+                        bend(step + steps[j]) - found[i, i] - found[j, j]
+                    ) / 2
+        curvature[np.ix_(free, free)] = (found + found.T) / 2
+        return curvature
+
+    @cached_property
     def _errors(self) -> Array:
-        """A factor of the coordinates' covariance, from the likelihood's curvature."""
-        point, count, restricted = self._start, len(self._start), self._fit.is_restricted
-        is_inside = (point - 2 * _STEP > self._low) & (point + 2 * _STEP < self._high)
-        free = np.flatnonzero(
-            is_inside | np.array([c.is_estimate_at_high for c in self._coordinates], bool)
-        )
-        steps = _STEP * np.eye(count)[free]
-        curvature = np.zeros((len(free), len(free)))
-        for i, a in enumerate(steps):
-            if self._has_formula:
-                below, above = (self._gradient(point + s * a, restricted) for s in (-1, 1))
-                curvature[i] = (above - below)[free] / (2 * _STEP)
-                continue
-            for j, b in enumerate(steps[: i + 1]):
-                corners = [
-                    self._deviance(point + s * a + t * b, restricted) * s * t for s, t in _CORNERS
-                ]
-                curvature[i, j] = curvature[j, i] = sum(corners) / (4 * _STEP**2)
+        """A factor of the coordinates' covariance."""
+        free = self._is_free
+        information, directions = np.linalg.eigh(self._curvature[free][:, free] / 2)
         # A flat direction counts as one that half a degree of freedom determines.
-        information, directions = np.linalg.eigh(curvature / 2)
-        factor = np.zeros((count, len(free)))
-        factor[free] = directions / np.sqrt(np.maximum(information, 0.25))
-        return factor
+        return np.asarray(np.eye(len(free))[:, free] @ directions / information.clip(0.25) ** 0.5)
+
+    @cached_property
+    def errors_of_variances(self) -> Array:
+        """Observations × standard errors: the loadings of the scatter's variance in each."""
+        return self.errors_of(lambda covariance: covariance.std**2)
 
     def errors_of(self, function: Callable[[ResidualCovariance], Array]) -> Array:
         """Return an array's loadings on the estimates' standard errors, along a new last axis."""
@@ -202,6 +231,22 @@ class Likelihood:
         """The same, for an array that follows from the effects themselves."""
         slopes = self._slopes(lambda point: function(self._effects(point)), self._start, _STEP)
         return np.asarray(slopes @ self._errors)
+
+
+def _positive(curvature: Array) -> Array:
+    """Far from a minimum it may be negative or flat, and would then lead uphill or away."""
+    values, axes = np.linalg.eigh(np.nan_to_num(curvature))
+    return np.asarray(axes * abs(values).clip(1e-4) @ axes.T)
+
+
+def _updated(curvature: Array, step: Array, rise: Array) -> Array:
+    """By the BFGS formula, with Powell's damping, given the slopes' `rise` over a step."""
+    expected = curvature @ step
+    if step @ rise < 0.2 * step @ expected:
+        share = 0.8 * (step @ expected) / (step @ (expected - rise))
+        rise = share * rise + (1 - share) * expected
+    change = np.outer(rise, rise) / (step @ rise) - np.outer(expected, expected) / (step @ expected)
+    return np.asarray(curvature + change)
 
 
 def satterthwaite(variance: Array | float, loadings: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -38,27 +38,9 @@ class ObservedRows:
     # By default, the order of the rows.
     times: Array | None = None
 
-    def chosen(self, mask: Array) -> ObservedRows:
-        return replace(
-            self,
-            response=self.response[mask],
-            row=self.row[mask],
-            observed=self.observed[mask],
-            fitted=self.fitted[mask],
-            inputs={name: values[mask] for name, values in self.inputs.items()},
-            levels=tuple(codes[mask] for codes in self.levels),
-            times=None if self.times is None else self.times[mask],
-        )
-
     @cached_property
     def groups(self) -> list[Segments]:
         return [Segments.of(codes) for codes in self.levels]
-
-    def dof_between(self, level: int) -> int:
-        """A level's groups, less those of the finest level that they lie within."""
-        own = self.groups[level]
-        outer = [len(other.sizes) for other in self.groups[:level] if own.lie_within(other)]
-        return max(len(own.sizes) - max(outer, default=1), 1)
 
     @cached_property
     def replicates(self) -> Segments:

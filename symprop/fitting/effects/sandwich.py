@@ -70,7 +70,7 @@ def scatter_of_new_rows(
     source, scales = scatter.source, [e for e in fit.effects if isinstance(e, ResidualScale)]
     if not any(scale.responses[context.response] for scale in scales):
         source = replace(source, dof=math.inf, variance_estimate=None)
-    elif len(fit.effects) == 1 and context.poorest.dof < math.inf:
+    elif len(fit.effects) == len(fit.effects[0].values) == 1 and context.poorest.dof < math.inf:
         # With one variance to estimate, the fit and the scatter rest on the same estimate.
         poorest = context.poorest
         source = replace(source, dof=poorest.dof, variance_estimate=poorest.identity)
@@ -78,9 +78,7 @@ def scatter_of_new_rows(
         # Where the scatter is small, the fit's own error outweighs it.
         own = context.rows.response == context.response
         largest = (fit.covariance.std * own).argmax()
-        changes = fit.likelihood.errors_of(
-            lambda at: (at.std[largest] / fit.covariance.std[largest]) ** 2
-        )
+        changes = fit.likelihood.errors_of_variances[largest] / fit.covariance.std[largest] ** 2
         dof = float(satterthwaite(1.0, changes)) if changes.any() else 0
         source = replace(
             source, dof=min(max(dof, FEWEST_DOF), most_dof), variance_estimate=new_identity()

@@ -23,33 +23,40 @@ _LEAST_OFFSET, _LARGEST_OFFSET = 1e-6, 30.0
 
 @dataclass(frozen=True, eq=False)
 class ResidualScale(Effect):
-    """One factor on the standard deviations that the weights give some responses."""
+    """Factors on the standard deviations that the weights give some responses."""
 
-    responses: Array  # a mask
-    # The degrees of freedom of any other evidence that the factor is 1.
+    # For each response, the number of its factor from 1, or 0 for none. With one factor, a mask.
+    responses: Array
+    # The degrees of freedom of any other evidence that the first factor is 1.
     known_dof: float = 0.0
 
+    @property
+    def factors(self) -> Array:
+        """That of each response."""
+        return np.array([1.0, *self.values]).take(self.responses)
+
     def coordinates(self, before: ResidualCovariance) -> list[Coordinate]:
-        own = self.responses[before.rows.response]
-        hidden_by = float(np.median(before.stated.own_variance[own] / before.std[own] ** 2))
-        rounding = np.mean((rounding_errors(before.rows)[own] / before.std[own]) ** 2)
-        return [
-            Coordinate.of_std(self.values[0], hidden_by, max(1e-10 * hidden_by, float(rounding)))
-        ]
+        numbers, found = self.responses[before.rows.response], []
+        std = np.where(numbers, before.std, 1)
+        stated, rounding = before.stated.own_variance / std**2, rounding_errors(before.rows) / std
+        for number, scale in enumerate(self.values, start=1):
+            hidden_by = float(np.median(stated[numbers == number]))
+            floor = max(1e-10 * hidden_by, float(np.mean(rounding[numbers == number] ** 2)))
+            found.append(Coordinate.of_std(scale, hidden_by, floor))
+        return found
 
     def applied(self, before: ResidualCovariance) -> ResidualCovariance:
-        factors = np.where(self.responses, self.values[0], 1)
-        return replace(before, std=before.std * factors[before.rows.response])
+        return replace(before, std=before.std * self.factors[before.rows.response])
 
     def penalty(self) -> float:
         scale = self.values[0]
         return self.known_dof * (2 * math.log(scale) + scale**-2) if self.known_dof else 0.0
 
     def for_new_rows(self, scatter: Scatter, context: NewRowContext) -> Scatter:
-        size = scatter.size
-        if size.constant is None or not self.responses[context.response]:
+        if (constant := scatter.size.constant) is None:
             return scatter
-        return replace(scatter, size=replace(size, constant=size.constant * self.values[0]))
+        size = replace(scatter.size, constant=constant * self.factors[context.response])
+        return replace(scatter, size=size)
 
 
 def rounding_errors(rows: ObservedRows) -> Array:

@@ -14,6 +14,7 @@ Each takes time and memory linear in the rows. Matrices have a row for each obse
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -25,6 +26,7 @@ from symprop.fitting.effects.rows import Sequenced
 from symprop.linalg import Segments
 
 _MOST_CROSSED = 2e8  # rows × columns², the cost of each whitening
+_LEAST_VARIANCE = 1e-8
 
 
 class SingularCovariance(SympropError):
@@ -61,17 +63,20 @@ class Whitening:
                 raise
             first = None
         if first is None:
-            return cls(
-                [_Dense(_written_out(covariance, shared), covariance.rows.row)], conditioning
-            )
-        whitening, inner = cls([first]), None
-        for groups, loadings in sorted(covariance.blocks, key=lambda b: -len(b.groups.sizes)):
-            if inner is None or inner.lie_within(groups):
-                whitening._stages.append(_Blocks(whitening(loadings), inner := groups))
+            whole = _Dense(_written_out(covariance, shared), covariance.rows.row)
+            return cls([whole], conditioning)
+        whitening, inner, row = cls([first]), None, covariance.rows.row
+        for block in sorted(covariance.blocks, key=lambda block: -len(block.groups.sizes)):
+            if inner is None or inner.lie_within(block.groups):
+                whitening._stages.append(
+                    _in_blocks(whitening(block.loadings), inner := block.groups)
+                )
             else:
-                shared = np.hstack([shared, _by_group(groups, loadings)])
+                shared = np.hstack([shared, _by_group(block.groups, block.loadings)])
         if shared.shape[1]:
-            whitening._stages.append(_of_shared(whitening(shared), covariance.rows.row))
+            whitening._stages.append(_of_shared(whitening(shared), row))
+        if stated.sums is not None:
+            whitening._stages.append(_of_low_rank(whitening(stated.counted_twice(row)), sign=-1))
         return cls(whitening._stages, conditioning)
 
     def __call__(self, residuals: Array) -> Array:
@@ -170,13 +175,11 @@ def _within_rows(covariance: ResidualCovariance) -> _Stage:
     order, previous, lag = sequence = rows.by_row if width else rows.by_response
     row, std, own, count = rows.row[order], covariance.std[order], stated.own[order], len(order)
     here, carried, innovation = np.arange(count), np.zeros(count), std**2
-    independent = np.broadcast_to(covariance.outlying, count)[order]
+    independent = np.broadcast_to(covariance.outlying, count).take(order)
     if serial:
-        correlation = serial.correlation ** (lag / serial.step)
-        carried, independent = (
-            correlation * std / std[previous],
-            independent + serial.independent_share * std**2,
-        )
+        correlation = np.exp(lag * (np.log(serial.correlation) / serial.step))
+        carried = correlation * std / std[previous]
+        independent = independent + serial.independent_share * std**2
         innovation = innovation * (1 - serial.independent_share) * (1 - correlation**2)
 
     def lasting(a: Array, b: Array) -> Array:
@@ -214,32 +217,35 @@ def _require_regular(pivots: Array, variances: Array, failed: int, row: Array) -
         raise SingularCovariance(row[failed - 1 if failed else lost.argmax()])
 
 
-def _shrinkage(squares: Array) -> Array:
-    """g such that (I − g·u·uᵀ)² = (I + u·uᵀ)⁻¹, for vectors u of these squared lengths."""
-    root = np.sqrt(1 + squares)
-    return np.asarray(1 / (root * (1 + root)))
+class _LowRank(_Stage):
+    """Removes the covariance sign·U·Uᵀ, for orthogonal columns U of these squared lengths."""
 
-
-class _Blocks(_Stage):
-    """Removes the covariance Z·Zᵀ within each group, for the q columns Z of `loadings`."""
-
-    def __init__(self, loadings: Array, groups: Segments) -> None:
-        products = groups.sum(loadings[:, :, None] * loadings[:, None, :])
-        self._groups, self._columns, self._squares = groups, loadings, products[:, 0]
-        if loadings.shape[1] > 1:  # turn each group's columns so that they are orthogonal
-            squares, axes = np.linalg.eigh(products)
-            self._columns = np.einsum("iq,iqr->ir", loadings, axes[groups.codes])
-            self._squares = squares.clip(0)
+    def __init__(self, columns: Any, squares: Array, sign: int = 1) -> None:
+        # A combination of rows without any error, as the sum of centred ones, is all but held.
+        self._squares = np.maximum(sign * squares, _LEAST_VARIANCE - 1)
+        root = np.sqrt(1 + self._squares)[:, None]
+        self._columns, self._rows, self._shrinkage = columns, columns.T, sign / (root * (1 + root))
 
     def __call__(self, matrix: Array) -> Array:
-        for column, shrinkage in zip(self._columns.T, _shrinkage(self._squares).T, strict=True):
-            common = self._groups.sum(column[:, None] * matrix) * shrinkage[:, None]
-            matrix = matrix - column[:, None] * common[self._groups.codes]
-        return matrix
+        return np.asarray(matrix - self._columns @ (self._shrinkage * (self._rows @ matrix)))
 
     @property
     def log_determinant(self) -> float:
         return float(np.log1p(self._squares).sum())
+
+
+def _of_low_rank(loadings: Array, sign: int = 1) -> _Stage:
+    directions, singular, _ = np.linalg.svd(loadings, full_matrices=False)
+    return _LowRank(directions * singular, singular**2, sign)
+
+
+def _in_blocks(loadings: Array, groups: Segments) -> _Stage:
+    """The same, where each group has its own copy of the variables."""
+    squares = groups.products(loadings, loadings)
+    if loadings.shape[1] > 1:
+        squares, axes = np.linalg.eigh(squares)
+        loadings = groups.times(loadings, axes)
+    return _LowRank(groups.split(loadings), squares.ravel().clip(0))
 
 
 def _by_group(groups: Segments, loadings: Array) -> Array:
@@ -250,25 +256,7 @@ def _by_group(groups: Segments, loadings: Array) -> Array:
             f"A label with {count:,} groups crosses another, which is too many for "
             f"{len(loadings):,} rows. Merge its groups, leave it out of random, or fit fewer rows."
         )
-    columns = np.zeros((len(loadings), count, width))
-    columns[np.arange(len(loadings)), groups.codes] = loadings
-    return columns.reshape(len(loadings), -1)
-
-
-class _LowRank(_Stage):
-    """Removes the covariance U·Uᵀ, for the `loadings` U."""
-
-    def __init__(self, loadings: Array) -> None:
-        directions, singular, _ = np.linalg.svd(loadings, full_matrices=False)
-        self._columns, self._squares = directions * singular, singular[:, None] ** 2
-
-    def __call__(self, matrix: Array) -> Array:
-        common = _shrinkage(self._squares) * (self._columns.T @ matrix)
-        return np.asarray(matrix - self._columns @ common)
-
-    @property
-    def log_determinant(self) -> float:
-        return float(np.log1p(self._squares).sum())
+    return np.asarray(groups.split(loadings).toarray())
 
 
 class _Dense(_Stage):
@@ -291,7 +279,7 @@ def _of_shared(loadings: Array, row: Array) -> _Stage:
     """With about as many errors as rows, Cholesky is ten times as fast, but keeps fewer digits."""
     if loadings.shape[1] > max(len(loadings) / 2, 100) and np.square(loadings).sum() < 1e6:
         return _Dense(np.eye(len(loadings)) + loadings @ loadings.T, row)
-    return _LowRank(loadings)
+    return _of_low_rank(loadings)
 
 
 def _written_out(covariance: ResidualCovariance, shared: Array) -> Array:
@@ -303,8 +291,10 @@ def _written_out(covariance: ResidualCovariance, shared: Array) -> Array:
     )
     whole = shared @ shared.T + (stated.own @ stated.own.T) * (row[:, None] == row)
     whole[np.diag_indices(count)] += covariance.std**2 + covariance.outlying
-    for groups, loadings in covariance.blocks:
-        whole += (loadings @ loadings.T) * (groups.codes[:, None] == groups.codes)
+    whole -= stated.counted_twice(row) @ stated.counted_twice(row).T
+    for block in covariance.blocks:
+        codes = block.groups.codes
+        whole += (block.loadings @ block.loadings.T) * (codes[:, None] == codes)
     return np.asarray(whole if stated.cov is None else whole + stated.cov)
 
 

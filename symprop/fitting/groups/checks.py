@@ -53,7 +53,7 @@ def checked(
     group = base.rows.levels[0]
     weights = np.einsum("ij,ijk->ik", slopes, factor[group]) / base.std[:, None] ** 2
     loadings, reached = with_effects(base, remedies.fit.effects).scatter_loadings(weights)
-    sandwich = Segments.of(group[reached]).sum(loadings[:, :, None] * loadings[:, None])
+    sandwich = Segments.of(group[reached]).products(loadings, loadings)
     factor = factor.copy()
     factor[groups] = factor[groups] @ matrix_power(sandwich, 0.5)
     return factor, remedies.notes

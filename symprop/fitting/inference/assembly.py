@@ -22,7 +22,7 @@ from symprop.fitted.size_curves import SizeAlongCurve, WeightFormula
 from symprop.fitted.specimen import SpecimenNode
 from symprop.fitted.support import Support
 from symprop.fitting.effects.base import NewRowContext
-from symprop.fitting.effects.random_parameters import RandomParameters
+from symprop.fitting.effects.random_effects import random_parameters
 from symprop.fitting.effects.sandwich import scatter_of_new_rows
 from symprop.fitting.inference.formula_mean import FormulaMean
 from symprop.fitting.inference.solution import Solution
@@ -50,10 +50,9 @@ def fitted_nodes(solution: Solution) -> dict[str, Node]:
 def _parameters(solution: Solution, means: dict[str, Node], taken: set[str]) -> dict[str, Node]:
     """A random parameter is that of a new specimen, and its mean gets another name."""
     groups: dict[str, list[GroupScatter]] = {}
-    for effect in solution.remedies.fit.effects:
-        if isinstance(effect, RandomParameters):
-            for name, group in effect.members(_context(solution, 0), not effect.level).items():
-                groups.setdefault(name, []).append(group)
+    for effect in random_parameters(solution.remedies.fit.effects):
+        for name, group in effect.members(_context(solution, 0), not effect.level).items():
+            groups.setdefault(name, []).append(group)
     nodes, levels = dict(means), tuple(level.columns for level in solution.fit.dependence.levels)
     features = solution.learned.support.features if solution.learned else ()
     means = means | _learned_means(solution)

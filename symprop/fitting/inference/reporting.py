@@ -10,13 +10,13 @@ from scipy import special
 from symprop.arrays import Array
 from symprop.errors import listing
 from symprop.fitted.summary import SpreadRow, by_output
-from symprop.fitting.effects.base import Effect, Spread
+from symprop.fitting.effects.random_effects import RandomEffect
 from symprop.fitting.effects.reml import FEWEST_DOF, satterthwaite
 from symprop.fitting.effects.scales import ResidualScale
 from symprop.fitting.inference.doubts import free_step
 from symprop.fitting.inference.solution import Solution
 from symprop.fitting.problem.losses import OUTLIER_BEYOND
-from symprop.linalg import length
+from symprop.linalg import Segments, length
 
 DEVIATION, DOF = "residual standard deviation", "degrees of freedom"
 REDUCED_CHI_SQUARE, CHANCE_OF_CHI_SQUARE = "reduced chi-square", "p-value of chi-square"
@@ -42,28 +42,28 @@ def deviations_of(solution: Solution) -> Array:
         deviations = solution.minimum.misfit * np.sqrt(means / covariance.dof)
     for effect in errors.effects if errors.covariance.blocks else solution.state.effects:
         if isinstance(effect, ResidualScale):
-            deviations[effect.responses] = effect.values[0]
+            deviations = np.where(effect.responses, effect.factors, deviations)
     return deviations
 
 
 def spreads_of(solution: Solution, deviations: Array) -> tuple[SpreadRow, ...]:
     """Return the standard deviations between groups, and then those within them."""
     errors, rows = solution.errors, []
-
-    def spreads(effects: tuple[Effect, ...]) -> list[Spread]:
-        return [spread for effect in effects for spread in effect.spreads(errors.covariance)]
-
-    dofs = np.full(len(deviations), solution.covariance.dof)
-    if found := spreads(errors.effects):
-        loadings = errors.likelihood.errors_by_effects(
-            lambda effects: np.square([spread.std for spread in spreads(effects)])
+    dofs, response = np.full(len(deviations), solution.covariance.dof), errors.base.rows.response
+    for index, effect in enumerate(errors.effects):
+        if not isinstance(effect, RandomEffect) or effect.level is None:
+            continue
+        loadings = errors.likelihood.errors_by_effects(lambda at, i=index: at[i].stds ** 2)  # type: ignore[misc]
+        dof = effect.dof(errors.base.rows)
+        # A variance between groups is a mean square, less a part that is known far better.
+        squares = np.maximum(
+            effect.stds**2 + effect.hidden_by(errors.covariance),
+            np.linalg.norm(loadings, axis=1) * (dof / 2) ** 0.5,
         )
-        for own, error in zip(found, np.linalg.norm(loadings, axis=1), strict=True):
-            # A variance between groups is a mean square, less a part that is known far better.
-            mean_square = max(own.std**2 + own.hidden_by, error * (own.dof / 2) ** 0.5)
-            rows.append(SpreadRow.of(own.level, own.name, own.std, mean_square, own.dof))
-        response = errors.base.rows.response
-        loadings = errors.likelihood.errors_of(lambda at: np.bincount(response, at.std**2))
+        for name, std, square in zip(effect.names, effect.stds, squares, strict=True):
+            rows.append(SpreadRow.of(effect.label, name, std, square, dof))
+    if rows:
+        loadings = Segments(response).sum(errors.likelihood.errors_of_variances)
         variances = np.bincount(response, errors.covariance.std**2)
         dofs = satterthwaite(variances, loadings).clip(FEWEST_DOF, dofs)
     each = zip(errors.base.rows.responses, deviations, dofs, strict=False)
@@ -87,7 +87,7 @@ def figures_of(solution: Solution, deviations: Array) -> dict[str, float]:
         figures |= effect.figures(errors.base.rows)
     if not (minimum.loss or fit.curve.parameters.penalised or fit.stated.priors):
         if fit.dependence.levels:
-            figures["log-likelihood"] = solution.state.linearised().likelihood.logarithm()
+            figures["log-likelihood"] = solution.assumed.likelihood.logarithm()
         figures |= _information_criteria(solution)
     if minimum.loss:
         outliers = covariance.outliers + int(np.count_nonzero(errors.base.outlying))
@@ -110,7 +110,7 @@ def _information_criteria(solution: Solution) -> dict[str, float]:
     fit, misfit, count = solution.fit, solution.minimum.misfit, len(solution.observations.row)
     deviance = solution.state.problem.whitening.log_determinant + count * math.log(2 * math.pi)
     if fit.takes_turns:
-        log_likelihood, variances = solution.state.linearised().likelihood.maximum()
+        log_likelihood, variances = solution.assumed.likelihood.maximum()
         deviance = -2 * log_likelihood
     elif fit.weighting.is_absolute:
         deviance, variances = deviance + misfit * misfit, 0

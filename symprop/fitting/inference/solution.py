@@ -44,6 +44,8 @@ class Solution:
     minimum: Minimum
     # Under the weights that gave the values.
     covariance: Covariance
+    # The fit with the covariance that it assumed.
+    assumed: LinearisedFit
     # It holds the residuals' covariance, after any remedies.
     remedies: Remedies
     # The one behind the errors and spreads. It lacks a remedy that matters to new rows alone.
@@ -125,6 +127,7 @@ class Solution:
             state,
             minimum,
             covariance,
+            assumed,
             remedies,
             errors,
             observations,

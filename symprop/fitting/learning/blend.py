@@ -71,7 +71,7 @@ def blended(estimator: Any, design: Any, held: HeldOut, centre: Array, families:
 
     process, (count, width) = held.process, held.means.shape
     loadings = process.loadings / process.noise
-    information = held.specimens.sum(loadings[:, :, None] * loadings[:, None, :])
+    information = held.specimens.products(loadings, loadings)
     scores = held.specimens.sum(loadings * held.targets[:, None] / process.noise)
     # The weight of a label says how much of it was measured, and not filled in.
     damping = np.eye(width) + information @ held.without(np.arange(count))[1]

@@ -18,7 +18,7 @@ from symprop.fitted.process import Process
 from symprop.fitted.ranges import Ranges
 from symprop.fitted.support import Support
 from symprop.fitting.effects.base import Effect
-from symprop.fitting.effects.random_parameters import RandomParameters
+from symprop.fitting.effects.random_effects import random_parameters
 from symprop.fitting.effects.reml import LinearisedFit
 from symprop.fitting.effects.scales import ResidualScale
 from symprop.fitting.effects.whitening import Whitening
@@ -48,7 +48,7 @@ class Learned:
 def learn(fit: PenalisedFit, state: State, errors: LinearisedFit, features: Features) -> Learned:
     import pandas
 
-    effect = next(e for e in errors.effects if isinstance(e, RandomParameters))
+    effect = random_parameters(errors.effects)[0]
     specimens, every = errors.base.rows.groups[0], fit.curve.parameters.names
     places = [every.index(name) for name in effect.names]
     constants = [place for place in range(len(every)) if place not in places]
@@ -61,7 +61,9 @@ def learn(fit: PenalisedFit, state: State, errors: LinearisedFit, features: Feat
     within = replace(errors, effects=others).covariance
     within = replace(
         within,
-        stated=replace(within.stated, shared=within.stated.shared[:, :0], priors=np.zeros((0, 0))),
+        stated=replace(
+            within.stated, shared=within.stated.shared[:, :0], priors=np.zeros((0, 0)), sums=None
+        ),
     )
     whitening, count = Whitening.of(within), len(within.std)
     # The spread may be singular, which no unit can be.
@@ -78,9 +80,7 @@ def learn(fit: PenalisedFit, state: State, errors: LinearisedFit, features: Feat
         unit = np.linalg.cholesky(spread)
         basis = specimens.orthonormal(slopes[:, places] @ unit)
         owners, kept = np.nonzero(specimens.sum(basis**2) > 0.5)
-        seen = specimens.sum(basis[:, :, None] * np.column_stack([slopes, misses])[:, None])[
-            owners, kept
-        ]
+        seen = specimens.products(basis, np.column_stack([slopes, misses]))[owners, kept]
         evidence = Evidence(
             seen[:, -1],
             max(misses @ misses - seen[:, -1] @ seen[:, -1], 0),
@@ -121,7 +121,7 @@ def learn(fit: PenalisedFit, state: State, errors: LinearisedFit, features: Feat
 
     def refitted(own: Effect) -> Effect:
         if isinstance(own, ResidualScale):
-            return replace(own, values=(own.values[0] * process.noise,))
+            return replace(own, values=tuple(scale * process.noise for scale in own.values))
         return effect.with_factor(scale * process.factors[-1]) if own is effect else own
 
     residuals = errors.residuals.copy()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,17 +13,14 @@ from scipy import sparse
 from symprop.arrays import Array, Shape, require_memory
 from symprop.core.chain_rule import derivatives
 from symprop.core.evaluation import evaluate
-from symprop.core.formula import functions
 from symprop.core.routines import as_column
-from symprop.core.source import Source
-from symprop.core.terms import Constant, Term, total
+from symprop.core.terms import ONE, ZERO, Constant, RowSum, Term
 from symprop.errors import SympropError
+from symprop.fitted.joint_loadings import Tangent, joint_loadings, written_out
 from symprop.fitting.problem.curve import Curve
 from symprop.fitting.problem.priors import prior_terms
 from symprop.fitting.problem.weighting import Weighting
 from symprop.joint.share_errors import with_shared_errors
-from symprop.methods.jacobian import Jacobian, jacobian
-from symprop.methods.loadings import FieldLoadings, SparseLoadings, loadings
 from symprop.nodes.base import Node
 
 
@@ -80,6 +78,7 @@ class StatedQuantities(NamedTuple):
     inputs: list[StatedQuantity]
     lefts: dict[int, StatedQuantity]  # by response
     priors: dict[str, StatedQuantity]
+    sums: Array | None = None  # as in `StatedErrors`
 
     @classmethod
     def of(
@@ -89,12 +88,15 @@ class StatedQuantities(NamedTuple):
             response: left for response, left in enumerate(curve.measured) if left.uncertain
         }
         terms = [*curve.uncertain_inputs, *measured.values(), *prior_terms(priors)]
-        described = iter(_described(terms, curve.shape))
+        if not terms:
+            return cls([], {}, {})
+        quantities, sums = _described(terms, curve.shape)
+        described = iter(quantities)
         inputs = [next(described) for _ in curve.uncertain_inputs]
         lefts = {
             response: next(described).times(each[response].stated_scale) for response in measured
         }
-        stated = cls(inputs, lefts, dict(zip(priors, described, strict=True)))
+        stated = cls(inputs, lefts, dict(zip(priors, described, strict=True)), sums)
         for name, prior in stated.priors.items():
             if not prior.std[0] > 0:
                 raise SympropError(
@@ -119,90 +121,88 @@ class StatedQuantities(NamedTuple):
         )
 
 
-def _described(terms: Sequence[Term], shape: Shape) -> list[StatedQuantity]:
+def _described(terms: Sequence[Term], shape: Shape) -> tuple[list[StatedQuantity], Array | None]:
     """For terms that are scalars, or broadcast to the data's `shape`."""
-    if not terms:
-        return []
-    size = int(np.prod(shape))
-    matrix = _loadings(terms, shape).tocoo()
+    tangents, by_sums = _tangents(terms, shape)
+    with np.errstate(all="ignore"):
+        matrices = [written_out(part) for part in joint_loadings(tangents)]
+    size, heights = math.prod(shape), [math.prod(own) for _, own in tangents]
+    matrix = sparse.hstack([sparse.csr_array((sum(heights), 0)), *matrices]).tocoo()
     keep = np.isfinite(matrix.data) & (matrix.data != 0)
-    which, row = np.divmod(matrix.row[keep], size)
+    which = np.repeat(np.arange(len(heights)), heights)[matrix.row[keep]]
+    row = np.concatenate([np.arange(height) for height in heights])[matrix.row[keep]]
     entries, variable = matrix.data[keep], np.unique(matrix.col[keep], return_inverse=True)[1]
-    count = int(variable.max(initial=-1)) + 1
 
-    is_scalar = np.array([not term.shape for term in terms])
-    home = np.zeros(count, dtype=int)
-    home[variable] = row
-    in_scalar = np.bincount(variable, is_scalar[which], count) > 0
-    in_column = np.bincount(variable, ~is_scalar[which], count) > 0
-    is_own = ~in_scalar & (np.bincount(variable, row != home[variable], count) == 0)
+    # A variable is a row's own, or reaches several rows, or only scalars.
+    is_scalar = np.array([not own for _, own in tangents])
+    in_column, count = ~is_scalar[which], int(variable.max(initial=-1)) + 1
+    home = np.full(count, -1)
+    home[variable[in_column]] = row[in_column]
+    is_shared = np.bincount(variable, in_column & (row != home[variable]), count) > 0
+    is_own = (home >= 0) & ~is_shared
 
-    def dense(chosen: Array, places: Array, height: int) -> list[Array]:
-        width = int(places[chosen].max(initial=-1)) + 1
+    def dense(chosen: Array, places: Array, quantities: Array) -> list[Array]:
+        width, parts = int(places[chosen].max(initial=-1)) + 1, []
         require_memory(
-            height * width * len(terms),
+            int(np.dot(heights, quantities)) * width,
             f"A fit to {size:,} rows that share {width:,} errors",
             "Average the rows that share an error, or fit fewer rows.",
         )
-        parts = [np.zeros((1 if scalar else height, width)) for scalar in is_scalar]
-        for index, part in enumerate(parts):
-            here = chosen[variable] & (which == index)
-            part[row[here], places[variable[here]]] = entries[here]
+        for index, height in enumerate(heights):
+            parts.append(np.zeros((height, width if quantities[index] else 0)))
+            here = chosen[variable] & (which == index) & quantities[index]
+            parts[-1][row[here], places[variable[here]]] = entries[here]
         return parts
 
     # A row's own variables are numbered from 0 within that row.
     order = np.flatnonzero(is_own)[np.argsort(home[is_own], kind="stable")]
     within_row = np.zeros(count, dtype=int)
     within_row[order] = np.arange(len(order)) - np.searchsorted(home[order], home[order])
-    own = dense(is_own, within_row, size)
-    across = in_column & ~is_own
-    shared = dense(across, np.cumsum(across) - 1, size)
-    # However many variables only scalars have, as many as there are scalars can stand for them.
-    apart = np.vstack(dense(~in_column, np.cumsum(~in_column) - 1, 1))
-    few = np.transpose(np.linalg.qr(apart[is_scalar].T, mode="r"))
-    apart = np.zeros((len(terms), few.shape[1]))
-    apart[is_scalar] = few
+    own = dense(is_own, within_row, ~is_scalar)
+    shared = dense(is_shared, np.cumsum(is_shared) - 1, np.ones_like(is_scalar))
+    # However many further variables the scalars have, as many sums as there are scalars stand for
+    # them. So a column less its mean stays linear in the rows.
+    width, sums = max(part.shape[1] for part in own), None
+    for chosen in home < 0, is_own:
+        parts = dense(chosen, np.cumsum(chosen) - 1, is_scalar)
+        if rows := [part for part in parts if part.any()]:
+            basis = np.linalg.qr(np.vstack(rows).T)[0]
+            on_sums = np.zeros((size, width, basis.shape[1]))
+            if chosen is is_own:
+                sums, on_sums[home[is_own], within_row[is_own]] = on_sums, basis
+            for index, part in enumerate(parts):
+                more = part @ basis if part.size else np.vecdot(on_sums.mT, own[index][:, None])
+                shared[index] = np.hstack([shared[index], more])
 
-    found = []
+    found, of_sums = [], np.vstack([shared[0][:0], *shared[len(terms) :]])
     for index, term in enumerate(terms):
         value = as_column(evaluate([term], "numpy")[0], shape if term.shape else ())
-        both = np.hstack([shared[index], np.tile(apart[index], (len(value), 1))])
-        found.append(StatedQuantity(term, value, own[index], both, _proportion(both, value)))
-    return found
+        both = shared[index] + by_sums[index] @ of_sums
+        alone = own[index] if term.shape else np.zeros((1, width))
+        found.append(StatedQuantity(term, value, alone, both, _proportion(both, value)))
+    return found, sums
 
 
-def _loadings(terms: Sequence[Term], shape: Shape) -> Any:
-    """A sparse matrix with a block of rows for each term. A scalar fills its block's first row."""
-    first = np.zeros(shape)
-    first.flat[:1] = 1
-    layers = np.eye(len(terms)).reshape(len(terms), len(terms), *[1] * len(shape))
-    stacked = total(
-        Constant(layer * (np.ones(shape) if term.shape else first)).through(functions.GATE, term)
-        for layer, term in zip(layers, terms, strict=True)
-    )
-    stacked, size = with_shared_errors({0: stacked})[0], len(terms) * first.size
-    by_source: dict[Source, Jacobian] = {}
-    matrices = [sparse.csr_array((size, 0))]
-    with np.errstate(all="ignore"):
-        for error, parts in jacobian(derivatives(stacked), stacked.shape, "numpy").items():
-            by_source.setdefault(error.source, {})[error] = parts
-        for source, of_source in by_source.items():
-            for part in loadings(of_source, source.factor, size, "numpy"):
-                matrices.append(_written_out(part))
-    return sparse.hstack(matrices)
+def _tangents(terms: Sequence[Term], shape: Shape) -> tuple[list[Tangent], list[Array]]:
+    """Those of the terms, and then of each sum that several rows hold, with the slopes by those."""
+    slopes = [dict(derivatives(t)) for t in with_shared_errors(dict(enumerate(terms))).values()]
+    shapes = [shape if term.shape else () for term in terms]
 
+    def values(slope: Term, shape: Shape) -> Array:
+        return np.nan_to_num(as_column(evaluate([slope], "numpy")[0], shape), posinf=0, neginf=0)
 
-def _written_out(part: Any) -> Any:
-    if isinstance(part, FieldLoadings):
-        return sparse.vstack([sparse.csr_array(vectors) for _, vectors in part.vectors()])
-    assert isinstance(part, SparseLoadings)
-    pieces = []
-    for block in part.blocks:
-        used = np.flatnonzero(np.nan_to_num(block.weights))
-        layout = (part.scale * block.weights)[used], (used, block.rows[used])
-        shape = len(block.rows), block.matrix.shape[0]
-        pieces.append(sparse.csr_array(layout, shape=shape) @ block.matrix)
-    return sum(pieces[1:], pieces[0])
+    sums = {
+        entry: None
+        for own, own_shape in zip(slopes, shapes, strict=True)
+        for entry, slope in own.items()
+        if isinstance(entry, RowSum) and not entry.shape
+        if np.count_nonzero(values(slope, own_shape)) > 1
+    }
+    by_sums = [
+        np.reshape([values(own.pop(s, ZERO), rows) for s in sums], (len(sums), math.prod(rows))).T
+        for own, rows in zip(slopes, shapes, strict=True)
+    ]
+    return [*zip(slopes, shapes, strict=True), *(({own: ONE}, ()) for own in sums)], by_sums
 
 
 def _proportion(shared: Array, value: Array) -> Array:

@@ -10,7 +10,7 @@ between groups are treated as such inputs are. The cost is linear in the rows.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,8 +21,11 @@ from symprop.fitted.drift import Drift, is_dated, time_unit
 from symprop.fitting.effects.autocorrelation import Autocorrelation
 from symprop.fitting.effects.base import Effect, with_effects
 from symprop.fitting.effects.covariance import ResidualCovariance, StatedErrors
-from symprop.fitting.effects.random_effects import RandomEffect, require_enough_groups
-from symprop.fitting.effects.random_parameters import RandomParameters
+from symprop.fitting.effects.random_effects import (
+    RandomEffect,
+    random_parameters,
+    require_enough_groups,
+)
 from symprop.fitting.effects.reml import LinearisedFit
 from symprop.fitting.effects.rows import ObservedRows
 from symprop.fitting.effects.scales import ResidualScale, rounding_errors
@@ -125,7 +128,7 @@ class PenalisedFit:
                 base = base.with_slopes(self.curve.parameters.names, rough.raw_jacobian(first.x))
             effects = self._first_guess(base, scales, rough.raw_residuals(first.x)[: len(std)])
             zeros = [np.zeros(len(input_.value)) for input_ in self.stated.inputs]
-            departures = np.zeros((len(std), len(first.x))) if base.slopes else None
+            departures = np.zeros((len(std), len(first.x))) if random_parameters(effects) else None
             state = State(first.x, zeros, zeros, [], base, effects, rough, departures=departures)
             state = self._linearised(replace(state, is_restricted=self.dependence.is_restricted))
             state = self._settled(self._without_outliers(state, first.residuals))
@@ -150,16 +153,20 @@ class PenalisedFit:
             )
         return replace(state, x=minimum.x), replace(minimum, notes=first.notes)
 
-    def _scatter(self) -> tuple[Array, list[Array]]:
-        """Each observation's scatter at a scale of 1, and the responses of each unknown scale."""
+    def _scatter(self) -> tuple[Array, Array]:
+        """Each observation's scatter at a scale of 1, and each response's unknown scale, from 1."""
         is_stated = [self._is_stated(response) for response in range(len(self.weightings))]
         # Autocorrelation is scatter beyond what the data states.
         scatters = ~np.array(is_stated) | (self.rows.times is not None)
         estimated = scatters & [not weighting.is_absolute for weighting in self.weightings]
-        scales = [mask for mask in np.diag(estimated) if mask.any()]
-        if scales and self.weighting.kind == "weights":
-            scales = [estimated]
+        scales = estimated * (1 if self.weighting.kind == "weights" else estimated.cumsum())
         return scatters[self.rows.response] / self._base.root, scales
+
+    def _scaled(self, scales: Array, values: Array, size: Callable[[Array], float]) -> list[Effect]:
+        """The effect of the unknown scales, each as the `size` of its observations' values."""
+        numbers = scales[self.rows.response]
+        sizes = tuple(size(values[numbers == number + 1]) for number in range(scales.max()))
+        return [ResidualScale(sizes, scales)] if sizes else []
 
     def _is_stated(self, response: int) -> bool:
         """Whether its own uncertainty is known from its column or from cov."""
@@ -183,22 +190,17 @@ class PenalisedFit:
         return bool(is_stated) or self._cov is not None
 
     def _first_guess(
-        self, base: ResidualCovariance, scales: list[Array], residuals: Array
+        self, base: ResidualCovariance, scales: Array, residuals: Array
     ) -> tuple[Effect, ...]:
         """The effects that the options ask for, as if the scatter explained the residuals."""
         sizes = np.maximum(abs(residuals), rounding_errors(self.rows)) / base.std
-        effects: list[Effect] = [
-            ResidualScale((float(np.mean(sizes[mask[self.rows.response]] ** 2) ** 0.5),), mask)
-            for mask in scales
-        ]
+        effects = self._scaled(scales, sizes, lambda own: length(own) / len(own) ** 0.5)
         scaled = with_effects(base, effects)
         if not scaled.std.all():  # the rows' errors are stated, and not yet linearised
             scaled = replace(scaled, std=np.full(len(sizes), length(residuals) / len(sizes) ** 0.5))
         for depth, level in enumerate(self.dependence.levels):
             effects.append(
-                RandomParameters.first_guess(depth, level.columns, level.random, scaled)
-                if level.random
-                else RandomEffect.first_guess(depth, level.columns, base, residuals)
+                RandomEffect.first_guess(depth, level.columns, scaled, residuals, level.random)
             )
         if self.rows.times is not None:
             data, column = self.curve.data, self.dependence.time_column
@@ -217,12 +219,10 @@ class PenalisedFit:
         base, none = self._base, self._with_prior[:0]
         return base.adjusted(base.whitening, shifts, base.observed, none, departures=departures)
 
-    def _without_input_errors(self, std: Array, scales: list[Array]) -> Problem:
+    def _without_input_errors(self, std: Array, scales: Array) -> Problem:
         """The problem with rough weights that need no slopes, since the start may be far off."""
-        base, rows, effects = self._base, self.rows, []
-        for mask in scales:
-            weighted = (base.observed * base.root)[mask[rows.response]]
-            effects.append(ResidualScale((weighted.std() or abs(weighted).max() or 1,), mask))
+        base, rows, weighted = self._base, self.rows, self._base.observed * self._base.root
+        effects = self._scaled(scales, weighted, lambda own: own.std() or abs(own).max() or 1)
         nothing = np.zeros((len(std), self.stated.widths[1]))
         stated = StatedErrors(nothing[:, :0], nothing, self.stated.prior_loadings)
         std = with_effects(ResidualCovariance(rows, std, stated), effects).std.copy()
@@ -239,20 +239,19 @@ class PenalisedFit:
         priors = [prior.value for prior in self.stated.priors.values()]
         return np.concatenate([self._base.observed + offset, *priors])
 
-    def _require_enough_rows(self, problem: Problem, minimum: Minimum, scales: list[Array]) -> None:
+    def _require_enough_rows(self, problem: Problem, minimum: Minimum, scales: Array) -> None:
         rows, count = self.rows, len(self.rows.row)
         basis = minimum.jacobian @ inverse_factor(minimum.jacobian, problem.rank_tolerance)[0]
         spare = 1 - np.square(basis[:count]).sum(axis=1)
-        for mask in scales:
+        for mask in np.arange(1, scales.max() + 1)[:, None] == scales:
             if spare[mask[rows.response]].sum() < 1e-6:
                 raise SympropError(
                     f"The scatter of {listing(np.array(rows.responses)[mask].tolist())} cannot be "
                     "estimated: its rows leave no degrees of freedom. Add rows, or state sigma."
                 )
         if rows.levels:
-            is_estimated = np.any([np.zeros(len(rows.responses), bool), *scales], axis=0)
             slopes = problem.raw_jacobian(minimum.x)[:count]
-            require_enough_groups(rows, slopes, problem.rank_tolerance, is_estimated)
+            require_enough_groups(rows, slopes, problem.rank_tolerance, scales > 0)
 
     def _whitened_loss(self, state: State) -> Loss | None:
         loss = self.loss
@@ -296,9 +295,8 @@ class PenalisedFit:
                 f"In {row_name(row)}, the model has no finite slope by an uncertain input, at "
                 f"{self.curve.shown(x)}. Give that row's input as exact, or drop the row."
             )
-        base = replace(
-            state.base, stated=StatedErrors(own, shared, self.stated.prior_loadings, self._cov)
-        )
+        stated = StatedErrors(own, shared, self.stated.prior_loadings, self._cov, self.stated.sums)
+        base = replace(state.base, stated=stated)
         if state.departures is not None:
             jacobian = moved.raw_jacobian(x)
             base = base.with_slopes(self.curve.parameters.names, jacobian)
@@ -323,12 +321,11 @@ class PenalisedFit:
         paces = [np.ones_like(shift) for shift in state.shifts]
         if state.departures is not None:
             tolerance = _SETTLED_IN_GROUPS
-        first, last_move, pace = state, np.zeros(len(self.rows.row)), 1.0
+        first, last_move, pace, curvature = state, np.zeros(len(self.rows.row)), 1.0, None
         for turn in track(range(_MOST_TURNS), "Fitting"):
             if estimates:
-                state = self._linearised(
-                    replace(state, effects=state.linearised().likelihood.best())
-                )
+                effects, curvature = state.linearised().likelihood.best(curvature)
+                state = self._linearised(replace(state, effects=effects))
             x, change = self._parameters(state, held)
             shifts, own_shifts = self._most_probable(state, x)
             for index, (input_, old) in enumerate(
@@ -392,16 +389,13 @@ class PenalisedFit:
         problem, names = state.problem, self.curve.parameters.names
         pull = -problem.whitening.transposed(problem.residuals(x))[: len(self.rows.row)]
         departures = np.zeros((len(pull), len(names)))
-        for effect in state.effects:
-            if isinstance(effect, RandomParameters):
-                is_named = np.array(effect.names)[:, None] == np.array(names)
-                departures += effect.most_probable(state.base, pull) @ is_named
+        for effect in random_parameters(state.effects):
+            is_named = np.array(effect.names)[:, None] == np.array(names)
+            departures += effect.most_probable(state.base, pull) @ is_named
         return departures
 
     def _row_std(self, state: State) -> Array:
-        covariance = with_effects(state.base, state.effects)
-        own = covariance.stated.own_variance + covariance.outlying
-        return np.asarray(np.sqrt(covariance.std**2 + own))
+        return np.sqrt(with_effects(state.base, state.effects).own_variance)
 
     def towards(self, state: State, step: Array) -> State:
         """Move each group's parameters by `step`, or as far along it as its slopes hold."""
@@ -422,15 +416,14 @@ class PenalisedFit:
 
     def _require_bounded_spreads(self, first: State, state: State) -> None:
         sizes = dict(zip(self.curve.parameters.names, abs(first.x), strict=True))
-        for before, effect in zip(first.effects, state.effects, strict=True):
-            for old, new in zip(
-                before.spreads(first.base), effect.spreads(state.base), strict=True
-            ):
-                if not new.std <= _RUNAWAY * (old.std + sizes.get(old.name, np.inf)):
+        pairs = zip(random_parameters(first.effects), random_parameters(state.effects), strict=True)
+        for before, effect in pairs:
+            for name, old, new in zip(effect.names, before.stds, effect.stds, strict=True):
+                if not new <= _RUNAWAY * (old + sizes.get(name, np.inf)):
                     raise NoConvergence(
-                        f"The spread of {new.name!r} between groups runs away, to {new.std:.3g}: "
-                        "the curves of some groups no longer respond to it. Leave it out of "
-                        "random, or write the law without a transform that levels off."
+                        f"The spread of {name!r} between groups runs away, to {new:.3g}: the "
+                        "curves of some groups no longer respond to it. Leave it out of random, "
+                        "or write the law without a transform that levels off."
                     )
 
     def _within_domain(self, x: Array, state: State, new: list[Array]) -> list[Array]:
@@ -461,4 +454,4 @@ class PenalisedFit:
 def _unit(effects: Sequence[Effect]) -> float:
     """The standard deviation at weight 1, if all responses have one."""
     scales = [effect for effect in effects if isinstance(effect, ResidualScale)]
-    return scales[0].values[0] if len(scales) == 1 and scales[0].responses.all() else 1.0
+    return scales[0].values[0] if len(scales) == 1 and (scales[0].responses == 1).all() else 1.0
