@@ -258,3 +258,35 @@ def test_a_uniform_prior_that_holds_the_data_well_inside_adds_nothing():
 def test_errors_name_the_cause(data, options, message):
     with pytest.raises(SympropError, match=message):
         fit(LINE, data, START, **options)
+
+
+@pytest.mark.parametrize("count", [12, 20_000])
+def test_centring_an_uncertain_input_changes_only_the_intercept(count):
+    rng, true = np.random.default_rng(0), np.linspace(0, 4, count)
+    x = uncertain(Normal(rng.normal(true, 0.05), np.linspace(0.03, 0.07, count)))
+    data, start = {"x": x, "y": rng.normal(1 + 2 * true, 0.1)}, {"a": 1, "b": 1}
+    plain, centred = (
+        fit("y = a + b*x", {**data, "x": own}, start, sigma=0.1, check=False).parameters
+        for own in (x, x - x.mean())
+    )
+    for found, expected in (
+        (centred["b"], plain["b"]),
+        (centred["a"], plain["a"] + plain["b"] * x.mean()),
+    ):
+        assert found.value == approx(expected.value, abs=0.02 * expected.std)
+        assert found.std == approx(expected.std, rel=1e-2)
+
+
+@pytest.mark.parametrize("count", [10, 5000])
+def test_a_centred_or_normalised_response_has_the_textbooks_slope(count):
+    """Its covariance is singular, since the rows' sum has no error."""
+    x = np.linspace(-2, 2, count)
+    y = uncertain(Normal(np.random.default_rng(0).normal(5 + 2 * x, 0.1), 0.1))
+    slope = (x * y).sum() / (x @ x)
+    for law, response, expected in [
+        ("y = b*x", y - y.mean(), slope),
+        ("y = 1 + b*x", y / y.mean(), slope / y.mean()),
+    ]:
+        found = fit(law, {"x": x, "y": response}, {"b": 1}, check=False).parameters["b"]
+        assert found.value == approx(expected.value, abs=0.02 * expected.std)
+        assert found.std == approx(expected.std, rel=1e-2)
