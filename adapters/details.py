@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +21,6 @@ from symprop.fitted.scatter import added_scatter, standard_scores
 from symprop.fitted.scatter_size import ScatterSetting, ScatterSize
 from symprop.fitted.summary import Summary
 from symprop.joint.same_rows import with_joint_errors
-from symprop.methods.adaptive import Adaptive
 from symprop.methods.linear import Linear
 from symprop.results.result import Result
 
@@ -146,12 +145,12 @@ class EstimatorDetails(FitDetails):
         """The smallest, which the joint errors have."""
         return min(member.mean.predictor.dof for member in self.members)
 
-    def parameters(self) -> Result:
+    def parameters(self) -> tuple[dict[str, Term], Sequence[str]]:
         terms: dict[str, Term] = {}
         for member in self.members:
             model, mean = member.model, member.mean
             terms |= mean.predictor.parameters(model.features, model.outputs, mean.fit)
-        return Result(with_joint_errors(terms), (), Adaptive())
+        return with_joint_errors(terms), ()
 
     def observations(self) -> Observations:
         each = [member.observations() for member in self.members]

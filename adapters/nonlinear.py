@@ -129,7 +129,7 @@ class NonlinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         curve = Curve(FitEquation.read(self.model, parameters.names, data), data, parameters)
         curve.require_invertible()
         weightings = Weighting.for_each_response(curve, self.sigma, self._weights, {})
-        solution = Solution.of(curve, weightings, Dependence(), loss, name, scatter, True, groups)
+        solution = Solution(curve, weightings, Dependence(), loss, name, scatter, True, groups)
         # A search tries wrong laws on purpose, and its scores judge them.
         return as_fit(solution, {}), solution.diagnostics
 

@@ -121,8 +121,8 @@ def inverse_factor(jacobian: Array, tolerance: float) -> tuple[Array, Array, Arr
 class Segments:
     """Sums over the rows that have one code. The codes run from 0, without gaps."""
 
-    def __init__(self, codes: Array) -> None:
-        self.codes, self.sizes = codes, np.bincount(codes)
+    def __init__(self, codes: Array, count: int = 0) -> None:
+        self.codes, self.sizes = codes, np.bincount(codes, minlength=count)
 
     @classmethod
     def of(cls, labels: Array) -> Segments:

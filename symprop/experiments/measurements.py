@@ -13,6 +13,7 @@ from symprop.core.terms import Term
 from symprop.errors import FitWarning, SympropError, collected_warnings, listing, suggestion, warn
 from symprop.fitted.learned import LearnedNode
 from symprop.fitted.model import FittedNode
+from symprop.fitting.problem.equation import reached_from
 from symprop.model import Model
 from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding
@@ -155,14 +156,7 @@ def _upstream(
     nodes: Mapping[str, Node], names: Iterable[str], stop: Collection[str] = ()
 ) -> dict[str, Node]:
     """The named nodes and all that they use, short of the names in `stop`."""
-    found: dict[str, Node] = {}
-    pending = list(names)
-    while pending:
-        name = pending.pop()
-        if name in nodes and name not in found and name not in stop:
-            found[name] = nodes[name]
-            pending += nodes[name].arguments
-    return found
+    return {n: nodes[n] for n in reached_from(nodes, names, stop) if n in nodes and n not in stop}
 
 
 def _inputs(nodes: Mapping[str, Node]) -> list[str]:

@@ -22,17 +22,15 @@ from scipy.sparse.csgraph import connected_components
 from symprop.arrays import Array, as_matrix, blocks, require_memory
 from symprop.core.chain_rule import Entry, derivatives
 from symprop.core.evaluation import evaluate
-from symprop.core.noise import FieldError, Noise
+from symprop.core.noise import FieldError, Noise, sources_of
 from symprop.core.replay import Replay
 from symprop.core.rewriting import select_rows
 from symprop.core.routines import Call, JacobianRoutine, as_column
-from symprop.core.terms import Constant, RowPicker, RowSum, Term, flat_positions, total
+from symprop.core.terms import ONE, Constant, RowPicker, RowSum, Term, flat_positions, total
+from symprop.fitted.joint_loadings import joint_loadings, written_out
 from symprop.fitted.replicates import equal_rows
 from symprop.lazy import cached_property
 from symprop.linalg import spans
-from symprop.methods.contributions import covariance
-from symprop.methods.loadings import field_points
-from symprop.methods.populations import representatives
 from symprop.methods.variables import within_rows
 
 # So few measurements are one block, since they may leave even a shared error wide.
@@ -56,31 +54,6 @@ def _distinct(error: Term) -> tuple[Term, Array]:
         keys = equal_rows(as_matrix([column.ravel() for column in columns]))
     _, first, position = np.unique(keys, return_index=True, return_inverse=True)
     return picked(error, first), position.reshape(error.shape)
-
-
-def _covariance(a: Term, b: Term) -> Array | None:
-    """Of each element of one error with each of another. None if they are independent."""
-    sizes = [int(np.prod(error.shape)) for error in (a, b)]
-    if isinstance(a, RowSum) or isinstance(b, RowSum):  # it is one number
-        shared = covariance(a, b, "numpy").values()
-        return evaluate([total(shared)], "numpy", a.shape or b.shape)[0].reshape(sizes)
-    assert isinstance(a, Noise | FieldError) and isinstance(b, Noise | FieldError)
-    if a.source != b.source or type(a) is not type(b):
-        return None
-    if isinstance(a, Noise) and isinstance(b, Noise):
-        same = representatives([a.draw.population, b.draw.population])
-        if len({*same.values()}) > 1:
-            return None
-        require_memory(sizes[0] * sizes[1], "Weighing these measurements", _FIX)
-        factor = np.eye(len(a.source.laws)) if a.source.factor is None else a.source.factor
-        is_one_copy = a.draw.copies.reshape(-1, 1) == b.draw.copies.ravel()
-        return np.asarray(is_one_copy * (factor[a.member] @ factor[b.member]))
-    assert isinstance(a, FieldError) and isinstance(b, FieldError)
-    require_memory(sizes[0] * sizes[1], "Weighing these measurements", _FIX)
-    points = field_points([a.place, b.place], "numpy")
-    left, right = (points[e.place][0].loadings(points[e.place][1])[:, e.output] for e in (a, b))
-    rank = min(left.shape[1], right.shape[1])
-    return np.asarray(left[:, :rank] @ right[:, :rank].T)
 
 
 def _inverse(covariances: Array) -> Array:
@@ -288,10 +261,12 @@ class Conditioning:
 
     def _covariances(self, error: Term) -> Array:
         """Of an error's elements with every variable."""
-        found = np.zeros((int(np.prod(error.shape)), self._places[-1].stop))
-        for other, place in zip(self._errors, self._places, strict=True):
-            if (own := _covariance(error, other)) is not None:
-                found[:, place] = own
+        size, count = int(np.prod(error.shape)), self._places[-1].stop
+        require_memory(size * count, "Weighing these measurements", _FIX)
+        found, sources = np.zeros((size, count)), sources_of([error])
+        tangents = [({own: ONE}, own.shape) for own in (error, *self._errors)]
+        for loadings in map(written_out, joint_loadings(tangents, sources=sources)):
+            found = found + loadings[:size] @ loadings[size:].T
         return found
 
     def _by_variable(self, values: Iterable[Array | float]) -> sparse.csr_array:
@@ -390,12 +365,12 @@ class Conditioning:
 
     def shifts(self, errors: Iterable[Term]) -> dict[Term, Term]:
         """Return that of each of these errors, unless the measurements say nothing of it."""
-        shifts: dict[Term, Term] = {}
+        shifts, measured = dict[Term, Term](), {*sources_of(self._errors)}
         in_blocks: dict[Term, tuple[Array, Array, Array]] = {}
         for error in errors:
-            distinct, position = _distinct(error)
-            if not (position.size and any(_may_correlate(error, own) for own in self._errors)):
+            if 0 in error.shape or measured.isdisjoint(sources_of([error])):
                 continue
+            distinct, position = _distinct(error)
             covariances = self._covariances(distinct)
             if covariances[:, self._is_shared].any():
                 shifts[error] = picked(self._linear_shift(covariances), position)
@@ -415,9 +390,3 @@ class Conditioning:
             ]
             shifts[error] = total([*parts, *filter(None, [shifts.get(error)])])
         return shifts
-
-
-def _may_correlate(error: Term, other: Term) -> bool:
-    return isinstance(other, RowSum) or getattr(error, "source", None) == getattr(
-        other, "source", 0
-    )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from symprop.arrays import Array, Numbers
+from symprop.core.terms import Term
 from symprop.errors import SympropError, collected_warnings
 from symprop.fitted.cross_validation import Refit, cross_validate
 from symprop.fitted.detection import detection_limits
@@ -50,7 +51,8 @@ class FitDetails(ABC):
     def dof(self) -> Numbers: ...
 
     @abstractmethod
-    def parameters(self) -> Result: ...
+    def parameters(self) -> tuple[dict[str, Term], Sequence[str]]:
+        """Return their terms, and the names of those to compute at once."""
 
     @abstractmethod
     def observations(self) -> Observations: ...
@@ -121,14 +123,14 @@ class Fit(Model):
         In another model they stay correlated with each other, with the fit's predictions, and
         with any uncertain data. They also serve as the `prior` of a later fit.
         """
-        result = self._details.parameters()
+        terms, outputs = self._details.parameters()
         declared = self._declared.items()
-        units = {name: own.unit for name, own in declared if own.unit and name in result}
+        units = {name: own.unit for name, own in declared if own.unit and name in terms}
         fits: dict[Node, Model] = {
             n: self for n in self._nodes.values() if isinstance(n, FittedNode)
         }
         with collected_warnings():  # the fit has already named what it cannot estimate
-            return Result(result._terms, result.outputs, Adaptive(), units=units, fits=fits)
+            return Result(terms, outputs, Adaptive(), units=units, fits=fits)
 
     @property
     def sigma(self) -> Numbers:

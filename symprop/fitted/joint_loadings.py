@@ -9,14 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from symprop.arrays import Shape
-from symprop.core.chain_rule import Entry
 from symprop.core.source import Source
 from symprop.core.terms import Term
 from symprop.methods.jacobian import Jacobian, jacobian
 from symprop.methods.loadings import FieldLoadings, Loadings, SparseLoadings, loadings
 
 # A quantity's slopes, as `derivatives` gives them, and its shape.
-Tangent = tuple[Mapping[Entry, Term], Shape]
+Tangent = tuple[Mapping[Any, Term], Shape]
 
 
 def joint_loadings(
@@ -39,9 +38,9 @@ def joint_loadings(
 
 
 def written_out(part: Loadings) -> Any:
-    """Return them as a sparse matrix."""
+    """Return them as a matrix, which is sparse unless they are a field's."""
     if isinstance(part, FieldLoadings):
-        return sparse.vstack([sparse.csr_array(vectors) for _, vectors in part.vectors()])
+        return np.vstack([vectors for _, vectors in part.vectors()])
     assert isinstance(part, SparseLoadings)
     pieces = []
     for block in part.blocks:

@@ -16,7 +16,7 @@ from symprop.joint.training_rows import row_hashes
 from symprop.lazy import cached_property
 from symprop.records import ArrayOf, gappy, require, store
 
-_NEIGHBOURS, _FEWEST_ROWS, _KEPT_ROWS, _CHECKED_ROWS = 5, 20, 1000, 200
+_NEIGHBOURS, FEWEST_ROWS, _KEPT_ROWS, _CHECKED_ROWS = 5, 20, 1000, 200
 # Keeps whitening from magnifying a direction in which the training rows do not vary.
 _RIDGE = 0.01
 _NOVEL_SHARE, _FALSE_ALARMS = 0.01, 0.002
@@ -64,7 +64,7 @@ class Neighbours:
     @cached_property
     def _spread(self) -> _Spread | None:
         points = self.coordinates(self.rows)
-        if len(np.unique(self.specimens)) < _FEWEST_ROWS or not points.size:
+        if len(np.unique(self.specimens)) < FEWEST_ROWS or not points.size:
             return None
         varies = np.ptp(points, axis=0) > 0
         covariance = np.atleast_2d(np.cov(points[:, varies].T)) + _RIDGE * np.eye(varies.sum())

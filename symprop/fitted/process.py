@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -11,12 +12,19 @@ from scipy.linalg import solve_triangular
 from symprop.arrays import Array
 from symprop.fitted.coordinates import distances
 from symprop.lazy import cached_property
+from symprop.linalg import Segments
 
 
 def kernels(a: Array, b: Array, scales: Array) -> list[Array]:
     """Return the constant, the linear and the Matérn 3/2 kernel between two sets of points."""
     reach = 3**0.5 * distances(a * scales, b * scales)
     return [np.ones(reach.shape), a @ b.T / max(a.shape[1], 1), (1 + reach) * np.exp(-reach)]
+
+
+def _in_pairs(kernels: Array, covariances: Array) -> Array:
+    """The sum of the Kronecker products of each kernel, along the last axis, with its matrix."""
+    blocks = np.tensordot(kernels, covariances, 1).transpose(0, 2, 1, 3)
+    return blocks.reshape(len(kernels) * covariances.shape[1], -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +39,19 @@ class Process:
     loadings: Array
     noise: float
 
+    @cached_property
+    def by_specimen(self) -> Any:
+        """The loadings, on all parameters of one specimen after another."""
+        return Segments(self.owners, len(self.points)).split(self.loadings)
+
     def covariance(self, between: Sequence[Array]) -> Array:
         """That of the observations, given the `kernels` between the specimens."""
-        whole, pairs = self.noise**2 * np.eye(len(self.owners)), np.ix_(self.owners, self.owners)
-        for kernel, factor in zip([*between, np.eye(len(self.points))], self.factors, strict=True):
-            whole += kernel[pairs] * ((own := self.loadings @ factor) @ own.T)
-        return whole
+        prior = _in_pairs(
+            np.dstack([*between, np.eye(len(self.points))]), self.factors @ self.factors.mT
+        )
+        whole = self.by_specimen @ (self.by_specimen @ prior).T
+        whole[np.diag_indices(len(whole))] += self.noise**2
+        return np.asarray(whole)
 
     @cached_property
     def root(self) -> Array:
@@ -48,10 +63,8 @@ class Process:
 
     def cross(self, points: Array) -> Array:
         """Points × parameters × observations: the covariances of the means with those."""
-        pairs = zip(kernels(points, self.points, self.scales), self._covariances, strict=True)
-        return np.asarray(
-            sum(k[:, None, self.owners] * (own @ self.loadings.T) for k, own in pairs)
-        )
+        prior = _in_pairs(np.dstack(kernels(self.points, points, self.scales)), self._covariances)
+        return np.reshape((self.by_specimen @ prior).T, (len(points), -1, len(self.owners)))
 
     def explained(self, points: Array) -> Array:
         """The same, with the observations whitened."""
@@ -67,7 +80,7 @@ class Process:
 
     def between(self, a: Array, b: Array, of_a: Array, of_b: Array) -> Array:
         """That of all their errors at two sets of points, given what is `explained` at each."""
-        prior = sum(map(np.kron, kernels(a, b, self.scales), self._covariances))
+        prior = _in_pairs(np.dstack(kernels(a, b, self.scales)), self._covariances)
         count = len(self.owners)
         return np.asarray(prior - of_a.reshape(-1, count) @ of_b.reshape(-1, count).T)
 

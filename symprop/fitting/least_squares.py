@@ -21,12 +21,11 @@ from symprop.fitting.problem.equation import FitEquation, split_complex
 from symprop.fitting.problem.losses import Loss
 from symprop.fitting.problem.parameters import Parameters
 from symprop.fitting.problem.weighting import Weighting
-from symprop.fitting.refit import refittable
+from symprop.fitting.refit import FormulaRefit
 from symprop.nodes.base import Node
 from symprop.nodes.data import Data
 
 
-@refittable
 def fit(
     model: Any,
     data: Any,
@@ -144,6 +143,7 @@ def fit(
     >>> round(both.parameters["b"].std, 3)
     0.089
     """
+    arguments = dict(locals())
     if scatter is not None:
         require_choice("scatter", scatter, ("varying", "constant"))
     parameters = Parameters.of(start, bounds, l1, l2)
@@ -157,9 +157,11 @@ def fit(
     specimens = described.level if described else None
     dependence = Dependence.of(curve, cov, groups, autocorrelation, prior, random, reml, specimens)
     weightings = Weighting.for_each_response(curve, sigma, weights, dependence.gaps)
-    solution = Solution.of(curve, weightings, dependence, robust, name, scatter, check)
-    solution = solution.with_means_from(described) if described else solution
+    solution = Solution(curve, weightings, dependence, robust, name, scatter, check)
+    if described:
+        solution.learn_means(described)
     fitted = as_fit(solution, complex_responses)
+    fitted._refit = FormulaRefit(fit, arguments, fitted)
     for diagnostic in solution.diagnostics:
         diagnostic.issue()
     return fitted

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import copy
-import functools
-import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 
@@ -17,20 +15,6 @@ from symprop.results.coverage import Trials
 
 # The arguments of `fit` that may have an entry for each row.
 _BY_ROW = ("data", "sigma", "weights", "groups", "autocorrelation")
-_Arguments = ParamSpec("_Arguments")
-
-
-def refittable(fit: Callable[_Arguments, Fit]) -> Callable[_Arguments, Fit]:
-    """Let the results of `fit` cross-validate. Options in `_BY_ROW` follow their rows."""
-    signature = inspect.signature(fit)
-
-    @functools.wraps(fit)
-    def remembering(*args: _Arguments.args, **options: _Arguments.kwargs) -> Fit:
-        fitted = fit(*args, **options)
-        fitted._refit = FormulaRefit(fit, signature.bind(*args, **options).arguments, fitted)
-        return fitted
-
-    return remembering
 
 
 class FormulaRefit(Refit):

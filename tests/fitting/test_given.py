@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from symprop import FitWarning, Model, Normal, SympropError, load
+from symprop import FitWarning, Model, Normal, SympropError, fit, load
 from tests.fitting.test_mixed import line, lines
 
 
@@ -122,3 +122,20 @@ def test_a_rate_constant_far_from_its_prior_is_not_blamed_on_noise(measured):
     ends = np.interp([0.025, 0.975], density.cumsum() / density.sum(), k)
     found = updated.propagate({"T": 300}, method="montecarlo")["k"].interval()
     assert found == pytest.approx(ends, rel=0.02)
+
+
+def test_a_law_keeps_its_measurements_in_a_later_fit():
+    """A gain of 2 ± 0.4, measured as 3 ± 0.3, is 2.64 ± 0.24."""
+    law = Model("y = k*gain*x", gain=Normal(2, 0.4)).given({"gain": Normal(3, 0.3)})
+    data = {"x": [1, 2, 3, 4], "y": [2.1, 3.9, 6.2, 7.8]}
+    found, expected = (
+        fit(own, data, {"k": 1}, sigma=0.1)
+        for own in (law, Model("y = k*gain*x", gain=Normal(2.64, 0.24)))
+    )
+    for read in (
+        lambda own: own.parameters["k"],
+        lambda own: own.propagate({"x": 5}, check=False)["y"],
+    ):
+        assert (read(found).value, read(found).std) == pytest.approx(
+            (read(expected).value, read(expected).std), rel=1e-4
+        )

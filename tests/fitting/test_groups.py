@@ -146,16 +146,23 @@ def test_a_shared_constant_of_puromycin():
 
 
 @pytest.mark.filterwarnings("ignore:.*(bound|doubtful)")
-@pytest.mark.parametrize("case", ["plain", "sigma", "bound", "two responses"])
+@pytest.mark.parametrize("case", ["plain", "sigma", "bound", "two responses", "loss", "prior", "x"])
 def test_shared_parameters_equal_one_fit_with_a_parameter_for_each_group(case):
     table = specimens(p=12, q=30, r=5)
     table["z"] = np.random.default_rng(1).normal(np.exp(-0.7 * table.x), 0.2)
     law = DECAY + "; z = exp(-b*x)" * (case == "two responses")
-    options, limit = {"sigma": "u"} if case == "sigma" else {}, 3.1 if case == "bound" else None
+    options = {
+        "sigma": {"sigma": "u"},
+        "loss": {"loss": "huber"},
+        "prior": {"prior": {"b": Normal(0.6, 0.05)}},
+    }.get(case, {})
+    limit, parts = 3.1 if case == "bound" else None, [{"x": Normal("x", 0.02)}] * (case == "x")
     sharing = {"shared": "b", "check": False}  # in truth, the specimens' rates differ
-    found = fit_groups(law, table, START, "id", bounds={"a": (0, limit)}, **sharing, **options)
+    found = fit_groups(
+        [law, *parts], table, START, "id", bounds={"a": (0, limit)}, **sharing, **options
+    )
     whole = fit(
-        [law, "a = p*is_p + q*is_q + r*is_r"],
+        [law, *parts, "a = p*is_p + q*is_q + r*is_r"],
         table.join(pd.get_dummies(table.id, "is", dtype=float)),
         dict.fromkeys("bpqr", 1),
         bounds=dict.fromkeys("pqr", (0, limit)),
@@ -163,7 +170,7 @@ def test_shared_parameters_equal_one_fit_with_a_parameter_for_each_group(case):
         **options,
     )
     ours, theirs = (own.summary().to_frame()[["value", "std"]].to_numpy() for own in (found, whole))
-    assert ours == approx(theirs, rel=1e-4 if case == "two responses" else 1e-7)
+    assert ours == approx(theirs, rel=1e-7 if case in ("plain", "sigma", "bound") else 1e-4)
     assert (found.sigma, found.dof) == (approx(whole.sigma, rel=1e-4), whole.dof)
     assert bool(found.doubtful) == (case == "bound")
     combined = found.parameters["a"].sum() * found.parameters["b"]
@@ -186,9 +193,10 @@ def test_a_bad_group_stays_out_of_a_shared_fit():
     [
         (DECAY, {"shared": ["B"]}, "Did you mean 'b'"),
         (DECAY, {"shared": ["a", "b"]}, "every parameter"),
-        (DECAY, {"shared": ["a"], "loss": "huber"}, "fitted together"),
+        (DECAY, {"shared": ["a"], "pooled": False}, "fitted together"),
+        (DECAY, {"shared": ["a"], "prior": {"b": Normal(1, 1)}}, "prior cannot be on 'b'"),
         ("y = (a + b)*x", {"shared": ["a"]}, "'a' cannot be separated"),
-        ([DECAY, {"x": Normal("x", 0.1)}], {"shared": ["a"]}, "fitted one by one"),
+        ([DECAY, {"x": Normal("x", 0.1)}], {"pooled": True}, "fitted one by one"),
     ],
 )
 def test_what_groups_cannot_share(model, options, message):

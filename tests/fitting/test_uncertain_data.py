@@ -269,12 +269,10 @@ def test_centring_an_uncertain_input_changes_only_the_intercept(count):
         fit("y = a + b*x", {**data, "x": own}, start, sigma=0.1, check=False).parameters
         for own in (x, x - x.mean())
     )
-    for found, expected in (
-        (centred["b"], plain["b"]),
-        (centred["a"], plain["a"] + plain["b"] * x.mean()),
-    ):
-        assert found.value == approx(expected.value, abs=0.02 * expected.std)
-        assert found.std == approx(expected.std, rel=1e-2)
+    assert centred["b"].value == approx(plain["b"].value, abs=0.01 * plain["b"].std)
+    assert centred["b"].std == approx(plain["b"].std, rel=1e-3)
+    # The true values sum to zero as well, so the intercept is the mean of the response.
+    assert (centred["a"].value, centred["a"].std) == approx((data["y"].mean(), 0.1 / count**0.5))
 
 
 @pytest.mark.parametrize("count", [10, 5000])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from symprop.arrays import Array
 from symprop.errors import SympropError
 from symprop.fitted.drift import Drift
 from symprop.fitted.scatter import Scatter
@@ -28,16 +29,21 @@ class Autocorrelation(Effect):
     slow_part = "drift"
 
     @classmethod
-    def first_guess(cls, rows: ObservedRows, scale_of_time: Drift | None = None) -> Autocorrelation:
-        lag = rows.by_response.lag
-        steps = lag[(lag > 0) & (lag < np.inf)]
+    def first_guess(
+        cls, rows: ObservedRows, residuals: Array, scale_of_time: Drift | None = None
+    ) -> Autocorrelation:
+        order, previous, lag = rows.by_response
+        follows = (lag > 0) & (lag < np.inf)
+        steps = lag[follows]
         if len(steps) < _FEWEST_STEPS:
             raise SympropError(
                 f"autocorrelation needs rows that follow each other at {_FEWEST_STEPS} or more "
                 f"steps, and has {len(steps)}. Add rows at other times, or use groups for rows "
                 "taken together."
             )
-        values = (0.3,) if lag.all() else (0.3, 0.5)
+        pairs = residuals[order][follows], residuals[order][previous][follows]
+        correlation = np.nan_to_num(np.corrcoef(pairs)[0, 1]).clip(0.1, 0.9).item()
+        values = (correlation,) if lag.all() else (correlation, 0.5)
         return cls(values, float(np.median(steps)), scale_of_time or Drift(1, 0, None))
 
     @property

@@ -190,7 +190,7 @@ class RandomEffect(Effect):
 
 
 def _within(covariance: ResidualCovariance) -> Array:
-    return np.maximum(covariance.own_variance, rounding_errors(covariance.rows) ** 2)
+    return np.asarray(covariance.own_variance.clip(rounding_errors(covariance.rows) ** 2))
 
 
 def random_parameters(effects: tuple[Effect, ...]) -> list[RandomEffect]:

@@ -75,13 +75,14 @@ class Remedies:
         with np.errstate(all="ignore"):
             if check and self.fit.base.slopes and all(map(self._can_remedy, responses)):
                 self._differing_slopes()
-            for response in (
-                responses if (check and self.checks_growth) or self.scatter == "varying" else ()
-            ):
-                self._growth(response)
-            for response in responses if check else ():
+            if (check and self.checks_growth) or self.scatter == "varying":
+                for response in responses:
+                    self._growth(response)
+            if not check:
+                return
+            for response in responses:
                 self._dependence(response)
-            if check and len(responses) > 1 and all(map(self._can_remedy, responses)):
+            if len(responses) > 1 and all(map(self._can_remedy, responses)):
                 self._correlated_responses()
 
     def assume_groups(self, levels: Sequence[Level]) -> None:
@@ -164,14 +165,14 @@ class Remedies:
 
     def _growth(self, response: int) -> None:
         residuals = _residuals_of(self.fit, response, self.stated_levels)
-        failed, is_wanted = self._examine(residuals, "growth"), self.scatter == "varying"
+        hint = self._examine(residuals, "growth", _HINT if len(residuals.fitted) < _FEW_ROWS else 1)
+        failed, is_wanted = hint and self._examine(residuals, "growth"), self.scatter == "varying"
         if not self._can_remedy(response) or (self.is_robust and not is_wanted):
             if failed and self.scatter != "constant":
                 text = f"{failed.text} Give weights or uncertainties that follow the scatter."
                 self.doubts.append(failed._replace(text=text))
             return
-        hint = len(residuals.fitted) < _FEW_ROWS and self._examine(residuals, "growth", _HINT)
-        if not (failed or hint or (is_wanted and np.ptp(residuals.fitted))):
+        if not (hint or (is_wanted and np.ptp(residuals.fitted))):
             return
         sizes = ranks_of(abs(residuals.projection[1]))
         grows = np.cov(ranks_of(residuals.fitted), sizes)[0, 1] >= 0
@@ -215,7 +216,7 @@ class Remedies:
         order = None if self.fit.base.rows.times is not None else self._examine(residuals, "order")
         shape = self._examine(residuals, "shape")
         if order and can_remedy and not has_drift:
-            drift = Autocorrelation.first_guess(self.fit.base.rows)
+            drift = Autocorrelation.first_guess(self.fit.base.rows, self.fit.residuals)
             remedied = self.fit.with_estimated(*self.fit.effects, drift)
             if absorbs(self.fit, remedied):
                 order = None

@@ -6,8 +6,9 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
+from operator import call
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from symprop.linalg import inverse_factor, triangular
 
 _STEP = 1e-3  # of finite differences, in coordinates that are mostly logarithms
 _MOST_STEPS, _LONGEST_STEP = 100, 3.0
-_SETTLED = 1e-9  # what a further step would gain in deviance
+# What a further step would gain in deviance. Random parameters take many turns, which refine it.
+_SETTLED, _SETTLED_IN_GROUPS = 1e-9, 1e-6
 # A variance with fewer degrees of freedom has intervals without end, and is then a small part.
 FEWEST_DOF = 2.0
 
@@ -66,6 +68,8 @@ class Likelihood:
         self._columns = np.column_stack([basis, fit.residuals])
         self._fit = copy.copy(fit)  # the fit holds this, and a cycle would keep each turn's rows
         start, self._low, self._high = np.reshape([c[:3] for c in self._coordinates], (-1, 3)).T
+        # A finite difference moves one coordinate, so the others' values are known.
+        self._to_values = [cache(c.to_value) for c in self._coordinates]
         self._start = np.clip(start, self._low, self._high)
         stated, blocks = before.stated, before.blocks
         # Whether V is a diagonal, plus at most one block for each group with a fixed design.
@@ -78,7 +82,7 @@ class Likelihood:
         )
 
     def _effects(self, point: Array) -> tuple[Effect, ...]:
-        values = (c.to_value(x) for c, x in zip(self._coordinates, point.tolist(), strict=True))
+        values = map(call, self._to_values, point.tolist())
         return tuple(
             replace(e, values=tuple(islice(values, len(e.values)))) for e in self._fit.effects
         )
@@ -131,7 +135,7 @@ class Likelihood:
         for _ in range(_MOST_STEPS if np.isfinite(slopes).all() else 0):
             free, step = np.where(slopes > 0, point > low, point < high), np.zeros(len(point))
             step[free] = -np.linalg.solve(_positive(curvature[free][:, free]), slopes[free])
-            if not -step @ slopes > _SETTLED:
+            if not -step @ slopes > (_SETTLED_IN_GROUPS if off_zero.any() else _SETTLED):
                 return (point + step).clip(low, high), curvature
             step /= max(abs(step).max() / _LONGEST_STEP, 1)
             for share in 0.3 ** np.arange(12):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -35,90 +35,57 @@ _MOST_REWEIGHTINGS = 30
 _MOST_EVALUATIONS = 100
 
 
-def solved_in_batches(
-    curve: Curve,
-    each: list[Weighting],
-    loss: Loss | None,
-    codes: Array,
-    count: int,
-    is_shared: Array,
-) -> Batches:
-    latest: list[Batches] = []
-
-    def solve(weightings: list[Weighting]) -> Array:
-        rows = GroupRows(curve, Weighting.joined(weightings), codes, count)
-        fits = Batches(rows, loss, is_shared, latest[0].best() if latest else None)
-        if scatters_apart(weightings):
-            fits = _with_scatter_by_response(fits, weightings)
-        else:
-            fits.solve()
-        latest[:], fitted = [fits], np.full(len(curve.observed), np.nan)
-        if any(weighting.follows_curve(curve) for weighting in each):
-            observations, residuals, _ = rows.at(np.flatnonzero(fits.solved), fits.x)
-            fitted[observations] = curve.observed[observations] + residuals
-        return fitted
-
-    reweighted(solve, curve, each)
-    return latest[0]
-
-
-def _with_scatter_by_response(fits: Batches, each: Sequence[Weighting]) -> Batches:
-    """Reweight until each response's sum of squares equals its share of the degrees of freedom.
-
-    That is the REML estimate of a scatter that the response has in all groups.
-    """
-    rows, curve = fits.rows, fits.rows.curve
-    given, is_stated = rows.weighting, np.array([own.is_absolute for own in each])
-    scales = np.ones(len(each))
-    for _ in range(_MOST_REWEIGHTINGS):
-        fits.solve()
-        if not fits.solved.any():
-            break
-        squares, dofs = fits.by_response()
-        change = np.where(is_stated | (dofs < 1e-6), 1, np.sqrt(squares / np.maximum(dofs, 1e-6)))
-        fits.response_scales = np.where(is_stated, np.nan, scales)
-        if abs(change - 1).max() < 1e-5 or not change.all():
-            break
-        scales = scales * change
-        weighting = replace(given, root=given.root / scales.repeat(curve.size), kind="sigma")
-        starts = fits.best()
-        fits = Batches(
-            GroupRows(curve, weighting, rows.codes, len(starts)), None, fits.is_shared, starts
-        )
-        fits.response_scales = np.where(is_stated, np.nan, scales)
-    else:
-        fits.solve()
-    return fits
-
-
 class Batches:
-    """The fits in progress. Each array has an entry for each group."""
+    """The fits of all groups. Each array has an entry for each."""
 
     def __init__(
-        self, rows: GroupRows, loss: Loss | None, is_shared: Array, starts: Array | None = None
+        self, curve: Curve, each: list[Weighting], loss: Loss | None, codes: Array, is_shared: Array
     ) -> None:
-        self.rows, self.loss, self.is_shared, self._starts = rows, loss, is_shared, starts
-        self.parameters, count = rows.curve.parameters, len(rows.sizes)
-        self.x = np.tile(self.parameters.start, (count, 1)) if starts is None else starts.copy()
+        self.curve, self.loss, self.codes, self.is_shared = curve, loss, codes, is_shared
+        self.parameters, count = curve.parameters, codes.max() + 1
+        self.x = np.tile(self.parameters.start, (count, 1))
         self.factor = np.zeros((*self.x.shape, (~is_shared).sum()))
         self.common = np.zeros((*self.x.shape, is_shared.sum()))
         self.scale, self.deviation, self.dof = np.zeros((3, count))
         self.solved = np.zeros(count, dtype=bool)
-        self.failed: dict[int, str] = {}
-        self.doubtful: dict[int, str] = {}
-        # Where each response has a scatter of its own, those that were estimated.
-        self.response_scales: Array | None = None
-
-    def best(self) -> Array:
-        return np.where(self.solved[:, None], self.x, self.parameters.start)
-
-    def solve(self) -> None:
+        # The responses that have a scatter of their own to be estimated, and those scatters.
+        self._is_apart = np.array([scatters_apart(each) and not own.is_absolute for own in each])
+        self._scatters = np.ones(len(each))
         with np.errstate(all="ignore"):
-            if self.is_shared.any():
-                self._solve_with_shared()
-            else:
-                for _ in track(self._progress(), "Fitting groups", len(self.x)):
-                    pass
+            reweighted(self._solve_responses, curve, each)
+
+    def _solve_responses(self, each: list[Weighting]) -> Array:
+        """Reweight until each response's sum of squares equals its share of the degrees of freedom.
+
+        That is the REML estimate of a scatter that the response has in all groups.
+        """
+        curve, given = self.curve, Weighting.joined(each)
+        given = replace(given, kind="sigma") if self._is_apart.any() else given
+        for _ in range(_MOST_REWEIGHTINGS):
+            self._solve(replace(given, root=given.root / self._scatters.repeat(curve.size)))
+            if not (self._is_apart.any() and self.solved.any()):
+                break
+            squares, dofs = self._by_response()
+            change = np.where(self._is_apart & (dofs > 1e-6), np.sqrt(squares / dofs), 1)
+            if abs(change - 1).max() < 1e-5 or not change.all():
+                break
+            self._scatters *= change
+        fitted = np.full(len(curve.observed), np.nan)
+        if any(weighting.follows_curve(curve) for weighting in each):
+            observations, residuals, _ = self.rows.at(np.flatnonzero(self.solved), self.x)
+            fitted[observations] = curve.observed[observations] + residuals
+        return fitted
+
+    def _solve(self, weighting: Weighting) -> None:
+        """Each group starts from its last fit, if it has one."""
+        self.rows, is_first = GroupRows(self.curve, weighting, self.codes), not self.solved.any()
+        self.x[~self.solved], self.solved[:] = self.parameters.start, False
+        self.failed, self.doubtful = dict[int, str](), dict[int, str]()
+        if self.is_shared.any():
+            self._solve_with_shared(is_first)
+        else:
+            for _ in track(self._progress(), "Fitting groups", len(self.x)):
+                pass
 
     def _progress(self) -> Iterator[int]:
         """Fit all groups, and yield each when it is done."""
@@ -166,11 +133,11 @@ class Batches:
         self.scale[group], self.deviation[group] = covariance.scale, covariance.deviation
         self.dof[group] = covariance.dof
 
-    def _solve_with_shared(self) -> None:
+    def _solve_with_shared(self, is_first: bool) -> None:
         rows, parameters, groups = self.rows, self.parameters, self._sound_groups()
         if not groups.size:
             return
-        if self._starts is None:
+        if is_first:
             self.x[:] = common_start(rows, groups)
         self.x, self.factor, self.common, determined, dof = fit_shared(
             rows, groups, self.is_shared, self.x
@@ -209,7 +176,7 @@ class Batches:
                 self.failed[group] = str(error)
         return np.setdiff1d(every, list(self.failed))
 
-    def by_response(self, weighted: bool = True) -> tuple[Array, Array]:
+    def _by_response(self, weighted: bool = True) -> tuple[Array, Array]:
         """Each response's sum of squares, and its share of the degrees of freedom."""
         rows = self.rows
         observations, residuals, slopes = rows.at(np.flatnonzero(self.solved), self.x)
@@ -229,26 +196,21 @@ class Batches:
         """The pooled residual standard deviation of each response."""
         found = np.full(len(self.rows.curve.rights), self._pooled(self.deviation))
         if len(found) > 1 and self.rows.weighting.is_absolute and self.solved.any():
-            squares, dofs = self.by_response(weighted=False)
+            squares, dofs = self._by_response(weighted=False)
             found = np.sqrt(squares / np.maximum(dofs, 1e-300))
-        scales = self.response_scales
-        return found if scales is None else np.where(np.isnan(scales), found, scales)
+        return np.where(self._is_apart, self._scatters, found)
 
     def collected(self, labels: Any, pooled: bool | None, check: bool) -> GroupFits:
         import pandas
 
         equation, total_dof = self.rows.curve.equation, round(self.dof[self.solved].sum(), 9)
-        borrows = np.broadcast_to(
-            self.dof < _OWN_SCALE_FROM if pooled is None else pooled, len(labels)
-        )
+        borrows = self.dof < _OWN_SCALE_FROM if pooled is None else np.full(len(labels), pooled)
         scale = np.where(borrows, self._pooled(self.scale), self.scale)
         dofs = np.where(borrows, total_dof, self.dof)
         if self.rows.weighting.is_absolute and not self.loss:
-            scale = np.ones(len(labels))
-            if self.response_scales is None:
-                dofs = np.full(len(labels), np.inf)
-            elif self.solved.any():
-                dofs[:] = self.by_response()[1][~np.isnan(self.response_scales)].min()
+            scale, dofs[:] = np.ones(len(labels)), np.inf
+            if self._is_apart.any() and self.solved.any():
+                dofs[:] = self._by_response()[1][self._is_apart].min()
         kept = self.solved & np.isfinite(scale) & (dofs > 1e-6)
         for group in np.flatnonzero(self.solved & ~kept).tolist():
             self.failed[group] = (

@@ -35,13 +35,9 @@ def checked(
         return factor, []
     own = (base.rows.levels[0][:, None] == sample)[:, :, None] * slopes[:, None, ~is_shared]
     jacobian = np.hstack([own.reshape(len(misses), -1), slopes[:, is_shared]])
+    effect = ResidualScale((1.0,), np.ones(len(base.rows.responses), bool))
+    assumed = LinearisedFit(misses, jacobian, base, () if rows.weighting.is_absolute else (effect,))
     # The errors of shared parameters would need the rows of all groups at once.
-    effects = (
-        ()
-        if rows.weighting.is_absolute
-        else (ResidualScale((1.0,), np.ones(len(base.rows.responses), bool)),)
-    )
-    assumed = LinearisedFit(misses, jacobian, base, effects)
     remedies = Remedies(assumed, can_apply=not is_shared.any())
     remedies.apply()
     for diagnostic in remedies.doubts:

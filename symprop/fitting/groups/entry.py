@@ -9,9 +9,9 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.errors import FitWarning, SympropError, listing, suggestion, warn
-from symprop.fitting.groups.batches import solved_in_batches
-from symprop.fitting.groups.one_by_one import one_by_one
+from symprop.fitting.groups.batches import Batches
 from symprop.fitting.groups.result import GroupFits
+from symprop.fitting.groups.through_fit import through_fit
 from symprop.fitting.problem.curve import Curve
 from symprop.fitting.problem.dependence import Dependence
 from symprop.fitting.problem.equation import FitEquation
@@ -20,8 +20,6 @@ from symprop.fitting.problem.parameters import Parameters
 from symprop.fitting.problem.weighting import Weighting, scatters_apart
 from symprop.nodes.data import Data
 from symprop.nodes.labels import Labels
-
-_USE_ALL = " fit(..., groups=, random=) uses every group, however few its rows."
 
 
 def fit_groups(
@@ -60,7 +58,8 @@ def fit_groups(
     check : bool, default True
         Whether to test the residuals of a sample of the groups together, as `fit` does.
     prior : dict, Correlated or Result, optional
-        As in `fit`, for each group. With it or with uncertain data, each group has its own scatter.
+        As in `fit`, for each group. With it or with uncertain data, each group has its own scatter,
+        unless some parameters are `shared`.
 
     Returns
     -------
@@ -80,7 +79,12 @@ def fit_groups(
     parameters, table = Parameters.of(start, bounds, l1, l2), Data(data, copy=True)
     robust = Loss.of(loss, f_scale, sigma is not None)
     curve = Curve(FitEquation.read(model, parameters.names, table), table, parameters)
-    _require_fittable(curve)
+    curve.require_invertible()
+    if curve.unused.any():
+        raise SympropError(
+            f"The model does not use {listing(parameters.chosen(curve.unused))}, so no group can "
+            "estimate it. Take it out of start, or check its spelling."
+        )
     read = Labels.read(by, "by", table, curve.shape)
     labels = read.distinct(codes := read.codes(sort=True))
     if not len(labels):
@@ -88,47 +92,40 @@ def fit_groups(
     each = Weighting.for_each_response(curve, sigma, weights, {"by": codes < 0})
     is_shared = _shared_among(shared, parameters)
     dependence = Dependence.of(curve, None, None, None, prior)
-    if dependence.priors or any(
-        term.uncertain for term in (*curve.uncertain_inputs, *curve.measured)
-    ):
-        if is_shared.any() or pooled:
-            raise SympropError(
-                "With a prior or uncertain data, the groups are fitted one by one. Leave out "
-                "shared and pooled, or give plain numbers with sigma."
-            )
-        found = one_by_one(curve, each, dependence, robust, codes, labels)
+    is_uncertain = any(term.uncertain for term in (*curve.uncertain_inputs, *curve.measured))
+    is_joint, is_plain = (
+        is_shared.any() or scatters_apart(each),
+        not (robust or parameters.penalised),
+    )
+    if dependence.priors or is_uncertain or (is_joint and not is_plain):
+        _require_pooling(pooled, bool(is_shared.any()))
+        found = through_fit(curve, each, dependence, robust, codes, labels, is_shared)
     else:
-        if is_shared.any() or scatters_apart(each):
-            if robust or parameters.penalised or pooled is False:
-                raise SympropError(
-                    "With shared parameters, or a scatter for each response, the groups are fitted "
-                    "together. Leave out loss, l1, l2 and pooled."
-                )
-            pooled = True
-        fits = solved_in_batches(curve, each, robust, codes, len(labels), is_shared)
-        found = fits.collected(labels, pooled, check and not (robust or parameters.penalised))
+        pooled = _require_pooling(pooled, True) if is_joint else pooled
+        fits = Batches(curve, each, robust, codes, is_shared)
+        found = fits.collected(labels, pooled, check and is_plain)
     for report in Weighting.joined(each).missing_report():
         warn(FitWarning, report)
-    for listed, what in [(found.failed, "failed"), (found.doubtful, "are doubtful")]:
+    use_all = " fit(..., groups=, random=) uses every group, however few its rows."
+    for listed, what, advice in (
+        (found.failed, "failed", use_all),
+        (found.doubtful, "are doubtful", ""),
+    ):
         if listed:
             first, why = next(iter(listed.items()))
             warn(
                 FitWarning,
                 f"{len(listed):,} of {len(labels):,} groups {what}: {listing(listed, 5)}. See "
-                f".{what.split()[-1]} for each reason. For {first!r}: {why}"
-                + _USE_ALL
-                * (listed is found.failed),
+                f".{what.split()[-1]} for each reason. For {first!r}: {why}{advice}",
             )
     return found
 
 
-def _require_fittable(curve: Curve) -> None:
-    curve.require_invertible()
-    if curve.unused.any():
-        raise SympropError(
-            f"The model does not use {listing(curve.parameters.chosen(curve.unused))}, so no "
-            "group can estimate it. Take it out of start, or check its spelling."
-        )
+def _require_pooling(given: bool | None, needed: bool) -> bool:
+    if given not in (None, needed):
+        how = "together, with one scatter" if needed else "one by one, each with its own scatter"
+        raise SympropError(f"With these options the groups are fitted {how}. Leave out pooled.")
+    return needed
 
 
 def _shared_among(shared: Any, parameters: Parameters) -> Array:

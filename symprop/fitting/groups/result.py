@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -26,8 +26,10 @@ from symprop.inputs.distributions import skewed
 from symprop.lazy import cached_property
 from symprop.methods.adaptive import Adaptive
 from symprop.methods.lopsided import Lopsided, ScaledLopsided
+from symprop.results.estimate import Estimate
 from symprop.results.figures import require_level
 from symprop.results.result import Result
+from symprop.results.uncertain import uncertain
 
 # A larger skew moves an end of the 95% interval by a quarter of a standard error.
 _LOPSIDED = 0.13
@@ -97,10 +99,6 @@ def _quantiles(values: Array, stds: Array, skews: Array, dof: float, probability
     )
 
 
-class Errors(Protocol):
-    def terms(self, fits: GroupFits) -> dict[str, Term]: ...
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupFits:
     """What `fit_groups` found. Groups are sorted by label, and those that failed are left out.
@@ -140,7 +138,8 @@ class GroupFits:
     failed: dict[Hashable, str]
     doubtful: dict[Hashable, str]
     shared: tuple[str, ...] = ()
-    _errors: Errors = field(kw_only=True)
+    # Or else each group's estimates, as its own fit gave them.
+    _errors: GroupErrors | Sequence[list[Estimate]] = field(kw_only=True)
     _dofs: Array = field(kw_only=True)  # of each group's errors
     _notes: tuple[str, ...] = field(kw_only=True)
     _responses: tuple[str, ...] = field(kw_only=True)
@@ -160,7 +159,13 @@ class GroupFits:
 
         They keep their correlations, within groups and between them, in any model that uses them.
         """
-        terms = self._errors.terms(self)
+        if isinstance(self._errors, GroupErrors):
+            terms = self._errors.terms(self)
+        else:
+            columns = zip(self.values, zip(*self._errors, strict=True), strict=False)
+            terms = {
+                n: (own[0] if n in self.shared else uncertain([*own]))._term for n, own in columns
+            }
         terms = {name: Apply(functions.IDENTITY, (term,), name) for name, term in terms.items()}
         return Result(terms, list(terms), Adaptive(), self.values.index)
 
@@ -178,30 +183,21 @@ class GroupFits:
             The shared parameters come first. A group's own are named as in ``k[label]``.
         """
         require_level(level)
-        values, stds, dofs = self.values, self.std, self._dofs
-        shared, own = list(self.shared), [name for name in values if name not in self.shared]
-        rows = SummaryRow.with_intervals(
-            [*shared, *(f"{name}[{label}]" for label in values.index for name in own)],
-            np.append(values[shared][:1], values[own]),
-            np.append(stds[shared][:1], stds[own]),
-            np.append(dofs[:1].repeat(len(shared)), dofs.repeat(len(own))),
-            level,
-        )
-        ends = {
-            name: np.reshape(estimate.interval(level), (2, -1))
-            for name, estimate in self.parameters.items()
-            if ScaledLopsided.within(estimate._term)
-        }
-        cells = [
-            *((name, 0) for name in shared),
-            *((n, row) for row in range(len(values)) for n in own),
-        ]
-        rows = [
-            replace(row, low=ends[name][0, group], high=ends[name][1, group])
-            if name in ends
-            else row
-            for row, (name, group) in zip(rows, cells, strict=True)
-        ]
+        values, stds, lopsided = self.values, self.std.to_numpy(), {}
+        for name, estimate in self.parameters.items():
+            if ScaledLopsided.within(estimate._term):
+                lopsided[name] = np.reshape(estimate.interval(level), (2, -1)).T.tolist()
+        reaches = -special.stdtrit(self._dofs, (1 - level) / 2)[:, None] * stds
+        numbers = np.dstack([values, stds, values - reaches, values + reaches]).tolist()
+        shared, own = list[SummaryRow](), list[SummaryRow]()
+        for group, label in enumerate(values.index):
+            for name, (value, std, *ends) in zip(values, numbers[group], strict=True):
+                if name not in self.shared or not group:
+                    ends = lopsided[name][group] if name in lopsided else ends
+                    title = name if name in self.shared else f"{name}[{label}]"
+                    (shared if name in self.shared else own).append(
+                        SummaryRow(title, value, std, *ends)
+                    )
         figures = {"groups": len(values), "groups that failed": len(self.failed), DOF: self.dof}
         figures |= by_output(self._responses, {DEVIATION: np.ravel(self.sigma)})
         notes = [
@@ -210,7 +206,7 @@ class GroupFits:
             for label, why in list(listed.items())[:5]
         ]
         title = f"Least squares by group: {self._equation:.200}"
-        return Summary(title, rows, figures, [*self._notes, *notes], level=level)
+        return Summary(title, shared + own, figures, [*self._notes, *notes], level=level)
 
     def __repr__(self) -> str:
         lines = [

@@ -16,8 +16,9 @@ _ELEMENTS_AT_ONCE = 200_000
 
 
 class GroupRows:
-    def __init__(self, curve: Curve, weighting: Weighting, codes: Array, count: int) -> None:
-        """`codes` has each row's group, out of `count`."""
+    def __init__(self, curve: Curve, weighting: Weighting, codes: Array) -> None:
+        """`codes` has each row's group, or -1."""
+        count = codes.max() + 1
         self.curve, self.weighting, self.codes = curve, weighting, codes
         by_response = weighting.usable.reshape(len(curve.rights), curve.size)
         usable = np.flatnonzero(by_response.any(axis=0))
@@ -66,13 +67,8 @@ class GroupRows:
         columns, each = curve.columns(rows), x[self.codes[rows]].T
 
         def picked(responses: list[Array]) -> Array:
-            return np.array([np.broadcast_to(own, rows.shape) for own in responses])[
-                response, place
-            ]
+            return np.array(np.broadcast_arrays(*responses, rows)[:-1])[response, place]
 
         slopes = np.transpose([picked(own) for own in curve.slopes(each, columns)])
-        return (
-            observations,
-            picked(curve.values(each, columns)) - curve.observed[observations],
-            slopes,
-        )
+        residuals = picked(curve.values(each, columns)) - curve.observed[observations]
+        return observations, residuals, slopes

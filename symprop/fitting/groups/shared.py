@@ -19,17 +19,9 @@ from symprop.fitting.solve.minimiser import Objective, minimise
 from symprop.fitting.solve.objective import NoConvergence, Problem, rank_tolerance
 from symprop.linalg import column_lengths, inverse_factor, length
 
-
-class SharedFit(NamedTuple):
-    """Each array but `common` has an entry for each group. Factors are for a scatter of 1."""
-
-    x: Array
-    # Groups × parameters × variables, on each group's own variables and on the common ones.
-    factor: Array
-    common: Array
-    # Whether the group's rows determine its own parameters.
-    determined: Array
-    dof: float
+# For all groups: their values; the factors of their errors at a scatter of 1, on variables of their
+# own and on common ones; whether their rows determine them. Last, the degrees of freedom.
+SharedFit = tuple[Array, Array, Array, Array, float]
 
 
 class _Trial(NamedTuple):
@@ -153,7 +145,7 @@ class _Search:
             factor[places], response[places], ranks[block] = own, follows, rank
         observations = len(self._rows.observations(np.concatenate(self._blocks)))
         dof = observations - int(ranks.sum()) - len(shared)
-        return SharedFit(trial.x, factor, response @ common, ranks == self._own.sum(), dof)
+        return trial.x, factor, response @ common, ranks == self._own.sum(), dof
 
 
 def _joined(batches: list[Batch]) -> Array:

@@ -14,7 +14,7 @@ from symprop.core.formula.formula import Formula
 from symprop.core.source import ALEATORIC, Source, new_identity
 from symprop.fitted.learned import LearnedNode
 from symprop.fitted.model import FittedModel
-from symprop.fitted.neighbours import Neighbours
+from symprop.fitted.neighbours import FEWEST_ROWS, Neighbours
 from symprop.fitted.ranges import Ranges
 from symprop.fitted.scatter import GroupScatter, Scatter
 from symprop.fitted.scatter_size import ScatterSize
@@ -146,7 +146,8 @@ def _support(solution: Solution, response: int, features: Sequence[str]) -> Supp
     if not columns:
         return None
     X, levels = as_matrix(list(columns.values())), solution.fit.dependence.levels
-    neighbours = Neighbours.among(X, levels[-1].codes[used] if levels else None, {})
+    specimens = levels[-1].codes[used] if levels else None
+    neighbours = Neighbours.among(X, specimens, {}) if len(X) >= FEWEST_ROWS else None
     return Support(tuple(columns), Ranges.of(X, ()), neighbours)
 
 

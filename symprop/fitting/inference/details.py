@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from scipy import special
 
 from symprop.arrays import Array, Numbers, public
 from symprop.core.formula.formula import Formula
+from symprop.core.terms import Term
 from symprop.errors import SympropError, collected_warnings
 from symprop.fitted.fit import FitDetails, NotApplicable
 from symprop.fitted.observations import Observations
-from symprop.fitted.summary import SpreadRow, Summary, SummaryRow, coverage_factor
+from symprop.fitted.summary import SpreadRow, Summary, SummaryRow
 from symprop.fitting.inference.covariance import Covariance
-from symprop.fitting.inference.profile import profile_limit
+from symprop.fitting.inference.profile import Profile
 from symprop.fitting.inference.reporting import DEVIATION, DOF
 from symprop.fitting.problem.curve import Curve
 from symprop.fitting.problem.dependence import Dependence
@@ -31,13 +32,14 @@ from symprop.fitting.solve.penalised_fit import PenalisedFit, State
 from symprop.inputs.base import Input
 from symprop.lazy import cached_property
 from symprop.linalg import inverse_factor, length
+from symprop.methods.base import TOTAL
+from symprop.methods.linear import FirstOrder
 from symprop.methods.lopsided import Lopsided
 from symprop.model import Model
 from symprop.nodes.base import Defines, Node, NodeColumn
 from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
 from symprop.nodes.values import ConstantNode
-from symprop.results.result import Result
 
 # A name in an equation, but not a function's or a number's exponent; and a name in a note.
 _NAME = re.compile(r"`[^`]*`|(?<![\w.])[^\W\d]\w*+(?!\()")
@@ -91,18 +93,11 @@ class FormulaDetails(FitDetails):
     spreads: tuple[SpreadRow, ...]
 
     def summary(self, level: float) -> Summary:
-        rows, parameters = [], self._symmetric
-        for index, (name, std) in enumerate(
-            zip(self.nodes, self.covariance.std.tolist(), strict=True)
-        ):
-            value, reach = (
-                float(self.values[index]),
-                coverage_factor(parameters[name].dof, level) * std,
-            )
-            ends = [value - reach, value + reach]
-            if self._may_be_lopsided[index]:
-                ends = [float(self._quantile(index, (1 + side * level) / 2)) for side in (-1, 1)]
-            rows.append(SummaryRow(name, value, std, *ends))
+        stds = self.covariance.std
+        rows = SummaryRow.with_intervals(self.nodes, self.values, stds, self._dofs, level)
+        for index in np.flatnonzero(self._may_be_lopsided).tolist():
+            low, high = (float(self._quantile(index, (1 + side * level) / 2)) for side in (-1, 1))
+            rows[index] = replace(rows[index], low=low, high=high)
         title = f"Least squares: {self.equation:.200}"
         correlation = self.covariance.correlation
         return Summary(title, rows, dict(self.figures), list(self.notes), correlation, level)
@@ -144,20 +139,22 @@ class FormulaDetails(FitDetails):
         return self.figures[DOF]
 
     @cached_property
-    def _symmetric(self) -> Result:
-        with collected_warnings():  # the fit has already named what it cannot estimate
-            return Model(self.nodes).propagate(outputs=list(self.nodes), check=False)
+    def _terms(self) -> dict[str, Term]:
+        with collected_warnings():  # the fit has given them
+            terms = Model(self.nodes)._bind(Data(None, copy=False), None).terms
+        return {name: terms[name] for name in self.nodes}
 
-    def parameters(self) -> Result:
-        result, names = self._symmetric, list(self.nodes)
-        if not self._may_be_lopsided.any():
-            return result
-        terms = dict(result._terms)
-        for index in np.flatnonzero(self._may_be_lopsided).tolist():
-            terms[names[index]] = Lopsided(
-                terms[names[index]], partial(self._quantile, index), names[index]
-            )
-        return Result(terms, result.outputs, result._method)
+    @cached_property
+    def _dofs(self) -> Array:
+        with collected_warnings():  # the fit has already named what it cannot estimate
+            return np.array([FirstOrder(term, "numpy").dof(TOTAL) for term in self._terms.values()])
+
+    def parameters(self) -> tuple[dict[str, Term], Sequence[str]]:
+        terms = dict(self._terms)
+        for index, name in enumerate(self.nodes):
+            if self._may_be_lopsided[index]:
+                terms[name] = Lopsided(terms[name], partial(self._quantile, index), name)
+        return terms, list(terms)
 
     @cached_property
     def _may_be_lopsided(self) -> Array:
@@ -166,33 +163,22 @@ class FormulaDetails(FitDetails):
         has_error = np.isfinite(std) & (self.values + std / 8 != self.values)
         return np.asarray(has_error & (is_near_bound | (abs(self.skews) > 0.02) | self.is_bent))
 
-    def _score(self, index: int, probability: float) -> float:
-        return float(special.stdtrit(self._symmetric[list(self.nodes)[index]].dof, probability))
-
     def _quantile(self, index: int, probability: float) -> Array:
         """The symmetric one within the bounds, unless the profile is clearly another."""
         value, std = self.values[index], self.covariance.std[index]
-        score, reach = self._score(index, probability), self._score(index, 0.975)
+        score, reach = special.stdtrit(self._dofs[index], [probability, 0.975]).tolist()
         shifts = (self._limit(index, end) - (value + end * std) for end in (-reach, reach))
         if score and any(abs(shift) > _LOPSIDED * std for shift in shifts):
             return np.asarray(self._limit(index, score))
         return np.asarray(np.clip(value + score * std, *self.bounds[:, index]))
 
-    @cached_property
-    def _limits(self) -> dict[tuple[int, float], float]:
-        return {}
-
     def _limit(self, index: int, score: float) -> float:
         """By the profile, or by the skew if there is none, or if a solver makes it slow."""
-        key = index, round(score, 10)
-        if key not in self._limits:
-            step = score * self.covariance.std[index] * special.exprel(self.skews[index] * score)
-            limit = float(np.clip(self.values[index] + step, *self.bounds[:, index]))
-            with contextlib.suppress(SympropError):
-                if not self._refit[0].curve.has_solver:
-                    limit = self._profile_limit(index, score)
-            self._limits[key] = limit
-        return self._limits[key]
+        with contextlib.suppress(SympropError):
+            if not self._refit[0].curve.has_solver:
+                return self._profile_limit(index, score)
+        step = score * self.covariance.std[index] * special.exprel(self.skews[index] * score)
+        return float(np.clip(self.values[index] + step, *self.bounds[:, index]))
 
     @cached_property
     def _refit(self) -> tuple[PenalisedFit, State]:
@@ -205,26 +191,35 @@ class FormulaDetails(FitDetails):
             return self.specification.solved(self.values)
 
     def _profile_limit(self, index: int, score: float) -> float:
-        (fit, state), value, std = self._refit, self.values[index], self.covariance.std[index]
+        parameters = self._refit[0].curve.parameters
+        value, std = self.values[index], self.covariance.std[index]
         if math.isinf(std):
-            return float(
-                (fit.curve.parameters.high if score > 0 else fit.curve.parameters.low)[index]
-            )
+            return float((parameters.high if score > 0 else parameters.low)[index])
         if value + std / 8 == value:  # an exact fit
             return float(value + score * std)
+        with np.errstate(all="ignore"):
+            return self._limits(index, math.copysign(std, score))(round(abs(score), 10))
+
+    @cached_property
+    def _limits(self) -> Callable[[int, float], Callable[[float], float]]:
+        """From a parameter and its signed error to the limit on that side at any score."""
+        fit, state = self._refit
         # The rise of the misfit is such that a straight line would have its own errors.
         unit = inverse_factor(state.problem.jacobian(state.x), state.problem.rank_tolerance)[0]
-        with np.errstate(all="ignore"):
-            return profile_limit(
-                fit, state, index, score * std / 4, abs(score) * std / length(unit[index])
-            )
+
+        @cache
+        def on_side(index: int, error: float) -> Callable[[float], float]:
+            profile = Profile(fit, state, index, error / 2)
+            return cache(lambda score: profile.limit(score * abs(error) / length(unit[index])))
+
+        return on_side
 
     def profile_intervals(self, level: float) -> dict[str, tuple[float, float]]:
-        intervals = {}
-        for index, name in enumerate(self.nodes):
-            reach = self._score(index, (1 + level) / 2)
-            intervals[name] = self._profile_limit(index, -reach), self._profile_limit(index, reach)
-        return intervals
+        reaches = special.stdtrit(self._dofs, (1 + level) / 2).tolist()
+        return {
+            name: (self._profile_limit(index, -reach), self._profile_limit(index, reach))
+            for index, (name, reach) in enumerate(zip(self.nodes, reaches, strict=True))
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}

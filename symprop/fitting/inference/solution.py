@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,31 +37,11 @@ from symprop.linalg import length
 from symprop.nodes.base import Node
 
 
-@dataclass(frozen=True, eq=False)
 class Solution:
-    fit: PenalisedFit
-    state: State
-    minimum: Minimum
-    # Under the weights that gave the values.
-    covariance: Covariance
-    # The fit with the covariance that it assumed.
-    assumed: LinearisedFit
-    # It holds the residuals' covariance, after any remedies.
-    remedies: Remedies
-    # The one behind the errors and spreads. It lacks a remedy that matters to new rows alone.
-    errors: LinearisedFit
-    observations: Observations
-    influence: Influence
-    skews: Skews
-    # The pattern for the fit's own sources.
-    source: Source
-    # What kept the fit from being checked.
-    doubts: list[str]
-    learned: Learned | None = None
+    """`unfitted_groups` count for the errors alone, as those of an estimator do."""
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         curve: Curve,
         weightings: list[Weighting],
         dependence: Dependence,
@@ -70,85 +50,145 @@ class Solution:
         scatter: str | None = None,
         check: bool = False,
         unfitted_groups: tuple[Level, ...] = (),
-    ) -> Solution:
-        """`unfitted_groups` count for the errors alone, as those of an estimator do."""
+    ) -> None:
         curve = curve.within(within_priors(curve.parameters, dependence.priors))
         dependence = _without_flat_priors(curve, weightings, dependence, loss)
-        fit, state, minimum, doubts = _solved(curve, weightings, dependence, loss)
+        # The doubts are those about the minimum itself, which keep it from being checked.
+        self.fit, self.state, self.minimum, self.doubts = _solved(
+            curve, weightings, dependence, loss
+        )
+        fit, state, minimum = self.fit, self.state, self.minimum
         is_absolute = fit.takes_turns or fit.weighting.is_absolute
         plain = replace(minimum, loss=None) if fit.takes_turns else minimum
-        covariance = Covariance.at(state.problem, plain, is_absolute)
-        doubts += doubts_about(state.problem, minimum, covariance)
-        doubts += prior_conflict(fit.stated.priors, minimum, bool(state.effects))
+        # That of the parameters, under the weights that gave the values.
+        self.covariance = covariance = Covariance.at(state.problem, plain, is_absolute)
+        self.doubts += doubts_about(state.problem, minimum, covariance)
+        self.doubts += prior_conflict(fit.stated.priors, minimum, bool(state.effects))
         if math.isinf(covariance.scale):
-            doubts.append(
+            self.doubts.append(
                 f"The errors of {listing(curve.parameters.names)} cannot be estimated: the rows "
                 "leave no degrees of freedom. Add rows, or state sigma with the linear loss."
             )
+
+        # The residuals' covariance as the fit assumed it, and then after any remedies.
         columns = columns_of(curve)
-        remedies = _unchecked(fit, state, minimum, covariance, columns, scatter)
-        assumed, rows = remedies.fit, remedies.fit.base.rows
+        self.remedies = remedies = self._unchecked(columns, scatter)
+        self.assumed = assumed = remedies.fit
         remedies.assume_groups(unfitted_groups)
         # The residuals of an exact fit are rounding errors, or those of a solver.
-        digits = 1e-6 if curve.has_routines else 1e-10
-        # A fit that is in doubt already would fail the checks for the same reason.
-        if not doubts and length(rows.observed - rows.fitted) > digits * length(rows.observed):
+        digits, rows = 1e-6 if curve.has_routines else 1e-10, assumed.base.rows
+        if not self.doubts and length(rows.observed - rows.fitted) > digits * length(rows.observed):
             if check and scatter != "constant":
                 pool_readings(fit, remedies)
             remedies.apply(check)
             if check and not loss:
                 remedies.check_size(covariance.dof)
-        observations = observations_of(fit, state, remedies.fit, columns)
-        is_estimated = bool(plain.loss or not is_absolute) and covariance.dof > 0
-        source = _fit_source(curve, observations, covariance, title)
-        skews = (
-            skews_of_fit(state.problem, minimum, covariance)
-            if state.departures is None
-            else Skews(np.zeros(len(state.x)))  # no one curve stands for all groups
-        )
-        source = replace(
-            source, dof=covariance.dof if is_estimated else math.inf, is_bent=skews.is_bent
-        )
+        self.observations = observations_of(fit, state, remedies.fit, columns)
+        # The one behind the errors and spreads lacks a remedy that matters to new rows alone.
         is_remedied = remedies.fit is not assumed and not absorbs(assumed, remedies.fit)
-        errors = remedies.fit if is_remedied else assumed
-        if fit.takes_turns or is_remedied:
-            inflation = _inflation(minimum, state) if fit.takes_turns else 1.0
-            influence = Influence.of(fit, state, covariance, errors, inflation, source)
-            ratios = np.nan_to_num(
-                influence.covariance.std / np.where(skews.values, covariance.std, np.inf)
-            )
-            skews = skews._replace(values=skews.values * ratios)
-        else:  # with one scale at most, the sandwich is the textbook's covariance
-            influence = Influence(
-                curve.parameters.names, state.x, [(covariance, source)], [], covariance
-            )
-        return cls(
-            fit,
-            state,
-            minimum,
-            covariance,
-            assumed,
-            remedies,
-            errors,
-            observations,
-            influence,
-            skews,
-            source,
-            doubts,
-        )
+        self.errors = remedies.fit if is_remedied else assumed
 
-    def with_means_from(self, features: Features) -> Solution:
-        """Return it with the means of its random parameters learned from these."""
-        learned = learn(self.fit, self.state, self.remedies.fit, features)
-        notes = [*self.remedies.notes, learned.note]
-        remedies = replace(self.remedies, fit=learned.errors, notes=notes)
-        influence, parts = self.influence, self.influence.parts
-        if len(parts) > 1:  # the line of the groups is now that of the learned means
+        self.skews = Skews(np.zeros(len(state.x)))
+        if state.departures is None:  # or else no one curve stands for all groups
+            self.skews = skews_of_fit(state.problem, minimum, covariance)
+        is_estimated = bool(plain.loss or not is_absolute) and covariance.dof > 0
+        self.source = self._pattern_of_sources(title, covariance.dof if is_estimated else math.inf)
+        # With one scale at most, the sandwich is the textbook's covariance.
+        parts = [(covariance, self.source)]
+        self.influence = Influence(curve.parameters.names, state.x, parts, [], covariance)
+        if fit.takes_turns or is_remedied:
+            inflation = self._inflation() if fit.takes_turns else 1.0
+            self.influence = Influence.of(
+                fit, state, covariance, self.errors, inflation, self.source
+            )
+            skews = self.skews.values
+            ratios = self.influence.covariance.std / np.where(skews, covariance.std, np.inf)
+            self.skews = self.skews._replace(values=skews * np.nan_to_num(ratios))
+        self.learned: Learned | None = None
+
+    def learn_means(self, features: Features) -> None:
+        """Let the means of the random parameters follow these."""
+        self.learned = learn(self.fit, self.state, self.remedies.fit, features)
+        self.errors = self.remedies.fit = self.learned.errors
+        self.remedies.notes.append(self.learned.note)
+        if len(parts := self.influence.parts) > 1:  # the groups' line is now that of those means
             whole = replace(parts[0][0], factor=np.hstack([part.factor for part, _ in parts]))
             source = replace(parts[0][1], dof=min(source.dof for _, source in parts))
-            influence = replace(influence, parts=[(whole, source)])
-        return replace(
-            self, remedies=remedies, errors=learned.errors, influence=influence, learned=learned
+            self.influence = replace(self.influence, parts=[(whole, source)])
+
+    def _unchecked(self, columns: dict[str, Array], scatter: str | None) -> Remedies:
+        fit, state, minimum, covariance = self.fit, self.state, self.minimum, self.covariance
+        curve, rows, linearised = fit.curve, fit.rows, state.linearised()
+        inputs = {
+            name: values[rows.row] for name, values in columns.items() if name not in rows.responses
+        }
+        # A stated input's error is a part of the residual, while its fitted value is independent.
+        true = {
+            curve.name_of(input_.term) or input_.term.node: (input_.value + shift)[rows.row]
+            for input_, shift in zip(fit.stated.inputs, state.shifts, strict=True)
+            if not input_.is_scalar
+        }
+        levels = min(
+            (len(np.unique(inputs[name])) for name in true if name in inputs), default=None
+        )
+        # A group's own curve follows its residuals, so the checks go along the mean one.
+        mean = state.problem if state.departures is None else fit.moved(state.shifts, None)
+        rows = replace(rows, fitted=mean.fitted(state.x), inputs=inputs | true)
+        base = replace(state.base, rows=rows)
+        if rows.levels:
+            base = base.with_slopes(curve.parameters.names, linearised.slopes)
+        linearised = replace(linearised, base=base)
+        if not (fit.takes_turns or fit.weighting.is_absolute):
+            scale = covariance.deviation if math.isfinite(covariance.deviation) else 1.0
+            every = np.ones(len(rows.responses), dtype=bool)
+            linearised = replace(linearised, effects=(ResidualScale((scale,), every),))
+        if minimum.loss and not fit.takes_turns:  # outliers count only as far as the fit let them
+            pull, curvature = minimum.loss.influence(minimum.residuals)
+            linearised = replace(linearised, residuals=pull / curvature.mean() * state.base.std)
+        has_own_slopes = state.departures is not None and not curve.is_linear
+        return Remedies(
+            linearised, scatter, levels, bool(minimum.loss), has_own_slopes=has_own_slopes
+        )
+
+    def _inflation(self) -> float:
+        """The errors of an M-estimate over those of least squares (Huber, 1964)."""
+        minimum, state = self.minimum, self.state
+        if not minimum.loss:
+            return 1.0
+        count = len(state.base.std)
+        residuals = minimum.residuals[:count][np.broadcast_to(state.base.outlying == 0, count)]
+        pull, curvature = minimum.loss.influence(residuals)
+        return max(length(pull) / (length(residuals) or 1) / float(curvature.mean()), 1.0)
+
+    def _pattern_of_sources(self, title: str | None, dof: float) -> Source:
+        curve, rows, covariance = self.fit.curve, self.observations, self.covariance
+        identity, used = new_identity(), np.unique(rows.row)
+        columns = [name for name in rows.columns if name not in rows.responses]
+        names = tuple(name for name in columns if curve.binding.terms[name].shape)
+        X = np.array([rows.columns[name][used] for name in names]).reshape(-1, len(used)).T
+        labels = label_hashes(rows.index)
+        # They are those of weight 1.
+        scale = (
+            covariance.deviation if covariance.scale != 1 and covariance.deviation < math.inf else 1
+        )
+        residuals = np.zeros((len(used), len(rows.responses)))
+        residuals[np.searchsorted(used, rows.row), rows.response] = -scale * rows.standardised
+        return Source(
+            identity,
+            rows.responses,
+            dof=dof,
+            is_bent=self.skews.is_bent,
+            title=title,
+            role="fit",
+            variance_estimate=identity,
+            learning_rate=1,
+            lineage=TrainingRows(
+                identity,
+                np.nan_to_num(X),
+                names,
+                None if labels is None else labels[used],
+                residuals,
+            ),
         )
 
     @property
@@ -175,7 +215,7 @@ def _without_flat_priors(
         )
 
     try:
-        stds = Solution.of(curve, weightings, without(flat), loss).influence.covariance.std
+        stds = Solution(curve, weightings, without(flat), loss).influence.covariance.std
     except SympropError:
         return dependence
     return without(
@@ -210,54 +250,6 @@ def columns_of(curve: Curve) -> dict[str, Array]:
     return {name: np.array(curve.column(name)) for name in (*inputs, *curve.equation.responses)}
 
 
-def _unchecked(
-    fit: PenalisedFit,
-    state: State,
-    minimum: Minimum,
-    covariance: Covariance,
-    columns: dict[str, Array],
-    scatter: str | None,
-) -> Remedies:
-    """The fit with the covariance that it assumed."""
-    curve, rows, linearised = fit.curve, fit.rows, state.linearised()
-    inputs = {
-        name: values[rows.row] for name, values in columns.items() if name not in rows.responses
-    }
-    # A stated input's error is a part of the residual, while its fitted value is independent of it.
-    true = {
-        curve.name_of(input_.term) or input_.term.node: (input_.value + shift)[rows.row]
-        for input_, shift in zip(fit.stated.inputs, state.shifts, strict=True)
-        if not input_.is_scalar
-    }
-    levels = min((len(np.unique(inputs[name])) for name in true if name in inputs), default=None)
-    # A group's own curve follows its residuals, so the checks go along the mean one.
-    mean = state.problem if state.departures is None else fit.moved(state.shifts, None)
-    rows = replace(rows, fitted=mean.fitted(state.x), inputs=inputs | true)
-    base = replace(state.base, rows=rows)
-    if rows.levels:
-        base = base.with_slopes(curve.parameters.names, linearised.slopes)
-    linearised = replace(linearised, base=base)
-    if not (fit.takes_turns or fit.weighting.is_absolute):
-        scale = covariance.deviation if math.isfinite(covariance.deviation) else 1.0
-        every = np.ones(len(rows.responses), dtype=bool)
-        linearised = replace(linearised, effects=(ResidualScale((scale,), every),))
-    if minimum.loss and not fit.takes_turns:  # outliers count only as far as the fit let them
-        pull, curvature = minimum.loss.influence(minimum.residuals)
-        linearised = replace(linearised, residuals=pull / curvature.mean() * state.base.std)
-    has_own_slopes = state.departures is not None and not curve.is_linear
-    return Remedies(linearised, scatter, levels, bool(minimum.loss), has_own_slopes=has_own_slopes)
-
-
-def _inflation(minimum: Minimum, state: State) -> float:
-    """How much larger the errors of an M-estimate are than those of least squares (Huber, 1964)."""
-    if not minimum.loss:
-        return 1.0
-    count = len(state.base.std)
-    residuals = minimum.residuals[:count][np.broadcast_to(state.base.outlying == 0, count)]
-    pull, curvature = minimum.loss.influence(residuals)
-    return max(length(pull) / (length(residuals) or 1) / float(curvature.mean()), 1.0)
-
-
 def observations_of(
     fit: PenalisedFit, state: State, errors: LinearisedFit, columns: dict[str, Array]
 ) -> Observations:
@@ -275,29 +267,4 @@ def observations_of(
         -residuals[: len(rows.row)],
         columns,
         index if index is not None and index.shape == curve.shape else None,
-    )
-
-
-def _fit_source(
-    curve: Curve, rows: Observations, covariance: Covariance, title: str | None
-) -> Source:
-    identity, used = new_identity(), np.unique(rows.row)
-    columns = [name for name in rows.columns if name not in rows.responses]
-    names = tuple(name for name in columns if curve.binding.terms[name].shape)
-    X = np.array([rows.columns[name][used] for name in names]).reshape(-1, len(used)).T
-    labels = label_hashes(rows.index)
-    # They are those of weight 1.
-    scale = covariance.deviation if covariance.scale != 1 and covariance.deviation < math.inf else 1
-    residuals = np.zeros((len(used), len(rows.responses)))
-    residuals[np.searchsorted(used, rows.row), rows.response] = -scale * rows.standardised
-    return Source(
-        identity,
-        rows.responses,
-        title=title,
-        role="fit",
-        variance_estimate=identity,
-        learning_rate=1,
-        lineage=TrainingRows(
-            identity, np.nan_to_num(X), names, None if labels is None else labels[used], residuals
-        ),
     )

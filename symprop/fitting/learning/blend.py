@@ -9,11 +9,13 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_solve, lapack
 from scipy.optimize import minimize
 
 from symprop.arrays import Array
 from symprop.errors import SympropError
 from symprop.fitted.process import Process
+from symprop.lazy import cached_property
 from symprop.linalg import Segments
 from symprop.progress import track
 
@@ -32,23 +34,33 @@ class HeldOut:
 
     def __init__(self, process: Process, targets: Array) -> None:
         self.process, self.targets = process, targets
-        self.specimens = Segments(process.owners)
-        inverse_root = np.linalg.inv(process.root)
-        self._inverse, explained = inverse_root.T @ inverse_root, process.explained(process.points)
-        self._variances = process.variances(process.points, explained)
-        self._gains, self.pull = explained @ inverse_root, self._inverse @ targets
-        self.means = self._gains @ targets
-        loadings = process.loadings
+        self.specimens = Segments(process.owners, len(process.points))
+        self.pull = cho_solve((process.root, True), targets)
+        self.means = process.cross(process.points) @ self.pull
         self.spread = process.factors[-1] @ process.factors[-1].T
-        self.fitted = self.means + self.specimens.sum(loadings * self.pull[:, None]) @ self.spread
+        departures = self.specimens.sum(process.loadings * self.pull[:, None]) @ self.spread
+        self.fitted = self.means + departures
+
+    @cached_property
+    def _inverse(self) -> Array:
+        lower = lapack.dpotri(self.process.root, lower=1)[0]
+        return np.asarray(lower + np.tril(lower, -1).T)
+
+    @cached_property
+    def _gains_and_variances(self) -> tuple[Array, Array]:
+        process = self.process
+        cross = process.cross(process.points)
+        gains = (cross.reshape(-1, len(self.pull)) @ self._inverse).reshape(cross.shape)
+        return gains, process.variances(process.points, cross[:, :, :0]) - gains @ cross.mT
 
     def without(self, sets: Array) -> tuple[Array, Array]:
         """Return each specimen's mean and covariance, without the set that has its number."""
-        means, covariances = self.means.copy(), self._variances + self.spread
+        every, variances = self._gains_and_variances
+        means, covariances = self.means.copy(), variances + self.spread
         for number in np.unique(sets):
             own = np.flatnonzero(sets == number)
             rows = np.flatnonzero(sets[self.process.owners] == number)
-            gains = self._gains[own][:, :, rows]
+            gains = every[own][:, :, rows]
             weights = gains @ np.linalg.inv(self._inverse[np.ix_(rows, rows)])
             means[own] -= weights @ self.pull[rows]
             covariances[own] += weights @ gains.mT

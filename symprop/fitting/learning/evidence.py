@@ -101,14 +101,13 @@ class Evidence:
         inverse = lapack.dpotri(root, lower=1)[0]
         inverse += np.tril(inverse, -1).T
         pull = inverse @ self.targets[rows]
-        change, pairs = inverse - np.outer(pull, pull), np.ix_(owners.codes, owners.codes)
-        loadings, smooth = process.loadings, process.loadings @ process.factors[2]
-        by_factors = np.zeros_like(process.factors)
-        for index, kernel in enumerate([*between[1:], np.eye(len(points))], start=1):
-            own = loadings @ process.factors[index]
-            by_factors[index] = 2 * loadings.T @ ((change * kernel[pairs]) @ own)
-        scaled = points * process.scales
-        weights = owners.sum(owners.sum(change * (smooth @ smooth.T)).T)
+        # The slopes by the covariance of any two specimens' parameters.
+        split, shape = process.by_specimen, (len(points), len(self.unit)) * 2
+        change = inverse - np.outer(pull, pull)
+        by_pair = np.reshape(split.T @ (split.T @ change).T, shape).transpose(0, 2, 1, 3).copy()
+        by_covariances = np.tensordot([*between, np.eye(len(points))], by_pair)
+        by_factors, smooth = 2 * by_covariances @ process.factors, process.factors[2]
+        scaled, weights = points * process.scales, np.tensordot(by_pair, smooth @ smooth.T)
         weights *= 6 * np.exp(-(3**0.5) * distances(scaled, scaled))
         by_lengths = weights.sum(axis=1) @ scaled**2 - np.vecdot(scaled.T, scaled.T @ weights)
         deviance = 2 * np.log(root.diagonal()).sum() + self.targets[rows] @ pull

@@ -48,7 +48,7 @@ class Features:
         labels = None
         if groups is not None and groups is not False:
             labels = Labels.read(groups, "groups", curve.data, curve.shape)
-            codes = labels.codes()
+            codes = labels.specimens.ravel()
             _require_constant(names, rows, codes)
         if isinstance(random, dict):
             raise SympropError("With features, give groups, and a list of parameters as random.")
@@ -65,7 +65,9 @@ class Features:
             )
         if equal.max(initial=0) == 0:
             raise SympropError("No feature differs between the specimens. Leave features out.")
-        families = labels.outer(1).codes() if labels else codes
+        families = (
+            labels.outer(1).specimens.ravel() if labels and len(labels.columns) > 1 else codes
+        )
         level = Level(codes, labels.names if labels else (), blocks)
         return cls(names, categories, rows, level, families, estimator)
 
@@ -94,9 +96,7 @@ def _column(curve: Curve, name: Any) -> tuple[Array, tuple[str, ...]]:
 
 def _require_constant(names: tuple[str, ...], rows: Array, codes: Array) -> None:
     _, first, specimen = np.unique(codes, return_index=True, return_inverse=True)
-    differs = (
-        ~np.isclose(rows, rows[first[specimen]], 1e-9, 0, equal_nan=True) & (codes >= 0)[:, None]
-    )
+    differs = ~np.isclose(rows, rows[first[specimen]], 1e-9, 0, equal_nan=True)
     if differs.any():
         row, feature = np.argwhere(differs)[0]
         raise SympropError(

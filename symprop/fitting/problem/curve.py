@@ -31,7 +31,7 @@ from symprop.fitting.problem.unit_check import require_consistent_units
 from symprop.inputs.base import Input
 from symprop.joint.share_errors import with_shared_errors
 from symprop.model import Model
-from symprop.nodes.base import Defines, Node
+from symprop.nodes.base import Defines, Evidence, Node
 from symprop.nodes.binding import Binding
 from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
@@ -149,6 +149,8 @@ class Curve:
                     f"the data. {suggestion(absent, [*data.names, *free])} Add it to start to fit "
                     f"it, or give its value, as in fit([model, {{{absent!r}: ...}}], ...)."
                 )
+        if evidence := [node for node in equation.nodes.values() if isinstance(node, Evidence)]:
+            binding.terms = evidence[-1].revised(binding.terms, evidence)
         if binding.may_share_errors:
             binding.terms = with_shared_errors(binding.terms)
         return binding
@@ -220,9 +222,8 @@ class Curve:
 
     def nominal(self, term: Term) -> Term:
         """The same term, with exact values in place of its uncertain inputs."""
-        return substitute([term], {t: self._valued(t) for t in self._uncertain_inputs([term])})[
-            term
-        ]
+        exact = {own: self._valued(own) for own in self._uncertain_inputs([term])}
+        return substitute([term], exact)[term]
 
     def _require_no_parameter_on_the_left(self) -> None:
         for left, term in zip(self.equation.lefts, self.measured, strict=True):
@@ -249,10 +250,8 @@ class Curve:
 
     def _require_separate_rows(self) -> None:
         """Refuse a Function that mixes rows. One that raises fails only the rows' own fit."""
-        rows, start = (
-            np.linspace(0, self.size - 1, min(self.size, 5), dtype=int),
-            self.parameters.start,
-        )
+        rows = np.linspace(0, self.size - 1, min(self.size, 5), dtype=int)
+        start = self.parameters.start
         with contextlib.suppress(FunctionRaised), np.errstate(all="ignore"):
             together = self._table(start, self.columns(rows), rows.shape) if rows.size else rows
             for row, values in zip(rows, np.transpose(together), strict=True):
@@ -381,19 +380,17 @@ class Curve:
     def require_invertible(self) -> None:
         """y**2 = ... cannot give back a negative y."""
         for left, term in zip(self.equation.lefts, self.lefts, strict=True):
-            if left.inverses:
-                self._require_sign(left, term)
-
-    def _require_sign(self, left: LeftSide, term: Term) -> None:
-        back, response = self._undone(left, term), self.column(left.response)
-        with np.errstate(all="ignore"):
-            wrong = (response < 0) & np.isclose(self.flat(back), -response, atol=0)
-        if wrong.any():
-            raise SympropError(
-                f"The left side {str(left.formula)!r:.80} loses the sign of {left.response!r}, "
-                f"which is negative in {row_name(wrong.argmax())}. Write {left.response} = ... "
-                "instead."
-            )
+            if not left.inverses:
+                continue
+            back, response = self._undone(left, term), self.column(left.response)
+            with np.errstate(all="ignore"):
+                wrong = (response < 0) & np.isclose(self.flat(back), -response, atol=0)
+            if wrong.any():
+                raise SympropError(
+                    f"The left side {str(left.formula)!r:.80} loses the sign of {left.response!r}, "
+                    f"which is negative in {row_name(wrong.argmax())}. Write {left.response} = "
+                    "... instead."
+                )
 
     def shown(self, x: Array) -> str:
         pairs = list(zip(self.equation.parameters, x, strict=True))

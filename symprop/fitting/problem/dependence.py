@@ -24,7 +24,7 @@ _FEWEST_GROUPS = 3
 class Level:
     """One level of groups, such as the lots, or the vials within them."""
 
-    # Each row's group, from 0, or -1 if it has no label.
+    # Each row's group, from 0. A row without a label is a group of its own.
     codes: Array
     # The columns that together name a group, if the labels came from the data.
     columns: tuple[str, ...]
@@ -38,7 +38,7 @@ def nested(labels: Labels) -> tuple[Level, ...]:
     levels: list[Level] = []
     inner_count = math.prod(labels.shape)
     for depth in range(len(labels.columns), 0, -1):
-        codes = labels.outer(depth).codes()
+        codes = labels.outer(depth).specimens.ravel()
         count = codes.max(initial=-1) + 1
         is_last_chance = depth == 1 and not levels
         if _FEWEST_GROUPS <= count < inner_count or is_last_chance:
@@ -65,7 +65,7 @@ def _levels(curve: Curve, groups: Any, random: Any) -> tuple[Level, ...]:
     crossed = []
     for key, names in random.items():
         own = labels(list(key) if isinstance(key, tuple) else key, "random")
-        crossed.append(Level(own.codes(), own.names, random_blocks(names, curve)))
+        crossed.append(Level(own.specimens.ravel(), own.names, random_blocks(names, curve)))
     return tuple(crossed)
 
 
@@ -138,12 +138,9 @@ class Dependence:
 
     @property
     def gaps(self) -> dict[str, Array]:
-        """The rows that lack a label or a time."""
-        levels = [level for level in self.levels if level.random] or self.levels[-1:]
-        gaps = {", ".join(level.columns) or "groups": level.codes < 0 for level in levels}
-        if self.times is not None:
-            gaps[self.time_column or "autocorrelation"] = np.isnan(self.times)
-        return gaps
+        """The rows that lack a time."""
+        name = self.time_column or "autocorrelation"
+        return {} if self.times is None else {name: np.isnan(self.times)}
 
     def covariance_of(self, observations: Array) -> Array | None:
         if self.cov is None:

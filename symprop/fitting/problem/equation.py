@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import sympy
 
@@ -22,7 +21,7 @@ from symprop.inputs.base import Input
 from symprop.lazy import cached_property
 from symprop.model import Model
 from symprop.nodes.base import Defines, Node
-from symprop.nodes.composition import as_node, dependency_graph
+from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
 from symprop.nodes.formula import FormulaNode
 from symprop.nodes.text import split_values
@@ -85,9 +84,7 @@ class FitEquation:
 
     def upstream_of(self, left: LeftSide) -> set[str]:
         """All names that one equation uses, directly or not, and its response."""
-        graph = dependency_graph(self.nodes)
-        names = {*left.formula.names}
-        return names.union(*(nx.ancestors(graph, name) for name in names if name in graph))
+        return {*reached_from(self.nodes, left.formula.names)}
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -102,6 +99,17 @@ class FitEquation:
         return "; ".join(f"{left.formula} = {self.nodes[left.response]!r}" for left in self.lefts)
 
 
+def reached_from(
+    nodes: Mapping[str, Node], names: Iterable[str], stop: Collection[str] = ()
+) -> list[str]:
+    """Return these names and all that their nodes use, without following those in `stop`."""
+    found = list(dict.fromkeys(names))
+    for name in found:
+        if name in nodes and name not in stop:
+            found += [used for used in nodes[name].arguments if used not in found]
+    return found
+
+
 def part_columns(name: str) -> tuple[str, str]:
     return f"{name}_real", f"{name}_imag"
 
@@ -109,12 +117,10 @@ def part_columns(name: str) -> tuple[str, str]:
 def split_complex(model: Any, data: Data) -> tuple[Any, Data, dict[str, Node]]:
     """Return the model and data with two real responses for each complex one, and their join."""
     names = [name for name in data.names if is_complex(data[name])]
-    nodes = (
-        dict(Model(*(model if isinstance(model, list | tuple) else [model]))._as_nodes())
-        if names
-        else {}
-    )
-    columns, joins = {name: data.raw[name] for name in data.names} if names else {}, {}
+    if not names:
+        return model, data, {}
+    nodes = dict(Model(*(model if isinstance(model, list | tuple) else [model]))._as_nodes())
+    columns, joins = {name: data.raw[name] for name in data.names}, {}
     for name in (name for name in names if name in nodes):
         (real, imag), curve, values = part_columns(name), f"{name}_curve", columns.pop(name)
         nodes = {
@@ -205,27 +211,29 @@ def _left_sides(
     data: Data | None,
 ) -> list[LeftSide]:
     """Of each computed name that is a column and depends on a parameter."""
-    graph, lefts = dependency_graph(nodes), {left.response: left for left in transformed}
+    lefts = {left.response: left for left in transformed}
     computed = [n for n, node in nodes.items() if node.arguments and n not in node.arguments]
-    outputs = [name for name in Model(nodes).outputs if name in computed]
     if not (computed or lefts):
         raise SympropError(
             "The model has no equation to fit. Write one such as 'y = a + b*x', with the "
             "response on its left side only."
         )
-    observed = [name for name in computed if name in data.names] if data else [*lefts] or outputs
+    observed = [name for name in computed if data and name in data.names]
     if not (observed or lefts):
-        raise _no_response(outputs or computed, data.names if data else ())
-    moved = {n for name in parameters if name in graph for n in nx.descendants(graph, name)}
-    fitted = [*dict.fromkeys([*lefts, *(name for name in observed if name in moved)])]
-    fitted = fitted or observed[:1]
+        observed = [name for name in Model(nodes).outputs if name in computed]
+        if data or not observed:
+            raise _no_response(observed or computed, data.names if data else ())
+    moved = [name for name in observed if {*parameters} & {*reached_from(nodes, [name])}]
+    fitted = [*dict.fromkeys([*lefts, *moved])] or observed[:1]
     if len(fitted) > 1 and not data:
         raise SympropError(
             f"A regressor has one response, but {listing(fitted)} could each be it. Drop the "
             "other equations, or use fit, which takes several."
         )
     for name in lefts:
-        if users := [other for other in fitted if other in nx.descendants(graph, name)]:
+        if users := [
+            other for other in fitted if other != name and name in reached_from(nodes, [other])
+        ]:
             raise SympropError(
                 f"{users[0]!r} uses {name!r}, whose equation has a formula on its left. Define "
                 f"the curve under another name, and use that name in both equations."

@@ -125,7 +125,7 @@ def _described(terms: Sequence[Term], shape: Shape) -> tuple[list[StatedQuantity
     """For terms that are scalars, or broadcast to the data's `shape`."""
     tangents, by_sums = _tangents(terms, shape)
     with np.errstate(all="ignore"):
-        matrices = [written_out(part) for part in joint_loadings(tangents)]
+        matrices = [sparse.csr_array(written_out(part)) for part in joint_loadings(tangents)]
     size, heights = math.prod(shape), [math.prod(own) for _, own in tangents]
     matrix = sparse.hstack([sparse.csr_array((sum(heights), 0)), *matrices]).tocoo()
     keep = np.isfinite(matrix.data) & (matrix.data != 0)

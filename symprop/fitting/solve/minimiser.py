@@ -18,7 +18,7 @@ EPS = float(np.finfo(float).eps)
 _EVALUATIONS, _COSTLY_EVALUATIONS = 5_000, 250
 # Of the sum of squares, in each round. The first leaves the last digits to `polished`.
 _TOLERANCES = 1e-9, 1e-15, 1e-15, 1e-15
-_POLISHING_STEPS = 40
+_WHOLE_STEPS, _POLISHING_STEPS = 12, 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,9 @@ class Objective:
     is_costly: bool = False
     # In each round of the search, if fewer than usual.
     most_evaluations: int | None = None
+
+    def rounding(self, x: Array, jacobian: Array) -> float:
+        return 8 * EPS * (self.size + length(abs(jacobian) @ abs(x)))
 
 
 class Newton(NamedTuple):
@@ -57,15 +60,30 @@ class Newton(NamedTuple):
 def minimise(objective: Objective, start: Array) -> tuple[Newton, bool]:
     """The best point found, and whether the search ended by itself, and not by its limit."""
     best, ended = newton(objective, start), True
+    if not objective.is_costly and (quick := _by_whole_steps(objective, best)):
+        return quick, ended
     # Each round scales the problem afresh, which frees a search that began far away.
     for tolerance in _TOLERANCES:
         if best.reach == 0 or math.isinf(best.misfit):
             break
         x, ended = _trust_region(objective, best, tolerance)
-        earlier, best = best, polished(objective, x)
+        earlier, best = best, polished(objective, newton(objective, x))
         if best.is_within(1e-6) or not best.misfit < earlier.misfit * (1 - 1e-12):
             break
     return best, ended
+
+
+def _by_whole_steps(objective: Objective, best: Newton) -> Newton | None:
+    """The minimum, if each Gauss–Newton step gains much of what it promises. Most fits are such."""
+    for _ in range(_WHOLE_STEPS):
+        if best.is_within(1e-3):
+            best = polished(objective, best)
+            return best if best.is_within(1e-6) else None
+        trial = newton(objective, best.target)
+        if not math.hypot(trial.misfit, best.reach * 0.7) < best.misfit:
+            break
+        best = trial
+    return None
 
 
 class _NoDirection(Exception):
@@ -120,11 +138,11 @@ def _power_of_two(values: Array) -> Array:
     return np.asarray(np.ldexp(1.0, np.frexp(values)[1]))
 
 
-def polished(objective: Objective, x: Array) -> Newton:
+def polished(objective: Objective, best: Newton, standard_errors: float = 0.0) -> Newton:
     """The sum of squares is flat to rounding after half the digits. Its gradient is not."""
-    best = newton(objective, x)
+    standard_errors = max(standard_errors, 1e-7 * objective.is_costly)
     for _ in range(_POLISHING_STEPS):
-        if objective.is_costly and best.is_within(1e-7):
+        if standard_errors and best.is_within(standard_errors):
             break
         trial = newton(objective, best.target)
         slack = 1e-10 * best.misfit + best.rounding
@@ -153,28 +171,26 @@ def newton(objective: Objective, x: Array, rank_tolerance: float | None = None) 
     free = np.ones(len(x), dtype=bool)
     target = x + step(free, residuals) / scale
     if ((target < objective.low) | (target > objective.high)).any():
-        target, free = bounded_step(scaled, residuals, x, scale, objective.low, objective.high)
+        target, free = bounded_step(jacobian, residuals, x, objective.low, objective.high)
         target[free] = x[free]
         target[free] += step(free, residuals + jacobian @ (target - x)) / scale[free]
         target = target.clip(objective.low, objective.high)
-    rounding = 8 * EPS * (objective.size + length(abs(jacobian) @ abs(x)))
-    reach = length(jacobian @ (target - x))
+    rounding, reach = objective.rounding(x, jacobian), length(jacobian @ (target - x))
     return Newton(x, target, misfit, reach if np.isfinite(reach) else math.inf, rounding, spread)
 
 
 def bounded_step(
-    scaled: Array,
+    jacobian: Array,
     residuals: Array,
     x: Array,
-    scale: Array,
     low: Array,
     high: Array,
     damping: float = 1e-14,
     tilt: Array | float = 0.0,
 ) -> tuple[Array, Array]:
     """The minimum within bounds of the linearised squares plus tilt·x, and who is off a bound."""
-    unit = length(residuals) or 1.0
-    q, triangle = np.linalg.qr(np.vstack([scaled, math.sqrt(damping) * np.eye(len(x))]))
+    unit, scale = length(residuals) or 1.0, column_lengths(jacobian)
+    q, triangle = np.linalg.qr(np.vstack([jacobian / scale, math.sqrt(damping) * np.eye(len(x))]))
     wanted = -q[: len(residuals)].T @ residuals - np.linalg.solve(triangle.T, tilt / scale)
     limits = (low - x) * scale / unit, (high - x) * scale / unit
     limits = limits[0], np.maximum(limits[1], np.nextafter(limits[0], math.inf))
@@ -192,7 +208,7 @@ def minimise_with_l1(objective: Objective, l1: Array, start: Array) -> tuple[New
 
     def proposal(x: Array, damping: float) -> Newton:
         residuals, jacobian = objective.residuals(x), objective.jacobian(x)
-        misfit, scale = length(residuals), column_lengths(jacobian)
+        misfit = length(residuals)
         if not np.isfinite(jacobian).all():
             return Newton(x, x, misfit, math.inf, 0, 0)
         downhill = np.where(jacobian.T @ residuals > 0, -1, 1)
@@ -200,10 +216,8 @@ def minimise_with_l1(objective: Objective, l1: Array, start: Array) -> tuple[New
         sign = np.where(objective.low >= 0, 1, np.where(objective.high <= 0, -1, sign))
         low = np.where((l1 > 0) & (sign > 0), np.maximum(objective.low, 0), objective.low)
         high = np.where((l1 > 0) & (sign < 0), np.minimum(objective.high, 0), objective.high)
-        target = bounded_step(jacobian / scale, residuals, x, scale, low, high, damping, l1 * sign)[
-            0
-        ]
-        rounding = 8 * EPS * (objective.size + length(abs(jacobian) @ abs(x)))
+        target, _ = bounded_step(jacobian, residuals, x, low, high, damping, l1 * sign)
+        rounding = objective.rounding(x, jacobian)
         spread = math.sqrt(2 * cost(x) / len(residuals))
         return Newton(x, target, misfit, length(jacobian @ (target - x)), rounding, spread)
 

@@ -19,7 +19,7 @@ from symprop.fitting.problem.start_check import require_sound_start
 from symprop.fitting.problem.weighting import Weighting
 from symprop.fitting.solve.minimiser import Newton, Objective, minimise, minimise_with_l1, newton
 from symprop.fitting.solve.starts import other_starts
-from symprop.linalg import column_lengths, length
+from symprop.linalg import column_lengths, inverse_factor, length
 
 # A fit has converged when the minimum is at most this many standard errors away.
 _CONVERGED = 1e-3
@@ -108,8 +108,12 @@ class Problem:
 
     def _picked(self, responses: list[Array], *trials: int) -> Array:
         shape = *trials, len(self._rows)
-        each = [own if own.shape == shape else np.broadcast_to(own, shape) for own in responses]
-        return each[0] if self._places is None else np.hstack(each)[..., self._places]
+        if self._places is None:
+            return responses[0] if responses[0].shape == shape else np.full(shape, responses[0])
+        table = np.empty((*trials, len(responses), len(self._rows)))
+        for response, values in enumerate(responses):
+            table[..., response, :] = values
+        return table.reshape(*trials, -1)[..., self._places]
 
     def fitted(self, x: Array) -> Array:
         """The right side of each observation."""
@@ -253,11 +257,21 @@ class Problem:
             return True
         # A rate so high that its term has died out has a slope, but not one that matters.
         size, start = abs(minimum.x[used]), abs(self.parameters.start[used])
-        return bool(
-            (
-                (size * scale < 1e-6 * minimum.misfit) & (size > np.where(start, start, 1) / 1000)
-            ).any()
-        )
+        is_idle = size * scale < 1e-6 * minimum.misfit
+        return bool((is_idle & (size > np.where(start, start, 1) / 1000)).any())
+
+    def rivals_of(self, minimum: Minimum) -> Iterator[Minimum]:
+        """Yield other minima that are about as good, as when two rates change places."""
+        factor = inverse_factor(minimum.jacobian, self.rank_tolerance)[0]
+        stds = column_lengths(factor.T) * minimum.misfit / len(minimum.residuals) ** 0.5
+        for start in other_starts(self.curve, self.observations, self.root):
+            is_near = (abs(start - minimum.x) < 3 * stds).all()
+            if is_near or not length(self.residuals(start)) < 1.1 * minimum.misfit:
+                continue
+            with contextlib.suppress(SympropError):
+                found = self.minimum_from(start, minimum.loss)
+                if (abs(found.x - minimum.x) > 3 * stds).any() and not self._has_stalled(found):
+                    yield found
 
     def minimum_from(self, x: Array, loss: Loss | None = None) -> Minimum:
         with np.errstate(all="ignore"):
@@ -265,11 +279,8 @@ class Problem:
                 x, loss = self._robust_start(x, loss)
             objective = self.objective(loss)
             found, ended = self.search(objective, x)
-            doubts = (
-                ()
-                if found.is_within(_CONVERGED)
-                else (self._explain_nonconvergence(objective, found, ended),)
-            )
+            is_there = found.is_within(_CONVERGED)
+            doubts = () if is_there else (self._explain_nonconvergence(objective, found, ended),)
             residuals, jacobian = self.residuals(found.x), self.jacobian(found.x)
         if not (jacobian.any() or self.parameters.penalised or self.curve.unused.all()):
             raise self._failure(found, "no row responds to any parameter there")
@@ -356,17 +367,6 @@ class Problem:
             low=whole.low[~held],
             high=whole.high[~held],
         )
-
-    def refitted(self, place: int, value: float, others: Array) -> tuple[float, Array]:
-        """The least misfit with one parameter held at a value, and the others that give it."""
-        objective = self.holding(
-            np.arange(len(others) + 1) == place, np.insert(others, place, value)
-        )
-        misfit = length(objective.residuals(others))
-        if not (others.size and np.isfinite(misfit)):
-            return misfit, others
-        found = minimise(objective, others)[0]
-        return found.misfit, found.x
 
 
 def rank_tolerance(curve: Curve) -> float:

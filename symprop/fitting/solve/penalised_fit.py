@@ -33,14 +33,14 @@ from symprop.fitting.effects.whitening import Whitening
 from symprop.fitting.problem.curve import Curve
 from symprop.fitting.problem.dependence import Dependence
 from symprop.fitting.problem.errors_in_variables import StatedQuantities
-from symprop.fitting.problem.losses import Loss, ordinary_rows
+from symprop.fitting.problem.losses import OUTLIER_BEYOND, Loss, ordinary_rows
 from symprop.fitting.problem.weighting import Weighting, scatters_apart
-from symprop.fitting.solve.minimiser import EPS, polished
+from symprop.fitting.solve.minimiser import EPS, newton, polished
 from symprop.fitting.solve.objective import Minimum, NoConvergence, Problem
 from symprop.linalg import inverse_factor, length
 from symprop.progress import track
 
-_MOST_TURNS = 200
+_MOST_TURNS, _MOST_CLEANINGS = 200, 20
 # The last turn's change, in standard errors. Estimated variances and routines have fewer digits.
 _SETTLED, _SETTLED_ROUGHLY, _USABLE = 1e-9, 1e-5, 1e-2
 _SETTLED_IN_GROUPS = 1e-3
@@ -53,20 +53,25 @@ class State:
     """The problem as linearised at some parameters and true values."""
 
     x: Array
-    # For each uncertain input: its true value less its stated one, and the part of that which
-    # belongs to each row alone.
-    shifts: list[Array]
-    own_shifts: list[Array]
-    slopes: list[Array]
     # The residuals' covariance before the effects.
     base: ResidualCovariance
-    effects: tuple[Effect, ...]
     problem: Problem
+    effects: tuple[Effect, ...] = ()
+    # For each uncertain input: its true value less its stated one, the part of that which belongs
+    # to each row alone, and the curve's slope by it.
+    shifts: Sequence[Array] = ()
+    own_shifts: Sequence[Array] = ()
+    slopes: Sequence[Array] = ()
     # How far the last turn moved, in standard errors.
     change: float = np.inf
     # Observations × parameters: how far each one's group is from the means, if any are random.
     departures: Array | None = None
     is_restricted: bool = True
+
+    @property
+    def log_likelihood(self) -> float:
+        """It is −∞ unless the turns have settled."""
+        return self.linearised().likelihood.logarithm() if self.change < _USABLE else -np.inf
 
     def linearised(self) -> LinearisedFit:
         problem = self.problem
@@ -114,7 +119,7 @@ class PenalisedFit:
                 problem.solve(self.loss) if near is None else problem.minimum_from(near, self.loss)
             )
             base = ResidualCovariance(self.rows, 1 / problem.root, stated)
-            return State(minimum.x, [], [], [], base, (), problem), minimum
+            return State(minimum.x, base, problem), minimum
         if not len(self.rows.row):
             raise SympropError("There is no row to fit. Give rows without missing values.")
         with np.errstate(all="ignore"):
@@ -123,35 +128,45 @@ class PenalisedFit:
             loss = self.loss and replace(self.loss, f_scale=None)
             first = rough.solve(loss) if near is None else rough.minimum_from(near, loss)
             self._require_enough_rows(rough, first, scales)
-            base = ResidualCovariance(self.rows, std, StatedErrors.none(len(std)))
-            if any(level.random for level in self.dependence.levels):
-                base = base.with_slopes(self.curve.parameters.names, rough.raw_jacobian(first.x))
-            effects = self._first_guess(base, scales, rough.raw_residuals(first.x)[: len(std)])
-            zeros = [np.zeros(len(input_.value)) for input_ in self.stated.inputs]
-            departures = np.zeros((len(std), len(first.x))) if random_parameters(effects) else None
-            state = State(first.x, zeros, zeros, [], base, effects, rough, departures=departures)
-            state = self._linearised(replace(state, is_restricted=self.dependence.is_restricted))
-            state = self._settled(self._without_outliers(state, first.residuals))
-            # Outliers hide others, until the variances are estimated without them.
-            while (
-                cleaner := self._without_outliers(state, state.problem.residuals(state.x))
-            ) is not state:
-                state = self._settled(cleaner)
+            state = self._from(first.x, first.residuals, rough, std, scales)
+            # Minima that one curve for all groups cannot tell apart may differ in their spreads.
+            if near is None and state.departures is not None and not self.curve.is_linear:
+                for rival in rough.rivals_of(first):
+                    with contextlib.suppress(SympropError):
+                        other = self._from(rival.x, rival.residuals, rough, std, scales)
+                        state = other if other.log_likelihood > state.log_likelihood + 1 else state
         minimum = state.problem.minimum_from(state.x, self._whitened_loss(state))
-        if state.change > _USABLE and not minimum.doubts and state.departures is not None:
-            raise NoConvergence(
-                f"The fit of {listing(self.curve.equation.responses)} did not converge: near "
-                f"{self.curve.shown(state.x)}, the groups' own parameters keep changing. Start "
-                "nearer the answer, name fewer in random, or fit the logarithms of positive ones."
-            )
         if state.change > _USABLE and not minimum.doubts:
+            cause = (
+                "its weights and its inputs' true values keep changing. The inputs' errors may be "
+                "too large for so curved a model. Start nearer the answer, or check the model and "
+                "those errors"
+                if state.departures is None
+                else "the groups' own parameters keep changing. Start nearer the answer, name "
+                "fewer in random, or fit the logarithms of positive ones"
+            )
             raise NoConvergence(
                 f"The fit of {listing(self.curve.equation.responses)} did not converge: near "
-                f"{self.curve.shown(state.x)}, its weights and its inputs' true values keep "
-                "changing. The inputs' errors may be too large for so curved a model. Start "
-                "nearer the answer, or check the model and those errors."
+                f"{self.curve.shown(state.x)}, {cause}."
             )
         return replace(state, x=minimum.x), replace(minimum, notes=first.notes)
+
+    def _from(self, x: Array, whitened: Array, rough: Problem, std: Array, scales: Array) -> State:
+        """Take turns from a minimum of the rough problem."""
+        base = ResidualCovariance(self.rows, std, StatedErrors.none(len(std)))
+        base = base.with_slopes(self.curve.parameters.names, rough.raw_jacobian(x))
+        effects = self._first_guess(base, scales, rough.raw_residuals(x)[: len(std)])
+        zeros = [np.zeros(len(input_.value)) for input_ in self.stated.inputs]
+        departures = np.zeros((len(std), len(x))) if random_parameters(effects) else None
+        state = State(x, base, rough, effects, zeros, zeros, departures=departures)
+        state = self._linearised(replace(state, is_restricted=self.dependence.is_restricted))
+        state = self._settled(self._without_outliers(state, whitened) or state)
+        # Outliers hide others, until the variances are estimated without them.
+        for _ in range(_MOST_CLEANINGS):
+            if not (cleaner := self._without_outliers(state, state.problem.residuals(state.x))):
+                break
+            state = self._settled(cleaner)
+        return state
 
     def _scatter(self) -> tuple[Array, Array]:
         """Each observation's scatter at a scale of 1, and each response's unknown scale, from 1."""
@@ -205,7 +220,9 @@ class PenalisedFit:
         if self.rows.times is not None:
             data, column = self.curve.data, self.dependence.time_column
             in_unit = (time_unit(data, column), is_dated(data[column])) if column else ()
-            effects.append(Autocorrelation.first_guess(self.rows, Drift(1, 0, column, *in_unit)))
+            effects.append(
+                Autocorrelation.first_guess(self.rows, residuals, Drift(1, 0, column, *in_unit))
+            )
         return tuple(effects)
 
     def fitted(self, state: State) -> Array:
@@ -214,7 +231,7 @@ class PenalisedFit:
         shifts = [shift * input_.is_scalar for input_, shift in pairs]
         return self.moved(shifts, state.departures).fitted(state.x)
 
-    def moved(self, shifts: list[Array], departures: Array | None) -> Problem:
+    def moved(self, shifts: Sequence[Array], departures: Array | None) -> Problem:
         """Return the bare problem at these true inputs and groups' own parameters."""
         base, none = self._base, self._with_prior[:0]
         return base.adjusted(base.whitening, shifts, base.observed, none, departures=departures)
@@ -259,17 +276,18 @@ class PenalisedFit:
             loss.f_scale / _unit(state.effects) if loss.f_scale else loss.tuning
         )
 
-    def _without_outliers(self, state: State, whitened: Array) -> State:
-        """Under a robust loss, outliers get a variance so large that they inflate no effect."""
-        count, outlying = len(self.rows.row), state.base.outlying
+    def _without_outliers(self, state: State, whitened: Array) -> State | None:
+        """Under a robust loss, outliers get a variance too large to inflate an effect."""
         if not self.loss:
-            return state
-        is_new = ~ordinary_rows(whitened[:count], len(state.x)) & (outlying == 0)
-        if not is_new.any() or np.count_nonzero(outlying + is_new) > count / 2:
-            return state
-        outlying = np.where(
-            is_new, (1e3 * state.problem.raw_residuals(state.x)[:count]) ** 2, outlying
-        )
+            return None
+        count, was_outlier = len(self.rows.row), np.not_equal(state.base.outlying, 0)
+        std = self._row_std(replace(state, base=replace(state.base, outlying=0.0)))
+        # A row that only looked like one, beside a true one or a far mean, counts again.
+        is_far = abs(self.fitted(state) - self.rows.observed) > OUTLIER_BEYOND * std
+        is_outlier = np.where(was_outlier, is_far, ~ordinary_rows(whitened[:count], len(state.x)))
+        if (is_outlier == was_outlier).all() or is_outlier.sum() > count / 2:
+            return None
+        outlying = is_outlier * (1e3 * state.problem.raw_residuals(state.x)[:count]) ** 2
         return self._linearised(replace(state, base=replace(state.base, outlying=outlying)))
 
     def _linearised(self, state: State) -> State:
@@ -326,7 +344,7 @@ class PenalisedFit:
             if estimates:
                 effects, curvature = state.linearised().likelihood.best(curvature)
                 state = self._linearised(replace(state, effects=effects))
-            x, change = self._parameters(state, held)
+            x, change = self._parameters(state, held, tolerance / 100)
             shifts, own_shifts = self._most_probable(state, x)
             for index, (input_, old) in enumerate(
                 zip(self.stated.inputs, state.shifts, strict=True)
@@ -354,21 +372,15 @@ class PenalisedFit:
                 break
         return state
 
-    def _parameters(self, state: State, held: int | None) -> tuple[Array, float]:
+    def _parameters(self, state: State, held: int | None, tolerance: float) -> tuple[Array, float]:
         """The minimum under this state's weights, and its distance in standard errors."""
         problem, is_held = state.problem, np.arange(len(state.x)) == held
-        objective, others = (
-            problem.holding(is_held, state.x, self._whitened_loss(state)),
-            state.x[~is_held],
-        )
-        if not others.size:
+        objective = problem.holding(is_held, state.x, self._whitened_loss(state))
+        if not (others := state.x[~is_held]).size:
             return state.x, 0.0
-        best = (
-            problem.search(objective, others)[0]
-            if problem.l1.any()
-            else polished(objective, others)
-        )
-        if not best.is_within(1e-3):
+        best = newton(objective, others)
+        best = best if problem.l1.any() else polished(objective, best, tolerance)
+        if problem.l1.any() or not best.is_within(1e-3):
             best = problem.search(objective, best.x)[0]
         moved = length(objective.jacobian(best.x) @ (best.x - others)) - best.rounding
         return best.x if held is None else np.insert(best.x, held, state.x[held]), moved
@@ -439,16 +451,16 @@ class PenalisedFit:
             ]
         return new
 
-    def refitted(self, best: State, held: int, value: float, others: Array) -> tuple[float, Array]:
-        """Return the least misfit with one parameter held at a value, and the others' values."""
-        if not self.takes_turns:
-            return best.problem.refitted(held, value, others)
-        x = np.insert(others, held, value)
+    def refitted(self, best: State, held: int, x: Array) -> tuple[float, Array]:
+        """Return the least misfit with one parameter held as in `x`, and all their values."""
         with contextlib.suppress(SympropError):
             if np.isfinite(best.problem.residuals(x)).all():
-                state = self._settled(replace(best, x=x), held)
-                return length(state.problem.residuals(state.x)), np.delete(state.x, held)
-        return np.nan, others
+                state = replace(best, x=x)
+                if self.takes_turns:
+                    state = self._settled(state, held)
+                x = self._parameters(state, held, _SETTLED_ROUGHLY)[0]
+                return length(state.problem.residuals(x)), x
+        return np.nan, x
 
 
 def _unit(effects: Sequence[Effect]) -> float:

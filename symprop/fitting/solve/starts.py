@@ -17,7 +17,7 @@ _CANDIDATES_OF_ROUTINES, _NEAREST, _STEPS_OF_ROUTINES = 48, 6, 8
 
 
 def other_starts(curve: Curve, observations: Array, root: Array) -> list[Array]:
-    """The few best points that a short search reaches from many starts, on some of the rows."""
+    """The few best points, all different, that a short search reaches from many starts."""
     rows = np.unique(observations % curve.size)
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_ROWS), dtype=int)]
     weights = np.zeros(len(curve.observed))
@@ -37,8 +37,10 @@ def other_starts(curve: Curve, observations: Array, root: Array) -> list[Array]:
         return list(starts[:_KEPT])
     misfits = np.linalg.norm(batch.residuals, axis=1)
     # Of starts that do equally well, the earliest are the most like the user's own.
-    order = np.argsort(np.round(np.log(misfits), 3), kind="stable")[:_KEPT]
-    return [batch.x[place] for place in order if np.isfinite(misfits[place])]
+    order = np.argsort(np.round(np.log(misfits), 3), kind="stable")
+    points = batch.x[order[np.isfinite(misfits[order])]]
+    is_repeat = np.tril(np.isclose(points[:, None], points, 1e-3, 0).all(axis=2), -1).any(axis=1)
+    return list(points[~is_repeat][:_KEPT])
 
 
 def _misfit(curve: Curve, rows: Array, weights: Array, x: Array) -> float:
