@@ -1,7 +1,9 @@
 """From one estimator to its family's predictor, and on to its sources."""
 
 import hashlib
+import re
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,24 +14,21 @@ from symprop.adapters.errors.held_out import one_variance
 from symprop.adapters.errors.label_errors import LabelErrors, doubt_of_labels, shrinkage
 from symprop.adapters.errors.own_spread import has_spread, with_own_spread
 from symprop.adapters.errors.scatter_model import ScatterModel
-from symprop.adapters.errors.training_rows import EstimatorRows
-from symprop.adapters.estimator_mean import EstimatorMean
+from symprop.adapters.estimator_mean import EstimatorMean, EstimatorRows
 from symprop.adapters.families import family_of
 from symprop.adapters.linear.remedies import takes_remedies
-from symprop.adapters.linear.shrunk import Shrunk
+from symprop.adapters.linear.shrunk import with_own_values
 from symprop.adapters.means.members import Members
-from symprop.adapters.means.readers import title_of
 from symprop.adapters.means.regressor import Regressor
 from symprop.adapters.pipelines.basis import without_codes
 from symprop.adapters.pipelines.categories import encode
 from symprop.adapters.pipelines.layout import Sample
 from symprop.adapters.pipelines.link import Link
 from symprop.adapters.pipelines.pipeline import Unwrapped, overrides_predict, unwrap
-from symprop.adapters.predictor import Predictor
+from symprop.adapters.predictor import Predictor, Training
 from symprop.adapters.reference.calibration import expected_errors, fit_reference
 from symprop.adapters.request import Request
-from symprop.adapters.training import Training
-from symprop.arrays import Array, index_of
+from symprop.arrays import Array, index_of, is_from
 from symprop.core.source import Source, new_identity
 from symprop.errors import SympropError
 from symprop.fitted.fit import Fit
@@ -48,10 +47,6 @@ class Measured(NamedTuple):
     rows: Training
     # The part of the predictor's scatter that is the labels' own error.
     label_share: Array | None
-
-    @property
-    def predictor(self) -> Predictor:
-        return self.scatter.predictor
 
 
 def unwrapped(request: Request) -> Unwrapped:
@@ -106,36 +101,21 @@ def measured(request: Request, parts: Unwrapped) -> Measured:
         parts.ignored,
         request.levels,
     )
-    rows, unit_weight = training, 1.0
-    found = _by_own_method(request, parts, training)
-    predictor = found.plain if isinstance(found, Shrunk) else found
-    if predictor is None:
-        if (weights := request.weights) is not None:  # the reference is tuned for weights near 1
-            unit_weight = float(weights[weights > 0].mean())
-            weights = weights / unit_weight
-            if request.y_cov is not None:
-                labels = LabelErrors.of(request.y_cov, request.Y, parts.link, weights)
-            rows = replace(training, sample_weight=weights, labels=labels)
+    rows, unit_weight, share = training, 1.0, None
+    if (predictor := _by_own_method(request, parts, training)) is None:
+        if request.weights is not None:  # the reference is tuned for weights near 1
+            unit_weight = float(request.weights[request.weights > 0].mean())
+            rows = training.at_weight(unit_weight)
         predictor, rows = _by_general_method(request, parts, rows)
-    share = None
     if labels and np.isfinite(predictor.mean_scatter).all():
         predictor, share = predictor.with_label_errors(rows)
     scatter = ScatterModel.of(predictor, rows, request.is_held_out)
-    if isinstance(found, Shrunk):
-        scatter = replace(scatter, predictor=found.restored(scatter.predictor))
-    unit_weight = 1.0 if rows.sample_weight is None else unit_weight
-    return Measured(
-        replace(scatter, size=replace(scatter.size, unit_weight=unit_weight)),
-        parts,
-        training,
-        rows,
-        share,
-    )
+    size = replace(scatter.size, unit_weight=1.0 if rows.sample_weight is None else unit_weight)
+    predictor = with_own_values(scatter.predictor, parts.last_step)
+    return Measured(replace(scatter, predictor=predictor, size=size), parts, training, rows, share)
 
 
-def _by_own_method(
-    request: Request, parts: Unwrapped, training: Training
-) -> Predictor | Shrunk | None:
+def _by_own_method(request: Request, parts: Unwrapped, training: Training) -> Predictor | None:
     """None if the estimator has no method of its own, or one that does not suit this case."""
     family = family_of(parts.last_step)
     if not family or not _may_use_own_method(request, parts):
@@ -156,8 +136,7 @@ def _by_own_method(
         if may_defer and parts.is_inexact:  # its training cannot be retraced
             return None
         raise
-    plain = predictor.plain if isinstance(predictor, Shrunk) else predictor
-    if plain and training.groups is not None and not takes_remedies(plain):
+    if predictor and training.groups is not None and not takes_remedies(predictor):
         if may_defer:
             return None
         raise SympropError(
@@ -172,34 +151,13 @@ def _by_general_method(
     """The reference method or one variance, and the rows that its residuals belong to."""
     regressor, members = Regressor.of(parts, training), parts.last_step
     is_shaped = (
-        request.variance is None
-        and isinstance(members, Members)
-        and has_spread(members, training.X)
+        isinstance(members, Members) and not request.variance and has_spread(members, training.X)
     )
     has_method = family_of(parts.last_step) or _holds_a_fit(parts) or request.is_pretrained
     is_even = is_shaped or (has_method and request.is_held_out)
     method = request.variance or ("marginal" if is_even else "reference")
-    if (
-        request.variance
-        and method != "reference"
-        and not (method == "marginal" and request.is_held_out)
-    ):
-        raise SympropError(
-            f"variance={method!r:.60} does not apply "
-            + ("with holdout or cv" if request.is_held_out else f"to a {title_of(parts.last_step)}")
-            + '. Use "reference", or "marginal" with holdout or cv.'
-        )
-    if (
-        method == "marginal"
-        and request.holdout
-        and request.groups is not None
-        and not request.is_pretrained
-    ):
-        raise SympropError(
-            'groups applies only with cv or with variance="reference", since one variance comes '
-            "from the holdout alone. Leave groups out."
-        )
-    residuals = holdout = None
+    _require_applicable(request, method, regressor.title)
+    residuals = holdout = refit = None
     if request.cv is not None:
         residuals = measuring.out_of_fold(request, regressor, parts.link, training)
     else:
@@ -211,30 +169,40 @@ def _by_general_method(
             regressor, None if request.is_pretrained else training, *holdout
         )
     if method == "reference":
-        return fit_reference(regressor, training, residuals, holdout), training
-    # One variance for all rows takes no account of weights.
-    measured = replace(training, sample_weight=None)
+        if not request.is_held_out and measuring.is_cheap_to_refit(parts, training):
+            refit = partial(measuring.out_of_fold_unasked, request, regressor, parts.link, training)
+        return fit_reference(regressor, training, residuals, holdout, refit), training
+    rows = replace(training, sample_weight=None)  # one variance takes no account of weights
     if request.y_cov is not None:
         # A holdout's labels are taken to be as noisy as the average training label.
         each = LabelErrors.of(request.y_cov, request.Y, parts.link, None).each
         each = np.broadcast_to(each.mean(axis=0), each.shape) if holdout else each
-        measured = replace(measured, labels=LabelErrors.of(each, training.Y, Link(), None))
+        rows = replace(rows, labels=LabelErrors.of(each, training.Y, Link(), None))
     if request.holdout and holdout:
-        measured = replace(
-            measured,
-            raw_X=request.holdout[0],
-            X=holdout[0],
-            Y=holdout[1],
-            groups=training.groups if request.is_pretrained else None,
-        )
+        rows = replace(rows, raw_X=request.holdout[0], X=holdout[0], Y=holdout[1])
         residuals, source = held, f"a holdout of {len(held)} rows"
     elif residuals is None:
         residuals, source = expected_errors(regressor, training), "a reference process"
     else:
         source = f"cross-validation on {len(request.cv)} splits"
-    specimens = np.arange(len(residuals)) if measured.groups is None else measured.groups
-    even = one_variance(regressor, residuals, specimens, source)
-    return with_own_spread(even, members, measured.X) if is_shaped else even, measured
+    even = one_variance(regressor, residuals, rows.specimens, source)
+    return with_own_spread(even, members, rows.X) if is_shaped else even, rows
+
+
+def _require_applicable(request: Request, method: str, title: str) -> None:
+    allowed = (None, "reference", "marginal") if request.is_held_out else (None, "reference")
+    if request.variance not in allowed:
+        where = "with holdout or cv" if request.is_held_out else f"to a {title}"
+        raise SympropError(
+            f'variance={method!r:.60} does not apply {where}. Use "reference", or "marginal" with '
+            "holdout or cv."
+        )
+    has_unused_groups = request.groups is not None and not request.is_pretrained
+    if method == "marginal" and request.holdout and has_unused_groups:
+        raise SympropError(
+            'groups applies only with cv or with variance="reference", since one variance comes '
+            "from the holdout alone. Leave groups out."
+        )
 
 
 def _encoded(X: Any, parts: Unwrapped, features: tuple[str, ...]) -> Array:
@@ -274,11 +242,8 @@ def _rows_with_unfilled_gaps(parts: Unwrapped, training: Training) -> Array:
 def assemble(
     request: Request, found: Measured, scatter_residuals: Array | None = None
 ) -> AdaptedEstimator:
-    (scatter_model, parts, training, rows, labels), predictor, outputs = (
-        found,
-        found.predictor,
-        request.outputs,
-    )
+    scatter_model, parts, training, rows, labels = found
+    predictor, outputs = scatter_model.predictor, request.outputs
     is_known = bool(np.isfinite(predictor.mean_scatter).all())
     # Where a likelihood has parted the two, a poor label may have swollen both.
     dof = predictor.dof if rows.labels and labels is rows.labels.typical else np.inf
@@ -311,47 +276,41 @@ def assemble(
         learning_rate=predictor.learning_rate,
         lineage=lineage if is_known and request.joint else None,
     )
-    report, doubts = _label_notes(outputs, predictor.mean_scatter, labels, dof)
-    scatter = scatter_model.scatter(
-        fit, size, " ".join(filter(None, [predictor.budget_note, *doubts]))
-    )
-    neighbours = Neighbours.among(
-        training.X, training.groups, training.categories, training.ignored
-    )
+    notes = [*scatter_model.notes, *request.notes, *parts.basis.notes, *parts.link.notes]
+    doubts = []
+    if labels is not None and shrink is not None:
+        notes.append(_label_note(outputs, predictor.mean_scatter, shrink))
+        for own in zip(outputs, predictor.mean_scatter.diagonal(), labels.diagonal(), strict=True):
+            doubts += doubt_of_labels(*own, dof)
+    scatter = scatter_model.scatter(fit, size, " ".join([predictor.budget_note, *doubts]).strip())
+    neighbours = Neighbours.among(training.X, training.groups, parts.categories, parts.ignored)
     ranges = Ranges.of(training.X, training.categories)
     model = FittedModel(
-        EstimatorMean(predictor, fit, parts.link, parts.categories),
+        EstimatorMean(predictor, fit, parts.link, parts.categories, _is_not_negative(parts)),
         scatter,
         request.features,
         outputs,
         Support(request.features, ranges, neighbours, predictor.widens_far_away),
         Naming(request.features if request.has_default_features else (), request.call),
     )
-    notes = (
-        *scatter_model.notes,
-        *request.notes,
-        *parts.basis.notes,
-        *parts.link.notes,
-        *report,
-        *doubts,
-    )
-    return AdaptedEstimator(
-        model, notes, scatter_model.figures, training.X, request.Y, index_of(request.X)
-    )
+    data = training.X, request.Y, index_of(request.X)
+    return AdaptedEstimator(model, (*notes, *doubts), scatter_model.figures, *data)
 
 
-def _label_notes(
-    outputs: tuple[str, ...], scatter: Array, labels: Array | None, dof: float
-) -> tuple[list[str], list[str]]:
-    """What `y_cov` did, and what to doubt about it."""
-    if labels is None:
-        return [], []
-    shrink = shrinkage(scatter, labels, dof)
+def _label_note(outputs: tuple[str, ...], scatter: Array, shrink: Array) -> str:
     left = (shrink @ scatter @ shrink.T).diagonal() / np.maximum(scatter.diagonal(), 1e-300)
     shares = ", ".join(f"{1 - x:.0%} for {name}" for name, x in zip(outputs, left, strict=True))
-    report = (
+    return (
         f"y_cov takes the labels' own error out of the scatter's variance: {shares}. Predictions "
         "are for true values, not for new labels."
     )
-    parts = zip(outputs, scatter.diagonal(), labels.diagonal(), strict=True)
-    return [report], [doubt for part in parts for doubt in doubt_of_labels(*part, dof)]
+
+
+def _is_not_negative(parts: Unwrapped) -> bool:
+    """Whether the estimator's loss is that of counts or of positive amounts."""
+    step = parts.last_step
+    is_booster = is_from(step, "lightgbm", "Booster")
+    settings = step.params if is_booster else getattr(step, "get_params", dict)()
+    names = [type(step).__name__, *map(settings.get, ("objective", "loss", "criterion"))]
+    is_named = re.search("poisson|gamma|tweedie", " ".join(map(str, names)), re.IGNORECASE)
+    return bool(is_named) and settings.get("power", 1) > 0 and type(parts.link) is Link

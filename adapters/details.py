@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symprop.adapters.estimator_mean import EstimatorMean, predicted
+from symprop.adapters.estimator_mean import EstimatorMean, predicted, scatter_at
 from symprop.arrays import Array, Numbers, public
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
@@ -18,7 +18,7 @@ from symprop.fitted.fit import FitDetails, NotApplicable
 from symprop.fitted.model import FittedModel
 from symprop.fitted.observations import Observations
 from symprop.fitted.scatter import added_scatter, standard_scores
-from symprop.fitted.scatter_size import ScatterSetting, ScatterSize
+from symprop.fitted.scatter_size import ScatterSize
 from symprop.fitted.summary import Summary
 from symprop.joint.same_rows import with_joint_errors
 from symprop.methods.linear import Linear
@@ -51,18 +51,12 @@ class AdaptedEstimator:
         if self.X is None or self.Y is None:
             raise NotApplicable("This model was saved without its targets. Adapt it again.")
         model, size = self.model, self.model.scatter.size
-        rows, observed = (
-            predicted(self.mean.predictor, self.X),
-            self.mean.link.forward(self.Y).T.ravel(),
-        )
-        factor = replace(size, shrinkage=None).factor(
-            rows.prediction, size.relative(rows, ScatterSetting()), False
-        )
+        rows, shape = predicted(self.mean.predictor, self.X), self.X.shape[:1]
+        factor = scatter_at(rows, replace(size, shrinkage=None))
         stds = [total(entry**2 for entry in row) ** 0.5 for row in factor]
-        fitted, std = (
-            np.ravel(evaluate(list(t), "numpy", (len(self.X),)))
-            for t in (rows.prediction.values, stds)
-        )
+        fitted = np.ravel(evaluate(rows.prediction.values, "numpy", shape))
+        std = np.ravel(evaluate(stds, "numpy", shape))
+        observed = self.mean.link.forward(self.Y).T.ravel()
         columns = dict(zip((*model.features, *model.outputs), (*self.X.T, *self.Y.T), strict=True))
         for name in self.mean.categorical(model.features):
             del columns[name]
@@ -83,12 +77,8 @@ class AdaptedEstimator:
         size = ScatterSize(shrinkage=scatter.size.shrinkage)
         factor = size.factor(prediction, [ONE] * len(prediction.values), is_stated=False)
         scores = standard_scores(Population(scatter.source, prediction.values[0].shape))
-        parts = zip(
-            prediction.values,
-            prediction.errors,
-            added_scatter(prediction, factor, scores),
-            strict=True,
-        )
+        noises = added_scatter(prediction, factor, scores)
+        parts = zip(prediction.values, prediction.errors, noises, strict=True)
         sums = mean.link.inverse([total([value, error, *noise]) for value, error, noise in parts])
         pairs = zip(self.model.outputs, sums, strict=True)
         return {name: Apply(functions.IDENTITY, (term,), name) for name, term in pairs}
@@ -107,32 +97,19 @@ class EstimatorDetails(FitDetails):
     def summary(self, level: float) -> Summary:
         if not self.is_by_output:
             return self.members[0].summary(level)
-        summaries = {member.model.outputs[0]: member.summary(level) for member in self.members}
-        alike = len({summary.headings for summary in summaries.values() if summary.rows}) == 1
-        first = next(
-            (one for one in summaries.values() if one.rows), next(iter(summaries.values()))
-        )
-        return Summary(
-            "; ".join(_named(summary.title, output) for output, summary in summaries.items()),
-            [
-                replace(row, name=_named(row.name, output))
-                for output, summary in summaries.items()
-                for row in summary.rows
-            ],
-            {
-                f"{key} of {out}": x
-                for out, one in summaries.items()
-                for key, x in one.figures.items()
-            },
-            [
-                *dict.fromkeys(note for summary in summaries.values() for note in summary.notes),
-                "The models' errors are correlated as their residuals are."
-                if any(member.mean.fit.lineage for member in self.members)
-                else "The models' errors are taken as independent.",
-            ],
-            level=level,
-            headings=first.headings if alike else ("parameter or feature", "value", "spread"),
-        )
+        each = {member.model.outputs[0]: member.summary(level) for member in self.members}
+        title = "; ".join(_named(one.title, output) for output, one in each.items())
+        figures = {f"{k} of {name}": x for name, s in each.items() for k, x in s.figures.items()}
+        rows, notes = [], []
+        for output, one in each.items():
+            rows += [replace(row, name=_named(row.name, output)) for row in one.rows]
+            notes += [note for note in one.notes if note not in notes]
+        is_joint = any(member.mean.fit.lineage for member in self.members)
+        relation = "correlated as their residuals are" if is_joint else "taken as independent"
+        notes.append(f"The models' errors are {relation}.")
+        found = {one.headings for one in each.values() if one.rows}
+        headings = found.pop() if len(found) == 1 else ("parameter or feature", "value", "spread")
+        return Summary(title, rows, figures, notes, level=level, headings=headings)
 
     def sigma(self) -> Numbers:
         variances = [
@@ -155,20 +132,15 @@ class EstimatorDetails(FitDetails):
     def observations(self) -> Observations:
         each = [member.observations() for member in self.members]
         responses = tuple(name for rows in each for name in rows.responses)
-        response, row = np.divmod(
-            np.arange(sum(len(rows.row) for rows in each)), each[0].row.max() + 1
-        )
-        joined = (
-            np.concatenate(parts)
-            for parts in zip(*((r.observed, r.fitted, r.standardised) for r in each), strict=True)
-        )
+        response, row = np.divmod(np.arange(sum(len(r.row) for r in each)), each[0].row.max() + 1)
+        observed, fitted, scores = np.hstack([(r.observed, r.fitted, r.standardised) for r in each])
         columns = {name: values for rows in each for name, values in rows.columns.items()}
-        return Observations(responses, response, row, *joined, columns, each[0].index)  # type: ignore[call-arg, arg-type]
+        return Observations(
+            responses, response, row, observed, fitted, scores, columns, each[0].index
+        )
 
     def out_of_bag(self) -> Result:
-        terms = {
-            name: term for member in self.members for name, term in member.out_of_bag().items()
-        }
+        terms = {name: term for own in self.members for name, term in own.out_of_bag().items()}
         index = self.members[0].mean.predictor.training_index
         return Result(with_joint_errors(terms), tuple(terms), Linear(), index)
 

@@ -48,8 +48,8 @@ def from_sklearn(
     """Turn a fitted estimator into a model from X's columns to y's, with its uncertainty.
 
     Linear models, forests and Gaussian processes have methods of their own. Any other regressor,
-    such as boosted trees or a network, gets the reference method, which needs no refit. The
-    estimator itself is never changed.
+    such as boosted trees or a network, gets the reference method. The estimator itself is never
+    changed, but copies of a small model of trees may be refitted, which the summary then says.
 
     Parameters
     ----------
@@ -111,22 +111,9 @@ def from_sklearn(
         y, holdout, outputs = several.targets_by_key(estimator, y, holdout, outputs)
     else:
         _require_fitted_regressor(estimator, "The estimator")
-    request = Request.read(
-        estimator,
-        X,
-        y,
-        outputs,
-        features,
-        name,
-        sample_weight,
-        variance,
-        y_cov,
-        holdout,
-        cv,
-        groups,
-        joint,
-        scatter,
-    )
+    request = Request.of(estimator, X, y, outputs, features)
+    request = request.with_rows(y, sample_weight, y_cov, groups, holdout)
+    request = replace(request, name=name, variance=variance, cv=cv, joint=joint, scatter=scatter)
     if is_logistic:
         return _probability(request)
     request = with_replicates(request)
@@ -179,25 +166,17 @@ def from_predictor(predict: Any, X: Any = None, y: Any = None, **options: Any) -
     >>> round(wave.sigma, 1)
     0.1
     """
-    members = list(predict) if isinstance(predict, list | tuple) else [predict]
-    if (
-        not members
-        or isinstance(predict, type)
-        or not (callable(predict) or members[0] is not predict)
-    ):
+    is_ensemble = isinstance(predict, list | tuple)
+    members = list(predict) if is_ensemble else [predict]
+    if not members or isinstance(predict, type) or not (is_ensemble or callable(predict)):
         raise SympropError(
             f"from_predictor needs a function or a torch.nn.Module, or a list of them, but got "
             f"{predict!r:.60}. For an estimator with a predict method, use from_sklearn."
         )
     if isinstance(holdout := options.get("holdout"), tuple | list):
         options["holdout"] = holdout = tuple(map(untensored, holdout))
-    if (
-        is_pretrained := X is None
-        and y is None
-        and isinstance(holdout, tuple)
-        and len(holdout) == 2
-    ):
-        X, y = holdout
+    if (is_pretrained := X is None and y is None) and isinstance(holdout, tuple):
+        X, y = holdout if len(holdout) == 2 else (None, None)
     if X is None or y is None:
         raise SympropError(
             "from_predictor needs the X and y of the training, or else holdout=(X, y) with rows "
@@ -234,9 +213,8 @@ def _with_predict(estimator: Any) -> Any:
 def _is_logistic(estimator: Any) -> bool:
     if not (isinstance(estimator, BaseEstimator) and is_classifier(estimator)):
         return False
-    return len(getattr(estimator, "classes_", ())) == 2 and logistic.accepts(
-        last_step_of(estimator)
-    )
+    is_binary = len(getattr(estimator, "classes_", ())) == 2
+    return is_binary and logistic.accepts(last_step_of(estimator))
 
 
 def _outcomes(estimator: Any, y: Any) -> Any:

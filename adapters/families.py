@@ -4,10 +4,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from symprop.adapters.linear.shrunk import Shrunk
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.predictor import Predictor
-from symprop.adapters.training import Training
+from symprop.adapters.predictor import Predictor, Training
 
 # Each module has `accepts(last_step)`, which says whether a pipeline's last step is of its kind,
 # and `adapt(last_step, basis, training)`, which returns its `Predictor`. `basis` stands for the
@@ -15,7 +13,6 @@ from symprop.adapters.training import Training
 FAMILIES = (
     "forests.forest",
     "gaussian.regressor",
-    "linear.bayesian_ridge",
     "linear.glm",
     "linear.huber",
     "linear.least_squares",
@@ -26,7 +23,7 @@ FAMILIES = (
 
 class Family(Protocol):
     accepts: Callable[[Any], bool]
-    adapt: Callable[[Any, Basis, Training], Predictor | Shrunk | None]
+    adapt: Callable[[Any, Basis, Training], Predictor | None]
 
 
 def family_of(last_step: Any) -> Family | None:

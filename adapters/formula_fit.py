@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +12,8 @@ from symprop.adapters.errors.label_errors import LabelErrors, doubt_of_labels, s
 from symprop.adapters.estimator_mean import feature_terms
 from symprop.adapters.pipelines.basis import Basis, RawFeatures
 from symprop.adapters.pipelines.link import Link
-from symprop.arrays import Array, as_matrix
-from symprop.core.routines import Call, Routine
+from symprop.adapters.routines import OnRows
+from symprop.arrays import Array
 from symprop.core.terms import Term
 from symprop.errors import SympropError, collected_warnings
 from symprop.fitted.fit import Fit
@@ -45,38 +45,32 @@ def handed_back(request: Request, parts: Unwrapped, X: Array) -> Fit:
     names = {name: f"{output}_{name}" for name in (*fit._nodes, *fit.inputs)}
     names[regressor.response_] = output
     columns = {name: place for name, place in regressor.columns_.items() if name in fit.inputs}
-    if is_bare:
-        names.update({name: request.features[place] for name, place in columns.items()})
-    nodes = dict(fit.rename(names)._nodes)
-    if not is_bare:
-        for name, place in columns.items():
-            nodes[names[name]] = DesignColumn(
+    steps = {}
+    for name, place in columns.items():
+        if is_bare:
+            names[name] = request.features[place]
+        else:
+            steps[names[name]] = DesignColumn(
                 parts.basis, place, request.features, parts.categories
             )
+    nodes = {**fit.rename(names)._nodes, **steps}
     (model,) = models_in(nodes.values())
     if request.y_cov is not None:
         model = _without_label_errors(model, request, fit.sigma, fit.dof)
     if not request.joint:  # a formula joins no other fit, but warns of one on the same rows
-        nodes = {name: _without_rows(node) for name, node in nodes.items()}
+        for name, node in nodes.items():
+            if isinstance(node, InputNode):
+                nodes[name] = replace(node, source=replace(node.source, lineage=None))
     used = sorted(columns.values()) if is_bare else list(range(X.shape[1]))
     used = [position for position in used if position not in parts.categories]
     features = tuple(request.features[position] for position in used)
-    support = Support(
-        features, Ranges.of(X[:, used], ()), Neighbours.among(X[:, used], request.groups, {})
-    )
+    seen = X[:, used]
+    support = Support(features, Ranges.of(seen, ()), Neighbours.among(seen, request.groups, {}))
     naming = Naming(features if request.has_default_features else (), request.call)
     nodes |= replace(model, support=support if used else None, naming=naming).nodes()
     # `.parameters` and the summary keep the names that the user gave in `start`.
     rows = fit._details.observations().renamed(names)
     return Fit._of(nodes, replace(fit._details, rows=rows))
-
-
-def _without_rows(node: Node) -> Node:
-    return (
-        replace(node, source=replace(node.source, lineage=None))
-        if isinstance(node, InputNode)
-        else node
-    )
 
 
 def _require_applicable(request: Request, parts: Unwrapped, X: Array) -> None:
@@ -121,9 +115,8 @@ def _without_label_errors(
     assert request.y_cov is not None
     errors = LabelErrors.of(request.y_cov, request.Y, Link(), request.weights)
     if not errors.is_even:
-        weights = (
-            1 if request.weights is None else np.where(request.weights, request.weights, np.nan)
-        )
+        given = request.weights
+        weights = 1 if given is None else np.where(given, given, np.nan)
         residuals = (request.y - request.estimator.predict(request.X)) * np.sqrt(weights)
         # Scaled up for the degrees of freedom that the parameters took.
         residuals *= std / max(np.sqrt(np.nanmean(residuals**2)), 1e-300)
@@ -155,7 +148,13 @@ class DesignColumn(Node):
 
     def bind(self, name: str, binding: Binding) -> Term:
         features = feature_terms(binding, self.features, self.categories, self.basis)
-        return Call(_Column(self.basis, self.column), features, name).outputs[0]
+        return OnRows(self._values, derivative=self._derivative).at(features, name)[0]
+
+    def _values(self, features: Array) -> Array:
+        return self.basis.transform(features)[:, [self.column]]
+
+    def _derivative(self, features: Array, direction: Array) -> Array:
+        return self.basis.derivative(features, direction)[:, [self.column]]
 
     def renamed(self, mapping: Mapping[str, str]) -> Node:
         return replace(self, features=tuple(mapping.get(name, name) for name in self.features))
@@ -165,23 +164,3 @@ class DesignColumn(Node):
 
     def __repr__(self) -> str:
         return f"<pipeline>({', '.join(self.features)})[{self.column}]"
-
-
-class _Column(Routine):
-    """A column of the design, or its derivative by one feature."""
-
-    def __init__(self, basis: Basis, column: int, by: int | None = None) -> None:
-        self.basis, self.column, self.by = basis, column, by
-
-    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        features = as_matrix(columns)
-        if self.by is None:
-            return [self.basis.transform(features)[:, self.column]]
-        direction = np.zeros_like(features)
-        direction[:, self.by] = 1
-        return [self.basis.derivative(features, direction)[:, self.column]]
-
-    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
-        if self.by is not None:
-            return super().slope(call, argument)
-        return Call(_Column(self.basis, self.column, argument), call.args, call.node).outputs

@@ -121,10 +121,8 @@ class NonlinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self, name: str | None = None, scatter: str | None = None, groups: tuple[Level, ...] = ()
     ) -> tuple[Fit, list[Diagnostic]]:
         """The fit, and what its checks could not remedy."""
-        parameters, data = (
-            Parameters.of(self.start, self.bounds, self.l1, self.l2),
-            Data(self._data_of_fit, copy=True),
-        )
+        parameters = Parameters.of(self.start, self.bounds, self.l1, self.l2)
+        data = Data(self._data_of_fit, copy=True)
         loss = Loss.of(self.loss, self.f_scale, self.sigma is not None)
         curve = Curve(FitEquation.read(self.model, parameters.names, data), data, parameters)
         curve.require_invertible()

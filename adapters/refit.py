@@ -68,8 +68,7 @@ class EstimatorRefit(Refit):
         for place, name in enumerate(request.outputs):
             estimate = result[name]
             if request.y_cov is not None:  # a label has the error that predictions leave out
-                estimate = estimate + uncertain(
-                    np.zeros(len(rows)), request.y_cov[rows, place, place] ** 0.5
-                )
+                std = request.y_cov[rows, place, place] ** 0.5
+                estimate = estimate + uncertain(np.zeros(len(rows)), std)
             found[name] = Trials.of(estimate, request.Y[rows, place])
         return found

@@ -29,20 +29,30 @@ class Request:
     features: tuple[str, ...]
     outputs: tuple[str, ...]
     has_default_features: bool
-    name: str | None
-    weights: Array | None
-    variance: str | None
-    y_cov: Array | None
-    # X and Y as above.
-    holdout: tuple[Any, Array] | None
-    cv: Any
-    # False says that equal rows are separate specimens.
-    labels: Labels | bool | None
-    joint: bool
-    scatter: str | None
     call: str
+    name: str | None = None
+    weights: Array | None = None
+    variance: str | None = None
+    y_cov: Array | None = None
+    # X and Y as above.
+    holdout: tuple[Any, Array] | None = None
+    cv: Any = None
+    # False says that equal rows are separate specimens.
+    labels: Labels | bool | None = None
+    joint: bool = True
+    scatter: str | None = None
     # What symprop has decided in the user's place.
     notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.scatter is not None:
+            require_choice("scatter", self.scatter, ("varying", "constant"))
+        if not isinstance(self.joint, bool | np.bool_):
+            raise SympropError(f"joint={self.joint!r:.60} must be True or False.")
+        if self.name is not None and not (isinstance(self.name, str) and self.name):
+            raise SympropError(f"name={self.name!r:.60} must be text, such as 'kinetics'.")
+        if self.holdout is not None and self.cv is not None:
+            raise SympropError("from_sklearn got both holdout and cv. Give one of them.")
 
     @property
     def groups(self) -> Array | None:
@@ -75,77 +85,43 @@ class Request:
         return self.Y[:, 0] if len(self.outputs) == 1 else self.Y
 
     @classmethod
-    def read(
-        cls,
-        estimator: Any,
-        X: Any,
-        y: Any,
-        outputs: Any,
-        features: Any,
-        name: Any,
-        sample_weight: Any,
-        variance: Any,
-        y_cov: Any,
-        holdout: Any,
-        cv: Any,
-        groups: Any,
-        joint: Any,
-        scatter: Any,
-    ) -> Request:
-        if scatter is not None:
-            require_choice("scatter", scatter, ("varying", "constant"))
-        if not isinstance(joint, bool | np.bool_):
-            raise SympropError(f"joint={joint!r:.60} must be True or False.")
-        if name is not None and not (isinstance(name, str) and name):
-            raise SympropError(f"name={name!r:.60} must be text, such as 'kinetics'.")
-        if holdout is not None and cv is not None:
-            raise SympropError("from_sklearn got both holdout and cv. Give one of them.")
-        if sample_weight is not None and holdout is not None:
-            raise SympropError(
-                "sample_weight does not apply with holdout, since the errors come from the "
-                "held-out rows alone. Leave it out, or use cv."
-            )
+    def of(cls, estimator: Any, X: Any, y: Any, outputs: Any, features: Any) -> Request:
         X = tables.as_table(X, "X")
         if not isinstance(estimator, Mapping):
             require_training_columns(estimator, X)
         Y = tables.as_targets(y, X, "y")
-        rows, count = Y.shape
-        columns = tables.column_names(X)
+        count, columns = Y.shape[1], tables.column_names(X)
         numbered = [f"x{place}" for place in range(X.shape[1])]
         named = tables.choose_names(features, columns or numbered, "features", "X")
         default = ["y"] if count == 1 else [f"y{place}" for place in range(count)]
         outputs = tables.choose_names(outputs, tables.column_names(y) or default, "outputs", "y")
         _require_same_meaning(named, columns, "features", "X")
         _require_same_meaning(outputs, tables.column_names(y), "outputs", "y")
-        for what, values in {
-            "sample_weight": sample_weight,
-            "y_cov": y_cov,
-            "groups": groups,
-        }.items():
-            tables.require_same_order(values, X, what)
-        _require_outputs_in_order(y_cov, outputs)
         if both := [output for output in outputs if output in named]:
             raise SympropError(
                 f"{listing(both)} is both a feature and an output. Drop it from X, or give other "
                 "names in features= or outputs=."
             )
-        return cls(
-            estimator,
-            X,
-            Y,
-            named,
-            outputs,
-            features is None and columns is None,
-            name,
-            tables.read_weights(sample_weight, rows),
-            variance,
-            read_label_covariance(y_cov, rows, count),
-            None if holdout is None else _read_holdout(holdout, X, y, count),
-            cv,
-            _read_groups(groups, X, named),
-            bool(joint),
-            scatter,
-            new_identity(),
+        is_unnamed = features is None and columns is None
+        return cls(estimator, X, Y, named, outputs, is_unnamed, new_identity())
+
+    def with_rows(self, y: Any, weights: Any, y_cov: Any, groups: Any, holdout: Any) -> Request:
+        """Return it with the arguments that hold something for each row."""
+        if weights is not None and holdout is not None:
+            raise SympropError(
+                "sample_weight does not apply with holdout, since the errors come from the "
+                "held-out rows alone. Leave it out, or use cv."
+            )
+        for what, values in (("sample_weight", weights), ("y_cov", y_cov), ("groups", groups)):
+            tables.require_same_order(values, self.X, what)
+        _require_outputs_in_order(y_cov, self.outputs)
+        rows, count = self.Y.shape
+        return replace(
+            self,
+            weights=tables.read_weights(weights, rows),
+            y_cov=read_label_covariance(y_cov, rows, count),
+            labels=_read_groups(groups, self.X, self.features),
+            holdout=None if holdout is None else _read_holdout(holdout, self.X, y, count),
         )
 
 
@@ -205,6 +181,5 @@ def _read_groups(groups: Any, X: Any, features: tuple[str, ...]) -> Labels | boo
     if groups is None or groups is False:
         return groups
     names, columns = (*features, *(tables.column_names(X) or ())), Sample.of(X).matrix.T
-    return Labels.read(
-        groups, "groups", Data(dict(zip(names, cycle(columns))), copy=False), X.shape[:1]
-    )
+    data = Data(dict(zip(names, cycle(columns))), copy=False)
+    return Labels.read(groups, "groups", data, X.shape[:1])

@@ -124,19 +124,18 @@ def joined(request: Request, parts: Sequence[Request]) -> Fit:
 
 def _without_label_errors(request: Request, found: Sequence[Measured]) -> Sequence[Array | None]:
     """Labels' errors may be correlated too, which no member can see alone."""
-    variances = np.array([one.predictor.mean_scatter[0, 0] for one in found])
+    variances = np.array([one.scatter.predictor.mean_scatter[0, 0] for one in found])
     if request.y_cov is None or not np.isfinite(variances).all():
         return [None] * len(found)
     labels = LabelErrors.of(request.y_cov, request.Y, Link(), request.weights)
-    residuals = np.hstack([one.predictor.residuals for one in found])
+    residuals = np.hstack([one.scatter.predictor.residuals for one in found])
     known = np.isfinite(residuals).all(axis=1, keepdims=True)
     # The labels' correlation, at the sizes that they have on each member's own scale.
     own = np.ravel([one.label_share for one in found])
     if not labels.is_even and len(known) == len(labels.better):
         known &= labels.better[:, None]  # a poor label would decide the correlation alone
-        own = np.ravel(
-            [one.training.labels.each[known[:, 0]].mean() for one in found if one.training.labels]
-        )
+        each = [one.training.labels for one in found]
+        own = np.array([one.each[known[:, 0]].mean() for one in each if one])
         variances = np.mean(residuals[known[:, 0]] ** 2, axis=0)
     scale = np.sqrt(own.clip(0) / np.maximum(labels.typical.diagonal(), 1e-300))
     scatter = unit_columns(np.where(known, residuals, 0)) * np.sqrt(variances)

@@ -119,20 +119,16 @@ def require_columns(X: Any, names: Sequence[str] | None, count: int | None, what
         )
 
 
-def per_row(values: Any, rows: int, argument: str) -> Array:
-    array = np.asarray(values)
-    if array.shape != (rows,):
-        raise SympropError(
-            f"{argument} has the shape {array.shape}, and X has {rows} rows. Give one for each row."
-        )
-    return array
-
-
 def read_weights(sample_weight: Any, rows: int) -> Array | None:
     if sample_weight is None:
         return None
     weights = as_floats(sample_weight, "sample_weight")
-    weights = per_row(weights if weights.ndim else np.full(rows, weights), rows, "sample_weight")
+    weights = weights if weights.ndim else np.full(rows, weights)
+    if weights.shape != (rows,):
+        raise SympropError(
+            f"sample_weight has the shape {weights.shape}, and X has {rows} rows. Give one for "
+            "each row."
+        )
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
         raise SympropError(
             f"sample_weight runs from {weights.min():g} to {weights.max():g}. Weights must be "

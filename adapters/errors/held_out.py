@@ -7,17 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symprop.adapters.means.regressor import Regressor, check_regressor
+from symprop.adapters.means.regressor import Regressor
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor
-from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.core.noise import Field, FieldAt
 from symprop.core.source import Source
 from symprop.core.terms import Constant, Term
 from symprop.fitted.mean import Prediction
 from symprop.fitted.summary import Summary, by_output
-from symprop.linalg import matrix_power, whitening
+from symprop.linalg import Segments, matrix_power, whitening
 from symprop.records import NOT_NEGATIVE, gappy, store
 
 _NOTE = (
@@ -34,10 +33,8 @@ _LIMITS = (
 def one_variance(regressor: Regressor, residuals: Array, groups: Array, method: str) -> HeldOut:
     """The mean squared error, of which the bias and its uncertainty are shared by all rows."""
     tested = np.isfinite(residuals[:, 0])
-    errors, (_, specimens) = residuals[tested], np.unique(groups[tested], return_inverse=True)
-    count, bias = specimens.max() + 1, errors.mean(axis=0)
-    sums = np.zeros((count, errors.shape[1]))
-    np.add.at(sums, specimens, errors - bias)
+    errors, bias = residuals[tested], residuals[tested].mean(axis=0)
+    count = len(sums := Segments.of(groups[tested]).sum(errors - bias))
     # The second part is the variance of a mean over clusters.
     shared = np.vstack([bias, sums / len(errors) * np.sqrt(count / (count - 1))])
     root, inverse = whitening(errors.T / np.sqrt(len(errors)))
@@ -73,18 +70,14 @@ class HeldOut(Predictor):
 
     scatter_holds_model_error = True
     budget_note = _NOTE
-
     widens_far_away = False
 
     def takes(self) -> tuple[Basis, int]:
         return self.regressor.takes()
 
     def check_features(self, count: int) -> None:
-        check_regressor(self.regressor, count, len(self.scatter))
+        self.regressor.check(count, len(self.scatter))
         super().check_features(count)
-
-    def left_out(self, training: Training) -> tuple[Array, Array]:
-        return training.Y - self.residuals, self.residuals
 
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
         values = self.regressor.terms(features, fit, node)

@@ -102,8 +102,6 @@ class LabelErrors:
     def evened(self, residuals: Array) -> Array:
         """Return the residuals as they would be if every label were a typical one."""
         known = np.isfinite(residuals).all(axis=1)
-        if self.is_even:
-            return residuals
         scatter = self.scatter_of(residuals)
         root, inverse = _root_and_inverse(scatter + self.typical)
         own = matrix_power(inverse @ (scatter + self.each[known]) @ inverse.T, -0.5)

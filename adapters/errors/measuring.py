@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,17 +22,18 @@ from symprop.adapters.means.functions import as_table
 from symprop.adapters.means.readers import title_of
 from symprop.adapters.means.regressor import Regressor
 from symprop.adapters.pipelines.link import Link
+from symprop.adapters.pipelines.pipeline import SEARCH_NOTE, Unwrapped, is_search
+from symprop.adapters.predictor import Training
+from symprop.adapters.reference.calibration import FEWEST_ROWS, FEWEST_SPECIMENS
 from symprop.adapters.request import Request
-from symprop.adapters.training import Training
 from symprop.arrays import Array
-from symprop.errors import FitWarning, SympropError, warn
+from symprop.errors import FitWarning, SympropError, collected_warnings, warn
 from symprop.fitted.cross_validation import rows_of
 from symprop.fitted.replicates import equal_rows, repeated_share
 from symprop.joint.training_rows import row_hashes
 
-# With fewer, not one error is expected outside a 95% interval.
-FEWEST_ROWS = 20
-_FEWEST_GROUPS = 5
+# Trees × rows × features.
+_CHEAP_TREES = 2_000_000
 # The estimator's training error over its copies' held-out error. Random starts vary it a little.
 _DOUBTFUL_RATIO, _REFUSED_RATIO = 1.25, 2
 # Predictions are on another scale if they miss y by this many of its standard deviations, or if
@@ -93,23 +96,46 @@ def out_of_fold(request: Request, regressor: Regressor, link: Link, training: Tr
     for train, test in request.cv:
         # A row that several splits test counts once.
         if (test := test[np.isnan(residuals[test, 0])]).size:
-            with np.errstate(all="ignore"):
-                rows = rows_of(request.X, test, len(residuals))
-                predicted = link.forward(
-                    as_table(_on_a_fold(fit_copy(request, train).predict, rows))
+            with np.errstate(all="ignore"), _on_a_fold():
+                predicted = fit_copy(request, train).predict(
+                    rows_of(request.X, test, len(residuals))
                 )
-            residuals[test] = training.Y[test] - predicted
+                residuals[test] = training.Y[test] - link.forward(as_table(predicted))
             _require_finite(residuals[test], "folds")
     tested = np.isfinite(residuals[:, 0])
-    groups = np.arange(len(tested)) if request.groups is None else request.groups
-    if tested.sum() < FEWEST_ROWS or len(np.unique(groups[tested])) < _FEWEST_GROUPS:
+    specimens = len(np.unique(training.specimens[tested]))
+    if tested.sum() < FEWEST_ROWS or specimens < FEWEST_SPECIMENS:
         raise SympropError(
-            f"cv tests {tested.sum()} rows of {len(np.unique(groups[tested]))} specimens, too few "
-            f"to measure the errors. It takes {FEWEST_ROWS} rows of {_FEWEST_GROUPS} specimens. "
-            "Add data, or use a linear model."
+            f"cv tests {tested.sum()} rows of {specimens} specimens, too few to measure the "
+            f"errors. It takes {FEWEST_ROWS} rows of {FEWEST_SPECIMENS} specimens. Add data, or "
+            "use a linear model."
         )
     _check_like_its_copies(regressor, training.X[tested], training.Y[tested], residuals[tested])
     return residuals
+
+
+def is_cheap_to_refit(parts: Unwrapped, training: Training) -> bool:
+    """Return whether it is a small model of trees, whose copies train in a second or two."""
+    settings: Any = getattr(parts.last_step, "get_params", dict)()
+    trees = settings.get("n_estimators") or settings.get("max_iter") or 100
+    is_plain = SEARCH_NOTE not in parts.basis.notes and not settings.get("callbacks")
+    return is_plain and "max_depth" in settings and trees * training.X.size <= _CHEAP_TREES
+
+
+def out_of_fold_unasked(
+    request: Request, regressor: Regressor, link: Link, training: Training
+) -> Array | None:
+    """The same as with cv=5, or None if that fails. The user asked for none of its messages."""
+    with (
+        collected_warnings() as doubts,
+        warnings.catch_warnings(action="ignore"),
+        contextlib.redirect_stdout(None),
+        contextlib.suppress(Exception),  # any library may refuse
+    ):
+        request = replace(request, cv=folds(replace(request, cv=5)))
+        residuals = out_of_fold(request, regressor, link, training)
+        return None if doubts else residuals
+    return None
 
 
 def _check_like_its_copies(regressor: Regressor, X: Array, Y: Array, held_out: Array) -> None:
@@ -130,8 +156,7 @@ def _check_like_its_copies(regressor: Regressor, X: Array, Y: Array, held_out: A
 
 
 def folds(request: Request) -> list[tuple[Array, Array]]:
-    cv, rows = request.cv, np.arange(len(request.Y))
-    groups = request.groups
+    cv, rows, groups = request.cv, np.arange(len(request.Y)), request.groups
     try:
         if isinstance(cv, numbers.Integral):
             # Shuffled, since tables are often sorted; by a fixed seed, so that runs repeat.
@@ -158,33 +183,36 @@ def unfitted(estimator: Any) -> Any:
     if rounds := getattr(last, "best_iteration_", 0) or getattr(last, "best_iteration", -1) + 1:
         stops = [key for key in own.get_params(deep=False) if key.startswith("early_stopping_r")]
         own.set_params(n_estimators=rounds, **dict.fromkeys(stops))
+    if own.get_params(deep=False).get("random_state", 0) is None:
+        own.set_params(random_state=0)  # so that runs repeat
     return fresh
 
 
 def fit_copy(request: Request, rows: Array) -> Any:
     """Return a copy of the estimator that was trained on these rows alone."""
-    data = rows_of(request.X, rows, len(request.Y)), request.y[rows]
-    if request.weights is None:
-        return _on_a_fold(unfitted(request.estimator).fit, *data)
-    return _on_a_fold(_fit_weighted, request.estimator, data, request.weights[rows])
+    fresh, weights = unfitted(request.estimator), request.weights
+    X, y = rows_of(request.X, rows, len(request.Y)), request.y[rows]
+    with _on_a_fold():
+        if weights is None:
+            return fresh.fit(X, y)
+        if get_config()["enable_metadata_routing"]:
+            with contextlib.suppress(ValueError, TypeError):  # unless no step has asked for them
+                return fresh.fit(X, y, sample_weight=weights[rows])
+        with config_context(enable_metadata_routing=False):
+            return fresh.fit(X, y, **{_weight_key(fresh): weights[rows]})
 
 
-def _on_a_fold(call: Callable[..., Any], *arguments: Any) -> Any:
+@contextlib.contextmanager
+def _on_a_fold() -> Iterator[None]:
     try:
-        return call(*arguments)
+        yield
+    except SympropError:
+        raise
     except (ValueError, TypeError) as error:
         raise SympropError(
             f"A copy of the estimator failed on a fold of cv: {error} Use more folds, or pass "
             "holdout=(X, y) instead."
         ) from error
-
-
-def _fit_weighted(estimator: Any, rows: tuple[Any, Array], weights: Array) -> Any:
-    if get_config()["enable_metadata_routing"]:
-        with contextlib.suppress(ValueError, TypeError):  # unless no step has asked for them
-            return unfitted(estimator).fit(*rows, sample_weight=weights)
-    with config_context(enable_metadata_routing=False):
-        return unfitted(estimator).fit(*rows, **{_weight_key(estimator): weights})
 
 
 def require_refittable(estimator: Any) -> None:
@@ -222,8 +250,7 @@ def _weight_key(estimator: Any) -> str:
         return f"{name}__{_weight_key(last)}"
     if isinstance(estimator, TransformedTargetRegressor):
         return _weight_key(estimator.regressor)
-    is_search = all(hasattr(estimator, setting) for setting in ("estimator", "cv", "refit"))
-    return _weight_key(estimator.estimator) if is_search else "sample_weight"
+    return _weight_key(estimator.estimator) if is_search(estimator) else "sample_weight"
 
 
 def _require_finite(residuals: Array, where: str) -> None:

@@ -14,9 +14,9 @@ from scipy import special
 
 from symprop.adapters.errors.held_out import HeldOut
 from symprop.adapters.means.members import Members, Opinions
+from symprop.adapters.routines import Sizes
 from symprop.arrays import Array, as_matrix
 from symprop.core.noise import Field, FieldAt
-from symprop.core.routines import Call, Routine
 from symprop.core.source import Source
 from symprop.core.terms import Term
 from symprop.fitted.coordinates import with_gaps
@@ -39,9 +39,8 @@ def has_spread(members: Members, X: Array) -> bool:
 
 def _guides(opinions: Opinions) -> Array:
     """The three parts × rows × outputs."""
-    return np.array(
-        [np.ones_like(opinions.variance), opinions.means.var(axis=0), opinions.variance]
-    )
+    means, stated = opinions
+    return np.array([np.ones_like(stated), means.var(axis=0), stated])
 
 
 def with_own_spread(even: HeldOut, members: Members, X: Array) -> OwnSpread:
@@ -81,15 +80,15 @@ class OwnSpread(HeldOut):
     )
 
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
-        sizes = Call(_Sizes(self), features, node).outputs
-        return Prediction(
-            self.regressor.terms(features, fit, node),
-            FieldAt(fit, _Disagreement(self), features).errors,
-            [
-                [size * x for x in row]
-                for size, row in zip(sizes, self.scatter.tolist(), strict=True)
-            ],
-        )
+        sizes = Sizes(self._sizes, len(self.scatter)).at(features, node)
+        scatter = [[sizes[k] * x for x in row] for k, row in enumerate(self.scatter.tolist())]
+        errors = FieldAt(fit, _Disagreement(self), features).errors
+        return Prediction(self.regressor.terms(features, fit, node), errors, scatter)
+
+    def _sizes(self, features: Array) -> Array:
+        constant, _, stated = self.weights
+        variance = constant + stated * self.members.opinions(with_gaps(features)).variance
+        return np.asarray(np.sqrt(variance))
 
     def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
         summary = super().summary(features, outputs, level)
@@ -97,9 +96,6 @@ class OwnSpread(HeldOut):
         named = zip(("the members' spread", "the stated std"), factors[1:], strict=True)
         figures = by_output(outputs, {f"factor on {name}": x for name, x in named if x.any()})
         return replace(summary, figures=summary.figures | figures, notes=[_NOTE])
-
-    def opinions(self, columns: Sequence[Array]) -> Opinions:
-        return self.members.opinions(with_gaps(as_matrix(columns)))
 
 
 class _Disagreement(Field):
@@ -110,22 +106,8 @@ class _Disagreement(Field):
         self.rank = self.output_count + len(own.members.calls)
 
     def loadings(self, columns: Sequence[Array]) -> Array:
-        own, means = self.own, self.own.opinions(columns).means
+        own, means = self.own, self.own.members.opinions(with_gaps(as_matrix(columns))).means
         sizes = np.sqrt(own.weights[1] / len(means)) * np.linalg.norm(own.scatter, axis=1)
         deviations = np.moveaxis((means - means.mean(axis=0)) * sizes, 0, 2)
         bias = np.broadcast_to(own.bias.factor, (len(deviations), *own.bias.factor.shape))
         return np.concatenate([bias, deviations], axis=2)
-
-
-class _Sizes(Routine):
-    """The relative size of each output's scatter."""
-
-    def __init__(self, own: OwnSpread) -> None:
-        self.own, self.output_count = own, len(own.scatter)
-
-    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        constant, _, stated = self.own.weights
-        return list(np.sqrt(constant + stated * self.own.opinions(columns).variance).T)
-
-    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
-        return [None] * self.output_count

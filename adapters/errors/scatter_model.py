@@ -9,9 +9,8 @@ import numpy as np
 from symprop.adapters.errors.specimens import own_share
 from symprop.adapters.errors.varying import fit_patterns, has_pattern, size_by_weights
 from symprop.adapters.linear.remedies import examined, with_remedies
-from symprop.adapters.predictor import Predictor
-from symprop.adapters.reference.predictor import Referenced
-from symprop.adapters.training import Training
+from symprop.adapters.predictor import Predictor, Training
+from symprop.adapters.reference.field import Referenced
 from symprop.core.laws import NORMAL, Law
 from symprop.core.source import ALEATORIC, Source, new_identity
 from symprop.fitted.scatter import Scatter
@@ -42,63 +41,47 @@ class ScatterModel:
 
     @classmethod
     def of(cls, predictor: Predictor, rows: Training, is_held_out: bool) -> ScatterModel:
-        size, laws = (
-            ScatterSize(weights=size_by_weights(predictor, rows)),
-            predictor.scatter_laws(rows),
-        )
-        notes, scatter = [_WEIGHTED] if size.weights else [], predictor.mean_scatter
+        size = ScatterSize(weights=size_by_weights(predictor, rows))
+        laws, scatter = predictor.scatter_laws(rows), predictor.mean_scatter
+        notes = [_WEIGHTED] if size.weights else []
         # The reference has a pattern of its own, and held-out rows get one only on request.
-        can_vary = (
-            np.isfinite(scatter).all() and scatter.any() and not isinstance(predictor, Referenced)
-        )
-        is_assumed_even = not (
-            is_held_out or predictor.scatter_varies or (rows.labels and not rows.labels.is_even)
-        )
-        may_vary = bool(can_vary and is_assumed_even and rows.scatter is None)
+        is_known = bool(np.isfinite(scatter).all() and scatter.any())
+        can_vary = is_known and not isinstance(predictor, Referenced)
+        is_assumed_even = not (is_held_out or predictor.scatter_varies or rows.uneven_labels)
+        may_vary = can_vary and is_assumed_even and rows.scatter is None
         checks = examined(predictor, rows, checks_growth=may_vary)
         varies = can_vary and rows.scatter == "varying"
-        if may_vary and has_pattern(predictor, rows, growth := _growth(checks)):
-            varies, checks = (
-                True,
-                examined(predictor, rows, checks_growth=False) if growth else checks,
-            )
+        if (
+            may_vary
+            and (varies := has_pattern(predictor, rows, _growth(checks)))
+            and _growth(checks)
+        ):
+            checks = examined(predictor, rows, checks_growth=False)
         for remedies in checks:
             notes += [*remedies.notes, *(diagnostic.text for diagnostic in remedies.doubts)]
             for diagnostic in remedies.doubts:
                 diagnostic.issue()
-        remedied = next(
-            (remedies.fit for remedies in checks if len(remedies.fit.effects) > 1), None
-        )
+        remedied = next((own.fit for own in checks if len(own.fit.effects) > 1), None)
         if varies:
             pattern = fit_patterns(predictor, rows)
             size = replace(size, constant=cholesky(scatter[None])[0], variation=pattern.size)
             laws, notes = pattern.laws, [*notes, pattern.note]
-            predictor = (
-                predictor if remedied else predictor.with_row_scatter(rows, pattern.covariances)
-            )
+            if not remedied:
+                predictor = predictor.with_row_scatter(rows, pattern.covariances)
         elif can_vary and rows.scatter == "constant" and predictor.scatter_varies:
             size, laws = replace(size, constant=cholesky(scatter[None])[0]), (NORMAL,) * len(laws)
             notes.append("The scatter is constant.")
         if remedied:
-            predictor, size = (
-                with_remedies(predictor, rows, remedied),
-                replace(size, constant=np.ones((1, 1))),
-            )
-        return cls(
-            predictor,
-            size,
-            laws,
-            own_share(predictor.residuals, rows.groups),
-            remedied,
-            tuple(notes),
-        )
+            predictor = with_remedies(predictor, rows, remedied)
+            size = replace(size, constant=np.ones((1, 1)))
+        share = own_share(predictor.residuals, rows.groups)
+        return cls(predictor, size, laws, share, remedied, tuple(notes))
 
     @property
     def figures(self) -> dict[str, float]:
-        fit = self.remedied
-        return (
-            {k: x for e in fit.effects for k, x in e.figures(fit.base.rows).items()} if fit else {}
-        )
+        if not (fit := self.remedied):
+            return {}
+        return {key: x for own in fit.effects for key, x in own.figures(fit.base.rows).items()}
 
     def scatter(self, fit: Source, size: ScatterSize, note: str) -> Scatter:
         """Return it, given the source of the fit's own error."""
@@ -115,9 +98,8 @@ class ScatterModel:
         if self.remedied is None:
             return Scatter(source, size, self.own_share)
         context = NewRowContext(0, self.remedied.base.rows, fit)
-        return scatter_of_new_rows(
-            self.remedied, Scatter(source, size), context, self.predictor.dof
-        )
+        plain = Scatter(source, size)
+        return scatter_of_new_rows(self.remedied, plain, context, self.predictor.dof)
 
 
 def _growth(checks: list[Remedies]) -> VarianceFunction | None:

@@ -16,6 +16,7 @@ from scipy import linalg, special
 
 from symprop.arrays import Array
 from symprop.core.laws import NORMAL, EmpiricalLaw, Law
+from symprop.linalg import Segments
 from symprop.records import ArrayOf, require, store
 
 # The priors' standard deviations for the prediction's coefficient, and for each feature's.
@@ -50,30 +51,24 @@ class PatternFit(NamedTuple):
     constant_weight: float
 
 
-def constant_pattern(variance: float = 1.0) -> ScatterPattern:
-    flat = np.zeros((1, 1))
-    return ScatterPattern(np.zeros(0, dtype=np.int64), flat, flat, np.full(2, np.log(variance)))
+_FLAT = np.zeros((1, 1))
+EVEN = PatternFit(ScatterPattern(np.zeros(0, np.int64), _FLAT, _FLAT, np.zeros(2)), 1.0)
 
 
 def fit_pattern(
-    squares: Array,
-    predictions: Array,
-    points: Array,
-    specimens: Array | None = None,
-    outputs: int = 1,
-    most_rows: int = _MOST_ROWS,
+    squares: Array, predictions: Array, points: Array, specimens: Array, outputs: int = 1
 ) -> PatternFit:
     """Fit the variance of residuals that are honest about new rows.
 
     `squares` are their squares, or the mean of these over several whitened `outputs`.
     """
     if not squares.mean() > 0:
-        return PatternFit(constant_pattern(), 1.0)
-    rows = np.random.default_rng(0).permutation(len(squares))[:most_rows]
+        return EVEN
+    rows = np.random.default_rng(0).permutation(len(squares))[:_MOST_ROWS]
     scale = squares.mean()
     squares, predictions, points = squares[rows] / scale, predictions[rows], points[rows]
     squares = np.maximum(squares, _FLOOR)
-    specimens = np.unique(rows if specimens is None else specimens[rows], return_inverse=True)[1]
+    clusters = Segments.of(specimens[rows])
     axes = _relevant_axes(points, predictions)
     knots, curves, design = _rank_design([predictions, *points[:, axes].T])
 
@@ -84,7 +79,7 @@ def fit_pattern(
     pilot = _Regression(design, squares, prior(0.6, 0.2), 2 / outputs)
     dispersion = max(2 / outputs, float(np.var(squares * np.exp(-design @ pilot.coefficients))))
     # Rows of one specimen count as about half independent.
-    dispersion *= (1 + len(rows) / (specimens.max() + 1)) / 2
+    dispersion *= (1 + len(rows) / len(clusters.sizes)) / 2
     priors = product(_PREDICTION_PRIORS, _FEATURE_PRIORS)
     models = [_Regression(design, squares, prior(*pair), dispersion) for pair in priors]
     evidence = np.array([model.log_evidence for model in models])
@@ -93,7 +88,7 @@ def fit_pattern(
     coefficients = weights @ [model.coefficients for model in models]
     fitted = design @ coefficients
     # The level comes from each row's variance as predicted without it, or it would be too low.
-    moved = weights @ [model.pull(specimens) for model in models]
+    moved = weights @ [model.pull(clusters) for model in models]
     honest = np.clip(fitted - moved, fitted.min(), fitted.max())
     level = np.log(scale * np.mean(squares * np.exp(-honest)))
     heights = np.einsum("akc,ac->ak", curves, coefficients[1:].reshape(-1, 2))
@@ -149,12 +144,16 @@ class _Regression:
         misfit = np.sum(self.ratios + self.design @ found) / dispersion + found @ found / 2
         self.log_evidence = -misfit - np.linalg.slogdet(curvature)[1] / 2  # Laplace's approximation
 
-    def pull(self, specimens: Array) -> Array:
+    def pull(self, specimens: Segments) -> Array:
         """How far each row's own specimen has moved that row's η, to first order."""
-        scores = np.zeros((specimens.max() + 1, self.design.shape[1]))
-        np.add.at(scores, specimens, self.design * (self.ratios - 1)[:, None] / self.dispersion)
+        scores = specimens.sum(self.design * (self.ratios - 1)[:, None] / self.dispersion)
         steps = scores @ linalg.inv(self.information)
-        return np.asarray(np.einsum("ij,ij->i", self.design, steps[specimens]))
+        return np.asarray(np.vecdot(self.design, steps[specimens.codes]))
+
+
+def fit_shapes(residuals: Array, factor: Array) -> Array:
+    """Return the shape of each standard variable z, where a row of residuals is factor·z."""
+    return np.array([fit_shape(scores) for scores in np.linalg.lstsq(factor, residuals.T)[0]])
 
 
 def fit_shape(scores: Array) -> Array:
@@ -192,8 +191,9 @@ def law_of(shape: Array) -> Law:
     return EmpiricalLaw((values - values.mean()) / values.std())
 
 
-def describe(pattern: ScatterPattern, constant_weight: float, shapes: Array) -> str:
+def describe(fits: list[PatternFit], shapes: Array) -> str:
     """Return a sentence or two for a summary."""
+    pattern, constant_weight = min(fits, key=lambda fit: fit.constant_weight)
     factor = np.exp(np.ptp(pattern.limits) / 2)
     size = (
         f"The scatter varies, by a factor of {factor:.2g} over the training rows; sigma is its "
@@ -201,7 +201,9 @@ def describe(pattern: ScatterPattern, constant_weight: float, shapes: Array) -> 
         if constant_weight < 0.1
         else "The residuals give no clear sign that the scatter varies."
     )
-    return size + " It is skewed or heavy-tailed, and the intervals follow." * bool(shapes.any())
+    return size + (
+        " It is skewed or heavy-tailed, and the intervals follow." if shapes.any() else ""
+    )
 
 
 def _check(pattern: ScatterPattern) -> None:

@@ -37,26 +37,19 @@ def with_replicates(request: Request) -> Request:
     if request.labels is not None or request.holdout or not is_at_risk:
         return request
     sample = Sample.of(request.X)
-    X, text = (
-        np.asarray(sample.matrix, dtype=float),
-        f"The training rows of {listing(request.outputs)}",
-    )
+    X, text = np.asarray(sample.matrix, float), f"The training rows of {listing(request.outputs)}"
     if found := _long_table(sample, request.Y):
         codes, names = equal_rows(X[:, found]), listing([request.features[p] for p in found])
         text += f" fall into {codes.max() + 1:,} specimens, with equal {names}"
     elif (equal := replicates(X)) is not None and _agree_closely(X, request.Y, Segments(equal)):
-        codes = equal
-        text += (
-            f" are replicates of {codes.max() + 1:,} specimens, with equal or nearly equal features"
-        )
+        codes, count = equal, equal.max() + 1
+        text += f" are replicates of {count:,} specimens, with equal or nearly equal features"
     else:
         return request
     can_regroup = request.cv is None or isinstance(request.cv, numbers.Integral)
     if not can_regroup or (request.cv is None and request.variance not in (None, "reference")):
-        warn(
-            FitWarning,
-            f"{text}, so these errors are too small for a new specimen. Pass groups= with cv=5.",
-        )
+        finding = f"{text}, so these errors are too small for a new specimen."
+        warn(FitWarning, f"{finding} Pass groups= with cv=5.")
         return request
     note = f"{text}. The errors are those of a new specimen; groups=False takes each row as one."
     return replace(request, labels=Labels({None: codes}, codes.shape), notes=(note,))
@@ -69,9 +62,8 @@ def _agree_closely(X: Array, Y: Array, specimens: Segments) -> bool:
     apart = distances(points[:_COMPARED_ROWS], points)
     np.fill_diagonal(apart, np.inf)
     between = np.mean((Y[first[:_COMPARED_ROWS]] - Y[first[apart.argmin(axis=1)]]) ** 2, axis=0)
-    within = np.sum((Y - Y[specimens.first_rows][specimens.codes]) ** 2, axis=0) / max(
-        len(Y) - len(specimens.sizes), 1
-    )
+    repeats = max(len(Y) - len(specimens.sizes), 1)
+    within = np.sum((Y - Y[specimens.first_rows][specimens.codes]) ** 2, axis=0) / repeats
     return bool((between > _LEAST_VARIANCE_RATIO * within).any())
 
 
@@ -81,10 +73,8 @@ def _long_table(sample: Sample, Y: Array) -> list[int]:
     if (columns := specimen_columns(X)) is None or len(columns) == X.shape[1]:
         return []
     categories = {place: own.labels for place, own in enumerate(sample.columns) if own.labels}
-    coordinates = Coordinates.of(X, categories)
-    rows = ProcessRows(
-        coordinates(X), Y - Y.mean(axis=0), np.ones(len(X)), equal_rows(X[:, columns])
-    )
+    coordinates, specimens = Coordinates.of(X, categories), equal_rows(X[:, columns])
+    rows = ProcessRows(coordinates(X), Y - Y.mean(axis=0), np.ones(len(X)), specimens)
     rows = rows.sample(_COMPARED_ROWS, 12)
     found = condition(rows, tune(rows, coordinates.scale_owners(X)))
     # With P the inverse covariance, leaving out row i alone gives the residual (P·y)ᵢ/Pᵢᵢ.

@@ -11,12 +11,11 @@ import numpy as np
 from symprop.adapters.errors import scatter_pattern
 from symprop.adapters.errors.scatter_pattern import PatternFit, ScatterPattern
 from symprop.adapters.estimator_mean import predicted
-from symprop.adapters.predictor import Predictor
-from symprop.adapters.training import Training
-from symprop.arrays import Array, as_matrix
+from symprop.adapters.predictor import Predictor, Training
+from symprop.adapters.routines import Sizes
+from symprop.arrays import Array
 from symprop.core.evaluation import evaluate
 from symprop.core.laws import Law
-from symprop.core.routines import Call, Routine
 from symprop.core.terms import Term
 from symprop.fitted.coordinates import Coordinates
 from symprop.fitted.scatter_size import NewRows, RelativeSize
@@ -57,14 +56,13 @@ def fit_patterns(predictor: Predictor, training: Training) -> Patterned:
         [fit.pattern.variance(rows.predictions[:, k], rows.points) for k, fit in enumerate(fits)]
     )
     standard = (rows.residuals / np.sqrt(variances))[rows.usable]
-    scores = np.linalg.lstsq(cholesky(scatter[None])[0], standard.T)[0]
-    shapes = np.array([scatter_pattern.fit_shape(row) for row in scores])
+    shapes = scatter_pattern.fit_shapes(standard, cholesky(scatter[None])[0])
     sizes = np.sqrt(np.where(rows.usable[:, None], variances, 1))
     return Patterned(
         SizeByFeatures(rows.coordinates, tuple(fit.pattern for fit in fits)),
         tuple(map(scatter_pattern.law_of, shapes)),
         scatter * sizes[:, None] * sizes[..., None],
-        scatter_pattern.describe(*min(fits, key=lambda fit: fit.constant_weight), shapes),
+        scatter_pattern.describe(fits, shapes),
     )
 
 
@@ -97,9 +95,8 @@ class _Rows:
         self.coordinates = Coordinates.of(training.X[every], training.categories, training.ignored)
         self.points = self.coordinates(training.X[every])
         self.usable = np.isfinite(self.residuals + self.predictions).all(axis=1)
-        if training.sample_weight is not None:
-            self.usable &= training.sample_weight[every] > 0
-        self.specimens = None if training.groups is None else training.groups[every][self.usable]
+        self.usable &= training.weights[every] > 0
+        self.specimens = training.specimens[every][self.usable]
 
     def fit(self, output: int) -> PatternFit:
         """The pattern has a mean near 1."""
@@ -116,28 +113,17 @@ class SizeByFeatures(RelativeSize):
     patterns: tuple[ScatterPattern, ...]
 
     def terms(self, rows: NewRows) -> Sequence[Term]:
-        return Call(
-            _Sizes(self), [*rows.prediction.values, *rows.features], rows.model_name
-        ).outputs
+        columns = [*rows.prediction.values, *rows.features]
+        return Sizes(self._sizes, len(self.patterns)).at(columns, rows.model_name)
+
+    def _sizes(self, columns: Array) -> Array:
+        points = self.coordinates(columns[:, len(self.patterns) :])
+        pairs = zip(self.patterns, columns.T, strict=False)
+        return np.sqrt([pattern.variance(values, points) for pattern, values in pairs]).T
 
     def check(self, features: Sequence[str], outputs: Sequence[str]) -> None:
         self.coordinates.check_features(len(features))
         require(len(self.patterns) == len(outputs), "its patterns are miscounted")
-
-
-class _Sizes(Routine):
-    """From the predictions and the features to each output's relative standard deviation."""
-
-    def __init__(self, size: SizeByFeatures) -> None:
-        self.size, self.output_count = size, len(size.patterns)
-
-    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        points = self.size.coordinates(as_matrix(columns[self.output_count :]))
-        pairs = zip(self.size.patterns, columns, strict=False)
-        return [np.sqrt(pattern.variance(values, points)) for pattern, values in pairs]
-
-    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
-        return [None] * self.output_count
 
 
 def _check(size: SizeByFeatures) -> None:

@@ -37,6 +37,9 @@ class Calibration:
     tree_share: float
     # H, where H·S·Hᵀ is what remains of the local error S after the epistemic part.
     remainder: Array
+    # A forest draws its values towards their `centre`, and so misses by slope·(value − centre).
+    slope: Array
+    centre: Array
 
     def guides(self, evidence: Array, covariance: Array) -> tuple[Array, Array]:
         """Two guides to a row's error: its neighbours' errors, and the trees' spread."""
@@ -50,8 +53,13 @@ class Calibration:
         flat, near, wide = self.blend
         return np.asarray(flat * self.overall + near * neighbours + wide * spread)
 
+    def attenuation(self, values: Array) -> Array:
+        return np.asarray(self.slope * (values - self.centre))
+
     def epistemic(self, tally: Tally) -> Array:
-        return np.asarray(tally.label_noise + self.tree_share * tally.covariance)
+        bias = self.attenuation(tally.mean)
+        refits = tally.label_noise + self.tree_share * tally.covariance
+        return np.asarray(refits + bias[:, :, None] * bias[:, None])
 
     def aleatoric(self, tally: Tally) -> Array:
         return _transformed(self.remainder, self.local_error(tally.evidence, tally.covariance))
@@ -80,15 +88,21 @@ def calibrate(bootstrap: Bootstrap, Y: Array, variance: str) -> tuple[Calibratio
     others = (shares @ shares.sign().T @ own if is_wide else shares @ evidence) - own
 
     def leaves_of(memberships: Any, member_scatter: Array) -> Leaves:
-        leaves = _leaves(evidence, memberships, member_scatter)
+        starts, members = memberships.indptr.astype(np.int64), memberships.indices.astype(np.int32)
+        leaves = Leaves(evidence, starts, members, memberships.data, member_scatter)
         return replace(leaves, votes=votes, row_evidence=own) if is_wide else leaves
 
     mean_spread = _transformed(whiten, covariance[usable].mean(axis=0))
     spread_to_error = colour @ matrix_power(mean_spread, -0.5) @ whiten
-    calibration = Calibration(overall, spread_to_error, np.array([1.0, 0, 0]), 1.0, np.eye(outputs))
+    centre, blend = mean[usable].mean(axis=0), np.array([1.0, 0, 0])
+    calibration = Calibration(
+        overall, spread_to_error, blend, 1.0, np.eye(outputs), 0 * centre, centre
+    )
     if variance == "calibrated" and overall.any():
         guides = calibration.guides(others[usable], covariance[usable])
-        calibration = replace(calibration, blend=_fit_blend(products[usable], guides, whiten))
+        blend, offsets = _fit_blend(products[usable], guides, whiten), (mean - centre)[usable]
+        slope = np.sum(offsets * residuals[usable], axis=0) / np.sum(offsets**2 + 1e-300, axis=0)
+        calibration = replace(calibration, blend=blend, slope=slope.clip(0, 1))
     if variance == "trees":
         leaves = leaves_of(sparse.csr_array((len(values), 0)), covariance[:0])
         return calibration, leaves, Tally(mean, covariance, others, np.zeros_like(covariance))
@@ -129,11 +143,6 @@ def _fit_blend(products: Array, guides: tuple[Array, Array], whiten: Array) -> A
     options = {"jac": True, "bounds": [(-12, 3)] * 3, "tol": 1e-14}
     shares = np.exp(optimize.minimize(cost, np.log(_USUAL_BLEND), **options).x)
     return np.asarray(shares / shares.sum())
-
-
-def _leaves(evidence: Array, memberships: Any, member_scatter: Array) -> Leaves:
-    starts, members = memberships.indptr.astype(np.int64), memberships.indices.astype(np.int32)
-    return Leaves(evidence, starts, members, memberships.data, member_scatter)
 
 
 def _memberships(bootstrap: Bootstrap) -> tuple[Any, Array]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from symprop.adapters.forests.calibration import Calibration
 from symprop.adapters.forests.trees import Leaves, Votes
 from symprop.adapters.means.trees import Trees, row_blocks
 from symprop.adapters.pipelines.basis import Basis
@@ -23,13 +24,14 @@ _ROWS_PER_TASK = 100_000
 class ForestError(Field):
     """Loadings on each training row's scatter, through the leaf weights, and on each tree.
 
+    The trees' deviations sum to zero, which leaves the sum of their variables to the attenuation.
     With `training_votes`, its one feature is the number of a training row, seen out of bag.
     """
 
     basis: Basis
     trees: Trees
     leaves: Leaves
-    tree_share: float
+    calibration: Calibration
     training_votes: Votes | None = None
 
     def __post_init__(self) -> None:
@@ -43,11 +45,12 @@ class ForestError(Field):
     def project(self, columns: Sequence[Array], weights: Any) -> Array:
         compiled = self.trees.worth_compiling(len(columns[0]))
         if compiled and weights.shape[0] <= _FEW_SUMS and self.training_votes is None:
-            on_members, on_trees = self._few_sums(columns, weights.toarray())
+            on_members, on_trees, bias = self._few_sums(columns, weights.toarray())
         else:
-            on_members, on_trees = self._many_sums(columns, sparse.csc_array(weights), compiled)
+            on_members, on_trees, bias = self._many_sums(columns, weights.tocsc(), compiled)
         flat = on_members.reshape(len(on_trees), self.rank - len(self.trees))
-        return np.hstack([flat, on_trees * np.sqrt(self.tree_share)])
+        on_trees *= np.sqrt(self.calibration.tree_share)
+        return np.hstack([flat, on_trees + bias[:, None] / np.sqrt(len(self.trees))])
 
     def _reached(self, columns: Sequence[Array], rows: slice, compiled: bool) -> Array:
         design = self.basis.transform(as_matrix([column[rows] for column in columns]))
@@ -55,25 +58,26 @@ class ForestError(Field):
 
     def _many_sums(
         self, columns: Sequence[Array], weights: Any, compiled: bool
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, ...]:
         trees, leaves, count = self.trees, self.leaves, self.output_count
         on_members = np.zeros((weights.shape[0], len(leaves.member_scatter), count))
-        on_trees = np.zeros((weights.shape[0], len(trees)))
+        on_trees, bias = np.zeros((len(on_members), len(trees))), np.zeros(len(on_members))
         for rows in row_blocks(len(columns[0]), len(trees)):
             if self.training_votes is None:
                 votes = Votes.of_all(self._reached(columns, rows, compiled))
             else:
                 votes = self.training_votes[columns[0][rows].astype(int)]
-            shares, deviations = votes.shares(len(trees.values)), votes.spread(trees.values)[1]
+            shares, (mean, deviations) = votes.shares(len(trees.values)), votes.spread(trees.values)
             for output in range(count):
                 part = weights[:, rows.start * count + output : rows.stop * count : count].tocsr()
                 members = (part @ shares @ leaves.matrix).tocoo()
                 scatter = leaves.member_scatter[members.col, output]
                 on_members[members.row, members.col] += members.data[:, None] * scatter
                 on_trees += part @ deviations[:, output]
-        return on_members, on_trees
+                bias += part @ self.calibration.attenuation(mean)[:, output]
+        return on_members, on_trees, bias
 
-    def _few_sums(self, columns: Sequence[Array], weights: Array) -> tuple[Array, Array]:
+    def _few_sums(self, columns: Sequence[Array], weights: Array) -> tuple[Array, ...]:
         """Loadings are linear in the leaves, so the weight that reaches each leaf is enough."""
         trees, count = self.trees, self.output_count
         weights = weights.reshape(len(weights), -1, count)
@@ -99,4 +103,5 @@ class ForestError(Field):
         return (
             np.einsum("som,moz->smz", members, self.leaves.member_scatter),
             (votes - votes.mean(axis=1, keepdims=True)) / np.sqrt(len(trees) - 1),
+            np.einsum("sol,lo->s", totals, self.calibration.attenuation(trees.values)) / len(trees),
         )

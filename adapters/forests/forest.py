@@ -15,13 +15,11 @@ from symprop.adapters.forests.trees import Leaves, Tally, Votes
 from symprop.adapters.means.trees import Trees, row_blocks
 from symprop.adapters.means.trend import Stepped
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.predictor import Predictor
+from symprop.adapters.predictor import Predictor, Training
 from symprop.adapters.reference.calibration import noise_variances
-from symprop.adapters.training import Training
 from symprop.arrays import Array, as_matrix, index_of
 from symprop.core.laws import NORMAL, EmpiricalLaw, Law
 from symprop.core.noise import FieldAt
-from symprop.core.routines import Call
 from symprop.core.source import Source
 from symprop.core.terms import Constant, Term, total
 from symprop.core.threads import map_threaded
@@ -61,9 +59,8 @@ def accepts(last_step: Any) -> bool:
         return False
     if isinstance(last_step, BaggingRegressor):
         tree = last_step.estimator
-        return tree is None or (
-            isinstance(tree, DecisionTreeRegressor) and not overrides_predict(tree)
-        )
+        is_tree = isinstance(tree, DecisionTreeRegressor) and not overrides_predict(tree)
+        return tree is None or is_tree
     return isinstance(last_step, RandomForestRegressor | ExtraTreesRegressor)
 
 
@@ -74,20 +71,18 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Forest | None:
     require_choice("variance", variance, tuple(_METHODS))
     design = basis.transform(training.X)
     bootstrap = read_bootstrap(last_step, design, training.Y, training.sample_weight)
-    usable, weight, Y = bootstrap.usable, bootstrap.sample_weight, training.Y
-    if training.labels and not training.labels.is_even:
+    usable, weight, Y = bootstrap.usable, training.weights, training.Y
+    if uneven := training.uneven_labels:
         mean = bootstrap.out_of_bag.shares(len(bootstrap.trees.values)) @ bootstrap.trees.values
         roots = np.where(usable, np.sqrt(weight), np.nan)[:, None]
-        Y = np.where(usable[:, None], mean + training.labels.evened((Y - mean) * roots) / roots, Y)
+        Y = np.where(usable[:, None], mean + uneven.evened((Y - mean) * roots) / roots, Y)
     calibration, leaves, tally = calibrate(bootstrap, Y, variance)
     residuals = (Y - tally.mean) * np.sqrt(weight)[:, None]
     moments = _moments(calibration, tally, np.where(weight > 0, weight, 1))
     moments[bootstrap.out_of_bag.counts < 2] = np.nan
     importances = np.zeros((len(bootstrap.trees), design.shape[1]))
-    for row, tree, columns in zip(
-        importances, last_step.estimators_, columns_of_trees(last_step), strict=True
-    ):
-        np.add.at(row, columns, tree.feature_importances_)
+    for tree, columns in enumerate(columns_of_trees(last_step)):
+        np.add.at(importances[tree], columns, last_step.estimators_[tree].feature_importances_)
     scatter, bias_share = calibration.aleatoric(tally)[usable].mean(axis=0), None
     if variance == "calibrated":
         labels = training.labels.typical.diagonal() if training.labels else 0
@@ -147,15 +142,13 @@ class Forest(Predictor):
     # Of the training rows. That variance holds at weight 1, and the bias at any.
     mean_weight: float = 1.0
 
-    scatter_varies = True
+    scatter_varies = allows_for_labels = True
     widens_far_away = False
     # Measured by tests/benchmarks/forest_refits.py.
     learning_rate = 0.25
 
     def __post_init__(self) -> None:
         vars(self).update(scatter_holds_model_error=self.bias_share is None)
-        self.leaves.require_match(self.trees)
-        self.training_votes.require_match(self.trees)
 
     @property
     def output_count(self) -> int:
@@ -168,10 +161,6 @@ class Forest(Predictor):
         scores = np.linalg.lstsq(lower, self.residuals[self.usable].T)[0]
         return tuple(EmpiricalLaw(np.sort(row)) if row.any() else NORMAL for row in scores)
 
-    def with_label_errors(self, training: Training) -> tuple[Predictor, Array]:
-        assert training.labels
-        return self, training.labels.typical
-
     def takes(self) -> tuple[Basis, int]:
         return self.basis, self.trees.feature_count
 
@@ -180,12 +169,11 @@ class Forest(Predictor):
         super().check_features(count)
 
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
-        walk = _Walk(self)
-        call = Call(walk, features, node)
-        moments: list[Term] = list(call.outputs)
-        for output, residual in enumerate(walk.residuals(call, fit)):
-            moments[output] += residual
-        return self._prediction(moments, None, features, fit)
+        return self._prediction(_Walk(self).with_steps(features, fit, node), None, features, fit)
+
+    def values(self, features: Array) -> Array:
+        design = self.basis.transform(features)
+        return _blank_undefined(self.trees.predict(design), design)
 
     def out_of_bag(self, fit: Source, node: str) -> Prediction:
         moments = [Constant(column, node) for column in self.training_moments.T]
@@ -196,7 +184,7 @@ class Forest(Predictor):
         self, moments: Sequence[Term], votes: Votes | None, features: Sequence[Term], fit: Source
     ) -> Prediction:
         count = self.output_count
-        field = ForestError(self.basis, self.trees, self.leaves, self.calibration.tree_share, votes)
+        field = ForestError(self.basis, self.trees, self.leaves, self.calibration, votes)
         values, epistemic = moments[:count], moments[count : count + count**2]
         scatter = [moments[-count * (count - row) :][:count] for row in range(count)]
         place = FieldAt(fit, field, features, epistemic)
@@ -204,9 +192,8 @@ class Forest(Predictor):
         weight = self.mean_weight if votes is None else 1  # a training row's scatter has its own
         # Rows share the bias as they share the rest of the error, through their leaves.
         for output, share in enumerate(() if self.bias_share is None else self.bias_share.tolist()):
-            own, left = (
-                total(x**2 for x in row) for row in (place.row_factor(output), scatter[output])
-            )
+            own = total(entry**2 for entry in place.row_factor(output))
+            left = total(entry**2 for entry in scatter[output])
             errors[output] *= (1 + share / weight * left / (own + 1e-300)) ** 0.5
             scatter[output] = [entry * (1 - share) ** 0.5 for entry in scatter[output]]
         return Prediction(values, errors, scatter)
@@ -233,10 +220,9 @@ class _Walk(Stepped):
     """The values and both variances' factors, from one walk through the trees."""
 
     def __init__(self, forest: Forest) -> None:
-        self.forest, self.feature_std = forest, forest.feature_std
-        self.value_count = forest.output_count
-        self.output_count = self.value_count + 2 * self.value_count**2
-        self.cost = 1000 * len(forest.trees)  # a walk waits on memory at every node
+        count, cost = forest.output_count, 1000 * len(forest.trees)  # it waits on memory
+        super().__init__(forest.values, count, forest.feature_std, cost)
+        self.forest, self.output_count = forest, count + 2 * count**2
 
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
         forest, size = self.forest, len(columns[0])
@@ -250,10 +236,6 @@ class _Walk(Stepped):
 
         map_threaded(fill, row_blocks(size, len(forest.trees)))
         return list(moments)
-
-    def values(self, features: Array) -> Array:
-        design = self.forest.basis.transform(features)
-        return _blank_undefined(self.forest.trees.predict(design), design)
 
 
 def _blank_undefined(results: Array, design: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Compiled walks through a forest. They check no bounds: `Trees` and `Leaves` have done that."""
+"""Compiled walks through a forest. They check no bounds: a file's trees are checked on reading."""
 
 import numpy as np
 

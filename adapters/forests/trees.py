@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from symprop.adapters.means.trees import Trees, all_below, is_array, require_intact
+from symprop.adapters.means.trees import Trees
 from symprop.arrays import Array
 from symprop.lazy import cached_property
 
@@ -26,14 +26,6 @@ class Votes:
 
     def __getitem__(self, rows: Array | slice) -> Votes:
         return Votes(self.leaves[rows], self.counted[rows])
-
-    def require_match(self, trees: Trees) -> None:
-        require_intact(
-            is_array(self.leaves, np.int32, None, len(trees))
-            and is_array(self.counted, np.bool_, *self.leaves.shape)
-            and all_below(self.leaves, len(trees.values)),
-            "training rows",
-        )
 
     @cached_property
     def counts(self) -> Array:
@@ -83,37 +75,8 @@ class Leaves:
     votes: Votes | None = None
     row_evidence: Array | None = None
 
-    def __post_init__(self) -> None:
-        require_intact(
-            is_array(self.evidence, np.float64, None, None)
-            and is_array(self.starts, np.int64, len(self.evidence) + 1)
-            and is_array(self.members, np.int32, None)
-            and is_array(self.weights, np.float64, len(self.members))
-            and is_array(self.member_scatter, np.float64, None, None, None)
-            and all_below(self.members, len(self.member_scatter))
-            and self.starts[0] == 0
-            and self.starts[-1] == len(self.members)
-            and all_below(self.starts, len(self.members) + 1)
-            and (np.diff(self.starts) >= 0).all()
-            and (self.weights > 0).all(),
-            "leaves",
-        )
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Leaves, tuple(getattr(self, field.name) for field in fields(self))
-
-    @property
-    def evidence_columns(self) -> int:
-        return int((self.evidence if self.row_evidence is None else self.row_evidence).shape[1])
-
-    def require_match(self, trees: Trees) -> None:
-        count, outputs = trees.values.shape
-        require_intact(
-            len(self.evidence) == count and self.member_scatter.shape[1:] == (outputs, outputs),
-            "leaves",
-        )
-        if self.votes:
-            self.votes.require_match(trees)
 
     @cached_property
     def _rows_in_leaves(self) -> Any:
@@ -147,18 +110,13 @@ class Leaves:
     def tally(self, trees: Trees, design: Array, compiled: bool) -> Tally:
         if self.votes or not compiled:
             votes = Votes.of_all(trees.leaves(design, compiled))
-            (mean, deviations), shares = (
-                votes.spread(trees.values),
-                votes.shares(len(self.evidence)),
-            )
+            mean, deviations = votes.spread(trees.values)
+            shares = votes.shares(len(self.evidence))
             if self.votes:
-                evidence, covariance = (
-                    shares @ self._rows_in_leaves @ self.row_evidence,
-                    deviations @ deviations.mT,
-                )
+                evidence = shares @ self._rows_in_leaves @ self.row_evidence
             else:
                 evidence = shares @ self.evidence
-                covariance = (deviations[:, :, None] * deviations[:, None]).sum(axis=3)
+            covariance = deviations @ deviations.mT
             return Tally(mean, covariance, evidence, self.label_noise(votes))
 
         from symprop.adapters.forests.kernels import sum_label_noise, sum_leaves
@@ -172,13 +130,8 @@ class Leaves:
             *(trees.readable(design), trees.packed, trees.roots, trees.values),
             *(self.evidence, self._sole_member, sums, shifted, products, evidence, codes),
         )
-        sum_label_noise(
-            codes, self.starts, self.members, self.weights, self._member_variance, noise
-        )
+        members = self.starts, self.members, self.weights, self._member_variance
+        sum_label_noise(codes, *members, noise)
         covariance = (products - shifted[:, None] * shifted / count) / (count - 1)
-        return Tally(
-            sums.T / count,
-            covariance.transpose(2, 0, 1),
-            evidence.T / count,
-            noise.reshape(rows, outputs, outputs) / count**2,
-        )
+        noise = noise.reshape(rows, outputs, outputs) / count**2
+        return Tally(sums.T / count, covariance.transpose(2, 0, 1), evidence.T / count, noise)

@@ -26,9 +26,10 @@ _PROFILES: dict[str, Any] = {
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """`form` is a profile, "constant", "white", "dot", "sum", "product", "power" or "reference".
+    """`form` is a profile, "constant", "white", "dot", "sum", "product", "power", or a reference's.
 
-    The last is (1 + r)·exp(−r), for the distance r between rows that are in length scales already.
+    A reference's rows are in length scales already. "reference" is (1 + r)·exp(−r) at the distance
+    r. "tanimoto" is a·b/(a·a + b·b − a·b), for rows with one more bit that is always set.
     """
 
     form: str
@@ -41,14 +42,16 @@ class Kernel:
         if self.parts:
             return self._combined([part.between(a, b) for part in self.parts])
         if self.form in _PROFILES:
-            return np.asarray(
-                _PROFILES[self.form](cdist(a / self.scales, b / self.scales), self.number)
-            )
+            distance = cdist(a / self.scales, b / self.scales)
+            return np.asarray(_PROFILES[self.form](distance, self.number))
         if self.form == "reference":
             distance = distances(a, b)
             decay = np.exp(-distance)
             distance += 1
             return np.multiply(distance, decay, out=distance)
+        if self.form == "tanimoto":
+            common = a @ b.T + 1
+            return np.asarray(common / (np.vecdot(a, a)[:, None] + np.vecdot(b, b) + 2 - common))
         if self.form == "dot":
             return np.asarray(a @ b.T + self.number)
         return np.full((len(a), len(b)), self.number if self.form == "constant" else 0.0)
@@ -59,9 +62,9 @@ class Kernel:
             return self._combined([part.variance(rows, noisy) for part in self.parts])
         if self.form == "dot":
             return np.asarray(np.sum(rows**2, axis=1) + self.number)
-        if self.form in _PROFILES or self.form == "reference":
-            return np.ones(len(rows))
-        return np.full(len(rows), self.number if noisy or self.form == "constant" else 0.0)
+        if self.form in ("constant", "white"):
+            return np.full(len(rows), self.number if noisy or self.form == "constant" else 0.0)
+        return np.ones(len(rows))
 
     def check_width(self, columns: int) -> None:
         """Raise `Invalid` unless its length scales suit rows of so many columns."""

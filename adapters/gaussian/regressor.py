@@ -12,14 +12,14 @@ from scipy import linalg
 
 from symprop.adapters.families import is_one_of
 from symprop.adapters.gaussian.kernels import read_kernel
-from symprop.adapters.gaussian.process import Process, Span
+from symprop.adapters.gaussian.process import Process, ProcessError
+from symprop.adapters.means.functions import KernelSum, as_table
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.predictor import Predictor
+from symprop.adapters.predictor import Predictor, Training
 from symprop.adapters.reference.calibration import FEWEST_ROWS
-from symprop.adapters.training import Training
-from symprop.arrays import Array, as_matrix, blocks
-from symprop.core.noise import Field, FieldAt
-from symprop.core.routines import Call, Routine
+from symprop.adapters.routines import OnRows, Sizes
+from symprop.arrays import Array, blocks
+from symprop.core.noise import FieldAt
 from symprop.core.source import Source
 from symprop.core.terms import Constant, Term
 from symprop.errors import FitWarning, SympropError, listing, warn
@@ -77,7 +77,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> GaussianProcess |
         alpha if is_noise else 0.0,
         scale[:, None] * matrix_power(correlation, 0.5),
     )
-    noise = float(posterior.noise(points).mean())
+    noise = float(np.mean(posterior.noise_level(training.X) ** 2))
     spreads = np.sqrt(np.mean(scores**2, axis=0))
     if spreads.max() > _OVERCONFIDENT:
         if len(points) >= FEWEST_ROWS:
@@ -114,9 +114,7 @@ def _normalisation(estimator: Any, Y: Array) -> tuple[Array, Array]:
 def _predicts_alike(estimator: Any, centre: Array, scale: Array) -> bool:
     """A shifted or rescaled y has the same normalised values, but not the same predictions."""
     rows = estimator.X_train_[:20]
-    own = np.reshape(
-        estimator.kernel_(rows, estimator.X_train_) @ estimator.alpha_, (len(rows), -1)
-    )
+    own = as_table(estimator.kernel_(rows, estimator.X_train_) @ estimator.alpha_)
     if hasattr(estimator, "feature_names_in_"):
         rows = pandas.DataFrame(rows, columns=estimator.feature_names_in_)
     return _holds(estimator.predict(rows).reshape(own.shape), own * scale + centre)
@@ -124,94 +122,36 @@ def _predicts_alike(estimator: Any, centre: Array, scale: Array) -> bool:
 
 def _holds(kept: Array, given: Array) -> bool:
     """Loose enough for training in float32."""
-    return kept.shape == given.shape and bool(
-        (abs(kept - given) <= 1e-5 * abs(kept).max(axis=0) + 1e-12).all()
-    )
+    slack = 1e-5 * abs(kept).max(axis=0) + 1e-12
+    return kept.shape == given.shape and bool((abs(kept - given) <= slack).all())
 
 
 @dataclass(frozen=True, eq=False)
-class Posterior(Field):
-    """It has no finite basis of its own: see `basis_for`."""
-
+class Posterior(ProcessError):
     basis: Basis
     process: Process
     alpha: float
     # A factor of the covariance between outputs, where the kernel's variance is 1.
     outputs: Array
 
-    rank = 0
-
     def __post_init__(self) -> None:
         vars(self).update(output_count=len(self.outputs), cost=len(self.process.points) ** 2 / 2)
 
-    def design(self, columns: Sequence[Array]) -> Array:
-        return self.basis.transform(as_matrix(columns))
+    def processes(self, features: Array) -> list[tuple[Process, Array, Array]]:
+        return [(self.process, self.basis.transform(features), np.arange(self.output_count))]
 
-    def row_blocks(self, size: int) -> list[slice]:
-        return blocks(size, _ELEMENTS_AT_ONCE // len(self.process.points))
+    def sizes(self, features: Array) -> Array:
+        process, design = self.process, self.basis.transform(features)
+        variance = np.empty(len(design))
+        for rows in blocks(len(design), _ELEMENTS_AT_ONCE // len(process.points)):
+            explained = process.explained(process.near(design[rows]))
+            variance[rows] = process.variance(design[rows], explained)
+        return np.sqrt(variance)[:, None, None] * self.outputs
 
-    def variance(self, design: Array) -> Array:
-        process, parts = self.process, [design[rows] for rows in self.row_blocks(len(design))]
-        return np.concatenate(
-            [process.variance(x, process.explained(process.near(x))) for x in parts]
-            or [design[:, 0]]
-        )
-
-    def noise(self, design: Array) -> Array:
-        white = self.process.kernel.variance(design, noisy=True) - self.process.kernel.variance(
-            design, noisy=False
-        )
-        return np.asarray(np.maximum(white, 0) + self.alpha)
-
-    def row_factor(self, columns: Sequence[Array]) -> Array:
-        return np.sqrt(self.variance(self.design(columns)))[:, None, None] * self.outputs
-
-    def loadings(self, columns: Sequence[Array]) -> Array:
-        return self.basis_for(columns).loadings(columns)
-
-    def basis_for(self, columns: Sequence[Array]) -> Field:
-        return _Spanned(self, Span.over(self.process, self.design(columns)))
-
-
-class _Spanned(Field):
-    def __init__(self, posterior: Posterior, span: Span) -> None:
-        self.posterior, self.span, self.output_count = posterior, span, posterior.output_count
-        self.rank = span.rank * self.output_count
-
-    def loadings(self, columns: Sequence[Array]) -> Array:
-        design = self.posterior.design(columns)
-        unit = self.span.loadings(design) * np.sqrt(self.posterior.variance(design))[:, None]
-        each = unit[:, None, :, None] * self.posterior.outputs[:, None, :]
-        return np.asarray(each.reshape(len(unit), self.output_count, self.rank))
-
-    def row_factor(self, columns: Sequence[Array]) -> Array:
-        return self.posterior.row_factor(columns)
-
-
-class _Mean(Routine):
-    def __init__(self, process: GaussianProcess) -> None:
-        self.process, self.output_count = process, len(process.centre)
-        self.cost = 30 * len(process.posterior.process.points)
-
-    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        posterior = self.process.posterior
-        design = posterior.design(columns)
-        means = [
-            posterior.process.near(design[rows]) @ self.process.weights
-            for rows in posterior.row_blocks(len(design))
-        ]
-        return list((np.concatenate(means) + self.process.centre).T)
-
-
-class _NoiseLevel(Routine):
-    def __init__(self, posterior: Posterior) -> None:
-        self.posterior = posterior
-
-    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        return [np.sqrt(self.posterior.noise(self.posterior.design(columns)))]
-
-    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
-        return [None]
+    def noise_level(self, features: Array) -> Array:
+        kernel, design = self.process.kernel, self.basis.transform(features)
+        white = kernel.variance(design, noisy=True) - kernel.variance(design, noisy=False)
+        return np.asarray(np.sqrt(np.maximum(white, 0) + self.alpha)[:, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,12 +183,8 @@ class GaussianProcess(Predictor):
             halved = 1 / _inverse_diagonal(linalg.cholesky(covariance, lower=True)) - noise
         except linalg.LinAlgError:
             return None
-        whole = 1 / self._precisions[kept] - noise
-        return (
-            float(np.log2(halved.mean() / whole.mean()))
-            if 0 < whole.mean() < halved.mean()
-            else None
-        )
+        whole = np.mean(1 / self._precisions[kept] - noise)
+        return float(np.log2(halved.mean() / whole)) if 0 < whole < halved.mean() else None
 
     def left_out(self, training: Training) -> tuple[Array, Array]:
         return training.Y - self.weights / self._precisions[:, None], self.residuals
@@ -257,12 +193,18 @@ class GaussianProcess(Predictor):
         return self.posterior.basis, self.posterior.process.points.shape[1]
 
     def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
-        level = Call(_NoiseLevel(self.posterior), features, node).outputs[0]
+        posterior, cost = self.posterior, 30 * len(self.weights)
+        (level,) = Sizes(posterior.noise_level).at(features, node)
         return Prediction(
-            Call(_Mean(self), features, node).outputs,
-            FieldAt(fit, self.posterior, features).errors,
-            [[level * Constant(entry) for entry in row] for row in self.posterior.outputs],
+            OnRows(self._mean, len(self.centre), cost).at(features, node),
+            FieldAt(fit, posterior, features).errors,
+            [[level * Constant(entry) for entry in row] for row in posterior.outputs],
         )
+
+    def _mean(self, features: Array) -> Array:
+        process = self.posterior.process
+        mean = KernelSum(process.kernel, process.points, self.weights, self.centre)
+        return mean.values(self.posterior.basis.transform(features))
 
     def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
         errors = {

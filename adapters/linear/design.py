@@ -36,9 +36,8 @@ class Design:
         self.lengths = np.linalg.norm(self.weighted, axis=0)
         sizes = np.hypot(self.lengths, self.centre * math.sqrt(self.total_weight))
         scale = np.where(self.lengths > 4 * precision * sizes, self.lengths, sizes)
-        self.scale = np.where(
-            (scale > 0) & (not penalised), scale / math.sqrt(self.total_weight), 1
-        )
+        is_scaled = (scale > 0) & (not penalised)
+        self.scale = np.where(is_scaled, scale / math.sqrt(self.total_weight), 1)
         scaled = self.weighted / self.scale
         # The faster driver takes a tenth of the time on wide designs, but may fail to converge.
         try:

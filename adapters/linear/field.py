@@ -53,8 +53,7 @@ class LinearField(Field):
     follows_features = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "output_count", len(self.mixing))
-        object.__setattr__(self, "rank", len(self.mixing) * self.width)
+        vars(self).update(output_count=len(self.mixing), rank=len(self.mixing) * self.width)
 
     @property
     def width(self) -> int:
@@ -72,9 +71,10 @@ class LinearField(Field):
         finite = bool(np.isfinite(self.mixing).all())
         return isinstance(self.basis, RawFeatures) and one_factor and finite
 
-    def row_blocks(self, size: int) -> list[slice]:
-        """Small enough to stay in the processor's cache, where the design is narrow."""
-        return blocks(size, max(100_000 // (len(self.centre) + 1), 256))
+    @property
+    def block(self) -> int:
+        """So many rows stay in the processor's cache, where the design is narrow."""
+        return max(100_000 // (len(self.centre) + 1), 256)
 
     def points(self, columns: Sequence[Array]) -> Array:
         design = self.basis.transform(as_matrix(columns))
@@ -120,11 +120,8 @@ class LinearField(Field):
         else:
             units = np.array([self.unit_loadings(points, output) for output in range(count)])
             # The triangles keep every product between outputs, in fewer numbers.
-            units = triangular(units.T).transpose(0, 2, 1)
-            loadings = (self.mixing[:, :, None] * units[:, :, None, :]).reshape(
-                len(units), count, -1
-            )
-            factor = triangular(loadings.transpose(0, 2, 1)).T
+            loadings = self.mixing[:, :, None] * triangular(units.T).mT[:, :, None, :]
+            factor = triangular(loadings.reshape(len(loadings), count, -1).mT).T
         if self.has_blind_spots:
             factor[:, :, self.inestimable(points)] = np.diag(np.full(count, np.inf))[:, :, None]
         return np.asarray(factor)
@@ -136,7 +133,7 @@ class LinearField(Field):
     def row_factor(self, columns: Sequence[Array]) -> Array:
         parts = [
             self.row_factor_at(self.points([column[rows] for column in columns]))
-            for rows in self.row_blocks(len(columns[0]))
+            for rows in blocks(len(columns[0]), self.block)
         ]
         return np.concatenate(parts, axis=2).transpose(2, 0, 1)
 
@@ -157,7 +154,7 @@ class LinearField(Field):
     def weighted_sum(self, columns: Sequence[Array], weights: Array, output: int) -> Array:
         if self.has_blind_spots:
             return super().weighted_sum(columns, weights, output)
-        parts = self.row_blocks(len(weights))
+        parts = blocks(len(weights), self.block)
         point = sum(self.points([own[rows] for own in columns]) @ weights[rows] for rows in parts)
         return np.asarray(self.loadings_at(np.reshape(point, (-1, 1)), output)[0])
 

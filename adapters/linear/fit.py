@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from symprop.adapters.linear.design import EPSILON, Design
-from symprop.adapters.linear.field import LinearField, Unseen
+from symprop.adapters.linear.field import LinearField
 from symprop.adapters.linear.predictor import LinearPredictor
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.training import Training
+from symprop.adapters.predictor import Training
 from symprop.arrays import Array
 from symprop.errors import FitWarning, SympropError, listing, require_choice, warn
 from symprop.linalg import triangular
@@ -29,14 +28,17 @@ def ran_out(estimator: Any, default_limit: int | None = None) -> bool:
 
 
 class LinearFit:
-    def __init__(self, estimator: Any, basis: Basis, training: Training) -> None:
-        self.basis, self.training = basis, training
-        self.kind = type(estimator).__name__
+    def __init__(self, estimator: Any, basis: Basis, training: Training, *methods: str) -> None:
+        """`methods` are the family's choices of `variance`."""
+        self.basis, self.training, self.kind = basis, training, type(estimator).__name__
+        if (chosen := training.variance) is not None:
+            if not methods:
+                raise SympropError(f"variance={chosen!r} is unknown for {self.kind}. Leave it out.")
+            require_choice("variance", chosen, methods)
         self.label = f"The {self.kind} for {listing(training.outputs)}"
         self.matrix, self.Y = np.asarray(basis.transform(training.X), dtype=float), training.Y
         self.weighted = training.sample_weight is not None
-        given = 1.0 if training.sample_weight is None else training.sample_weight
-        self.weights = np.broadcast_to(given, len(self.Y)).astype(float)
+        self.weights = training.weights
         self.rows = int(np.count_nonzero(self.weights))
         self.intercept = bool(estimator.fit_intercept)
         self.slopes = np.array(estimator.coef_, dtype=float, ndmin=2)
@@ -58,15 +60,6 @@ class LinearFit:
                 "Rescale y, or scale the features if its solver diverged, and fit it again."
             )
 
-    def variance_method(self, *choices: str) -> str | None:
-        """The user's `variance`, if it is one of the choices."""
-        chosen = self.training.variance
-        if chosen is not None and not choices:
-            raise SympropError(f"variance={chosen!r} is unknown for {self.kind}. Leave it out.")
-        if chosen is not None:
-            require_choice("variance", chosen, choices)
-        return chosen
-
     def design(self, penalised: bool, weights: Array | None = None) -> Design:
         weights = self.weights if weights is None else weights
         return Design(self.matrix, weights, self.intercept, self.precision, penalised)
@@ -74,9 +67,13 @@ class LinearFit:
     def mean(self, values: Array) -> Array:
         return np.asarray(self.weights @ values / self.weights.sum())
 
+    def about(self, centre: Array) -> Array:
+        """The value at `centre`, then the slopes, for each output."""
+        return np.column_stack([self.intercepts + self.slopes @ centre, self.slopes])
+
     def centred(self, centre: Array) -> tuple[Array, Array]:
-        """The coefficients about `centre`, and the residuals."""
-        levels = self.intercepts + self.slopes @ centre
+        """The coefficients about `centre`, and the residuals, for a model without a link."""
+        levels = self.about(centre)[:, 0]
         residuals = self.Y - levels - (self.matrix - centre) @ self.slopes.T
         if self.intercept and self.precision == EPSILON:
             # Far from the origin the intercept has lost digits, which the residuals' mean restores.
@@ -123,13 +120,11 @@ class LinearFit:
         count = residuals.shape[1]
         if dofs.min() < 1:
             left = max(dofs.min(), 0)
-            outcome = (
-                "rests on very little" if left > 1e-6 else "cannot be estimated: it is infinite"
-            )
+            fate = "rests on very little" if left > 1e-6 else "cannot be estimated: it is infinite"
             warn(
                 FitWarning,
                 f"{self.label} leaves {left:.2g} residual degrees of freedom in {self.rows} rows, "
-                f"so its uncertainty {outcome}. Add rows, drop features or use a stronger penalty.",
+                f"so its uncertainty {fate}. Add rows, drop features or use a stronger penalty.",
             )
             if left <= 1e-6:
                 return np.diag(np.full(count, np.inf))
@@ -139,30 +134,27 @@ class LinearFit:
         factor[:, : len(triangle)] = triangle.T / np.sqrt(dofs)[:, None]
         return factor
 
+    def errors(self, design: Design, scatter: Array, penalties: Any = 0) -> LinearField:
+        """The posterior under a Gaussian prior with one strength λ, or one for each output."""
+        strengths = np.ravel(penalties)
+        factors = np.array([design.ridge_factor(strength) for strength in strengths])
+        unseen = design.unseen(strengths**-0.5 if strengths.all() else None)
+        return LinearField(self.basis, design.centre, factors, scatter, unseen)
+
     def predictor(
-        self,
-        title: str,
-        design: Design,
-        factors: Sequence[Array],
-        unseen: Unseen | None,
-        scatter: Array,
-        dof: float,
-        notes: Sequence[str],
-        figures: dict[str, float],
+        self, title: str, errors: LinearField, dof: float, **rest: Any
     ) -> LinearPredictor:
-        coefficients, residuals = self.centred(design.centre)
+        """`rest` has the further fields, and those that are not as in least squares."""
+        (coefficients, residuals), scatter = self.centred(errors.centre), errors.mixing
         known = np.isfinite(scatter).all()
         inflation = math.sqrt(self.rows / min(dof, self.rows)) if known else 1
-        return LinearPredictor(
-            title=title,
-            errors=LinearField(self.basis, design.centre, np.array(factors), scatter, unseen),
-            coefficients=coefficients,
-            intercepts=self.intercepts if self.intercept else None,
-            scatter=scatter,
-            residuals=np.sqrt(self.weights)[:, None] * residuals * inflation,
-            mean_scatter=scatter @ scatter.T if known else scatter,
-            dof=float(dof) if known else 0.0,
-            error_dof=float(dof) if known else 0.0,
-            figures={"rows": self.rows, **figures},
-            notes=tuple(notes),
-        )
+        usual = {
+            "coefficients": coefficients,
+            "intercepts": self.intercepts if self.intercept else None,
+            "scatter": scatter,
+            "residuals": np.sqrt(self.weights)[:, None] * residuals * inflation,
+            "mean_scatter": scatter @ scatter.T if known else scatter,
+            "figures": {"rows": self.rows, **rest.pop("figures", {})},
+        }
+        dof = float(dof) if known else 0.0
+        return LinearPredictor(title=title, errors=errors, dof=dof, error_dof=dof, **usual | rest)

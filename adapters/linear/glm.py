@@ -6,7 +6,7 @@ Cov(β) = φ(XᵀWX + λI)⁻¹ with the working weights W = w·(dμ/dη)²/μ�
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,9 @@ from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.design import Design
 from symprop.adapters.linear.fit import LinearFit, ran_out
 from symprop.adapters.linear.predictor import LinearPredictor
-from symprop.adapters.linear.shrunk import Shrunk, is_contradicted
+from symprop.adapters.linear.shrunk import is_contradicted
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.predictor import Predictor
-from symprop.adapters.training import Training
+from symprop.adapters.predictor import Predictor, Training
 from symprop.arrays import Array
 from symprop.core.formula import functions
 from symprop.core.laws import NORMAL, EmpiricalLaw, Law
@@ -56,12 +55,9 @@ class GeneralisedLinear(LinearPredictor):
 
         means = np.quantile(training.Y - self.residuals, (np.arange(20) + 0.5) / 20)[:, None]
         variances = dispersion * means**self.power
-        is_poisson = self.power == 1 and dispersion == 1
-        law = (
-            stats.poisson(means)
-            if is_poisson
-            else stats.gamma(means**2 / variances, 0, variances / means)
-        )
+        law = stats.gamma(means**2 / variances, 0, variances / means)
+        if self.power == 1 and dispersion == 1:
+            law = stats.poisson(means)
         # Each mean takes every twentieth level, so that equal shapes give a finer table.
         levels = (np.arange(_QUANTILES).reshape(-1, 20).T + 0.5) / _QUANTILES
         scores = np.sort((law.ppf(levels) - means) / np.sqrt(variances), axis=None)
@@ -87,13 +83,14 @@ def accepts(last_step: Any) -> bool:
     return is_one_of(last_step, PoissonRegressor, GammaRegressor, TweedieRegressor)
 
 
-def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor | Shrunk:
+def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     from sklearn.base import clone
     from sklearn.linear_model import PoissonRegressor
 
-    fit = LinearFit(last_step, basis, training)
-    counts = isinstance(last_step, PoissonRegressor)
-    method = fit.variance_method("pearson", *["poisson"] * counts)
+    counts, method = isinstance(last_step, PoissonRegressor), training.variance
+    fit = LinearFit(
+        last_step, basis, training, *(("pearson", "poisson") if counts else ("pearson",))
+    )
     power = float(getattr(last_step, "power", 1 if counts else 2))
     link = getattr(last_step, "link", "log")
     log_link = link == "log" or (link == "auto" and power > 0)
@@ -111,12 +108,9 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor | Shrun
     _check_optimum(fit, design, pearson, gains, penalty, last_step)
     if penalty and is_contradicted(fit, design, (np.sqrt(fit.weights) * pearson)[:, None]):
         plain = clone(last_step).set_params(alpha=0, solver="newton-cholesky", max_iter=100)
-        unpenalised = adapt(plain.fit(fit.matrix, fit.Y[:, 0], fit.weights), basis, training)
-        assert isinstance(unpenalised, Predictor)
-        return Shrunk(unpenalised, fit)
+        return adapt(plain.fit(fit.matrix, fit.Y[:, 0], fit.weights), basis, training)
 
-    used = design.ridge_parameters(penalty)
-    dof = fit.rows - used
+    dof = fit.rows - design.ridge_parameters(penalty)
     if counts and method is None:
         method = _poisson_or_pearson(fit, pearson, means, dof)
     if method == "poisson":
@@ -124,26 +118,18 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor | Shrun
     else:
         scatter = fit.scatter(pearson[:, None], np.array([dof]))
         origin = "The dispersion is estimated from the Pearson residuals."
-    notes = [
-        f"The scatter's variance is dispersion × mean^{power:g}. {origin}",
-    ]
+    notes = [f"The scatter's variance is dispersion × mean^{power:g}. {origin}"]
     if log_link:
         notes.append("The parameters are those of the logarithm of the mean.")
     if penalty:
         notes.append(f"The penalty alpha={last_step.alpha:g} counts as a Gaussian prior.")
     predictor = fit.predictor(
         f"{fit.kind}, {'log' if log_link else 'identity'} link",
-        design,
-        [design.ridge_factor(penalty)],
-        design.unseen(np.array([penalty**-0.5]) if penalty else None),
-        scatter,
+        fit.errors(design, scatter, penalty),
         dof,
-        notes,
-        {"dispersion": float(scatter[0, 0] ** 2)},
-    )
-    predictor = replace(
-        predictor,
-        coefficients=np.append(fit.intercepts + fit.slopes @ design.centre, fit.slopes)[None],
+        notes=tuple(notes),
+        figures={"dispersion": float(scatter[0, 0] ** 2)},
+        coefficients=fit.about(design.centre),
         residuals=np.sqrt(fit.weights)[:, None] * (fit.Y - means[:, None]),
         mean_scatter=scatter**2 * np.mean(spreads[fit.weights > 0] ** 2),
         learning_rate=None if penalty else 1,

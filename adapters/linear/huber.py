@@ -5,17 +5,23 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.linear_model import HuberRegressor
 
 from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.design import Design
 from symprop.adapters.linear.fit import LinearFit, ran_out
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.predictor import Predictor
-from symprop.adapters.training import Training
+from symprop.adapters.predictor import Predictor, Training
 from symprop.arrays import Array
-from symprop.errors import FitWarning, warn
 from symprop.linalg import triangular
+
+_NOTES = (
+    "The errors of the coefficients are Huber's, which outliers do not inflate. They assume "
+    "independent rows, whose scatter is symmetric and does not depend on the features.",
+    "The scatter includes the outliers, as new rows will. For rows known to be clean, set it with "
+    ".with_scatter(std=...).",
+)
 
 
 def accepts(last_step: Any) -> bool:
@@ -24,7 +30,6 @@ def accepts(last_step: Any) -> bool:
 
 def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     fit = LinearFit(last_step, basis, training)
-    fit.variance_method()
     # Its penalty is there for stability, and must not make a collinear point look estimable.
     design = fit.design(penalised=False)
     residuals = fit.centred(design.centre)[1]
@@ -34,27 +39,23 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     _check_outliers(fit, residuals[:, 0], bound, last_step.outliers_)
     _check_optimum(fit, design, influence, penalty, last_step)
 
-    dof = fit.rows - design.rank
-    scatter = fit.scatter(residuals, np.array([dof]))
-    inside = ~last_step.outliers_
-    share = max(float(fit.mean(inside)), 1 / fit.rows)
-    factor = design.ridge_factor()
+    dof, share = fit.rows - design.rank, max(float(fit.mean(~last_step.outliers_)), 1 / fit.rows)
+    # The penalty moves the fit by (XᵀWX)⁻¹·penalty·β.
+    shift = np.linalg.norm(design.ridge_factor()[:, 1:] @ fit.slopes[0]) * penalty / share
+    if dof > 0 and fit.distance(np.array([shift]), residuals) > 0.5 * math.sqrt(design.rank):
+        plain = clone(last_step).set_params(alpha=0, max_iter=1000)
+        return adapt(plain.fit(fit.matrix, fit.Y[:, 0], training.sample_weight), basis, training)
+
+    errors = fit.errors(design, scatter := fit.scatter(residuals, np.array([dof])))
     if 0 < scatter[0, 0] < math.inf:
         correction = 1 + design.rank / fit.rows * (1 - share) / share
         spread = _spread(fit, design, influence[:, 0]) * math.sqrt(fit.rows / dof)
-        factor = spread @ factor * (correction / share / scatter[0, 0])
-        _warn_of_shrinkage(fit, design, penalty / share)
-    notes = [
-        "The errors of the coefficients are Huber's, which outliers do not inflate. They assume "
-        "independent rows, whose scatter is symmetric and does not depend on the features.",
-        "The scatter includes the outliers, as new rows will. For rows known to be clean, set it "
-        "with .with_scatter(std=...).",
-    ]
+        spread *= correction / share / scatter[0, 0]
+        errors = replace(errors, factors=spread @ errors.factors)
     figures = {"robust scale": scale, "rows beyond epsilon": int(last_step.outliers_.sum())}
-    predictor = fit.predictor(
-        "Huber regression", design, [factor], design.unseen(), scatter, dof, notes, figures
+    return fit.predictor(
+        "Huber regression", errors, dof, notes=_NOTES, figures=figures, is_robust=True
     )
-    return replace(predictor, is_robust=True)
 
 
 def _spread(fit: LinearFit, design: Design, influence: Array) -> Array:
@@ -65,19 +66,6 @@ def _spread(fit: LinearFit, design: Design, influence: Array) -> Array:
     level = design.root_weights / math.sqrt(design.total_weight)
     directions = np.column_stack([level, design.left]) if fit.intercept else design.left
     return triangular((design.root_weights * influence)[:, None] * directions)
-
-
-def _warn_of_shrinkage(fit: LinearFit, design: Design, penalty: float) -> None:
-    """The penalty moves the fit by (XᵀWX)⁻¹·penalty·β, a bias that the errors leave out."""
-    shift = np.linalg.norm(design.ridge_factor()[:, 1:] @ (penalty * fit.slopes[0]))
-    residuals = fit.centred(design.centre)[1]
-    distance = fit.distance(np.array([shift]), residuals) / math.sqrt(max(design.rank, 1))
-    if distance > 0.5:
-        warn(
-            FitWarning,
-            f"{fit.label} is shrunk by about {distance:.2g} standard errors by its penalty, and "
-            "its uncertainty leaves that bias out. Lower alpha, or scale the features and y.",
-        )
 
 
 def _check_outliers(fit: LinearFit, residuals: Array, bound: float, outliers: Array) -> None:

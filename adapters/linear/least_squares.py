@@ -1,6 +1,5 @@
 """Ordinary and weighted least squares: Cov(β) = S ⊗ (XᵀWX)⁻¹, for the residual covariance S."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,16 @@ from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.design import Design
 from symprop.adapters.linear.fit import LinearFit
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.predictor import Predictor
-from symprop.adapters.training import Training
+from symprop.adapters.predictor import Predictor, Training
+from symprop.arrays import Array
+
+_ASSUMPTION = (
+    "The errors assume that the model's form is right, and that rows scatter independently with {}."
+)
+_HELD = (
+    "positive=True holds {} of the coefficients at zero, where their intervals stop. The standard "
+    "errors are those of the fit without bounds."
+)
 
 
 def accepts(last_step: Any) -> bool:
@@ -20,45 +27,26 @@ def accepts(last_step: Any) -> bool:
 
 def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     fit = LinearFit(last_step, basis, training)
-    fit.variance_method()
     design = fit.design(penalised=False)
-    _check_optimum(fit, design, last_step)
-    assumption = (
-        "The errors assume that the model's form is right, and that rows scatter independently "
-    )
-    assumption += (
-        "with variances inverse to their weights." if fit.weighted else "with one variance."
-    )
-    notes = []
-    if last_step.positive and (held := int((fit.slopes == 0).sum())):
-        notes.append(
-            f"positive=True holds {held} of the coefficients at zero, where their intervals stop. "
-            "The standard errors are those of the fit without bounds."
-        )
-    dof = fit.rows - design.rank
-    _, residuals = fit.centred(design.centre)
-    predictor = fit.predictor(
+    residuals, dof = fit.centred(design.centre)[1], fit.rows - design.rank
+    _check_optimum(fit, design, residuals, last_step)
+    variances = "variances inverse to their weights" if fit.weighted else "one variance"
+    held = int((fit.slopes == 0).sum()) if last_step.positive else 0
+    return fit.predictor(
         "weighted least squares" if fit.weighted else "least squares",
-        design,
-        [design.ridge_factor()],
-        design.unseen(),
-        fit.scatter(residuals, np.full(len(fit.slopes), dof)),
+        fit.errors(design, fit.scatter(residuals, np.full(len(fit.slopes), dof))),
         dof,
-        notes,
-        {"rank": design.rank},
-    )
-    return replace(
-        predictor,
+        figures={"rank": design.rank},
+        notes=(_HELD.format(held),) if held else (),
+        assumption=_ASSUMPTION.format(variances),
         learning_rate=1,
         exact_in_training_rows=True,
         is_positive=bool(last_step.positive),
-        assumption=assumption,
     )
 
 
-def _check_optimum(fit: LinearFit, design: Design, estimator: Any) -> None:
+def _check_optimum(fit: LinearFit, design: Design, residuals: Array, estimator: Any) -> None:
     """At the optimum, the residuals are orthogonal to every column."""
-    residuals = fit.centred(design.centre)[1]
     weighted = design.root_weights[:, None] * residuals
     gradient = design.gradient(residuals)
     fit.require_level(residuals, False, "")

@@ -1,21 +1,21 @@
 """Binary logistic regression. The logit is linear, and has Laplace's covariance (XᵀWX + I/C)⁻¹."""
 
-from __future__ import annotations
-
 import math
-from dataclasses import replace
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy import special
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.utils.class_weight import compute_sample_weight
 
 from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.fit import LinearFit, ran_out
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.predictor import Predictor
-from symprop.adapters.training import Training
+from symprop.adapters.predictor import Predictor, Training
 from symprop.errors import FitWarning, warn
 
+_MOST_STEPS = 14
 _NOTE = (
     "The parameters are those of the logit, which carries the error. The output is the probability "
     "of the second class, and has no scatter. The errors assume that no term is missing."
@@ -23,20 +23,15 @@ _NOTE = (
 
 
 def accepts(last_step: Any) -> bool:
-    from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
-
     return is_one_of(last_step, LogisticRegression, LogisticRegressionCV)
 
 
 def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     """`training.Y` is 1 for the second class, and 0 for the first."""
     fit = LinearFit(last_step, basis, training)
-    fit.variance_method()
     outcomes, slopes = fit.Y[:, 0], fit.slopes[0]
     doubts = []
     if last_step.class_weight is not None:
-        from sklearn.utils.class_weight import compute_sample_weight
-
         labels = last_step.classes_[outcomes.astype(int)]
         fit.weights = fit.weights * compute_sample_weight(last_step.class_weight, labels)
         doubts.append(
@@ -61,39 +56,43 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
     is_loose |= not getattr(last_step, "refit", True)
     fit.require_optimum(distance, is_loose or distance < 2, "Scale the features, or lower tol.")
 
-    used = design.ridge_parameters(ridge)
-    pull = np.append(0, ridge * slopes + lasso * np.sign(slopes))
+    used, pull = design.ridge_parameters(ridge), ridge * slopes + lasso * np.sign(slopes)
     # The bias of a penalty, in standard errors. A fitting prior keeps it below 1 a parameter.
-    if (bias := float(np.linalg.norm(factor @ pull))) ** 2 > used + 2 * math.sqrt(2 * used):
+    if (bias := float(np.linalg.norm(factor[:, 1:] @ pull))) ** 2 > used + 2 * math.sqrt(2 * used):
+        if not design.unseen() and (plain := _without_penalty(fit, last_step)):
+            return adapt(plain, basis, training)
         doubts.append(
-            f"The penalty pulls the coefficients {bias:.2g} standard errors towards zero, so the "
-            "intervals will often miss. Raise C, or choose it with LogisticRegressionCV."
+            f"The penalty pulls the coefficients {bias:.2g} standard errors towards zero, and the "
+            "data allows no fit without one, so the intervals will often miss. Raise C, or choose "
+            "it with LogisticRegressionCV."
         )
     if not (ridge or lasso) and ((chances > 0.5) == outcomes).all():
         doubts.append("The classes are perfectly separated, so no best fit exists. Give C a value.")
     for doubt in doubts:
         warn(FitWarning, f"{fit.label}: {doubt}")
-    unseen = design.unseen(np.array([ridge**-0.5]) if ridge else None)
-    fit.weighted, nothing = False, np.zeros((1, 1))
-    predictor = fit.predictor(
+    return fit.predictor(
         "logistic regression",
-        design,
-        [factor],
-        unseen,
-        np.ones((1, 1)),
+        fit.errors(design, np.ones((1, 1)), ridge),
         math.inf,
-        [_NOTE, *doubts],
-        {},
-    )
-    return replace(
-        predictor,
-        coefficients=np.append(fit.intercepts + fit.slopes @ design.centre, slopes)[None],
+        notes=(_NOTE, *doubts),
+        coefficients=fit.about(design.centre),
         residuals=(scores / np.sqrt(information))[:, None],
-        scatter=nothing,
-        mean_scatter=nothing,
+        scatter=np.zeros((1, 1)),
+        mean_scatter=np.zeros((1, 1)),
         learning_rate=1,
         is_logistic=True,
     )
+
+
+def _without_penalty(fit: LinearFit, estimator: Any) -> Any:
+    """The most likely fit, or None if some rows are separated, so that there is none."""
+    labels = estimator.classes_[fit.Y[:, 0].astype(int)]
+    settings = {"fit_intercept": fit.intercept, "class_weight": estimator.class_weight}
+    plain = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10, **settings)
+    with warnings.catch_warnings(action="ignore"):
+        plain.fit(fit.matrix, labels, fit.training.sample_weight)
+    # Newton's method closes in on a best fit within a few steps, and otherwise walks off.
+    return plain if plain.n_iter_.max() <= _MOST_STEPS else None
 
 
 def _penalties(estimator: Any) -> tuple[float, float]:

@@ -1,9 +1,10 @@
-"""Ridge, Lasso and ElasticNet, which minimise RSS/2 + λ₁‖β‖₁ + λ₂‖β‖²/2.
+"""Ridge, BayesianRidge, Lasso and ElasticNet, which minimise RSS/2 + λ₁‖β‖₁ + λ₂‖β‖²/2.
 
 A penalty trades variance for bias. The posterior covariance σ²(G + λI)⁻¹, with G = XᵀWX, holds
 both (Wahba, 1983), where the sandwich holds the variance alone.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,14 @@ from symprop.adapters.families import is_one_of
 from symprop.adapters.linear import least_squares
 from symprop.adapters.linear.design import Design
 from symprop.adapters.linear.fit import LinearFit, ran_out
-from symprop.adapters.linear.shrunk import Shrunk, is_contradicted
+from symprop.adapters.linear.shrunk import is_contradicted
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.predictor import Predictor
-from symprop.adapters.training import Training
+from symprop.adapters.predictor import Predictor, Training
 from symprop.arrays import Array
 
-_RIDGES = (lm.Ridge, lm.RidgeCV)
+_RIDGES = (lm.Ridge, lm.RidgeCV, lm.BayesianRidge)
 _NETS = (lm.Lasso, lm.LassoCV, lm.ElasticNet, lm.ElasticNetCV)
-_MULTI_TASK = (
-    lm.MultiTaskLasso,
-    lm.MultiTaskLassoCV,
-    lm.MultiTaskElasticNet,
-    lm.MultiTaskElasticNetCV,
-)
+_MULTI_TASK = tuple(getattr(lm, f"MultiTask{kind.__name__}") for kind in _NETS)
 _ASSUMPTIONS = {
     "posterior": "The errors are those of a Gaussian prior as strong as the penalty, so they "
     "include its bias. Their coverage holds on average over the features, not for each "
@@ -36,6 +31,10 @@ _ASSUMPTIONS = {
     "leave out the penalty's bias, the choice of alpha and the choice of features, so intervals "
     "for the true mean cover too little.",
 }
+_BAYESIAN = (
+    "The errors are the estimator's posterior, with that of the intercept added. They take the "
+    "precisions of the noise and of the prior as given, but for Student's t."
+)
 _REMEDY = "Scale the features, lower tol or raise max_iter, and fit it again."
 
 
@@ -43,22 +42,18 @@ def accepts(last_step: Any) -> bool:
     return is_one_of(last_step, *_RIDGES, *_NETS, *_MULTI_TASK)
 
 
-def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor | Shrunk:
-    fit = LinearFit(last_step, basis, training)
-    method = fit.variance_method(*_ASSUMPTIONS) or "posterior"
+def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor:
+    is_bayesian, method = isinstance(last_step, lm.BayesianRidge), training.variance or "posterior"
+    fit = LinearFit(last_step, basis, training, *(() if is_bayesian else _ASSUMPTIONS))
     penalty = _Penalty(last_step, fit)
     design = fit.design(penalised=bool(penalty.alpha.any()))
     residuals = fit.centred(design.centre)[1]
-    if penalty.is_ridge:
-        _check_ridge(fit, design, penalty, residuals, last_step)
-    else:
-        _check_net(fit, design, penalty, residuals, last_step)
-    if not penalty.positive and is_contradicted(
-        fit, design, design.root_weights[:, None] * residuals
-    ):
+    (_check_ridge if penalty.is_ridge else _check_net)(fit, design, penalty, residuals, last_step)
+    whitened = design.root_weights[:, None] * residuals
+    if not (penalty.positive or is_bayesian) and is_contradicted(fit, design, whitened):
         plain = lm.LinearRegression(fit_intercept=fit.intercept)
         plain.fit(fit.matrix, fit.Y, training.sample_weight)
-        return Shrunk(least_squares.adapt(plain, basis, training), fit)
+        return least_squares.adapt(plain, basis, training)
 
     outputs = range(len(fit.slopes))
     if penalty.l1.any():
@@ -69,19 +64,24 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Predictor | Shrun
         used = [design.ridge_parameters(l2) for l2 in penalty.l2]
     dofs = fit.rows - np.array(used)
     scatter = fit.scatter(residuals, dofs)
+    # With weights, its own noise counts them as repeats of rows, not as their precisions. And the
+    # prior alpha_2 decides that noise alone, if the targets are tiny.
+    has_own_noise = is_bayesian and not fit.weighted and np.isfinite(scatter).all()
+    if has_own_noise and 2 * last_step.alpha_2 < 0.2 * (residuals**2).sum():
+        scatter = np.array([[float(last_step.alpha_) ** -0.5]])
+    errors = fit.errors(design, scatter, _distinct(penalty.as_ridge((scatter**2).sum(axis=1))))
     if method == "sandwich":
-        factors = [design.factor(response) for response in responses]
+        factors = np.array([design.factor(response) for response in responses])
         unseen = None if penalty.alpha.all() else design.unseen()
-    else:
-        strengths = _distinct(penalty.as_ridge((scatter**2).sum(axis=1)))
-        factors = [design.ridge_factor(strength) for strength in strengths]
-        unseen = design.unseen(strengths**-0.5 if strengths.all() else None)
+        errors = replace(errors, factors=factors, unseen=unseen)
 
-    figures = {"alpha": float(penalty.alpha[0])} if len(_distinct(penalty.alpha)) == 1 else {}
-    figures["effective parameters"] = float(max(used))
-    title = f"{fit.kind}, {method} covariance"
-    notes = [_ASSUMPTIONS[method]]
-    return fit.predictor(title, design, factors, unseen, scatter, dofs.min(), notes, figures)
+    title, note = f"{fit.kind}, {method} covariance", _ASSUMPTIONS[method]
+    figures = {"effective parameters": float(max(used))}
+    if is_bayesian:
+        title, note = "Bayesian ridge", _BAYESIAN
+    elif len(_distinct(penalty.alpha)) == 1:
+        figures = {"alpha": float(penalty.alpha[0]), **figures}
+    return fit.predictor(title, errors, dofs.min(), notes=(note,), figures=figures)
 
 
 class _Penalty:
@@ -95,9 +95,10 @@ class _Penalty:
         self.is_ridge = is_one_of(estimator, *_RIDGES)
         self.grouped = is_one_of(estimator, *_MULTI_TASK)
         self.positive = bool(getattr(estimator, "positive", False)) and not self.grouped
-        self.alpha = np.broadcast_to(np.ravel(setting("alpha", None)), len(fit.slopes)).astype(
-            float
-        )
+        alpha = setting("alpha", None)
+        if isinstance(estimator, lm.BayesianRidge):  # whose alpha is the noise's precision
+            alpha = estimator.lambda_ / alpha
+        self.alpha = np.full(len(fit.slopes), np.ravel(alpha), dtype=float)
         # Ridge penalises the sum of squares, and the others its mean.
         strength = self.alpha * (1 if self.is_ridge else fit.weights.sum())
         share = 0 if self.is_ridge else setting("l1_ratio", 1)

@@ -10,29 +10,29 @@ from typing import Any
 
 import numpy as np
 import sympy
-from scipy import special
 
 from symprop.adapters.errors.label_errors import scatter_by_likelihood
 from symprop.adapters.errors.scatter_pattern import fit_shape, law_of
 from symprop.adapters.linear.field import LinearField, ParameterField
 from symprop.adapters.pipelines.basis import Basis, RawFeatures
-from symprop.adapters.predictor import Predictor
-from symprop.adapters.training import Training
-from symprop.arrays import Array, as_matrix, blocks
+from symprop.adapters.predictor import Predictor, Training
+from symprop.adapters.routines import OnRows, by_feature
+from symprop.arrays import Array, blocks
 from symprop.core.evaluation import choose_engine, evaluate
+from symprop.core.formula import functions
 from symprop.core.laws import Law
 from symprop.core.noise import FieldAt
 from symprop.core.rewriting import select_rows
 from symprop.core.routines import Call, Routine
 from symprop.core.source import Source
-from symprop.core.terms import Constant, RowPicker, Term, total
+from symprop.core.terms import Apply, Constant, RowPicker, Term, total
 from symprop.core.threads import map_threaded
 from symprop.errors import ExtrapolationWarning, collected_warnings, warn
 from symprop.fitted.mean import Prediction
 from symprop.fitted.summary import Summary, SummaryRow, by_output
 from symprop.linalg import matrix_power, triangular
 from symprop.methods.contributions import Contributions
-from symprop.methods.lopsided import Lopsided
+from symprop.methods.lopsided import not_negative
 
 # A summary of more parameters than this leaves out their correlation matrix.
 _MOST_CORRELATED = 1000
@@ -94,9 +94,7 @@ class LinearPredictor(Predictor):
 
     def _whitened_design(self, training: Training) -> Array:
         """U = √W·X·Fᵀ for the factor F, so that U·Uᵀ is the hat matrix. Outputs × rows × rank."""
-        points = self.errors.points(list(training.X.T))
-        if training.sample_weight is not None:
-            points = points * np.sqrt(training.sample_weight)
+        points = self.errors.points(list(training.X.T)) * np.sqrt(training.weights)
         return np.asarray((self.errors.factors @ points).mT)
 
     def left_out(self, training: Training) -> tuple[Array, Array]:
@@ -104,8 +102,7 @@ class LinearPredictor(Predictor):
         fitted = (self.coefficients @ self.errors.points(list(training.X.T))).T
         leverages = np.sum(self._whitened_design(training) ** 2, axis=2).T
         free = np.where(leverages < 0.99, 1 - leverages, np.nan)
-        weights = 1 if training.sample_weight is None else training.sample_weight[:, None]
-        return fitted, (training.Y - fitted) * np.sqrt(weights / free)
+        return fitted, (training.Y - fitted) * np.sqrt(training.weights[:, None] / free)
 
     def with_label_errors(self, training: Training) -> tuple[Predictor, Array]:
         labels = training.labels
@@ -113,8 +110,7 @@ class LinearPredictor(Predictor):
         if labels.is_even:
             return self, labels.typical
         fitted, residuals = self.left_out(training)
-        weights = np.ones(len(fitted)) if training.sample_weight is None else training.sample_weight
-        design = self._whitened_design(training)[0]
+        weights, design = training.weights, self._whitened_design(training)[0]
         if design.shape[1] * fitted.shape[1] > _MOST_REFITTED:
             scatter = labels.scatter_of(np.where(weights[:, None] > 0, residuals, np.nan))
         else:
@@ -208,20 +204,14 @@ class LinearPredictor(Predictor):
             at = FieldAt(fit, ParameterField(self.errors, output, place), (), [Constant(std)])
             terms[name] = Constant(value, name) + at.errors[0]
             if self.is_positive and place:
-                terms[name] = Lopsided(
-                    terms[name], partial(_not_negative, value, std, fit.dof), name
-                )
+                terms[name] = Apply(functions.IDENTITY, (not_negative(terms[name]),), name)
         return terms
 
     def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
         names, stds = self._names(features, outputs), self._stds()
         rows = SummaryRow.with_intervals(names, self._values(), stds, self.error_dof, level)
-        if self.is_positive:
-            slopes = np.tile(self._places > 0, len(outputs))
-            rows = [
-                replace(r, low=max(r.low or 0, 0)) if s else r
-                for r, s in zip(rows, slopes, strict=True)
-            ]
+        for at in np.flatnonzero(np.tile(self._places, len(outputs))) if self.is_positive else ():
+            rows[at] = replace(rows[at], low=max(rows[at].low or 0, 0))
         deviations = {"residual standard deviation": np.sqrt(self.mean_scatter.diagonal())}
         figures = {**self.figures, "degrees of freedom": self.dof, **by_output(outputs, deviations)}
         notes = list(filter(None, [self.assumption, *self.notes]))
@@ -270,10 +260,6 @@ class LinearPredictor(Predictor):
         return correlation
 
 
-def _not_negative(value: float, std: float, dof: float, probability: float) -> Array:
-    return np.asarray(np.maximum(value + std * special.stdtrit(dof, probability), 0))
-
-
 class _Predict(Routine):
     """The values, then the row factor of their errors, in one pass over the rows."""
 
@@ -291,7 +277,7 @@ class _Predict(Routine):
                 outputs[:count, rows] = self.coefficients @ points
                 outputs[count:, rows] = self.errors.row_factor_at(points).reshape(count**2, -1)
 
-        map_threaded(fill, self.errors.row_blocks(size))
+        map_threaded(fill, blocks(size, self.errors.block))
         return list(outputs)
 
     def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
@@ -299,8 +285,12 @@ class _Predict(Routine):
         if isinstance(self.errors.basis, RawFeatures):
             slopes = [Constant(slope, call.node) for slope in self.coefficients[:, 1 + argument]]
         else:
-            slopes = Call(_Slope(self, argument), call.args, call.node).outputs
+            of_rows, count = partial(by_feature, self._derivative, argument), len(self.coefficients)
+            slopes = OnRows(of_rows, count, block=self.errors.block).at(call.args, call.node)
         return [*slopes, *[None] * len(slopes) ** 2]
+
+    def _derivative(self, features: Array, direction: Array) -> Array:
+        return self.errors.basis.derivative(features, direction) @ self.coefficients[:, 1:].T
 
     def warn_about(self, columns: Sequence[Array]) -> None:
         if not self.errors.has_blind_spots:
@@ -308,7 +298,7 @@ class _Predict(Routine):
         with np.errstate(all="ignore"):
             found = [
                 self.errors.inestimable(self.errors.points([column[rows] for column in columns]))
-                for rows in self.errors.row_blocks(len(columns[0]))
+                for rows in blocks(len(columns[0]), self.errors.block)
             ]
         rows = np.flatnonzero(np.concatenate(found))
         if rows.size:
@@ -323,24 +313,3 @@ class _Predict(Routine):
                 names=(self.node,),
                 counts={self.node: (rows.size, len(columns[0]))},
             )
-
-
-class _Slope(Routine):
-    """The values' derivatives by one raw feature."""
-
-    def __init__(self, predict: _Predict, argument: int) -> None:
-        self.errors, self.slopes = predict.errors, predict.coefficients[:, 1:]
-        self.argument, self.output_count = argument, len(self.slopes)
-
-    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        outputs = np.empty((self.output_count, len(columns[0])))
-
-        def fill(rows: slice) -> None:
-            features = as_matrix([column[rows] for column in columns])
-            direction = np.zeros_like(features)
-            direction[:, self.argument] = 1
-            with np.errstate(all="ignore"):
-                outputs[:, rows] = self.slopes @ self.errors.basis.derivative(features, direction).T
-
-        map_threaded(fill, self.errors.row_blocks(len(columns[0])))
-        return list(outputs)

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from symprop.adapters.linear.predictor import LinearPredictor
-from symprop.adapters.predictor import Predictor
-from symprop.adapters.training import Training
+from symprop.adapters.predictor import Predictor, Training
 from symprop.arrays import Array
 from symprop.fitting.effects.base import with_effects
 from symprop.fitting.effects.covariance import ResidualCovariance, StatedErrors
@@ -26,21 +25,16 @@ _TOO_SIMPLE = "If the model is too simple, add terms, as SplineTransformer does,
 
 def takes_remedies(predictor: Predictor) -> bool:
     """Return whether its errors can follow any covariance of the rows."""
-    is_linear = type(predictor) is LinearPredictor and not (
-        predictor.is_logistic or predictor.is_robust
-    )
-    return (
-        is_linear
-        and predictor.mean_scatter.shape == (1, 1)
-        and 0 < predictor.mean_scatter[0, 0] < np.inf
-    )
+    if type(predictor) is not LinearPredictor or predictor.is_logistic or predictor.is_robust:
+        return False
+    return predictor.mean_scatter.shape == (1, 1) and 0 < predictor.mean_scatter[0, 0] < np.inf
 
 
 def examined(predictor: Predictor, training: Training, checks_growth: bool) -> list[Remedies]:
     """Return each output's residuals after their checks. None but a linear model's get them."""
     if type(predictor) is not LinearPredictor or predictor.is_logistic:
         return []
-    rows, can_apply, found = _used_rows(training), takes_remedies(predictor), []
+    rows, can_apply, found = np.flatnonzero(training.weights), takes_remedies(predictor), []
     is_checked = predictor.errors.factors.shape[1] <= _MOST_COLUMNS
     if len(rows) > _RUNS * _RUN_LENGTH and not training.levels:
         firsts = np.linspace(0, len(rows) - _RUN_LENGTH, _RUNS, dtype=int)
@@ -66,10 +60,9 @@ def examined(predictor: Predictor, training: Training, checks_growth: bool) -> l
 def with_remedies(predictor: Predictor, training: Training, fit: LinearisedFit) -> Predictor:
     """Return it with the errors that its coefficients have under this fit's effects."""
     assert isinstance(predictor, LinearPredictor)
-    whole, std = _linearised(predictor, training, _used_rows(training), 0), predictor.scatter[0, 0]
-    rows = replace(
-        whole.base.rows, levels=tuple(level.codes[whole.base.rows.row] for level in training.levels)
-    )
+    used, std = np.flatnonzero(training.weights), predictor.scatter[0, 0]
+    whole = _linearised(predictor, training, used, 0)
+    rows = replace(whole.base.rows, levels=tuple(level.codes[used] for level in training.levels))
     design = whole.slopes / whole.base.std[:, None]
     # What a penalty has taken from the columns' length stands for its prior.
     penalty = np.eye(design.shape[1]) - design.T @ design
@@ -88,26 +81,15 @@ def with_remedies(predictor: Predictor, training: Training, fit: LinearisedFit) 
     )
 
 
-def _used_rows(training: Training) -> Array:
-    return np.flatnonzero(
-        np.ones(len(training.X)) if training.sample_weight is None else training.sample_weight
-    )
-
-
 def _linearised(
     predictor: LinearPredictor, training: Training, rows: Array, output: int
 ) -> LinearisedFit:
     errors, X = predictor.errors, training.X[rows]
     points, observed = errors.points(list(X.T)), training.Y[rows, output]
-    fitted, weights = predictor.coefficients[output] @ points, training.sample_weight
+    fitted, names = predictor.coefficients[output] @ points, (training.outputs[output],)
     inputs = dict(zip(training.features, X.T, strict=True))
-    base = ResidualCovariance(
-        ObservedRows(
-            (training.outputs[output],), np.zeros_like(rows), rows, observed, fitted, inputs
-        ),
-        np.ones(len(rows)) if weights is None else weights[rows] ** -0.5,
-        StatedErrors.none(len(rows)),
-    )
+    seen = ObservedRows(names, np.zeros_like(rows), rows, observed, fitted, inputs)
+    base = ResidualCovariance(seen, training.weights[rows] ** -0.5, StatedErrors.none(len(rows)))
     scale = predictor.mean_scatter[output, output] ** 0.5
     effect = ResidualScale((scale if 0 < scale < np.inf else 1.0,), np.ones(1, dtype=bool))
     slopes = (errors.factors[output % len(errors.factors)] @ points).T

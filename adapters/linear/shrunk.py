@@ -1,6 +1,11 @@
-"""A penalty that the data contradicts. Its bias is then measured, as the gap to the plain fit."""
+"""A penalty that the data contradicts. Its bias is then measured, as the gap to the plain fit.
 
-from dataclasses import dataclass, replace
+The family adapts that fit in the estimator's place. After any remedies, `with_own_values` puts the
+estimator's coefficients back.
+"""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -30,30 +35,25 @@ def is_contradicted(fit: LinearFit, design: Design, residuals: Array) -> bool:
     return bool(((chances < _FALSE_ALARMS / len(chances)) & ~is_rounding).any())
 
 
-@dataclass(frozen=True, eq=False)
-class Shrunk:
-    """The fit without a penalty, which measures the errors, and the estimator's own values."""
-
-    plain: Predictor
-    own: LinearFit
-
-    def restored(self, plain: Predictor) -> Predictor:
-        """Return `plain`, after any remedies, with the estimator's values and their bias."""
-        assert isinstance(plain, LinearPredictor)
-        errors, own = plain.errors, self.own
-        coefficients = np.column_stack([own.intercepts + own.slopes @ errors.centre, own.slopes])
-        stds = np.linalg.norm(errors.mixing, axis=1, keepdims=True)
-        gaps = (plain.coefficients - coefficients) / np.maximum(stds, 1e-150)
-        factors = np.broadcast_to(errors.factors, (len(gaps), *errors.factors.shape[1:]))
-        mixing = np.where(stds > 0, errors.mixing, 1e-150 * np.eye(len(gaps)))
-        factors = np.concatenate([factors, gaps[:, None]], axis=1)
-        return replace(
-            plain,
-            title=f"{own.kind}, with the bias of its penalty",
-            errors=replace(errors, factors=factors, mixing=mixing),
-            coefficients=coefficients,
-            intercepts=own.intercepts if own.intercept else None,
-            learning_rate=None,
-            exact_in_training_rows=False,
-            notes=(*plain.notes, _NOTE),
-        )
+def with_own_values(plain: Predictor, estimator: Any) -> Predictor:
+    if not isinstance(plain, LinearPredictor):
+        return plain
+    errors, slopes = plain.errors, np.array(estimator.coef_, dtype=float, ndmin=2)
+    if np.array_equal(slopes, plain.coefficients[:, 1:]):
+        return plain
+    intercepts = np.broadcast_to(estimator.intercept_, len(slopes)).astype(float)
+    coefficients = np.column_stack([intercepts + slopes @ errors.centre, slopes])
+    stds = np.linalg.norm(errors.mixing, axis=1, keepdims=True)
+    gaps = (plain.coefficients - coefficients) / np.maximum(stds, 1e-150)
+    factors = np.broadcast_to(errors.factors, (len(gaps), *errors.factors.shape[1:]))
+    mixing = np.where(stds > 0, errors.mixing, 1e-150 * np.eye(len(gaps)))
+    return replace(
+        plain,
+        title=f"{type(estimator).__name__}, with the bias of its penalty",
+        errors=replace(errors, factors=np.hstack([factors, gaps[:, None]]), mixing=mixing),
+        coefficients=coefficients,
+        intercepts=None if plain.intercepts is None else intercepts,
+        learning_rate=None,
+        exact_in_training_rows=False,
+        notes=(*plain.notes, _NOTE),
+    )

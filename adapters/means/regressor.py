@@ -12,9 +12,9 @@ from symprop.adapters.means.functions import MeanFunction
 from symprop.adapters.means.readers import read_function, title_of
 from symprop.adapters.means.trend import Stepped
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.training import Training
-from symprop.arrays import Array, as_matrix, blocks
-from symprop.core.routines import Call, Routine
+from symprop.adapters.predictor import Training
+from symprop.adapters.routines import OnRows
+from symprop.arrays import Array, blocks
 from symprop.core.source import Source
 from symprop.core.terms import Term
 from symprop.records import require, store
@@ -22,7 +22,7 @@ from symprop.records import require, store
 if TYPE_CHECKING:  # a saved model loads without scikit-learn
     from symprop.adapters.pipelines.pipeline import Unwrapped
 
-_ROWS_AT_ONCE = 100_000
+_ROWS_AT_ONCE, _COST = 100_000, 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,6 @@ class Regressor:
 
     @classmethod
     def of(cls, parts: Unwrapped, training: Training) -> Regressor:
-        assert parts.layout
         design = parts.lenient_basis.transform(np.vstack([training.X, parts.unusual_rows]))
         usual, unusual = np.split(design, [len(training.X)])
         count = len(training.outputs)
@@ -64,57 +63,19 @@ class Regressor:
 
     def terms(self, features: Sequence[Term], fit: Source, node: str) -> list[Term]:
         """Return each output's prediction."""
-        routine = (_Smooth if self.function.is_smooth else _Stepped)(self)
-        call = Call(routine, features, node)
-        values: list[Term] = list(call.outputs)
-        if isinstance(routine, Stepped):
-            for output, residual in enumerate(routine.residuals(call, fit)):
-                values[output] += residual
-        return values
+        count, values = self.output_count, self.values
+        if not self.function.is_smooth:
+            return Stepped(values, count, self.feature_std, _COST).with_steps(features, fit, node)
+        derivative = self._derivative if self.function.has_derivative else None
+        return OnRows(values, count, _COST, derivative).at(features, node)
 
+    def _derivative(self, features: Array, direction: Array) -> Array:
+        along = self.basis.derivative(features, direction)
+        return self.function.derivative(self.basis.transform(features), along)
 
-class _Smooth(Routine):
-    cost = 5000
-
-    def __init__(self, regressor: Regressor) -> None:
-        self.regressor, self.output_count = regressor, regressor.output_count
-
-    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        return list(self.regressor.values(as_matrix(columns)).T)
-
-    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
-        if not self.regressor.function.has_derivative:
-            return super().slope(call, argument)
-        return Call(_Slope(self.regressor, argument), call.args, call.node).outputs
-
-
-class _Slope(Routine):
-    """The exact derivatives of the predictions by one feature."""
-
-    def __init__(self, regressor: Regressor, argument: int) -> None:
-        self.regressor, self.argument = regressor, argument
-        self.output_count = regressor.output_count
-
-    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        basis, features = self.regressor.basis, as_matrix(columns)
-        direction = np.zeros_like(features)
-        direction[:, self.argument] = 1
-        along = basis.derivative(features, direction)
-        return list(self.regressor.function.derivative(basis.transform(features), along).T)
-
-
-class _Stepped(Stepped, _Smooth):
-    def __init__(self, regressor: Regressor) -> None:
-        super().__init__(regressor)
-        self.value_count, self.feature_std = regressor.output_count, regressor.feature_std
-
-    def values(self, features: Array) -> Array:
-        return self.regressor.values(features)
-
-
-def check_regressor(regressor: Regressor, features: int, outputs: int) -> None:
-    require(len(regressor.feature_std) == features, "its regressor has other features")
-    require(regressor.output_count == outputs, "its regressor has other outputs")
+    def check(self, features: int, outputs: int) -> None:
+        require(len(self.feature_std) == features, "its regressor has other features")
+        require(self.output_count == outputs, "its regressor has other outputs")
 
 
 store(

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from symprop.adapters.means.tree_sums import TreeSum
-from symprop.adapters.means.trees import CATEGORY_LIMIT, Trees
+from symprop.adapters.means.trees import CATEGORY_LIMIT, Trees, TreeSum
 from symprop.arrays import Array, is_from
 from symprop.extras import require_extra
 

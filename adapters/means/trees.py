@@ -1,4 +1,4 @@
-"""The one table of trees, for forests and boosters alike."""
+"""The one table of trees, for forests and boosters alike. It needs none of their libraries."""
 
 from __future__ import annotations
 
@@ -7,36 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from symprop.adapters.means.dense import ACTIVATIONS
+from symprop.adapters.means.functions import MeanFunction
+from symprop.adapters.pipelines.basis import without_codes
 from symprop.arrays import Array, blocks
 from symprop.core.threads import map_threaded
-from symprop.errors import SympropError
 from symprop.lazy import cached_property
-from symprop.records import ArrayOf, gappy, require, store
+from symprop.records import ArrayOf, Text, gappy, require, require_below, store
 
 # A node's number and a category make one key: node·CATEGORY_LIMIT + category.
 CATEGORY_LIMIT = 2**31
 # From this many rows × trees on, the walk is compiled. NumPy takes about 0.2 s for as many.
 COMPILE_FROM = 1_000_000
 _VISITS_AT_ONCE = 500_000
-
-
-def require_intact(intact: object, part: str) -> None:
-    if not intact:
-        raise SympropError(f"The trees' {part} are damaged. Build it again with from_sklearn.")
-
-
-def is_array(array: object, dtype: type, *shape: int | None) -> bool:
-    """Whether it has this type and shape, where None stands for any length."""
-    return (
-        isinstance(array, np.ndarray)
-        and array.dtype == dtype
-        and array.ndim == len(shape)
-        and all(wanted in (None, size) for wanted, size in zip(shape, array.shape, strict=True))
-    )
-
-
-def all_below(indices: Array, limit: int) -> bool:
-    return bool(((indices >= 0) & (indices < limit)).all())
 
 
 def row_blocks(rows: int, trees: int) -> list[slice]:
@@ -62,29 +45,6 @@ class Trees:
     values: Array
     # To single precision, as scikit-learn's classic trees and XGBoost do.
     rounds_features: bool
-
-    def __post_init__(self) -> None:
-        # The compiled walk checks no bounds, and these arrays may come from a file.
-        require_intact(is_array(self.feature, np.int32, None), "nodes")
-        count = len(self.feature)
-        require_intact(
-            is_array(self.roots, np.int32, None)
-            and is_array(self.threshold, np.float64, count)
-            and is_array(self.children, np.int32, count, 2)
-            and isinstance(self.feature_count, int)
-            and len(self.roots)
-            and all_below(self.roots, count)
-            and all_below(self.feature, self.feature_count)
-            and all_below(self.children, count),
-            "nodes",
-        )
-        own, (left, right) = np.arange(count), self.children.T
-        is_leaf = (left == own) & (right == own)
-        require_intact((is_leaf | (left > own) & (right > own)).all(), "nodes")
-        require_intact(
-            is_array(self.values, np.float64, int(is_leaf.sum()), None) and self.values.size,
-            "leaves",
-        )
 
     def __len__(self) -> int:
         return len(self.roots)
@@ -117,7 +77,7 @@ class Trees:
 
     def readable(self, design: Array) -> Array:
         """In the precision in which it is compared."""
-        require_intact(design.shape[1:] == (self.feature_count,), "features")
+        assert design.shape[1:] == (self.feature_count,)
         with np.errstate(over="ignore"):
             return np.ascontiguousarray(design, dtype=np.float32 if self.rounds_features else float)
 
@@ -136,10 +96,8 @@ class Trees:
         is_plain = not (np.isnan(flat).any() or self._tests_categories)
         while walking.size:
             for _ in range(4):
-                values = flat[starts + self.feature[nodes]]
-                right = (
-                    values > self.threshold[nodes] if is_plain else self._goes_second(values, nodes)
-                )
+                tested = flat[starts + self.feature[nodes]]
+                right = tested > self.threshold[nodes] if is_plain else self._second(tested, nodes)
                 nodes = children[2 * nodes + right].astype(np.intp)
             reached[walking] = nodes
             inner = np.flatnonzero(self.leaf_of_node[nodes] < 0)
@@ -150,7 +108,7 @@ class Trees:
     def _tests_categories(self) -> bool:
         return bool(np.isnan(self.threshold[self.leaf_of_node < 0]).any())
 
-    def _goes_second(self, values: Array, nodes: Array) -> Array:
+    def _second(self, values: Array, nodes: Array) -> Array:
         second, gaps = values > self.threshold[nodes], np.isnan(values)
         if (tested := np.isnan(self.threshold[nodes]) & ~gaps).any():
             codes = values[tested].astype(float).clip(-1, CATEGORY_LIMIT - 1).astype(np.int64)
@@ -170,9 +128,43 @@ class Trees:
         return np.concatenate(map_threaded(of_block, row_blocks(len(design), len(self))))
 
 
+@dataclass(frozen=True, eq=False)
+class TreeSum(MeanFunction):
+    """activation(start + the values of the leaves that a row reaches)."""
+
+    trees: Trees
+    start: Array
+    # To single precision, as XGBoost does.
+    rounds_sums: bool = False
+    activation: str = "identity"
+    # The numbers that stand for a missing feature, besides NaN.
+    gap_codes: tuple[float, ...] = ()
+
+    is_smooth = False
+
+    def widths(self) -> tuple[int, int]:
+        return self.trees.feature_count, len(self.start)
+
+    def values(self, design: Array) -> Array:
+        design = without_codes(design, self.gap_codes)
+        kind = np.float32 if self.rounds_sums else np.float64
+        sums = np.empty((len(design), len(self.start)))
+        for rows in row_blocks(len(design), len(self.trees)):
+            parts = self.trees.values[self.trees.leaves(design[rows]).T].astype(kind)
+            parts[0] += self.start.astype(kind)
+            sums[rows] = parts.cumsum(axis=0)[-1]  # tree by tree, so that it rounds as they do
+        return ACTIVATIONS[self.activation][0](sums, 0)
+
+
 def _check(trees: Trees) -> None:
-    """The class has made sure that every walk ends, and stays within the arrays."""
-    require(trees.roots[0] == 0 and (np.diff(trees.roots) > 0).all(), "its roots are out of order")
+    """Every walk must end, and stay within the arrays: the compiled one checks no bounds."""
+    own, (left, right) = np.arange(len(trees.feature)), trees.children.T
+    is_leaf, roots = (left == own) & (right == own), trees.roots
+    require(len(roots) and roots[0] == 0 and (np.diff(roots) > 0).all(), "its roots are not sorted")
+    require_below([roots.max(), trees.children.max(initial=0)], len(own), "a node")
+    require_below(trees.feature, trees.feature_count, "a feature")
+    require((is_leaf | (left > own) & (right > own)).all(), "a child comes before its parent")
+    require(trees.values.size and len(trees.values) == is_leaf.sum(), "its leaves are miscounted")
 
 
 store(
@@ -186,4 +178,12 @@ store(
     second_categories=ArrayOf("int64", None),
     values="leaves, outputs",
     check=_check,
+)
+store(
+    TreeSum,
+    "tree sum",
+    "mean function",
+    trees="outputs",
+    start="outputs",
+    activation=Text("identity", "exp", "logistic"),
 )

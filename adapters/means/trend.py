@@ -6,7 +6,6 @@ regression leaves over is a source of its own.
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +14,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy import special
 
+from symprop.adapters.routines import OfRows
 from symprop.arrays import Array, as_matrix, blocks
 from symprop.core.laws import NORMAL
 from symprop.core.noise import Draw, Noise, Population, sources_of
@@ -41,25 +41,26 @@ class Stepped(Routine):
     """A routine whose first `value_count` outputs are step functions. The rest have no slope."""
 
     smooth = False
-    value_count: int
-    feature_std: Array
 
-    @abstractmethod
-    def values(self, features: Array) -> Array:
-        """Rows × features to rows × values."""
+    def __init__(self, values: OfRows, count: int, feature_std: Array, cost: float) -> None:
+        self.values, self.feature_std, self.cost = values, feature_std, cost
+        self.value_count = self.output_count = count
+
+    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
+        return list(self.values(as_matrix(columns)).T)
 
     def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
         self._regress(call)
         return call.slopes[argument]
 
-    def residuals(self, call: Call, fit: Source) -> list[Term]:
-        """For each value, the error that its slopes leave out. Empty if the features are exact."""
+    def with_steps(self, features: Sequence[Term], fit: Source, node: str) -> list[Term]:
+        """Return the outputs, with the error that its slopes leave out added to each value."""
+        call = Call(self, features, node)
+        outputs: list[Term] = list(call.outputs)
         if not call.uncertain:
-            return []
+            return outputs
         trend, factors = self._regress(call)
-        count = self.value_count
-        entries = iter(factors)
-        sums: list[Term] = [ZERO] * count
+        count, entries = self.value_count, iter(factors)
         # Rows that share their uncertain features, as in a sweep of another, share the steps.
         varied = Term(tuple(call.args[place] for place in trend.varied))
         for kind in trend.kinds:
@@ -75,15 +76,15 @@ class Stepped(Routine):
             )
             draw = Draw(Population(source, varied.shape, varied.args))
             scores = [Noise(draw, member, ZERO, ONE) for member in range(count)]
-            sums = [total([error, *(next(entries) * z for z in scores)]) for error in sums]
-        return sums
+            for value in range(count):
+                outputs[value] += total(next(entries) * z for z in scores)
+        return outputs
 
     def _regress(self, call: Call) -> tuple[_Trend, Sequence[Term]]:
         """Fill in all the call's slopes, since one regression gives them together."""
         varied = [place for place, arg in enumerate(call.args) if arg.uncertain]
         regression = _TrendCall.of(self, call.args, varied, call.node)
-        trend, outputs = regression.routine, regression.outputs
-        count = self.value_count
+        trend, outputs, count = regression.routine, regression.outputs, self.value_count
         for order, place in enumerate(varied):
             slopes = outputs[order * count : (order + 1) * count]
             call.slopes[place] = [*slopes, *[None] * (self.output_count - count)]

@@ -26,6 +26,9 @@ class Link:
         """None if there is no formula."""
         return expression
 
+    def check(self, outputs: int) -> None:
+        """Raise `Invalid` unless it suits so many. It may come from a damaged file."""
+
     @property
     def notes(self) -> list[str]:
         return []
@@ -43,6 +46,9 @@ class ScaledLink(Link):
 
     def symbolic_inverse(self, output: int, expression: Any) -> Any:
         return _undo(expression, *map(sympy_number, self.scaling.numbers(output)))
+
+    def check(self, outputs: int) -> None:
+        self.scaling.column_count(outputs)
 
     @property
     def notes(self) -> list[str]:
@@ -97,6 +103,10 @@ class ChainedLink(Link):
                 expression = link.symbolic_inverse(output, expression)
         return expression
 
+    def check(self, outputs: int) -> None:
+        for link in self.links:
+            link.check(outputs)
+
     @property
     def notes(self) -> list[str]:
         return list(dict.fromkeys(note for link in self.links for note in link.notes))
@@ -106,10 +116,3 @@ def linked(links: Sequence[Link]) -> Link:
     """The simplest link that applies these in turn."""
     kept = tuple(link for link in links if type(link) is not Link)
     return ChainedLink(kept) if len(kept) > 1 else kept[0] if kept else Link()
-
-
-def check_link(link: Link, outputs: int) -> None:
-    if isinstance(link, ScaledLink):
-        link.scaling.column_count(outputs)
-    for inner in link.links if isinstance(link, ChainedLink) else ():
-        check_link(inner, outputs)

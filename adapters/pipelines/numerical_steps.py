@@ -1,6 +1,6 @@
 """Steps with no known formula, which keep a copy of the transformer and call it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,13 @@ import sympy
 from symprop.adapters.pipelines.basis import Basis, along
 from symprop.adapters.pipelines.layout import Layout
 from symprop.adapters.pipelines.link import Link
+from symprop.adapters.routines import OnRows
 from symprop.arrays import Array, as_matrix, blocks
-from symprop.core.routines import Call, NumericalSlope, Routine
+from symprop.core.routines import NumericalSlope
 from symprop.core.terms import Term
 from symprop.errors import SympropError
 
-# A step refuses a whole batch for one bad row. Diagnostic such rows takes a call for each halving.
+# A step refuses a whole batch for one bad row. Finding such rows takes a call for each halving.
 MAX_REFUSALS = 1000
 # The ladder of differences holds some dozens of copies of a block.
 BLOCK_ELEMENTS = 200_000
@@ -76,7 +77,7 @@ class NumericalStep(Basis):
         for feature, column in enumerate(self.takes.columns):
             if column.labels is not None or column.dtype is not None:
                 continue  # a category cannot move
-            slope = NumericalSlope(_OnColumns(self.call, width), feature)
+            slope = NumericalSlope(OnRows(self.call, width), feature)
             moving = np.flatnonzero(
                 defined & (direction[:, feature] != 0) & ~np.isnan(features[:, feature])
             )
@@ -101,28 +102,6 @@ class NumericalStep(Basis):
         return [f"{self.title} has no known formula, and is differentiated numerically."]
 
 
-class _OnColumns(Routine):
-    """A function of a matrix as a routine."""
-
-    def __init__(self, function: Callable[[Array], Array], output_count: int) -> None:
-        self.function, self.output_count = function, output_count
-
-    def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        return list(self.function(as_matrix(columns)).T)
-
-
-class _StepRoutine(_OnColumns):
-    """A step as a routine. Its differences skip the search for refused rows."""
-
-    def __init__(self, step: NumericalStep) -> None:
-        super().__init__(step.transform, len(step.gives.columns))
-        self.step = step
-
-    def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
-        direct = _OnColumns(self.step.call, self.output_count)
-        return Call(NumericalSlope(direct, argument), call.args, call.node).outputs
-
-
 @dataclass(frozen=True)
 class NumericalLink(Link):
     there: NumericalStep
@@ -136,7 +115,9 @@ class NumericalLink(Link):
         return self.there.transform(targets)
 
     def inverse(self, terms: Sequence[Term]) -> Sequence[Term]:
-        return Call(_StepRoutine(self.back), terms, terms[0].node).outputs
+        count = len(self.back.gives.columns)
+        routine = OnRows(self.back.transform, count, derivative=self.back.derivative)
+        return routine.at(terms, terms[0].node)
 
     def symbolic_inverse(self, output: int, expression: Any) -> Any:
         if len(self.back.takes.columns) > 1:

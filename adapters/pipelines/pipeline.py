@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,19 +32,19 @@ class Unwrapped:
     basis: Basis
     # The same steps, which also let through the gaps that the last step handles itself.
     lenient_basis: Basis
-    link: Link = field(default_factory=Link)
+    link: Link
     # The known values of each categorical feature, by the feature's position.
-    categories: dict[int, tuple[Any, ...]] = field(default_factory=dict)
+    categories: dict[int, tuple[Any, ...]]
     # Its `restore` puts a design matrix in the form that the last step was trained on.
-    layout: Layout | None = None
+    layout: Layout
     # Features with the gaps and new categories that the estimator takes, one to a row.
-    unusual_rows: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    unusual_rows: Array
     # The positions of the features that the pipeline drops.
-    ignored: frozenset[int] = frozenset()
+    ignored: frozenset[int]
     # Whether the last step was trained on other numbers than the earlier steps give for X.
-    is_inexact: bool = False
+    is_inexact: bool
     # Whether a step puts the targets into the features, or picks a few of many by the targets.
-    encodes_targets: bool = False
+    encodes_targets: bool
 
 
 def unwrap(estimator: Any, X: Any, y: Any, held_out: bool = False) -> Unwrapped:
@@ -133,7 +133,7 @@ def _peel(estimator: Any) -> tuple[Any, list[Any], list[Any], list[str]]:
         elif behaves_as(estimator, RFE, "predict"):
             steps.append(estimator)
             estimator = _fitted(estimator, "estimator_")
-        elif hasattr(estimator, "best_estimator_") or _is_search(estimator):
+        elif hasattr(estimator, "best_estimator_") or is_search(estimator):
             if not getattr(estimator, "refit", True):
                 raise SympropError(
                     f"The {type(estimator).__name__} has refit=False, so it kept no estimator. "
@@ -145,7 +145,7 @@ def _peel(estimator: Any) -> tuple[Any, list[Any], list[Any], list[str]]:
             return estimator, steps, target_steps, notes
 
 
-def _is_search(estimator: Any) -> bool:
+def is_search(estimator: Any) -> bool:
     return all(hasattr(estimator, setting) for setting in ("estimator", "cv", "refit"))
 
 

@@ -1,4 +1,4 @@
-"""Diagnostic out in which features an estimator takes a gap, or a category that it never saw."""
+"""Finding out in which features an estimator takes a gap, or a category that it never saw."""
 
 import contextlib
 import warnings
@@ -35,19 +35,14 @@ def with_unusual_rows(
         if (labels := columns[place].labels) is None:
             row[place] = np.fmax.reduce(raw.matrix[:, place], initial=0) + 1
         else:
-            row[place], columns[place] = (
-                len(labels),
-                replace(columns[place], labels=(*labels, UNSEEN)),
-            )
+            row[place] = len(labels)
+            columns[place] = replace(columns[place], labels=(*labels, UNSEEN))
     taken = _predicted(estimator, Sample(rows, replace(raw.layout, columns=tuple(columns))))
     gaps = [place for place, is_taken in zip(places, taken, strict=False) if is_taken]
     new = [place for place, is_taken in zip(known, taken[len(places) :], strict=True) if is_taken]
     kept = tuple(columns[p] if p in new else column for p, column in enumerate(raw.columns))
-    return (
-        Sample(np.vstack([raw.matrix, rows[taken]]), replace(raw.layout, columns=kept)),
-        gaps,
-        new,
-    )
+    matrix = np.vstack([raw.matrix, rows[taken]])
+    return Sample(matrix, replace(raw.layout, columns=kept)), gaps, new
 
 
 def _may_take_unusual_rows(step: Any) -> bool:

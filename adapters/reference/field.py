@@ -1,4 +1,4 @@
-"""A regressor's epistemic error: the reference process's own error, and the gap between the two.
+"""A regressor's error is the reference process's own and the gap between the two.
 
 For any model f, E[(f − truth)² | data] = (μ − f)² + the posterior variance, where μ is the
 posterior mean. All rows load on one variable for the gap, so a mean over rows keeps it.
@@ -6,22 +6,46 @@ posterior mean. All rows load on one variable for the gap, so a mean over rows k
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from symprop.adapters.errors.scatter_pattern import ScatterPattern
-from symprop.adapters.gaussian.process import EXACT_POINTS, Process, Span
-from symprop.adapters.means.regressor import Regressor, check_regressor
-from symprop.arrays import Array, as_matrix, blocks
-from symprop.core.noise import Field
+from symprop.adapters.errors.scatter_pattern import ScatterPattern, law_of
+from symprop.adapters.gaussian.process import (
+    EXACT_POINTS,
+    Process,
+    ProcessError,
+    Span,
+    Spanned,
+    square_factor,
+)
+from symprop.adapters.means.regressor import Regressor
+from symprop.adapters.pipelines.basis import Basis
+from symprop.adapters.predictor import Predictor, Training
+from symprop.adapters.routines import Sizes
+from symprop.arrays import Array, blocks
+from symprop.core.laws import Law
+from symprop.core.noise import Field, FieldAt
+from symprop.core.source import Source
+from symprop.core.terms import ZERO, Term
 from symprop.core.threads import map_threaded
 from symprop.fitted.coordinates import Coordinates
-from symprop.linalg import spans, triangular
-from symprop.records import NOT_NEGATIVE, POSITIVE, ArrayOf, require, require_below, store
+from symprop.fitted.mean import Prediction
+from symprop.fitted.summary import Summary, by_output
+from symprop.records import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    TEXT,
+    ArrayOf,
+    MapOf,
+    floats,
+    gappy,
+    require,
+    require_below,
+    store,
+)
 
 _ROWS_AT_ONCE = 256
 
@@ -52,16 +76,14 @@ class Local(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ReferenceError(Field):
-    """It has no finite basis that serves all rows: see `basis_for`."""
-
+class ReferenceError(ProcessError):
     regressor: Regressor
     coordinates: Coordinates
     references: tuple[Reference, ...]
     # Lower triangular F, where F·Fᵀ is the covariance of the scatter wherever the patterns are 1.
     scatter: Array
 
-    rank = 0
+    has_bias = True
 
     def __post_init__(self) -> None:
         vars(self).update(output_count=len(self.scatter))
@@ -77,11 +99,10 @@ class ReferenceError(Field):
                 size = own.pattern.variance(mean[:, 0], points)[:, None]
                 scatter[rows, own.outputs] = np.sqrt(size)
                 if not scatter_only:
-                    variance = (
-                        np.maximum(own.process.variance(points, own.process.explained(near)), 1e-12)
-                        / own.noise
+                    variance = own.process.variance(points, own.process.explained(near))
+                    error[rows, own.outputs] = np.sqrt(
+                        size * variance.clip(1e-12)[:, None] / own.noise
                     )
-                    error[rows, own.outputs] = np.sqrt(size * variance[:, None])
 
         map_threaded(fill, blocks(len(features), _ROWS_AT_ONCE))
         if scatter_only:
@@ -91,24 +112,15 @@ class ReferenceError(Field):
             gap[:, own.outputs] *= own.gap_share
         return Local(scatter, error, gap)
 
-    def factor_at(self, local: Local) -> Array:
-        """Return the row factor: rows × outputs × outputs."""
-        if self.output_count == 1:
-            return np.asarray(np.hypot(local.error * self.scatter, local.gap)[:, :, None])
-        parts = [local.error[:, :, None] * self.scatter, local.gap[:, :, None]]
-        return np.asarray(triangular(np.concatenate(parts, axis=2).mT).mT)
+    def sizes_at(self, local: Local) -> Array:
+        return np.dstack([local.error[:, :, None] * self.scatter, local.gap])
 
-    def row_factor(self, columns: Sequence[Array]) -> Array:
-        return self.factor_at(self.local(as_matrix(columns)))
+    def sizes(self, features: Array) -> Array:
+        return self.sizes_at(self.local(features))
 
-    def loadings(self, columns: Sequence[Array]) -> Array:
-        return self.basis_for(columns).loadings(columns)
-
-    def basis_for(self, columns: Sequence[Array]) -> Field:
-        points = self.coordinates(as_matrix(columns))
-        return _Spanned(
-            self, [Span.over(own.process, points * own.scales) for own in self.references]
-        )
+    def processes(self, features: Array) -> list[tuple[Process, Array, Array]]:
+        points = self.coordinates(features)
+        return [(own.process, points * own.scales, own.outputs) for own in self.references]
 
     def fixed_basis(self) -> Field:
         """The pivots are training rows, and random points between and around those."""
@@ -117,58 +129,67 @@ class ReferenceError(Field):
             known = own.process.points
             starts, ends = known[rng.integers(len(known), size=(2, EXACT_POINTS // 2))]
             points = starts + rng.normal(0, 0.3, (len(starts), 1)) * (ends - starts)
-            found.append(Span(own.process, points, is_exact=False))
-        return _Spanned(self, found)
+            found.append((Span(own.process, points, is_exact=False), own.outputs))
+        return Spanned(self, found)
+
+
+@dataclass(frozen=True, eq=False)
+class Referenced(Predictor):
+    """Any regressor's own predictions, with errors from the reference process."""
+
+    errors: ReferenceError
+    # Outputs × 2: the shape of each standard variable of the scatter, from `fit_shape`.
+    shapes: Array
+    residuals: Array
+    mean_scatter: Array
+    # For the summary. Each figure has a number for each output.
+    title: str
+    figures: dict[str, Array]
+    notes: tuple[str, ...]
+    dof: float
+    learning_rate: float
+    scatter_holds_model_error: bool
+
+    allows_for_labels = True
+
+    def scatter_laws(self, training: Training) -> tuple[Law, ...]:
+        return tuple(map(law_of, self.shapes))
+
+    def takes(self) -> tuple[Basis, int]:
+        return self.errors.regressor.takes()
 
     def check_features(self, count: int) -> None:
-        check_regressor(self.regressor, count, self.output_count)
-        self.coordinates.check_features(count)
+        self.errors.regressor.check(count, self.errors.output_count)
+        self.errors.coordinates.check_features(count)
+        super().check_features(count)
 
+    def predict(self, features: Sequence[Term], fit: Source, node: str) -> Prediction:
+        error, count = self.errors, self.errors.output_count
+        cost = 20 * sum(len(own.process.points) for own in error.references)
+        # Draws of uncertain features need the scatter alone, which costs far less than the error.
+        if any(feature.uncertain for feature in features):
+            sizes = Sizes(self._scatter, count, cost).at(features, node)
+        else:
+            sizes = Sizes(self._scatter_and_error, count + count**2, cost).at(features, node)
+        scatter = [
+            [size * entry if entry else ZERO for entry in row]
+            for size, row in zip(sizes, error.scatter.tolist(), strict=False)
+        ]
+        errors = FieldAt(fit, error, features, sizes[count:] or None).errors
+        return Prediction(error.regressor.terms(features, fit, node), errors, scatter)
 
-class _Spanned(Field):
-    """Its variables are one span for each column of the scatter's factor, and then the gap."""
+    def _scatter(self, features: Array) -> Array:
+        return self.errors.local(features, scatter_only=True).scatter
 
-    def __init__(self, error: ReferenceError, own: Sequence[Span]) -> None:
-        self.error, self.spans, self.output_count = error, own, error.output_count
-        ranks = np.zeros(self.output_count, dtype=int)
-        for reference, span in zip(error.references, own, strict=True):
-            ranks[reference.outputs] = span.rank
-        self.places, self.rank = spans(ranks.tolist()), int(ranks.sum()) + 1
-        self.bias_variables = (self.rank - 1,)
+    def _scatter_and_error(self, features: Array) -> Array:
+        local = self.errors.local(features)
+        factor = square_factor(self.errors.sizes_at(local))
+        return np.hstack([local.scatter, factor.reshape(len(factor), -1)])
 
-    def row_factor(self, columns: Sequence[Array]) -> Array:
-        return self.error.row_factor(columns)
-
-    def _parts(self, features: Array, local: Local) -> Iterator[tuple[slice, Array, Array]]:
-        """Each span's place, its loadings, and what multiplies these in each row and output."""
-        points = self.error.coordinates(features)
-        for reference, span in zip(self.error.references, self.spans, strict=True):
-            unit = span.loadings(points * reference.scales)
-            for column in reference.outputs:
-                yield self.places[column], unit, local.error * self.error.scatter[:, column]
-        yield slice(-1, None), np.ones((len(points), 1)), local.gap
-
-    def loadings(self, columns: Sequence[Array]) -> Array:
-        features = as_matrix(columns)
-        loadings = np.zeros((len(features), self.output_count, self.rank))
-        for place, unit, sizes in self._parts(features, self.error.local(features)):
-            loadings[:, :, place] = sizes[:, :, None] * unit[:, None]
-        return loadings
-
-    def project(self, columns: Sequence[Array], weights: Any) -> Array:
-        weights, count = sparse.csc_array(weights), self.output_count
-        projected = np.zeros((weights.shape[0], self.rank))
-        for rows in blocks(len(columns[0]), 2048):
-            features = as_matrix([column[rows] for column in columns])
-            part, size = weights[:, rows.start * count : rows.stop * count], len(features)
-            for place, unit, sizes in self._parts(features, self.error.local(features)):
-                layout = (
-                    sizes.ravel(),
-                    np.arange(size * count) // count,
-                    np.arange(size * count + 1),
-                )
-                projected[:, place] += part @ sparse.csr_array(layout) @ unit
-        return projected
+    def summary(self, features: Sequence[str], outputs: Sequence[str], level: float) -> Summary:
+        figures = {"training rows": float(len(self.residuals)), "degrees of freedom": self.dof}
+        figures |= by_output(outputs, self.figures)
+        return Summary(self.title, [], figures, list(self.notes), level=level)
 
 
 def _check_error(error: ReferenceError) -> None:
@@ -192,3 +213,15 @@ store(
     check=lambda own: require(len(own.outputs), "it has no outputs"),
 )
 store(ReferenceError, "reference error", scatter="outputs, outputs", check=_check_error)
+store(
+    Referenced,
+    "referenced regressor",
+    "predictor",
+    errors="outputs",
+    shapes="outputs, 2",
+    residuals=gappy("rows", "outputs"),
+    mean_scatter="outputs, outputs",
+    dof=NOT_NEGATIVE,
+    learning_rate=POSITIVE,
+    figures=MapOf(TEXT, floats("outputs")),
+)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from symprop.adapters.predictor import Training
 from symprop.adapters.reference.field import ReferenceError
-from symprop.adapters.training import Training
 from symprop.arrays import Array
 from symprop.errors import FitWarning, listing, warn
 
@@ -23,6 +23,14 @@ _UNCHECKED = (
     "features, as trees are on steps, the intervals are too wide. cv=5 or holdout=(X, y) would "
     "show that."
 )
+_REFITTED = (
+    "The reference is a doubtful guide to rows that share a specimen, and to steps. So copies of "
+    "the model were trained on five folds, as cv=5 does."
+)
+
+
+def rms(errors: Array) -> Array:
+    return np.asarray(np.sqrt(np.mean(errors**2, axis=0)))
 
 
 def describe(
@@ -31,15 +39,16 @@ def describe(
     of_model: Array,
     of_reference: Array,
     is_held_out: bool,
-    specimens: int,
+    is_unasked: bool,
 ) -> tuple[list[str], bool]:
     """Return the notes, and whether the model is so much the better that the split is unknown.
 
     The two arrays are residuals on the same rows. The model's are in-sample unless `is_held_out`.
     """
     notes, names = [_METHOD], np.array(training.outputs, dtype=object)
+    specimens = len(np.unique(training.specimens[training.weights > 0]))
     excess = of_model**2 - of_reference**2
-    ratio = np.sqrt(np.mean(of_model**2, axis=0) / np.mean(of_reference**2 + 1e-300, axis=0))
+    ratio = rms(of_model) / (rms(of_reference) + 1e-150)
     is_clear = abs(excess.mean(axis=0)) > 2 * excess.std(axis=0) / np.sqrt(len(excess))
     if (worse := is_clear & (ratio > _BETTER)).any():
         rows = "on held-out rows" if is_held_out else "even on the model's own training rows"
@@ -61,6 +70,10 @@ def describe(
         )
     else:
         notes.append("Expect each variance to be right to about a third, on average over rows.")
+    if any(own.process.kernel.form == "tanimoto" for own in error.references):
+        notes.append("The reference compares fingerprints by Tanimoto's similarity.")
+    if is_unasked and is_held_out:
+        notes.append(_REFITTED)
     if is_held_out:
         shares = ", ".join(f"{own.gap_share:.0%}" for own in error.references)
         notes.append(f"After the check on held-out rows, {shares} of the gap counts as error.")

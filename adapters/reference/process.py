@@ -1,7 +1,8 @@
-"""The reference process: a Gaussian process with a Matérn 3/2 kernel, fitted to the training data.
+"""The reference process: a Gaussian process that is fitted to the training data.
 
-The kernel has the variance 1, and a length scale for each feature. A row's noise is
-`within`·(its relative noise), plus `between`, which all rows of a specimen share.
+The kernel is Matérn's 3/2, or for fingerprints Tanimoto's if that has more evidence. It has the
+variance 1, and a length scale for each feature. A row's noise is `within`·(its relative noise),
+plus `between`, which all rows of a specimen share.
 """
 
 from __future__ import annotations
@@ -14,12 +15,13 @@ from scipy import linalg, optimize, sparse
 from symprop.adapters.gaussian.kernels import Kernel
 from symprop.adapters.gaussian.process import Process
 from symprop.arrays import Array
-from symprop.fitted.coordinates import distances
-from symprop.linalg import triangular
+from symprop.fitted.coordinates import distances, fingerprint_of
+from symprop.linalg import triangular, unit_columns
 
 # The process is exact up to this many rows. Beyond, it rests on so many inducing points.
 EXACT_ROWS, INDUCING_POINTS = 1500, 800
-_TUNING_ROWS, _TUNING_STEPS, _TUNING_OUTPUTS = 400, 20, 8
+_TUNING_STEPS, _TUNING_OUTPUTS = 20, 8
+_MATERN, _TANIMOTO = Kernel("reference"), Kernel("tanimoto")
 # The prior standard deviation of a log length scale about the mean of them all.
 _SCALE_PRIOR = 1.5
 _FOLDS = 10
@@ -35,10 +37,13 @@ class ProcessRows(NamedTuple):
     noise: Array
     # Numbers from 0, equal for the rows of one specimen.
     specimens: Array
+    # The most rows on which its settings are chosen.
+    tuning_rows: int = 400
 
-    def rows(self, chosen: Array) -> ProcessRows:
-        specimens = np.unique(self.specimens[chosen], return_inverse=True)[1]
-        return ProcessRows(self.points[chosen], self.targets[chosen], self.noise[chosen], specimens)
+    def subset(self, chosen: Array) -> ProcessRows:
+        points, targets, noise, specimens = (part[chosen] for part in self[:4])
+        specimens = np.unique(specimens, return_inverse=True)[1]
+        return ProcessRows(points, targets, noise, specimens, self.tuning_rows)
 
     @property
     def has_groups(self) -> bool:
@@ -54,20 +59,16 @@ class ProcessRows(NamedTuple):
             return self
         labels = self.shuffled_specimens()
         order = np.lexsort((np.random.default_rng(1).random(len(labels)), labels))
-        turn = (
-            np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-        ) // per_specimen
-        return self.rows(order[np.argsort(turn, kind="stable")[:size]])
+        repeat = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+        return self.subset(order[np.argsort(repeat // per_specimen, kind="stable")[:size]])
 
 
 class Settings(NamedTuple):
+    kernel: Kernel
     # For each axis, one over its length scale.
     scales: Array
     within: float
     between: float
-
-
-KERNEL = Kernel("reference")
 
 
 class Conditioned(NamedTuple):
@@ -81,49 +82,81 @@ class Conditioned(NamedTuple):
     residual_variance: Array
 
 
-def tuned_honestly(observations: ProcessRows, owners: Array) -> tuple[Settings, Conditioned, float]:
+def tuned_honestly(rows: ProcessRows, owners: Array) -> tuple[Settings, Conditioned, float]:
     """Return the settings, the posterior, and the share by which its squared residuals fall short.
 
     Length scales flatter the rows that they were chosen on. A few are allowed for as in Akaike's
     final prediction error. Many must beat a single one, on rows that did not choose them.
     """
-    count, specimens = int(owners.max()) + 1, observations.shuffled_specimens()
-    settings = tune(observations, owners)
-    found = condition(observations, settings)
-    if count == 1 or count * _SPECIMENS_PER_SCALE <= min(specimens.max() + 1, _TUNING_ROWS):
+    count, specimens = int(owners.max()) + 1, rows.shuffled_specimens()
+    settings = tune(rows, owners)
+    found = condition(rows, settings)
+    if count == 1 or count * _SPECIMENS_PER_SCALE <= min(specimens.max() + 1, rows.tuning_rows):
         return settings, found, 2 * count / len(specimens)
     residuals = np.empty_like(found.residuals)
     for fold in range(_TUNING_FOLDS):
         tested = specimens % _TUNING_FOLDS == fold
-        without = tune(observations.rows(np.flatnonzero(~tested)), owners)
-        residuals[tested] = condition(observations, without).residuals[tested]
-    simple = tuned_honestly(observations, np.zeros_like(owners))
-    squares = [
-        np.sum(r**2 / observations.noise[:, None], 0) for r in (residuals, simple[1].residuals)
-    ]
-    if np.log((squares[0] + 1e-300) / (squares[1] + 1e-300)).sum() >= 0:
+        without = tune(rows.subset(np.flatnonzero(~tested)), owners)
+        residuals[tested] = condition(rows, without).residuals[tested]
+    simple = tuned_honestly(rows, np.zeros_like(owners))
+    with_many, with_one = (1 / rows.noise @ r**2 + 1e-300 for r in (residuals, simple[1].residuals))
+    if np.log(with_many / with_one).sum() >= 0:
         return simple
     return settings, found._replace(residuals=residuals), 0.0
 
 
-def tune(observations: ProcessRows, owners: Array) -> Settings:
+def tune(rows: ProcessRows, owners: Array) -> Settings:
     """Return the most probable settings. `owners` has the feature of each axis."""
-    points, targets, noise, specimens = sample = observations.sample(_TUNING_ROWS, 4)
-    size, features = len(points), int(owners.max(initial=0)) + 1
+    sample = rows.sample(rows.tuning_rows, 4)
     # The likelihood is the same for any mixture of the outputs, so orthonormal ones serve.
-    spread = np.linalg.norm(targets, axis=0)
-    left, singular, _ = np.linalg.svd(targets / np.where(spread > 0, spread, 1), False)
-    targets = left[:, singular > 1e-7][:, : min(_TUNING_OUTPUTS, max(size // 10, 1))]
-    outputs, varies = targets.shape[1], np.ptp(points, axis=0) > 0
-    points, axes = points[:, varies], owners[varies]
+    left, singular, _ = np.linalg.svd(unit_columns(sample.targets), False)
+    targets = left[:, singular > 1e-7][:, : min(_TUNING_OUTPUTS, max(len(left) // 10, 1))]
+    points, axes = _fewer_axes(sample.points, owners)
+    kernels = [_MATERN, _TANIMOTO] if _has_fingerprint(rows.points) else [_MATERN]
+    sample, features = sample._replace(points=points, targets=targets), int(owners.max()) + 1
+    found = [(*_most_probable(kernel, sample, axes, features), kernel) for kernel in kernels]
+    _, best, kernel = min(found, key=lambda candidate: candidate[0])
+    return Settings(kernel, best[owners], best[-2], best[-1] * sample.has_groups)
+
+
+def _has_fingerprint(points: Array) -> bool:
+    return bool(fingerprint_of(np.sign(points[:, points.any(axis=0)])).any())
+
+
+def _fewer_axes(points: Array, owners: Array) -> tuple[Array, Array]:
+    """Points with the same products within each feature, and the feature of each new axis."""
+    is_used = points.any(axis=0)
+    points, owners = points[:, is_used], owners[is_used]
+    for feature in np.flatnonzero(np.bincount(owners) > len(points)):
+        own = owners == feature
+        points = np.hstack([points[:, ~own], triangular(points[:, own].T).T])
+        owners = np.append(owners[~own], [feature] * len(points))
+    return points, owners
+
+
+def _covariance(kernel: Kernel, points: Array) -> tuple[Array, Array, Array]:
+    """The kernel between all points, its slope by a·b, and −2 times its slope by a·a."""
+    if kernel is _MATERN:
+        distance = distances(points, points)
+        decay = np.exp(-distance)
+        return (1 + distance) * decay, decay, decay
+    common = points @ points.T + 1
+    either = common.diagonal()[:, None] + common.diagonal() - common
+    return common / either, (either + common) / either**2, 2 * common / either**2
+
+
+def _most_probable(
+    kernel: Kernel, sample: ProcessRows, axes: Array, features: int
+) -> tuple[float, Array]:
+    """The least cost, and there the scale of each feature, `within` and `between`."""
+    points, targets, noise, specimens, _ = sample
+    size, outputs = targets.shape
     same = np.nonzero(specimens[:, None] == specimens) if sample.has_groups else None
 
     def cost(logarithms: Array) -> tuple[float, Array]:
         within, between = np.exp(logarithms[features:])
         scaled = points * np.exp(logarithms[axes])
-        distance = distances(scaled, scaled)
-        decay = np.exp(-distance)
-        covariance = (1 + distance) * decay
+        covariance, by_product, by_square = _covariance(kernel, scaled)
         covariance.flat[:: size + 1] = 1 + within * noise
         if same:
             covariance[same] += between
@@ -142,100 +175,94 @@ def tune(observations: ProcessRows, owners: Array) -> Settings:
         slope.flat[:: size + 1] = half.diagonal()
         slope *= outputs / 2
         slope -= solved @ np.linalg.solve(amplitude, solved.T * (power / size))
-        by_noise = [
-            within * slope.diagonal() @ noise - 1,
-            between * slope[same].sum() - 1 if same else 0,
-        ]
-        slope *= decay
-        by_axis = 2 * (
-            np.einsum("ij,ij->j", scaled, slope @ scaled) - slope.sum(axis=1) @ scaled**2
-        )
-        by_scale = np.bincount(axes, by_axis, features) + offsets / _SCALE_PRIOR
-        return value / size, np.append(by_scale, by_noise) / size
+        by_within = within * slope.diagonal() @ noise - 1
+        by_between = between * slope[same].sum() - 1 if same else 0
+        by_axis = np.sum(scaled * (slope * by_product @ scaled), axis=0)
+        by_axis -= np.vecdot(slope, by_square) @ scaled**2
+        by_scale = np.bincount(axes, 2 * by_axis, features) + offsets / _SCALE_PRIOR
+        return value / size, np.append(by_scale, [by_within, by_between]) / size
 
-    found = np.log([*[1 / (3 * features**0.5)] * features, 0.05, 0.05])
-    if outputs:
-        bounds = [(-9, 5)] * features + [(-16, 7)] * 2
-        options = {"maxiter": _TUNING_STEPS, "maxfun": 2 * _TUNING_STEPS, "ftol": 1e-5}
-        found = optimize.minimize(cost, found, jac=True, bounds=bounds, options=options).x
-    within, between = np.exp(found[features:])
-    return Settings(np.exp(found[owners]), within, between if same else 0.0)
+    start = np.array([*[1 / (3 * features**0.5)] * features, 0.05, 0.05])
+    if not outputs:
+        return 0.0, start
+    bounds = [(-9, 5)] * features + [(-16, 7)] * 2
+    options = {"maxiter": _TUNING_STEPS, "maxfun": 2 * _TUNING_STEPS, "ftol": 1e-5}
+    found = optimize.minimize(cost, np.log(start), jac=True, bounds=bounds, options=options)
+    return found.fun, np.exp(found.x)
 
 
-def condition(observations: ProcessRows, settings: Settings) -> Conditioned:
+def condition(rows: ProcessRows, settings: Settings) -> Conditioned:
     """Return the posterior, and how well it predicts each specimen from the others."""
-    solve = _exactly if len(observations.points) <= EXACT_ROWS else _by_inducing_points
-    points, weights, factor, residuals, total = solve(observations, settings)
+    solve = _exactly if len(rows.points) <= EXACT_ROWS else _by_inducing_points
+    points, weights, factor, residuals, total = solve(rows, settings)
     unit = settings.within + settings.between
-    own = settings.within * observations.noise + settings.between
-    process = Process(KERNEL, points, np.ascontiguousarray(factor), is_cholesky=False)
-    return Conditioned(
-        process, weights, residuals, np.maximum(total - own, 1e-12) / unit, total / unit
-    )
+    own = settings.within * rows.noise + settings.between
+    process = Process(settings.kernel, points, np.ascontiguousarray(factor), is_cholesky=False)
+    variance = np.maximum(total - own, 1e-12) / unit
+    return Conditioned(process, weights, residuals, variance, total / unit)
 
 
-def _exactly(observations: ProcessRows, settings: Settings) -> tuple[Array, ...]:
+def _exactly(rows: ProcessRows, settings: Settings) -> tuple[Array, ...]:
     """Leaving out is in closed form: Rasmussen and Williams (2006), equation 5.12, by blocks."""
-    points, specimens = observations.points * settings.scales, observations.specimens
-    covariance = KERNEL.between(points, points)
-    covariance.flat[:: len(points) + 1] = 1 + settings.within * observations.noise
+    points, specimens = rows.points * settings.scales, rows.specimens
+    covariance = settings.kernel.between(points, points)
+    covariance.flat[:: len(points) + 1] = 1 + settings.within * rows.noise
     if settings.between:
         covariance += settings.between * (specimens[:, None] == specimens)
     lower = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
     factor = linalg.lapack.dtrtri(lower, lower=1, overwrite_c=1)[0]
-    weights = factor.T @ (factor @ observations.targets)
+    weights = factor.T @ (factor @ rows.targets)
     total = 1 / np.einsum("ij,ij->j", factor, factor)
     residuals = weights * total[:, None]
     for specimen in np.flatnonzero(np.bincount(specimens) > 1):
-        rows = np.flatnonzero(specimens == specimen)
-        block = np.linalg.inv(factor[:, rows].T @ factor[:, rows])
-        residuals[rows], total[rows] = block @ weights[rows], block.diagonal()
+        own = np.flatnonzero(specimens == specimen)
+        block = np.linalg.inv(factor[:, own].T @ factor[:, own])
+        residuals[own], total[own] = block @ weights[own], block.diagonal()
     return points, weights, factor, residuals, total
 
 
-def _by_inducing_points(observations: ProcessRows, settings: Settings) -> tuple[Array, ...]:
+def _by_inducing_points(rows: ProcessRows, settings: Settings) -> tuple[Array, ...]:
     """Snelson and Ghahramani's (2006) sparse process, with a tenth left out at a time.
 
     It is a ridge regression on features V, where V·Vᵀ is the kernel as the inducing points see it.
     What they miss of a row's variance joins that row's noise.
     """
-    candidates = observations.sample(4 * INDUCING_POINTS, 1).points * settings.scales
-    lower, order, rank, _ = linalg.lapack.dpstrf(
-        KERNEL.between(candidates, candidates), tol=1e-9, lower=1
-    )
+    candidates = rows.sample(4 * INDUCING_POINTS, 1).points * settings.scales
+    covariance = settings.kernel.between(candidates, candidates)
+    lower, order, rank, _ = linalg.lapack.dpstrf(covariance, tol=1e-9, lower=1)
     rank = min(rank, INDUCING_POINTS)
     points, identity = candidates[order[:rank] - 1], np.eye(rank)
     whiten = linalg.solve_triangular(lower[:rank, :rank], identity, lower=True)
-    fold_of = observations.shuffled_specimens() % _FOLDS
+    fold_of = rows.shuffled_specimens() % _FOLDS
     folds = [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
 
-    def features(rows: Array) -> tuple[Array, Array]:
-        near = KERNEL.between(observations.points[rows] * settings.scales, points)
+    def features(fold: Array) -> tuple[Array, Array]:
+        near = settings.kernel.between(rows.points[fold] * settings.scales, points)
         seen = linalg.blas.dtrmm(1.0, whiten, near.T, lower=1).T
         missed = np.maximum(1 - np.einsum("ij,ij->i", seen, seen), 0)
-        return seen, missed + settings.within * observations.noise[rows]
+        return seen, missed + settings.within * rows.noise[fold]
 
-    def products(rows: Array) -> Array:
+    def products(fold: Array) -> Array:
         """[V, y]ᵀ·N⁻¹·[V, y], with the specimens' shared noise by Woodbury's identity."""
-        seen, noise = features(rows)
-        both = np.hstack([seen, observations.targets[rows]]) / np.sqrt(noise)[:, None]
+        seen, noise = features(fold)
+        both = np.hstack([seen, rows.targets[fold]]) / np.sqrt(noise)[:, None]
         if not settings.between:
             return np.asarray(both.T @ both)
-        labels = np.unique(observations.specimens[rows], return_inverse=True)[1]
-        sums = sparse.csr_array((noise**-0.5, (labels, np.arange(len(rows))))) @ both
+        labels = np.unique(rows.specimens[fold], return_inverse=True)[1]
+        sums = sparse.csr_array((noise**-0.5, (labels, np.arange(len(fold))))) @ both
         sums /= np.sqrt(1 / settings.between + np.bincount(labels, 1 / noise))[:, None]
         return np.asarray(both.T @ both - sums.T @ sums)
 
-    by_fold = [products(rows)[:rank] for rows in folds]
+    by_fold = [products(fold)[:rank] for fold in folds]
     everything = np.sum(by_fold, axis=0)
-    residuals, total = np.empty_like(observations.targets), np.empty(len(fold_of))
-    for rows, own in zip(folds, by_fold, strict=True):
-        (seen, noise), others = features(rows), everything - own
+    residuals, total = np.empty_like(rows.targets), np.empty(len(fold_of))
+    for fold, own in zip(folds, by_fold, strict=True):
+        (seen, noise), others = features(fold), everything - own
         root = linalg.cholesky(identity + others[:, :rank], lower=True)
         coefficients = linalg.cho_solve((root, True), others[:, rank:])
-        residuals[rows] = observations.targets[rows] - seen @ coefficients
+        residuals[fold] = rows.targets[fold] - seen @ coefficients
         unknown = linalg.solve_triangular(root, seen.T, lower=True, check_finite=False)
-        total[rows] = noise + settings.between + np.einsum("ij,ij->j", unknown, unknown)
+        total[fold] = noise + settings.between + np.einsum("ij,ij->j", unknown, unknown)
     gains, axes = np.linalg.eigh(everything[:, :rank])
     gains, directions = np.maximum(gains, 0), axes.T @ whiten
     weights = directions.T @ (axes.T @ everything[:, rank:] / (1 + gains)[:, None])
@@ -244,12 +271,12 @@ def _by_inducing_points(observations: ProcessRows, settings: Settings) -> tuple[
     return points, weights, factor, residuals, total
 
 
-def learning_rate(observations: ProcessRows, settings: Settings, whole: Conditioned) -> float:
+def learning_rate(rows: ProcessRows, settings: Settings, whole: Conditioned) -> float:
     """Return r, where the process's variance falls as (specimens)^−r, by dropping half of them."""
     variance = whole.variance
     if len(variance) > EXACT_ROWS:
-        observations = observations.sample(EXACT_ROWS, 30)
-        variance = condition(observations, settings).variance
-    kept = np.flatnonzero(observations.shuffled_specimens() % 2 == 0)
-    halved = condition(observations.rows(kept), settings).variance
+        rows = rows.sample(EXACT_ROWS, 30)
+        variance = condition(rows, settings).variance
+    kept = np.flatnonzero(rows.shuffled_specimens() % 2 == 0)
+    halved = condition(rows.subset(kept), settings).variance
     return float(np.clip(np.log2(halved.mean() / variance[kept].mean()), 0.01, 1))

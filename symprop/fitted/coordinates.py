@@ -24,7 +24,7 @@ class Coordinates:
     """A number is standardised. A gap lies at the mean, one unit away along an axis of its own.
 
     Any two categories lie one unit apart. Features that the model ignores, or that never varied,
-    have no axis. The bits of a fingerprint share one scale, so that a rare one weighs no more.
+    have no axis. The bits of a fingerprint keep their zero, and share one scale.
     """
 
     # The positions of the numerical features, and for each of them:
@@ -55,7 +55,7 @@ class Coordinates:
             numbers = _compressed(numbers, knee)
             centre, scale = np.nanmean(numbers, axis=0), np.nanstd(numbers, axis=0)
             bits = fingerprint_of(X)[numerical]
-            scale[bits] = np.linalg.norm(scale[bits])
+            centre[bits], scale[bits] = 0, np.linalg.norm(scale[bits])
         counts = np.array([len(categories[place]) for place in categorical], dtype=np.int64)
         return cls(numerical, knee, centre, np.where(scale > 0, scale, 1), categorical, counts)
 

@@ -10,10 +10,11 @@ import numpy as np
 from scipy import special
 
 from symprop.arrays import Array, as_matrix, blocks
-from symprop.fitted.coordinates import Coordinates, distances
+from symprop.fitted.coordinates import Coordinates, distances, fingerprint_of
 from symprop.fitted.replicates import equal_rows
 from symprop.joint.training_rows import row_hashes
 from symprop.lazy import cached_property
+from symprop.linalg import unit_columns
 from symprop.records import ArrayOf, gappy, require, store
 
 _NEIGHBOURS, FEWEST_ROWS, _KEPT_ROWS, _CHECKED_ROWS = 5, 20, 1000, 200
@@ -28,7 +29,10 @@ _FEWEST_AT_ONCE = 5  # with many features, smaller blocks would cost more than t
 
 
 class _Spread(NamedTuple):
+    # The axes that are whitened, and those of a fingerprint.
+    axes: Array
     whiten: Array
+    bits: Array
     points: Array
     # Each training row's distance to the other specimens, the largest first.
     distances: Array
@@ -66,25 +70,26 @@ class Neighbours:
         points = self.coordinates(self.rows)
         if len(np.unique(self.specimens)) < FEWEST_ROWS or not points.size:
             return None
-        varies = np.ptp(points, axis=0) > 0
-        covariance = np.atleast_2d(np.cov(points[:, varies].T)) + _RIDGE * np.eye(varies.sum())
-        whiten = np.zeros((len(varies), varies.sum()))
-        whiten[varies] = np.linalg.inv(np.linalg.cholesky(covariance)).T
-        points = points @ whiten
+        bits = np.flatnonzero(fingerprint_of(self.rows)[self.coordinates.numerical])
+        axes = np.setdiff1d(np.flatnonzero(np.ptp(points, axis=0)), bits)
+        centred = points[:, axes] - points[:, axes].mean(axis=0)
+        covariance = centred.T @ centred / (len(points) - 1) + _RIDGE * np.eye(len(axes))
+        whiten = np.linalg.inv(np.linalg.cholesky(covariance)).T
+        points = _placed(points, axes, whiten, bits)
         # A row has helped to shrink its own direction. Sherman and Morrison's formula undoes that.
-        centred, share = points - points.mean(axis=0), len(points) / (len(points) - 1) ** 2
+        centred, share = centred @ whiten, len(points) / (len(points) - 1) ** 2
         products = centred @ centred.T
         squares = products.diagonal()[:, None]
         regained = (squares - products) ** 2 * share / np.maximum(1 - share * squares, 1e-9)
         apart = np.sqrt(distances(points, points) ** 2 + regained)
         apart[self.specimens[:, None] == self.specimens] = np.inf
-        return _Spread(whiten, points, -np.sort(-_to_nearest(apart)))
+        return _Spread(axes, whiten, bits, points, -np.sort(-_to_nearest(apart)))
 
     def _distances(self, features: Array, spread: _Spread) -> Array:
         found = np.empty(len(features))
         at_once = _UNTHREADED_PRODUCT // max(spread.points.size, 1)
         for rows in blocks(len(features), at_once if at_once >= _FEWEST_AT_ONCE else 1000):
-            points = self.coordinates(features[rows]) @ spread.whiten
+            points = _placed(self.coordinates(features[rows]), *spread[:3])
             found[rows] = _to_nearest(distances(points, spread.points))
         return found
 
@@ -130,6 +135,11 @@ class Neighbours:
             f"{share} far from the training rows, though each feature alone is in its range. "
             "Fit.novel(data) flags such rows."
         )
+
+
+def _placed(points: Array, axes: Array, whiten: Array, bits: Array) -> Array:
+    """A fingerprint has the length 1, so that its distances follow the cosine similarity."""
+    return np.hstack([points[:, axes] @ whiten, unit_columns(points[:, bits].T).T])
 
 
 def _to_nearest(apart: Array) -> Array:

@@ -13,7 +13,7 @@ from symprop.core.chain_rule import adjoints
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
 from symprop.core.replay import Replay
-from symprop.core.terms import ZERO, Apply, RowPicker, Term
+from symprop.core.terms import ZERO, Apply, Constant, RowPicker, Term
 from symprop.methods.variables import is_affine
 
 # From a probability to each row's quantile.
@@ -22,6 +22,7 @@ Quantiles = Callable[[float], Array]
 _ENDS = special.ndtri([0.005, 0.025, 0.05])
 SCORES = np.sort(np.r_[np.linspace(-5, 5, 41), _ENDS, -_ENDS])
 _MONOTONE = {"divide", "exp", "expm1", "log", "log10", "log2", "log1p", "sqrt", "expit"}
+_NOT_NEGATIVE = "a quantity that cannot be negative"
 
 
 class Lopsided(Apply):
@@ -48,6 +49,26 @@ class Lopsided(Apply):
         """Its quantiles at `SCORES`, along a first axis, for a file."""
         quantiles = [self.quantile(float(special.ndtr(score))) for score in SCORES]
         return np.array([np.broadcast_to(own, self.shape) for own in quantiles])
+
+
+def not_negative(term: Term) -> Term:
+    """Return the same term, marked so that its quantiles stop at zero. Its moments stay."""
+    return Apply(functions.IDENTITY, (term,), _NOT_NEGATIVE)
+
+
+def floor_of(term: Term) -> float:
+    """Return 0 for a marked term, and for sums and positive multiples of such, or else −∞."""
+    keeping = functions.IDENTITY, functions.ADD, functions.MULTIPLY, functions.DIVIDE
+    pending, seen, is_marked = [term], {term}, False
+    while pending:
+        if (part := pending.pop()).node == _NOT_NEGATIVE:
+            is_marked = True
+        elif isinstance(part, Apply) and part.operation in keeping:
+            pending += {*part.args} - seen
+            seen.update(part.args)
+        elif not isinstance(part, Constant) or np.any(part.value < 0):
+            return -np.inf
+    return 0.0 if is_marked else -np.inf
 
 
 def interpolated(table: Array, probability: float) -> Array:

@@ -20,6 +20,7 @@ from symprop.joint.share_errors import with_shared_errors
 from symprop.lazy import cached_property
 from symprop.methods.adaptive import Adaptive, Mended
 from symprop.methods.base import TOTAL, Method, Propagation
+from symprop.methods.lopsided import floor_of
 from symprop.nodes.base import Defines, Node
 from symprop.nodes.values import EstimateNode
 from symprop.results.checks import check_shape, propagate_checked
@@ -158,7 +159,7 @@ class Figures(Defines):
         found = self._propagation
         if not found.may_be_lopsided:
             return None
-        low, high = found.interval(0.95, TOTAL, False)
+        low, high = map(self._in_range, found.interval(0.95, TOTAL, False))
         with np.errstate(invalid="ignore"):
             # Each end is then a quarter of a standard deviation from its symmetric place.
             is_off = abs((high - found.value) - (found.value - low)) > (high - low) / 8
@@ -227,6 +228,7 @@ class Figures(Defines):
             limit = self._propagation.quantile(probability, kind)
             endless = self._where_valid(np.asarray(np.inf))
             low, high = (limit, endless) if side == "lower" else (-endless, limit)
+        low, high = self._in_range(low), self._in_range(high)
         return public(low), public(high)
 
     def quantile(self, q: Any) -> Numbers:
@@ -253,7 +255,10 @@ class Figures(Defines):
             raise SympropError(f"q={q!r:.60} must lie strictly between 0 and 1, such as 0.95.")
         spread_out = probabilities.reshape(probabilities.shape + (1,) * len(self.shape))
         check_shape(self.name, self._propagation, self._method)
-        return public(self._propagation.quantile(spread_out, TOTAL))
+        return public(self._in_range(self._propagation.quantile(spread_out, TOTAL)))
+
+    def _in_range(self, quantiles: Array) -> Array:
+        return quantiles if floor_of(self._term) else np.maximum(quantiles, 0)
 
     def probability(self, above: Any = None, below: Any = None) -> Numbers:
         """Return the probability that the quantity is above one limit, below one, or between two.
@@ -283,6 +288,9 @@ class Figures(Defines):
                 "For both tails, add two calls."
             )
         check_shape(self.name, self._propagation, self._method)
+        if not floor_of(self._term):  # what the method puts below zero lies at zero
+            low, high = np.where(low < 0, -np.inf, low), np.where(high > 0, high, -np.inf)
+            high = np.maximum(low, high)
         return public(self._propagation.probability(low, high))
 
     def _per_row(self, values: Any, what: str) -> Array:

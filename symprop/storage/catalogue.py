@@ -23,10 +23,8 @@ _MODULES = (
     "adapters.means.dense",
     "adapters.means.functions",
     "adapters.means.regressor",
-    "adapters.means.tree_sums",
     "adapters.means.trees",
     "adapters.reference.field",
-    "adapters.reference.predictor",
 )
 
 

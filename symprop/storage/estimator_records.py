@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from symprop.adapters.details import AdaptedEstimator, EstimatorDetails
-from symprop.adapters.errors.training_rows import EstimatorRows
-from symprop.adapters.estimator_mean import EstimatorMean, check_categories
+from symprop.adapters.estimator_mean import EstimatorMean, EstimatorRows, check_categories
 from symprop.adapters.forests.calibration import Calibration
 from symprop.adapters.forests.forest import Forest
 from symprop.adapters.forests.trees import Leaves, Votes
@@ -63,22 +62,31 @@ def _check_forest(forest: Forest) -> None:
     require(len(trees) > 1 and trees.rounds_features, "its trees are no forest's")
     require(not np.isnan(trees.threshold[is_inner]).any(), "a threshold is missing")
     reached = np.concatenate([trees.roots, trees.children[is_inner].ravel()])
-    require(
-        (np.bincount(reached, minlength=len(is_inner)) == 1).all(), "its nodes do not form trees"
-    )
-    require(
-        (forest.leaves.votes is None) == (forest.leaves.row_evidence is None),
-        "it lacks its evidence",
-    )
-    require(forest.leaves.evidence_columns == 1 + count**2, "its evidence has other outputs")
+    require((np.bincount(reached, minlength=len(is_inner)) == 1).all(), "its nodes are no trees")
+    leaves = forest.leaves
+    evidence = leaves.evidence if leaves.row_evidence is None else leaves.row_evidence
+    require(evidence.shape[1] == 1 + count**2, "its evidence has other outputs")
     require(forest.training_moments.shape[1] == count + 2 * count**2, "its moments are miscounted")
     require(len(forest.importance) == trees.feature_count, "its importances are miscounted")
     index = forest.training_index
     require(index is None or len(index) == len(forest.usable), "its row labels are miscounted")
     members = 0 if forest.variance == "trees" else len(forest.usable)
-    require(len(forest.leaves.member_scatter) == members, "its leaves have other training rows")
+    require(len(leaves.member_scatter) == members, "its leaves have other training rows")
     # SciPy's sparse products follow these unchecked.
-    require_below(forest.training_votes.leaves, len(trees.values), "a training row's leaf")
+    for votes in filter(None, (forest.training_votes, leaves.votes)):
+        require_below(votes.leaves, len(trees.values), "a training row's leaf")
+
+
+def _check_leaves(leaves: Leaves) -> None:
+    """The compiled walk checks no bounds."""
+    require((leaves.votes is None) == (leaves.row_evidence is None), "it lacks its evidence")
+    starts, ends = leaves.starts, [0, len(leaves.members)]
+    require_below(starts, len(leaves.members) + 1, "a start")
+    require(
+        starts[[0, -1]].tolist() == ends and (np.diff(starts) >= 0).all(), "its starts are wrong"
+    )
+    require_below(leaves.members, len(leaves.member_scatter), "a member")
+    require((leaves.weights > 0).all(), "a weight is not positive")
 
 
 def _check_kernel(kernel: Kernel) -> None:
@@ -200,6 +208,7 @@ store(
     member_scatter="*, outputs, outputs",
     votes="rows",
     row_evidence="rows, *",
+    check=_check_leaves,
 )
 store(
     Votes,
@@ -215,6 +224,8 @@ store(
     blend="3",
     tree_share=NOT_NEGATIVE,
     remainder="outputs, outputs",
+    slope="outputs",
+    centre="outputs",
 )
 store(
     GaussianProcess,
@@ -231,7 +242,7 @@ store(Posterior, "posterior", process="points", alpha=NOT_NEGATIVE, outputs="out
 store(
     Kernel,
     "kernel",
-    form=Text(*_PROFILES, "constant", "white", "dot", "reference", *_KERNEL_PARTS),
+    form=Text(*_PROFILES, "constant", "white", "dot", "reference", "tanimoto", *_KERNEL_PARTS),
     scales=floats(...),
     check=_check_kernel,
 )

@@ -170,7 +170,9 @@ def _estimator(old: Stored, file: Upgrader) -> Stored:
     return {
         "type": "fitted model",
         "mean": file.new(
-            "estimator mean", **{k: old[k] for k in ("predictor", "fit", "link", "categories")}
+            "estimator mean",
+            is_not_negative=False,
+            **{k: old[k] for k in ("predictor", "fit", "link", "categories")},
         ),
         "scatter": file.new(
             "scatter",
@@ -318,6 +320,11 @@ def _linear(old: Stored, file: Upgrader) -> Stored:
     }
 
 
+def _calibration(old: Stored, file: Upgrader) -> Stored:
+    zeros = file.array(np.zeros(len(file.arrays[old["overall"]])))
+    return old | {"slope": zeros, "centre": zeros}
+
+
 def _trees(old: Stored, file: Upgrader) -> Stored:
     threshold = file.arrays[old["threshold"]]
     return old | {
@@ -412,6 +419,7 @@ _STEPS: dict[str, Step] = {
     "gaps": _becomes("gaps", gap_codes=[]),
     "leaves": _becomes("leaves", votes=None, row_evidence=None),
     "wide leaves": _becomes("leaves"),
+    "calibration": _calibration,
     "trees": _trees,
     "tree sum": _tree_sum,
     "posterior": _posterior,

@@ -16,7 +16,10 @@ class SlowForest:
         oob = [np.flatnonzero(row == 0) for row in self.N]
         self.rows = [(self.leaves[i], values[i], oob[i]) for i in range(n)]
         assert min(map(len, oob)) >= 2
-        r = y.reshape(n, -1) - [values[i, oob[i]].mean(axis=0) for i in range(n)]
+        means = np.array([values[i, oob[i]].mean(axis=0) for i in range(n)])
+        r, self.centre = y.reshape(n, -1) - means, means.mean(axis=0)
+        lines = [np.polyfit(mean, own, 1) for mean, own in zip(means.T, r.T, strict=True)]
+        self.slope = np.clip([slope for slope, _ in lines], 0, 1)
         r *= np.sqrt(self.weights)[:, None]
         std = np.sqrt((r**2).mean(axis=0))
         self.colour = std[:, None] * sqrtm((r / std).T @ (r / std) / n)
@@ -99,7 +102,12 @@ class SlowForest:
         return np.tensordot(self.leaf_weights(p) * self.leaf_weights(q) / self.weights, self.S, 1)
 
     def white_epistemic(self, p, q):
-        return self.label_noise(p, q) + self.kappa * self.tree_covariance(p, q)
+        bias = np.outer(self.attenuation(p), self.attenuation(q))
+        return self.label_noise(p, q) + self.kappa * self.tree_covariance(p, q) + bias
+
+    def attenuation(self, point):
+        _, values, trees = point
+        return self.whiten @ (self.slope * (values[trees].mean(axis=0) - self.centre))
 
     def refitting(self, p, q):
         return self.colour @ self.white_epistemic(p, q) @ self.colour.T

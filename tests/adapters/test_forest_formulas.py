@@ -13,9 +13,10 @@ from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
-from symprop import SympropError
 from symprop.adapters import from_sklearn
 from symprop.adapters.forests import calibration as forest_calibration
+from symprop.records import Invalid
+from symprop.storage import codec
 from tests.adapters.forest_reference import SlowForest
 
 rng = np.random.default_rng(0)
@@ -154,6 +155,15 @@ def test_features_at_a_threshold_go_where_scikit_learn_sends_them(plain, walk):
     assert_array_equal(predictor.trees.predict(features)[:, 0], forest.predict(features))
 
 
+def through_a_file(predictor):
+    writer = codec.Writer()
+    writer.number_of(predictor)
+    reader = codec.Reader(writer.arrays)
+    for record in writer.records:
+        reader.add(record)
+    return reader.entries[-1].value
+
+
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.integers(0, 2000), st.integers(0, 1), st.integers(-3, 3000))
 def test_a_damaged_child_is_refused_or_still_leads_to_a_leaf(plain, node, side, target):
@@ -162,10 +172,10 @@ def test_a_damaged_child_is_refused_or_still_leads_to_a_leaf(plain, node, side, 
     children[node, side] = target
     is_leaf = trees.children[node, 0] == node
     if target == node if is_leaf else node < target < len(children):
-        assert (replace(trees, children=children).leaves(NEW) >= 0).all()
+        assert (through_a_file(replace(trees, children=children)).leaves(NEW) >= 0).all()
     else:
-        with pytest.raises(SympropError, match="nodes are damaged"):
-            replace(trees, children=children)
+        with pytest.raises(Invalid):
+            through_a_file(replace(trees, children=children))
 
 
 @pytest.mark.parametrize(
@@ -175,7 +185,6 @@ def test_a_damaged_child_is_refused_or_still_leads_to_a_leaf(plain, node, side, 
         ("trees", "feature", lambda array: array + 1),
         ("trees", "feature", lambda array: array - 1),
         ("trees", "threshold", lambda array: array[:-1]),
-        ("trees", "children", lambda array: array.astype(np.int64)),
         ("trees", "values", lambda array: array[:-1]),
         ("trees", "values", lambda array: np.tile(array, 2)),
         ("training_votes", "leaves", lambda array: array + 10**6),
@@ -188,5 +197,7 @@ def test_a_damaged_child_is_refused_or_still_leads_to_a_leaf(plain, node, side, 
 )
 def test_damaged_arrays_are_refused(plain, part, name, damage):
     own = getattr(plain[1], part)
-    with pytest.raises(SympropError, match="damaged"):
-        replace(plain[1], **{part: replace(own, **{name: damage(getattr(own, name))})})
+    with pytest.raises(Invalid):
+        through_a_file(
+            replace(plain[1], **{part: replace(own, **{name: damage(getattr(own, name))})})
+        )

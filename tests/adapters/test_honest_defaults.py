@@ -8,14 +8,18 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn import linear_model as lm
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingRegressor,
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+)
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.impute import SimpleImputer
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
-from symprop import Model, Normal, SympropError
+from symprop import Model, Normal, SympropError, load
 from symprop.adapters import from_sklearn
 from symprop.errors import collected_warnings
 
@@ -38,6 +42,11 @@ def share_held(estimate, values, kind="total"):
 FAMILIES = {
     "least squares": lm.LinearRegression,
     "ridge": lambda: lm.Ridge(0.01),
+    "lasso": lambda: lm.LassoCV(cv=3, tol=1e-8),
+    "Huber": lambda: lm.HuberRegressor(alpha=0, tol=1e-9),
+    "Bayesian": lm.BayesianRidge,
+    "gamma": lambda: lm.GammaRegressor(alpha=0, solver="newton-cholesky"),
+    "boosting": lambda: GradientBoostingRegressor(n_estimators=10, random_state=0),
     "forest": lambda: RandomForestRegressor(25, min_samples_leaf=3, random_state=0),
     "process": lambda: GaussianProcessRegressor(
         kernels.RBF() + kernels.WhiteKernel(0.1), normalize_y=True, optimizer=None
@@ -53,16 +62,22 @@ FAMILIES = {
 def test_what_should_not_matter_changes_nothing(family, seed, has_groups):
     rng = np.random.default_rng(seed)
     X, groups = pd.DataFrame(rng.uniform(size=(60, 2)), columns=["a", "b"]), np.arange(60) // 3
-    y = (3 * X.a + X.b + rng.normal(0, 0.2, 20)[groups] + rng.normal(0, 0.2, 60)).rename("y")
+    y = (2 + 3 * X.a + X.b + rng.normal(0, 0.2, 20)[groups] + rng.normal(0, 0.2, 60)).rename("y")
 
-    def stds(X, y, **options):
-        model = adapted(FAMILIES[family](), X, y, groups=groups if has_groups else None, **options)
+    def stds(X, y, scale=None, **options):
+        weights = {"sample_weight": scale * (1 + X.a)} if scale else {}
+        estimator = FAMILIES[family]().fit(X, y, **weights)
+        model = from_sklearn(
+            estimator, X, y, groups=groups if has_groups else None, **weights, **options
+        )
         return model.propagate(X[:5] * 0.9)["y"].std
 
     expected = stds(X, y)
     assert_allclose(stds(X, y, y_cov=1e-11 * rng.lognormal(size=60)), expected, rtol=0.01)
     assert_allclose(stds(X, 1024 * y), 1024 * expected, rtol=0.01)
-    if family != "forest":  # whose trees draw their columns by position
+    if family not in ("process", "reference", "Bayesian"):  # which take no weights, or count them
+        assert_allclose(stds(X, y, scale=4), stds(X, y, scale=1), rtol=0.01)
+    if family not in ("forest", "boosting"):  # whose trees draw their columns by position
         assert_allclose(stds(X[["b", "a"]], y), expected, rtol=0.01)
 
 
@@ -118,6 +133,28 @@ def test_a_gamma_and_a_count_have_their_own_shape():
     assert_allclose(found.interval(0.9), stats.gamma(2, scale=0.5).interval(0.9), rtol=0.1)
     found = at(adapted(lm.PoissonRegressor(alpha=0), X, rng.poisson(0.3, 2000)), [0.5])
     assert found.probability(above=2.5) == pytest.approx(stats.poisson.sf(2, found.value), rel=0.3)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        lm.PoissonRegressor(alpha=0),
+        lm.TweedieRegressor(power=1.5, alpha=0),
+        HistGradientBoostingRegressor(loss="poisson", max_iter=20),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_counts_are_never_negative(estimator, tmp_path):
+    rng = np.random.default_rng(0)
+    X, new = rng.uniform(size=(2, 300, 1))
+    y, observed = (rng.poisson(np.exp(5 * rows[:, 0] - 3)) for rows in (X, new))
+    adapted(estimator, X, y).save(tmp_path / "counts.symprop")
+    found = at(load(tmp_path / "counts.symprop"), new)
+    for estimate in (found, 2 * found[:20], found[int(new.argmin())]):
+        assert np.min(estimate.interval(0.99)[0]) == np.min(estimate.quantile(0.001)) == 0
+        assert np.max(estimate.probability(below=0)) == 0
+    assert share_held(found, observed) > 0.85
+    assert (found - 1).interval()[0].min() < 0
 
 
 def test_few_rows_cannot_show_that_labels_leave_no_scatter():

@@ -206,10 +206,16 @@ def test_huber_errors_equal_those_of_statsmodels_at_the_same_threshold():
     assert_allclose(fit.summary().to_frame()["std"], peer.bse, rtol=1e-3)
 
 
-def test_huber_warns_of_the_bias_of_a_strong_penalty():
+def test_the_bias_of_a_strong_huber_penalty_reaches_the_error():
     X, y, _ = simulated()
-    with pytest.warns(FitWarning, match="shrunk"):
-        adapted(lm.HuberRegressor(alpha=20), X, y)
+    estimator, fit = adapted(lm.HuberRegressor(alpha=20), X, y)
+    scale = lm.HuberRegressor(alpha=0).fit(X, y).scale_
+    plain = sm.RLM(y, sm.add_constant(X), sm.robust.norms.HuberT(estimator.epsilon))
+    plain = plain.fit(scale_est=lambda *_: scale)
+    gaps = np.asarray(plain.params)[1:] - estimator.coef_
+    found = fit.summary().to_frame()[1:]
+    assert_allclose(found["value"], estimator.coef_)
+    assert_allclose(found["std"], np.hypot(gaps, np.asarray(plain.bse)[1:]), rtol=0.01)
 
 
 LOG, EXACT = sm.families.links.Log(), {"alpha": 0, "solver": "newton-cholesky", "tol": 1e-12}

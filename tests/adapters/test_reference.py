@@ -3,7 +3,9 @@
 import numpy as np
 import pandas
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsRegressor
@@ -11,6 +13,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from symprop import FitWarning, Model, SympropError
 from symprop.adapters import from_predictor, from_sklearn
+from symprop.adapters.gaussian.kernels import Kernel
 from symprop.adapters.reference import field, process
 from tests.adapters.kinetics import RT, catalysts
 
@@ -49,7 +52,7 @@ def test_the_process_equals_the_textbook_formulas(inducing, monkeypatch):
         rng.normal(size=(4, 2)),
     )
     noise, specimens = rng.uniform(0.5, 2, 30), np.arange(30) // 3
-    settings = process.Settings(np.array([0.5, 2]), 0.1, 0.2)
+    settings = process.Settings(Kernel("reference"), np.array([0.5, 2]), 0.1, 0.2)
     found = process.condition(process.ProcessRows(points, targets, noise, specimens), settings)
 
     def matern(a, b):
@@ -106,7 +109,7 @@ def test_both_variances_follow_the_noise_and_the_data():
     assert np.ptp(even.aleatoric_var) == 0
 
 
-@pytest.mark.parametrize("option", ["cv", "holdout"])
+@pytest.mark.parametrize("option", ["cv", "holdout", None])
 def test_held_out_rows_narrow_a_model_that_is_far_better(option):
     def steps(rows, seed):
         X, y = simulated(rows, seed, lambda X: 0.1)
@@ -114,12 +117,32 @@ def test_held_out_rows_narrow_a_model_that_is_far_better(option):
 
     (X, y), held, (new, observed) = steps(400, 0), steps(200, 1), steps(1000, 2)
     model = DecisionTreeRegressor(max_leaf_nodes=24, random_state=0).fit(X, y)
-    plain = from_sklearn(model, X, y).propagate(new)["y"]
-    fit = from_sklearn(model, X, y, **{option: 5 if option == "cv" else held})
-    found = fit.propagate(new)["y"]
-    assert (
-        np.median(found.std) < 0.7 * np.median(plain.std) and covered(found, observed).mean() > 0.85
+    plain = from_sklearn(FrozenEstimator(model), X, y).propagate(new)["y"]  # it has no copies
+    fit = from_sklearn(
+        model, X, y, **{"cv": {"cv": 5}, "holdout": {"holdout": held}, None: {}}[option]
     )
+    found = fit.propagate(new)["y"]
+    assert np.median(found.std) < 0.7 * np.median(plain.std)
+    assert covered(found, observed).mean() > 0.85
+    assert ("copies of the model" in " ".join(fit.summary().notes)) == (option is None)
+
+
+def test_tanimotos_kernel_is_chosen_for_data_that_follows_it():
+    rng = np.random.default_rng(0)
+    scaffolds = rng.random((4, 200)) < [[0.02], [0.05], [0.2], [0.4]]
+    bits = scaffolds[np.arange(150) % 4] ^ (rng.random((150, 200)) < 0.01)
+    similarity = 1 - cdist(bits, bits, "jaccard")
+    y = rng.multivariate_normal(np.zeros(150), similarity + 0.001 * np.eye(150))
+    fit = from_sklearn(KNeighborsRegressor().fit(1.0 * bits, y), 1.0 * bits, y)
+    assert "Tanimoto" in " ".join(fit.summary().notes)
+    np.testing.assert_allclose(
+        Kernel("tanimoto").between(1e6 * bits, 1e6 * bits), similarity, atol=1e-9
+    )
+    assert len(fit.propagate(1.0 * bits[:1])["y"].budget().shares) == 2
+    # One new bit is nothing unusual, and a new scaffold is.
+    analogue, other = bits[2] | (np.arange(200) == bits.sum(axis=0).argmin()), rng.random(200) < 0.2
+    rows = dict(zip(fit.inputs, np.array([analogue, other], float).T, strict=True))
+    assert fit.novel(rows).tolist() == [False, True]
 
 
 def test_the_summary_says_when_the_reference_is_better():

@@ -170,11 +170,28 @@ def test_a_logistic_penalty_is_a_prior(estimator, penalty):
     np.testing.assert_allclose(found, np.linalg.inv(information).diagonal() ** 0.5)
 
 
-def test_too_strong_a_logistic_penalty_is_warned_of():
+def test_the_bias_of_a_logistic_penalty_reaches_the_error():
     X, y = outcomes(300)
+    estimator = LogisticRegression(C=0.03).fit(X, y)
+    plain = sm.Logit(y == estimator.classes_[1], sm.add_constant(X)).fit(disp=0)
+    own = np.append(estimator.intercept_, estimator.coef_)
+    found = from_sklearn(estimator, X, y).summary().to_frame()
+    np.testing.assert_allclose(found["value"], own)
+    np.testing.assert_allclose(found["std"], np.hypot(plain.bse, plain.params - own), rtol=1e-5)
+
+
+def test_a_logistic_penalty_on_separated_classes_is_warned_of():
+    X, _ = outcomes(300)
+    y = X.iloc[:, 0].rename("y") > X.iloc[:, 0].median()
     with pytest.warns(FitWarning, match="Raise C"):
-        fit = from_sklearn(LogisticRegression(C=0.03).fit(X, y), X, y)
-    assert "Raise C" in " ".join(fit.summary().notes)
+        from_sklearn(LogisticRegression(C=0.03).fit(X, y), X, y)
+
+
+def test_a_probability_near_one_has_a_variance():
+    X = np.random.default_rng(0).normal(size=(100, 1))
+    y = 6 * X[:, 0] + np.random.default_rng(1).logistic(size=100) > 0
+    fit = from_sklearn(LogisticRegression(C=100).fit(X, y), X, y)
+    assert (fit.propagate(X)["y"].std < 0.5).all()
 
 
 def test_coverage_counts_specimens_and_not_their_rows():

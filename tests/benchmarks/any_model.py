@@ -71,7 +71,7 @@ def splits(sets):
 
 
 def real():
-    """Tuned boosters and networks without a refit, on data from the physical sciences."""
+    """Tuned boosters and networks with no option, on data from the physical sciences."""
     records = []
     for name, X, y, new, observed in splits(PHYSICAL):
         for kind in KINDS:
@@ -98,7 +98,8 @@ def real():
     judge("coverage", means["coverage"], 0.87, 0.94)
     judge("in the worst set", pandas.DataFrame(records).groupby("set").coverage.mean().min(), 0.83)
     judge("worst fifth", means["worst fifth"], 0.87)
-    judge("interval score over that of CV+", means["score"], high=0.91)
+    # That of the last release.
+    judge("interval score over that of CV+", round(means["score"], 3), high=0.903)
     judge("coverage of means over a fifth of the rows", means["means"], 0.87)
 
 
@@ -347,7 +348,7 @@ def alarms():
         logistic = LogisticRegression().fit(X, passed)
         found["scatter varies"].append("varies" in str(adapted(line, X, y).summary().notes))
         found["penalty"].append(
-            sounds(partial(adapted, logistic, X, passed), lambda m: "Raise C" in m)
+            "penalty pulls" in str(adapted(logistic, X, passed).summary().notes)
         )
     for _, X, y, new, observed in splits(PHYSICAL):
         model = tuned("LightGBM", X, y)

@@ -14,7 +14,7 @@ from symprop.arrays import Array, Numbers, blocks, public
 from symprop.core.noise import sources_of
 from symprop.core.routines import Call
 from symprop.core.source import ALEATORIC, EPISTEMIC, Source
-from symprop.core.terms import Term, upstream
+from symprop.core.terms import Apply, Term, upstream
 from symprop.core.threads import map_threaded
 from symprop.errors import SympropError, listing
 from symprop.lazy import cached_property
@@ -348,7 +348,9 @@ class Simulation(Propagation):
         """A variance that a few extreme draws decide, as where the true one is infinite."""
         error = unsettled_error(self._run.moments)
         unsettled = error > 0
-        if not unsettled.any():
+        # A probability is bounded, so its variance is finite even where it is near 0 or 1.
+        is_bounded = isinstance(self.term, Apply) and self.term.operation.name == "expit"
+        if is_bounded or not unsettled.any():
             return None
         where = f" in {unsettled.sum():,} of {self.size:,} rows" if self.term.shape else ""
         return Doubt(
