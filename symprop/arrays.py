@@ -43,6 +43,15 @@ def index_of(value: Any) -> Any:
     return value.index if labelled else None
 
 
+def require_same_index(index: Any, other: Any, whose: str) -> None:
+    """Rows pair up by position, so labelled rows must carry the same labels."""
+    if not (index is None or other is None or index is other or index.equals(other)):
+        raise SympropError(
+            f"The pandas indexes of {whose} differ. Align them with reindex, or pair the rows by "
+            "position: pass .to_numpy(), or propagate plain arrays."
+        )
+
+
 def as_rows(value: Any, rows: Shape, what: str) -> Any:
     """Take a frame of one column as that column, where it goes with flat rows.
 

@@ -14,7 +14,7 @@ import numpy as np
 from symprop.arrays import blocks
 from symprop.errors import SympropError, collected_warnings
 from symprop.files import replacing
-from symprop.printing.spreadsheet import safe_cell
+from symprop.printing.escaping import safe_cell
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result
 

@@ -16,6 +16,7 @@ from symprop.distributed.sums import Ledger
 from symprop.distributed.tallies import Summand
 from symprop.errors import SympropError, collected_warnings, reissue, suggestion
 from symprop.fitted.model import models_in
+from symprop.results.frames import frame_of
 from symprop.results.result import Result
 
 if TYPE_CHECKING:
@@ -198,7 +199,8 @@ class LazyResult(Result):
 
 
 def _table(names: Sequence[str], level: float | None, result: Result, rows: Any) -> Any:
-    return result.to_frame(names, level=level).set_axis(rows.index)
+    frame = frame_of((result[name] for name in names), result._index, level, is_partition=True)
+    return frame.set_axis(rows.index)
 
 
 def _series(figure: str, arguments: Sequence[str], result: Result, rows: Any) -> Any:

@@ -59,6 +59,7 @@ class Part(NamedTuple):
     deviation: Quantity
     statement: Statement
     dof: float | None = None  # if they are not the input's own
+    rows: Quantity = None  # 1 in the rows that have it, unless all do
 
 
 def in_one_unit(parameters: Mapping[str, Any], unit: Any) -> tuple[dict[str, Any], Any]:

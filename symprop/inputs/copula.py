@@ -4,7 +4,7 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from numpy.polynomial import hermite_e
+from numpy.polynomial import hermite_e, polynomial
 
 from symprop.arrays import Array
 from symprop.core.laws import NORMAL, Law, StudentLaw
@@ -55,12 +55,8 @@ def _matched_factor(source: Source, of_values: bool) -> Array:
 
 
 def _reached(terms: Array, scores: Array) -> Array:
-    """Each pair's series, which has no constant term, by Horner's rule."""
-    total = np.zeros_like(scores)
-    for term in terms[::-1]:
-        total += term
-        total *= scores
-    return total
+    """Each pair's series, which has no constant term."""
+    return np.asarray(scores * polynomial.polyval(scores, terms, tensor=False))
 
 
 def _inverse(terms: Array, wanted: Array) -> Array:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from symprop.arrays import Array, as_floats, index_of, is_from
+from symprop.arrays import Array, as_floats, index_of, is_from, require_same_index
 from symprop.core.source import EPISTEMIC, Source, new_identity
 from symprop.errors import SympropError, listing
 from symprop.inputs.base import Input
@@ -162,14 +163,9 @@ class Correlated:
                 f"Simultaneous readings need equal counts, but have {counts}. "
                 "Give one reading of each quantity for every occasion."
             )
-        indexes = {key: index_of(readings[key]) for key in members}
-        labelled = [(key, index) for key, index in indexes.items() if index is not None]
-        for key, index in labelled[1:]:
-            if not index.equals(labelled[0][1]):
-                raise SympropError(
-                    f"The pandas indexes of {key!r} and of {labelled[0][0]!r} differ. Align them "
-                    "with reindex, or pass .to_numpy() to pair the readings by position."
-                )
+        for pair in combinations(members, 2):
+            first, second = (index_of(readings[key]) for key in pair)
+            require_same_index(first, second, f"{pair[1]!r} and of {pair[0]!r}")
         deviations = [member.values - member.values.mean() for member in members.values()]
         directions = np.array([row / (math.hypot(*row) or 1) for row in deviations])
         corr = directions @ directions.T

@@ -112,14 +112,13 @@ class Readings(Normal):
         found = [int(count) for count in np.unique(counts) if count >= self._fewest]
         if found in ([], [self.statement.readings]):
             return super().parts(deviation)
-        return [
-            Part(
-                deviation * Constant(np.asarray(counts == count, float)),
-                replace(self.statement, readings=count),
-                self.stated_dof or count - 1,
-            )
-            for count in found
-        ]
+        parts = []
+        for count in found:
+            # A row with too few readings is in each, so that it has no result.
+            rows = Constant((counts == count) | (counts < self._fewest))
+            statement = replace(self.statement, readings=count)
+            parts.append(Part(deviation * rows, statement, self.stated_dof or count - 1, rows))
+        return parts
 
     @property
     def _fewest(self) -> int:

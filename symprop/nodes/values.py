@@ -121,7 +121,9 @@ class InputNode(Node):
             draw = binding.once((source, *anchors), new_draw)
             shape = distribution.shape_parameters(**own)
             noise = Noise(draw, self.member, centre, part.deviation, *shape)
-            term = distribution.perturbed(term, part.deviation, noise)
+            moved = distribution.perturbed(term, part.deviation, noise)
+            # As a choice, so that a selection of other rows loses this source.
+            term = Apply(functions.CHOOSE, (part.rows, moved, term), name) if part.rows else moved
         return term
 
     def _source_of(self, part: Part, is_alone: bool) -> Source:

@@ -1,4 +1,4 @@
-"""Any text, made to stay text in HTML, Markdown and LaTeX."""
+"""Any text, made to stay text in HTML, Markdown, LaTeX and a spreadsheet."""
 
 import html
 import re
@@ -40,6 +40,9 @@ _LATEX_MATH = str.maketrans(
     {char: f"{{{code}}}" for char, code in _SYMBOLS.items()} | _RESERVED | _GROUPED | {" ": r"\ "}
 )
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&$~#@]|:(?=\S)|(?<=www)\.|^[-+=](?!\d)")
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+# Where the decimal mark is a comma, a spreadsheet starts a new cell at each semicolon.
+_FORMULA_START = re.compile(r"(^|;)(?=[ \"]*[-=+@＝＋－＠])")
 
 
 def in_html(text: str) -> str:
@@ -62,3 +65,13 @@ def shortened(text: str, most: int) -> str:
     """Cut in the middle, as names that share a long start differ at the end."""
     tail = most // 3
     return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"
+
+
+def safe_cell(text: str) -> str:
+    """An apostrophe goes before what would start a formula. Plain numbers stay as they are."""
+    return text if _NUMBER.fullmatch(text) else _FORMULA_START.sub(r"\1'", printable(text))
+
+
+def storable(text: str) -> str:
+    """With any lone surrogate escaped, since neither UTF-8 nor a pandas string can hold one."""
+    return text.encode(errors="backslashreplace").decode()

@@ -33,25 +33,41 @@ def is_input(source: Source) -> bool:
     return not (source.role or source.linearisation_residual)
 
 
-def adds_in_squares(propagation: Propagation) -> bool:
-    """Whether scaling a source scales its own line of the budget, and leaves the others."""
-    # A forest's trend and steps change with the uncertainty of its features.
-    has_steps = any(source.linearisation_residual for source in propagation.sources)
-    has_priors = any(map(is_weighed, upstream([propagation.term])))
-    return isinstance(propagation, FirstOrder) and not (has_steps or has_priors)
+class Narrowing:
+    """A result's uncertainty, as its sources' standard deviations are scaled."""
+
+    def __init__(self, name: str, propagation: Propagation, what_if: WhatIf) -> None:
+        self.name, self.propagation, self.what_if = name, propagation, what_if
+        self.labels = unique_labels(propagation.sources)
+        self.deviations, self.std = propagation.source_deviations(), spread(propagation)
+        if not self.std < math.inf:
+            raise SympropError(
+                f"{name!r} has no known uncertainty to narrow. See its .valid and its .budget()."
+            )
+        # Whether scaling a source scales its own line of the budget, and leaves the others. A
+        # forest's trend and steps change with the uncertainty of its features.
+        self.adds_in_squares = isinstance(propagation, FirstOrder) and not (
+            any(source.linearisation_residual for source in self.labels)
+            or any(map(is_weighed, upstream([propagation.term])))
+        )
+
+    def std_with(self, factors: dict[Source, float]) -> float:
+        if self.adds_in_squares:
+            return combined([factors.get(own, 1) * std for own, std in self.deviations.items()])
+        return spread(self.what_if(factors))
 
 
 def scale_factors(factors: Any, sources: list[Source]) -> dict[Source, float]:
     if not isinstance(factors, Mapping):
         raise SympropError(f"what_if got {factors!r:.60}. Give a dict such as {{'T': 0.5}}.")
-    by_label = {label: source for source, label in unique_labels(sources).items()}
+    labels = unique_labels(sources)
     for label, factor in factors.items():
         if not (isinstance(factor, numbers.Real) and 0 <= float(factor) < math.inf):
             raise SympropError(
                 f"The factor for {label!r} is {factor!r:.60}. Give a number from 0, such as 0.5 "
                 "for half the standard deviation."
             )
-    return {find_source(label, by_label): float(factor) for label, factor in factors.items()}
+    return {find_source(label, labels): float(factor) for label, factor in factors.items()}
 
 
 def scaling_rule(factors: Mapping[Source, float]) -> Callable[[Term], Term]:
@@ -135,36 +151,21 @@ class Advice(Tabular):
         return Table(f"What would narrow {self.name}", columns, sections, self.notes)
 
 
-def advise(name: str, propagation: Propagation, what_if: WhatIf) -> Advice:
-    deviations, labels = propagation.source_deviations(), unique_labels(propagation.sources)
-    now = spread(propagation)
-    if not now < math.inf:
-        raise SympropError(
-            f"{name!r} has no known uncertainty to narrow. See its .valid and its .budget()."
-        )
-    lines_scale_alone = adds_in_squares(propagation)
-
-    def std_after(source: Source, factor: float) -> float:
-        if math.isnan(factor):
-            return math.nan
-        if lines_scale_alone:
-            others = [std for other, std in deviations.items() if other != source]
-            return combined([*others, factor * deviations[source]])
-        return spread(what_if({source: factor}))
-
+def advise(result: Narrowing) -> Advice:
+    deviations, labels, now = result.deviations, result.labels, result.std
     ranked = sorted(deviations, key=lambda source: -deviations[source])
     considered = [s for place, s in enumerate(ranked) if place < MOST_SOURCES or s.role == "fit"]
     actions = [
         Action(labels[source], text, factor, std, 1 - std / now if now else 0.0)
         for source in considered
         for text, factor in _options(source, labels[source])
-        for std in [std_after(source, factor)]
+        for std in [math.nan if math.isnan(factor) else result.std_with({source: factor})]
     ]
     actions.sort(key=lambda action: math.inf if math.isnan(action.std) else action.std)
     notes = [*_notes(labels, actions), *_next_steps(deviations, now)]
-    if propagation.term.shape:
+    if result.propagation.term.shape:
         notes.append("Uncertainties are root mean squares over the rows.")
-    return Advice(name, now, spread(propagation, ALEATORIC), actions, notes)
+    return Advice(result.name, now, spread(result.propagation, ALEATORIC), actions, notes)
 
 
 def _options(source: Source, label: str) -> list[tuple[str, float]]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from symprop.arrays import as_floats, as_rows, index_of, is_complex, is_from
+from symprop.arrays import as_floats, as_rows, index_of, is_complex, is_from, require_same_index
 from symprop.core.formula import functions
 from symprop.core.formula.formula import ATOM, Formula, number_text, operation_text
 from symprop.core.formula.operation import Operation
@@ -25,7 +25,7 @@ from symprop.methods.linear import Linear
 from symprop.methods.monte_carlo import MonteCarlo
 from symprop.nodes.base import Compound, Defines, gathered
 from symprop.results.checks import check_specimens
-from symprop.results.figures import Figures, require_same_index
+from symprop.results.figures import Figures
 from symprop.results.rows import RunningSum, Selection
 from symprop.results.upstream_nodes import Origin, UpstreamNodes
 from symprop.units.inference import KEEP_UNIT, Operand, infer

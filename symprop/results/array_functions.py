@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from symprop.arrays import index_of, require_memory
+from symprop.arrays import index_of, require_memory, require_same_index
 from symprop.errors import SympropError
 from symprop.methods.linear import FirstOrder
 from symprop.model import Model
@@ -25,7 +25,6 @@ from symprop.results import matrices
 from symprop.results.arithmetic import NoSuchArithmetic, derived
 from symprop.results.complex_estimate import ComplexEstimate
 from symprop.results.estimate import Estimate
-from symprop.results.figures import require_same_index
 from symprop.results.gathering import arranged, as_estimate, nominal
 
 # A maximum or a product of n rows takes n terms. Past this many, each has a shorter way.

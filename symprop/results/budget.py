@@ -11,8 +11,8 @@ from typing import Any
 
 from symprop.errors import SympropError
 from symprop.files import replacing
+from symprop.printing.escaping import safe_cell, storable
 from symprop.printing.rounding import figure, figure_beside
-from symprop.printing.spreadsheet import safe_cell, storable
 from symprop.printing.table import Column, Table, Tabular
 
 MOST_LINES = 20

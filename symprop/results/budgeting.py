@@ -28,16 +28,14 @@ def kind_totals(propagation: Propagation) -> dict[str, float]:
 def of_sources(propagation: Propagation, by: Any) -> list[Line]:
     if isinstance(by, Mapping):
         return by_groups(propagation, by)
-    if isinstance(by, str) and by in ("source", "kind"):
-        return by_source(propagation) if by == "source" else by_kind(propagation)
+    if isinstance(by, str) and by == "source":
+        return by_source(propagation)
+    if isinstance(by, str) and by == "kind":
+        return [Line(kind, std, kind) for kind, std in kind_totals(propagation).items()]
     raise SympropError(
         f"by={by!r} is unknown. Use 'source', 'kind', a dict of groups of sources, or a list of "
         "nodes."
     )
-
-
-def by_kind(propagation: Propagation) -> list[Line]:
-    return [Line(kind, std, kind) for kind, std in kind_totals(propagation).items()]
 
 
 def by_source(propagation: Propagation) -> list[Line]:
@@ -112,22 +110,18 @@ def _input_summaries(noises: Sequence[Noise], engine: str) -> list[tuple[RowSumm
 
 
 def by_groups(propagation: Propagation, groups: Mapping[str, Any]) -> list[Line]:
-    deviations = propagation.source_deviations()
-    sources = {label: source for source, label in unique_labels(propagation.sources).items()}
+    deviations, labels = propagation.source_deviations(), unique_labels(propagation.sources)
+    grouped = {name: find_sources(named, labels) for name, named in groups.items()}
     placed: dict[Source, str] = {}
-    grouped: dict[str, list[Source]] = {name: [] for name in groups}
-    for name, labels in groups.items():
-        several = isinstance(labels, Iterable) and not isinstance(labels, str)
-        for label in labels if several else [labels]:
-            source = find_source(label, sources)
+    for name, sources in grouped.items():
+        for source in sources:
             if source in placed:
                 raise SympropError(
-                    f"The source {label!r} is in {placed[source]!r} and again in {name!r}. "
-                    "Name each source once."
+                    f"The source {labels[source]!r} is in {placed[source]!r} and again in "
+                    f"{name!r}. Name each source once."
                 )
             placed[source] = name
-            grouped[name].append(source)
-    if rest := [source for source in sources.values() if source not in placed]:
+    if rest := [source for source in labels if source not in placed]:
         grouped.setdefault("other", []).extend(rest)
     lines = [
         Line(name, combined([deviations[source] for source in own]), _shared_kind(own))
@@ -136,13 +130,21 @@ def by_groups(propagation: Propagation, groups: Mapping[str, Any]) -> list[Line]
     return _ranked(lines) + _remainder(propagation, lines)
 
 
-def find_source(label: Any, sources: Mapping[str, Source]) -> Source:
-    if isinstance(label, str) and label in sources:
-        return sources[label]
-    for group, source in sources.items():
+def find_source(label: Any, labels: Mapping[Source, str]) -> Source:
+    for source, own in labels.items():
+        if isinstance(label, str) and label == own:
+            return source
+    for source, group in labels.items():
         if label in (*source.members, *source.subjects):
             raise SympropError(f"{label!r} is part of the source {group!r}. Use that name.")
-    raise SympropError(f"{label!r} is no source of this estimate. {suggestion(label, sources)}")
+    hint = suggestion(label, labels.values())
+    raise SympropError(f"{label!r} is no source of this estimate. {hint}")
+
+
+def find_sources(named: Any, labels: Mapping[Source, str]) -> list[Source]:
+    """Of one label, or of several."""
+    several = isinstance(named, Iterable) and not isinstance(named, str)
+    return [find_source(label, labels) for label in (named if several else [named])]
 
 
 def by_nodes(

@@ -16,10 +16,10 @@ from symprop.core import laws
 from symprop.core.source import Source, Statement, unique_labels
 from symprop.errors import SympropError, collected_warnings, reissue
 from symprop.lazy import cached_property
-from symprop.methods.base import TOTAL, student_quantile
+from symprop.methods.base import student_quantile
 from symprop.methods.linear import FirstOrder
+from symprop.printing.escaping import storable
 from symprop.printing.rounding import figure, figure_beside, figure_near, measurement, with_interval
-from symprop.printing.spreadsheet import storable
 from symprop.printing.table import Column, Table, Tabular
 from symprop.results import budgeting
 from symprop.results.budget import Line, exported, frame_as_csv, largest_lines
@@ -45,13 +45,10 @@ _INPUT_COLUMNS = [
     Column("sensitivity"),
     Column("contribution"),
 ]
-_POINT_COLUMNS = [
-    Column("point", numeric=False),
-    *map(Column, ("value", "std. unc.", "dof", "k", "U")),
-]
+_POINT_COLUMNS = [*map(Column, ("value", "std. unc.", "dof", "k", "U"))]
 _DECISION_COLUMNS = [
     *map(Column, ("tolerance", "acceptance", "probability")),
-    Column("decision", numeric=False),
+    Column("decision", False),
 ]
 # The name that certificates use, and the ratio of the half-width to the standard uncertainty.
 _SHAPES = {
@@ -70,6 +67,7 @@ class _Entry(NamedTuple):
     divisor: float | None = None
     type: str = ""
     dof: float | None = None
+    readings: int = 0
 
 
 class Certificate(Tabular):
@@ -148,9 +146,7 @@ class Certificate(Tabular):
                 is_input = own.label in members
                 cross = _Entry(replace(own, label=f"correlation in {label}"))
                 entries.append(_entry(own, source, members[own.label]) if is_input else cross)
-            # Another row's set of readings has nothing to do with this row.
-            is_foreign = line.std == 0 and source.title and source.statements
-            if not (line.members or is_foreign):
+            if not line.members:
                 entries.append(_entry(line, source, 0))
         return [*entries, *map(_Entry, lines.values())]
 
@@ -230,6 +226,12 @@ class Certificate(Tabular):
         whole = Line(estimate.name, estimate._std, value=estimate.value, std=estimate._std)
         result = _Entry(replace(whole, unit=estimate.unit or ""), "combined", dof=estimate.dof)
         notes += dict.fromkeys(own.note for own in estimate._propagation.sources if own.note)
+        notes += [
+            f"The readings of {entry.line.label} are identical, so they show no scatter. Make sure "
+            "that the resolution is an input of its own (GUM F.2.2.1)."
+            for entry in self._entries
+            if entry.readings and entry.line.std == 0
+        ]
         table = Table(title, _INPUT_COLUMNS, [inputs, [_cells(result)]], notes)
         return with_one_spelling(table, [estimate])
 
@@ -238,27 +240,20 @@ class Certificate(Tabular):
         frame = self.to_frame()
         shown = frame.iloc[:most]
         rows = [
-            [
-                str(point),
-                figure_beside(value, 10 * U),  # to the last digit of U, as GUM 7.2.6 asks
-                figure(std),
-                _dof(dof),
-                f"{k:.2f}",
-                figure(U, 2),
-            ]
-            for point, value, std, dof, k, U in shown[[*self._figures()]].itertuples()
+            # The value goes to the last digit of U, as GUM 7.2.6 asks.
+            [str(at), figure_beside(value, 10 * U), figure(u), _dof(dof), f"{k:.2f}", figure(U, 2)]
+            for at, value, u, dof, k, U in shown[[*self._figures()]].itertuples()
         ]
-        more = [f"{len(frame) - len(shown):,} more points are not shown."] * (
-            len(shown) < len(frame)
-        )
-        columns = [Column(str(frame.index.name), numeric=False), *_POINT_COLUMNS[1:]]
+        if len(shown) < len(frame):
+            notes = [f"{len(frame) - len(shown):,} more points are not shown.", *notes]
+        columns = [Column(str(frame.index.name), numeric=False), *_POINT_COLUMNS]
         if self._decisions is not None:
             columns += _DECISION_COLUMNS
             rows = [[*row, *more] for row, more in zip(rows, self._decision_cells(), strict=False)]
-        return Table(title, columns, [rows], [*more, *notes])
+        return Table(title, columns, [rows], notes)
 
     def _decision_cells(self) -> Iterator[list[str]]:
-        stds = np.ravel(self._estimate._propagation.std(TOTAL))
+        stds = np.ravel(self._estimate._std)
         for point, std in zip(self._decisions.itertuples(), stds, strict=True):
             accepted = point.accept_low, point.accept_high
             yield [
@@ -399,25 +394,22 @@ def _whole(dof: Array) -> Array:
 
 def _entry(line: Line, source: Source, member: int) -> _Entry:
     stated = source.statements[member] if source.statements else Statement()
-    is_group = len(source.laws) > 1 and line.std is None
-    law = source.laws[member] if member < len(source.laws) else laws.NORMAL
-    name, divisor = law.name, 1.0
+    evaluation = "A" if stated.readings or source.role else "B"
+    if len(source.laws) > 1 and line.std is None:  # a whole group
+        return _Entry(line, type=evaluation, dof=source.dof)
+    name, divisor = _shape(source.laws[member] if member < len(source.laws) else laws.NORMAL)
+    divisor = stated.k or math.sqrt(stated.readings) or divisor
+    return _Entry(line, stated.description, name, divisor, evaluation, source.dof, stated.readings)
+
+
+def _shape(law: laws.Law) -> tuple[str, float]:
     if isinstance(law, laws.ScipyLaw):
-        name = getattr(getattr(law.distribution, "dist", None), "name", "other")
-    elif getattr(law, "log_sigma", 0):
-        name = "log-normal"
-    elif isinstance(law, laws.TriangularLaw):
-        name, divisor = _SHAPES.get(laws.TriangularLaw(round(law.peak, 6)), (name, divisor))
-    elif law in _SHAPES:
-        name, divisor = _SHAPES[law]
-    return _Entry(
-        line,
-        "" if is_group else stated.description,
-        "" if is_group else name,
-        None if is_group else stated.k or math.sqrt(stated.readings) or divisor,
-        "A" if stated.readings or source.role else "B",
-        source.dof,
-    )
+        return getattr(getattr(law.distribution, "dist", None), "name", "other"), 1.0
+    if getattr(law, "log_sigma", 0):
+        return "log-normal", 1.0
+    if isinstance(law, laws.TriangularLaw):
+        law = laws.TriangularLaw(round(law.peak, 6))
+    return _SHAPES.get(law, (law.name, 1.0))
 
 
 def _fields(entry: _Entry) -> list[Any]:

@@ -79,20 +79,9 @@ class ComplexEstimate(Compound, Estimate):
         """Return the same quantity in another `unit`."""
         return ComplexEstimate(self.name, self.real.to(unit), self.imag.to(unit))
 
-    def mean(self, *args: Any, **options: Any) -> Estimate:
-        """Return the mean of the rows, with the arguments of `Estimate.mean`."""
-        parts = (part.mean(*args, **options) for part in (self.real, self.imag))
-        return ComplexEstimate(f"mean({self.name})", *parts)
-
-    def sum(self, *args: Any, **options: Any) -> Estimate:
-        """Return the sum of the rows, with the arguments of `Estimate.sum`."""
-        parts = (part.sum(*args, **options) for part in (self.real, self.imag))
-        return ComplexEstimate(f"sum({self.name})", *parts)
-
-    def cumsum(self, *args: Any, **options: Any) -> Estimate:
-        """Return the running sum of the rows, with the arguments of `Estimate.cumsum`."""
-        parts = (part.cumsum(*args, **options) for part in (self.real, self.imag))
-        return ComplexEstimate(f"cumsum({self.name})", *parts)
+    def _combined(self, how: str, *args: Any) -> Estimate:
+        parts = (part._combined(how, *args) for part in (self.real, self.imag))
+        return ComplexEstimate(f"{how}({self.name})", *parts)
 
     def __getitem__(self, key: Any) -> Estimate:
         return ComplexEstimate(f"{self.name}[...]", self.real[key], self.imag[key])
@@ -133,14 +122,10 @@ def complex_result(operation: Operation, values: Sequence[Any], beside: Estimate
 
     def as_pair(value: Any, is_exponent: bool) -> Any:
         if isinstance(value, ComplexEstimate) or is_complex(value):
-            return (
-                Pair(value.real, value.imag)
-                if hasattr(value, "imag")
-                else as_pair(np.array(value), False)
-            )
-        return (
-            value if is_exponent else Pair(value, np.subtract(value, value))
-        )  # a zero in its unit
+            value = value if hasattr(value, "imag") else np.array(value)
+            return Pair(value.real, value.imag)
+        # The imaginary part is a zero in the value's own unit.
+        return value if is_exponent else Pair(value, np.subtract(value, value))
 
     pairs = [as_pair(value, operation.name == "pow" and k == 1) for k, value in enumerate(values)]
     found = complex_parts.applied(operation, pairs, on_reals)

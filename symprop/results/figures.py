@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symprop.arrays import Array, Numbers, Shape, as_floats, as_rows, index_of, public
+from symprop.arrays import (
+    Array,
+    Numbers,
+    Shape,
+    as_floats,
+    as_rows,
+    index_of,
+    public,
+    require_same_index,
+)
 from symprop.core.evaluation import scalar_value
 from symprop.core.formula.formula import ATOM
 from symprop.core.rewriting import substitute
@@ -340,15 +349,6 @@ class Figures(Defines):
 
     def __setstate__(self, state: tuple[list[Term], dict[str, Any]]) -> None:
         vars(self).update(state[1])
-
-
-def require_same_index(index: Any, other: Any, whose: str) -> None:
-    """Rows pair up by position, so labelled rows must carry the same labels."""
-    if not (index is None or other is None or index is other or index.equals(other)):
-        raise SympropError(
-            f"The pandas indexes of {whose} differ. Align them with reindex, or pair the rows by "
-            "position: pass .to_numpy(), or propagate plain arrays."
-        )
 
 
 def require_level(level: Any) -> None:

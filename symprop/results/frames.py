@@ -13,13 +13,17 @@ from symprop.methods.base import TOTAL
 from symprop.results.estimate import Estimate
 
 
-def frame_of(estimates: Iterable[Estimate], index: Any, level: float | None) -> Any:
+def frame_of(
+    estimates: Iterable[Estimate], index: Any, level: float | None, is_partition: bool = False
+) -> Any:
+    """A lopsided result has its 95% interval unasked, but all partitions need the same columns."""
     import pandas
 
     columns: dict[str, Array] = {}
     units: dict[str, str] = {}
     for estimate in estimates:
-        own = _columns(estimate, level)
+        is_lopsided = level is None and not is_partition and estimate._lopsided_ends is not None
+        own = _columns(estimate, 0.95 if is_lopsided else level)
         for clash in own.keys() & columns.keys():
             raise SympropError(f"Two columns would be named {clash!r}. Rename that node.")
         columns.update(own)

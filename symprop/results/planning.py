@@ -19,7 +19,7 @@ from symprop.joint.share_errors import with_shared_errors
 from symprop.methods.adaptive import Mended
 from symprop.methods.base import TOTAL, Propagation
 from symprop.methods.linear import FirstOrder
-from symprop.results.advice import Advice, advise, scale_factors, scaling_rule
+from symprop.results.advice import Advice, Narrowing, advise, scale_factors, scaling_rule
 from symprop.results.arithmetic import Arithmetic
 from symprop.results.checks import propagate_checked
 from symprop.results.tolerances import tolerances
@@ -60,8 +60,10 @@ class Planning(Arithmetic):
         new = transform([root, *terms.values()], scaling_rule(factors))
         return replace(self, _root=new[root], _terms={name: new[t] for name, t in terms.items()})
 
-    def _propagated_with(self, factors: Mapping[Source, float]) -> Propagation:
-        return self._alike(self._scaled(factors)._term)
+    def _narrowing(self) -> Narrowing:
+        return Narrowing(
+            self._title, self._propagation, lambda by: self._alike(self._scaled(by)._term)
+        )
 
     def _alike(self, term: Term) -> Propagation:
         """A variant by the same means. With the same draws, sampling error cancels between them."""
@@ -95,7 +97,7 @@ class Planning(Arithmetic):
             It prints as a table, with the most useful action first.
         """
         own = self._for_shares()
-        advice = advise(own._title, own._propagation, own._propagated_with)
+        advice = advise(own._narrowing())
         return replace(advice, notes=[*advice.notes, *own._caveats()])
 
     def tolerances(
@@ -145,9 +147,7 @@ class Planning(Arithmetic):
                 f"std={std!r:.60} must be one positive number: the standard uncertainty that "
                 f"{self.name!r} should have."
             )
-        return tolerances(
-            self._title, self._propagation, self._propagated_with, float(target), sources, cost
-        )
+        return tolerances(self._narrowing(), float(target), sources, cost)
 
     def next_experiments(self, candidates: Any, n: int = 1) -> Any:
         """Return the candidates whose measurement would narrow this quantity most.

@@ -286,7 +286,8 @@ class Result(Declares, Mapping[str, Estimate]):
         names : str or sequence of str, optional
             The nodes to show. By default, the outputs.
         level : float, optional
-            A coverage probability, such as 0.95, to add each node's interval and median.
+            A coverage probability, such as 0.95, to add each node's interval and median. Without
+            it, only a lopsided node has them, at 0.95.
 
         Returns
         -------

@@ -8,67 +8,50 @@ proportional to wᵢ/vᵢ.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from symprop.arrays import Array, is_positive_number
-from symprop.core.source import Source, unique_labels
+from symprop.core.source import Source
 from symprop.errors import SympropError, listing
-from symprop.methods.base import Propagation
 from symprop.printing.rounding import figure
-from symprop.results.advice import WhatIf, adds_in_squares, is_input
+from symprop.results.advice import Narrowing, is_input
 from symprop.results.budget import combined
-from symprop.results.budgeting import find_source, spread
+from symprop.results.budgeting import find_source, find_sources
 
 # Beyond first order: the most rounds of refinement, and the change in a factor that ends them.
 _MOST_ROUNDS, _SETTLED = 8, 0.01
 _MOST_DOUBLINGS = 40
 
 
-def tolerances(
-    name: str, propagation: Propagation, what_if: WhatIf, target: float, labels: Any, cost: Any
-) -> dict[str, float]:
-    """Return what `Estimate.tolerances` does. `labels` and `cost` are as the user gave them."""
-    label_of = unique_labels(propagation.sources)
-    chosen = _chosen_sources(name, labels, label_of)
-    names = listing(map(label_of.get, chosen))
-    weight_of = _weights(cost, chosen, label_of)
-    deviations = propagation.source_deviations()
-    is_additive = adds_in_squares(propagation)
-    if not np.isfinite(spread(propagation)):
-        raise SympropError(
-            f"{name!r} has no known uncertainty to narrow. See its .valid and its .budget()."
-        )
-    others = {source: std for source, std in deviations.items() if source not in chosen}
-    if is_additive:
-        floor = combined(list(others.values()))
-    else:
-        exact = what_if(dict.fromkeys(chosen, 0.0))
-        floor = spread(exact)
-        if floor >= target:
-            others = {s: std for s, std in exact.source_deviations().items() if s in others}
-    if floor >= target:
-        causes = sorted((s for s in others if others[s] > 0.1 * floor), key=lambda s: -others[s])
+def tolerances(result: Narrowing, target: float, named: Any, cost: Any) -> dict[str, float]:
+    """Return what `Estimate.tolerances` does. `named` and `cost` are as the user gave them."""
+    name, labels = result.name, result.labels
+    chosen = _chosen_sources(name, named, labels)
+    names, weights = listing(map(labels.get, chosen)), _weights(cost, chosen, labels)
+
+    def std_at(factors: Array) -> float:
+        return result.std_with(dict(zip(chosen, map(float, factors), strict=True)))
+
+    if (floor := std_at(np.zeros(len(chosen)))) >= target:
+        left = result.what_if(dict.fromkeys(chosen, 0.0)).source_deviations()
+        others = [own for own in left if own in labels and own not in chosen]
+        others.sort(key=lambda own: -left[own])
+        causes = [own for own in others if left[own] > 0.1 * floor] or others
         raise SympropError(
             f"{name!r} cannot reach {figure(target)}. Even with {names} exact, it has a floor of "
-            f"{figure(floor)}, from "
-            f"{listing(map(label_of.get, causes or others))}. Give a std above that, or see "
-            ".advice() for what would lower the floor."
+            f"{figure(floor)}, from {listing(map(labels.get, causes))}. Give a std above "
+            "that, or see .advice() for what would lower the floor."
         )
-
-    weights = np.array([weight_of[source] for source in chosen])
-    if is_additive:
-        factors = _least_cost(weights, np.array([deviations[source] for source in chosen]))
-        added = combined(list(np.nan_to_num(factors) * [deviations[source] for source in chosen]))
+    if result.adds_in_squares:
+        contributions = np.array([result.deviations[source] for source in chosen])
+        factors = _least_cost(weights, contributions)
+        added = combined(list(np.nan_to_num(factors) * contributions))
         factors *= combined([target, -floor]) / added if added else math.nan
     else:
-
-        def std_at(factors: Array) -> float:
-            return spread(what_if(dict(zip(chosen, map(float, factors), strict=True))))
-
         factors = _refined(std_at, weights, target)
     if np.isnan(factors).all():
         raise SympropError(
@@ -76,7 +59,7 @@ def tolerances(
             f"{figure(target)}: it hardly depends on them. See its .budget(). If first order may "
             "miss their effect, propagate with method='montecarlo'."
         )
-    return {label_of[s]: float(f) for s, f in zip(chosen, _or_one(factors), strict=True)}
+    return {labels[s]: float(f) for s, f in zip(chosen, _or_one(factors), strict=True)}
 
 
 def _or_one(factors: Array) -> Array:
@@ -126,36 +109,30 @@ def _multiple_reaching(std_at: Callable[[Array], float], factors: Array, target:
     return math.nan
 
 
-def _chosen_sources(name: str, labels: Any, label_of: Mapping[Source, str]) -> list[Source]:
-    if labels is None:
-        if chosen := [source for source in label_of if is_input(source)]:
+def _chosen_sources(name: str, named: Any, labels: Mapping[Source, str]) -> list[Source]:
+    if named is None:
+        if chosen := [source for source in labels if is_input(source)]:
             return chosen
-        advice = " For a fitted model's error, use .next_experiments()." * bool(label_of)
+        advice = " For a fitted model's error, use .next_experiments()." * bool(labels)
         raise SympropError(f"{name!r} has no uncertain input to set a tolerance for.{advice}")
-    several = isinstance(labels, Iterable) and not isinstance(labels, str)
-    by_label = {label: source for source, label in label_of.items()}
-    chosen = [find_source(label, by_label) for label in (labels if several else [labels])]
-    if not chosen:
+    if not (chosen := find_sources(named, labels)):
         raise SympropError("sources is empty. Name some lines of the budget, or leave it out.")
     return list(dict.fromkeys(chosen))
 
 
-def _weights(
-    cost: Any, chosen: list[Source], label_of: Mapping[Source, str]
-) -> dict[Source, float]:
+def _weights(cost: Any, chosen: list[Source], labels: Mapping[Source, str]) -> Array:
     if not isinstance(cost, Mapping | None):
         raise SympropError(f"cost={cost!r:.60} must be a dict of weights, such as {{'T': 10}}.")
-    by_label = {label: source for source, label in label_of.items()}
-    weights = dict.fromkeys(chosen, 1.0)
+    weights = np.ones(len(chosen))
     for label, weight in (cost or {}).items():
-        if (source := find_source(label, by_label)) not in weights:
+        if (source := find_source(label, labels)) not in chosen:
             raise SympropError(
                 f"{label!r} has a cost, but gets no tolerance. Add it to sources, or drop its cost."
             )
-        if not (is_positive_number(weight)):
+        if not is_positive_number(weight):
             raise SympropError(
                 f"The cost of {label!r} is {weight!r:.60}. Give a positive number. To keep an "
                 "input as it is, leave it out of sources."
             )
-        weights[source] = float(weight)
+        weights[chosen.index(source)] = weight
     return weights

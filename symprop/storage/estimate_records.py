@@ -45,14 +45,16 @@ class OperationName(Text):
         return stored
 
 
+class ValueRef(Ref):
+    def read(self, stored: Any, reader: Reader) -> Any:
+        term = super().read(stored, reader)
+        require(not isinstance(term, Draw | Call), "a term has no value")
+        return term
+
+
 FUNCTION, OPERATION = OperationName("function", 1), OperationName("operation", None)
-
-TERM = Ref("term")
+TERM = ValueRef("term")
 _POSITIONS = ArrayOf("int64", ...)
-
-
-def require_values(*terms: Term) -> None:
-    require(not any(isinstance(term, Draw | Call) for term in terms), "a term has no value")
 
 
 def _operation_name(term: Apply) -> dict[str, Any]:
@@ -63,19 +65,16 @@ def _operation_name(term: Apply) -> dict[str, Any]:
 
 def _apply(operation: str, args: tuple[Term, ...], node: str) -> Term:
     require(len(args) == functions.operation(operation).arity, "its arguments are miscounted")
-    require_values(*args)
     return Apply(functions.operation(operation), args, node)
 
 
 def _row_sum(argument: Term, rows: Any, weight: float, node: str) -> Term:
-    require_values(argument)
     require(rows.ndim, "its rows are no list")
     require_below(rows, math.prod(argument.shape), "a row")
     return RowSum(argument, rows, weight, node)
 
 
 def _lopsided(argument: Term, quantiles: Any, node: str) -> Term:
-    require_values(argument)
     require(quantiles.shape == (len(SCORES), *argument.shape), "its quantiles have another shape")
     return Lopsided(argument, partial(interpolated, quantiles), node)
 
@@ -88,7 +87,6 @@ def _own_copies(population: Population) -> dict[str, Any]:
 
 def _check_population(population: Population) -> None:
     require_small(population.shape)
-    require_values(*population.anchors)
     if population.labels is not None:
         require(population.labels.shape == population.shape, "its labels have another shape")
         require_below(population.labels, max(population.labels.size, 1), "a label")
@@ -101,7 +99,6 @@ def _check_draw(draw: Draw) -> None:
 
 def _noise(draw: Draw, member: int, centre: Term, deviation: Term, shape_parameters: Any) -> Term:
     require_below(member, len(draw.source.laws), "its member")
-    require_values(centre, deviation, *shape_parameters)
     return Noise(draw, member, centre, deviation, *shape_parameters)
 
 
@@ -152,6 +149,7 @@ store(
 store(
     Population,
     "population",
+    anchors=ListOf(TERM),
     labels=_POSITIONS,
     extract=_own_copies,
     check=_check_population,

@@ -30,7 +30,7 @@ from symprop.solvers.landmarks import BEND, JUMP, KNOT, Landmark, Line, lines_of
 from symprop.solvers.lookup import Ends, Locate, Lookup, SplineSlopes, Stair
 from symprop.solvers.roots import MOST_UNKNOWNS, BracketedRoot, NewtonRoot, Root
 from symprop.solvers.trajectories import MOST_STATES, Trajectories, can_follow
-from symprop.storage.estimate_records import TERM, require_values
+from symprop.storage.estimate_records import TERM
 
 _TERMS, _COLUMN = ListOf(TERM), floats(None)
 _MISCOUNTED = "its parts are miscounted"
@@ -49,9 +49,7 @@ def _marks(body: Body) -> dict[str, Any]:
 
 
 def _check_body(body: Body) -> None:
-    given = [*body.terms, *lines_of(body.marks)]
-    require_values(*given)
-    for term in upstream([*given, *body.inputs]):
+    for term in upstream([*body.terms, *lines_of(body.marks), *body.inputs]):
         is_formula = isinstance(term, Constant | Apply | Call | Output) and not term.shape
         require(is_formula, "it holds more than a formula")
     placeholders = {term for term in body.inputs if isinstance(term, Constant)}
@@ -81,7 +79,6 @@ def _check_trajectories(solver: Trajectories) -> None:
 
 
 def _call(routine: Routine, args: Sequence[Term], node: str) -> Call:
-    require_values(*args)
     if isinstance(routine, Lookup):
         entries = len(args) - 1 if routine.exact is None else len(routine.exact)
         require(entries > 1 and (routine.exact is None or len(args) == 1), _MISCOUNTED)

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from symprop import Model, Normal, SympropError
 from symprop.errors import printable
-from symprop.printing.spreadsheet import safe_cell
+from symprop.printing.escaping import safe_cell
 from tests.report.reading import Page
 
 SUM = Model("y = a + b", a=Normal(1, 0.3, unit="m"), b=Normal(2, 0.4, unit="m", kind="aleatoric"))

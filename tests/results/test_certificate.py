@@ -88,6 +88,14 @@ def test_each_point_has_its_own_coverage_factor():
     assert [len(point.to_frame()) for point in certificate.points()] == [1, 1]
 
 
+def test_identical_readings_stay_in_their_points_budget_with_a_note():
+    sets = [[5, 5, 5], [4, 6, None], [1, 2, 3]]
+    points = Model(x=Readings(sets)).propagate()["x"].certificate().points()
+    assert [[*point.to_frame().index] for point in points] == [[f"x, n = {n}"] for n in (3, 2, 3)]
+    assert [point.to_frame()["std"].item() for point in points] == pytest.approx([0, 1, 3**-0.5])
+    assert ["are identical" in str(point) for point in points] == [True, False, False]
+
+
 def test_descriptions_survive_groups_arithmetic_and_saving(tmp_path):
     pair = {"a": Triangular(0, 1, 2, description="flask"), "b": Normal(1, U=2, k=2)}
     doubled = 2 * Model("s = a + b", Correlated(pair, 0.5)).propagate(check=False)["s"]

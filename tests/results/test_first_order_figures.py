@@ -151,3 +151,12 @@ def test_a_huge_integer_is_refused_clearly():
         y.certificate(k=10**400)
     with pytest.raises(SympropError, match="cost"):
         y.tolerances(0.1, cost={"x": 10**400})
+
+
+def test_a_frame_gives_the_interval_of_a_lopsided_result_after_the_usual_columns():
+    model = Model("y = exp(x); z = 2*x", x=Normal([0, 1], 1))
+    frame = model.propagate().to_frame()
+    usual = model.propagate(method="linear", check=False).to_frame()
+    assert [*frame] == [*usual.columns[:5], "y_low", "y_high", "y_median", *usual.columns[5:]]
+    expected = np.exp(np.add.outer([0, 1], [-1.96, 1.96, 0]))
+    np.testing.assert_allclose(frame[["y_low", "y_high", "y_median"]], expected, rtol=0.03)
