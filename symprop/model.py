@@ -460,7 +460,8 @@ class Model(Declares):
 
     def _bind_anew(self, data: Data, groups: Any) -> Binding:
         inputs = self._undefined
-        columns = {name: data.unit(name) for name in inputs if name in data.names}
+        offered = set(data.names)
+        columns = {name: data.unit(name) for name in inputs if name in offered}
         plan = self._unit_plan(columns) if self._has_units or any(columns.values()) else None
         if plan:
             plan.issue_warnings(self._unit_warnings)

@@ -161,7 +161,7 @@ def leaf_values(tape: Tape, engine: str) -> dict[Term, Array]:
                 # One pass serves all scalars, of which a matrix has hundreds.
                 scalars = iter(evaluate([arg for arg in call.args if not arg.shape], engine))
                 arguments = [
-                    evaluate([arg], engine)[0] if arg.shape else next(scalars) for arg in call.args
+                    _array_of(arg, engine) if arg.shape else next(scalars) for arg in call.args
                 ]
                 call.values = call.compute(arguments, warn=True)
             term.values = call.values[: term.routine.output_count]
@@ -170,6 +170,10 @@ def leaf_values(tape: Tape, engine: str) -> dict[Term, Array]:
             with np.errstate(all="ignore"):
                 term.value = np.asarray(term.weight * elements[term.rows].sum(axis=-1))
     return {leaf: _nominal(leaf) for leaf in tape.leaves}
+
+
+def _array_of(term: Term, engine: str) -> Array:
+    return np.asarray(term.value) if isinstance(term, Constant) else evaluate([term], engine)[0]
 
 
 def _inputs_still_needed(term: Term) -> tuple[Term, ...]:

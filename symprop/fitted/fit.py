@@ -24,7 +24,7 @@ from symprop.fitted.summary import SpreadRow, Summary
 from symprop.methods.adaptive import Adaptive
 from symprop.model import Model
 from symprop.nodes.base import Node
-from symprop.nodes.data import Data
+from symprop.nodes.data import Data, with_column_names
 from symprop.results.coverage import Coverage
 from symprop.results.estimate import Estimate
 from symprop.results.figures import require_level
@@ -215,6 +215,7 @@ class Fit(Model):
         """
         flags = np.zeros((), dtype=bool)
         with collected_warnings():
+            data = with_column_names(data, self._nodes.values(), self._undefined)
             binding = self._bind(Data(data, copy=False), None)
             for _, is_far in novel_rows(self._nodes, binding):
                 flags = flags | is_far

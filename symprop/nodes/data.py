@@ -79,7 +79,8 @@ class Data:
     def _value(self, name: str) -> Any:
         """As the caller gave it, but with a list or column of estimates as one estimate."""
         if name not in self._given:
-            self._given[name] = gathered(self.raw[name])
+            value = self.raw[name]
+            self._given[name] = value if _is_plain(value) else gathered(value)
         return self._given[name]
 
     def __getitem__(self, name: str) -> Any:
