@@ -51,6 +51,10 @@ class Block:
             f"Tracing {count:,} sums, each of quantities that are sums themselves,",
             "Select fewer rows, or take the sums in the other order.",
         )
+        if (unknown := np.flatnonzero(~np.isfinite(entries).all(axis=1))).size:
+            # A sparse product skips zeros, and so would take an infinite slope times 0 for 0.
+            gaps = np.full(len(unknown), np.nan), (unknown, 0 * unknown)
+            return sums @ self.matrix + sparse.csr_array(gaps, shape=(count, self.width))
         return sums @ self.matrix
 
     def after_sums(self, rows: Array, weight: float) -> "Block":

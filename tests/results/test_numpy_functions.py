@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy import stats
 from uncertainties import unumpy
 
 from symprop import (
@@ -375,3 +376,8 @@ def test_a_stack_of_matrices_and_the_largest_stated_size():
     x, inverse = np.linalg.solve(a, b), np.linalg.inv(a)
     expected = 0.01 * np.linalg.norm(inverse, axis=1) * np.linalg.norm(x)
     np.testing.assert_allclose(np.linalg.solve(uncertain(a, 0.01), b).std, expected)
+
+
+def test_the_root_of_a_sum_that_is_zero_has_its_true_spread():
+    length = np.linalg.norm(uncertain(np.zeros(3), 0.1))
+    assert length.interval() == pytest.approx(stats.chi(3, scale=0.1).interval(0.95), rel=0.02)
