@@ -126,7 +126,7 @@ class _LeastShift(JacobianRoutine):
     accuracy = _SETTLED
 
     def __post_init__(self) -> None:
-        cost = 2000 + 10 * self.covariances.shape[1] ** 2
+        cost = 20_000 + 10 * self.covariances.shape[1] ** 2
         vars(self).update(output_count=len(self.wanted), cost=cost)
 
     def _misses(self, block: Array, errors: Array) -> tuple[Array, Array]:

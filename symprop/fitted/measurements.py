@@ -19,6 +19,7 @@ from symprop.errors import FitWarning, SympropError, collected_warnings, listing
 from symprop.fitted.conditioning import Conditioning, Misses, picked
 from symprop.fitted.fit import Fit, NotApplicable
 from symprop.fitted.model import FittedNode, models_in
+from symprop.fitted.scores import on_scores, through_law
 from symprop.fitted.specimen import SpecimenNode
 from symprop.inputs.base import Input
 from symprop.joint.training_rows import row_hashes
@@ -263,7 +264,8 @@ class _Posterior:
         measured: dict[Term, Term] = {
             error: pair[0] for error in error_terms(terms) if (pair := self._measured(error))
         }
-        misses = list(map(Misses, map(substitute(terms, measured).__getitem__, terms)))
+        terms = [*map(substitute(terms, measured).__getitem__, terms)]
+        misses = [Misses(on_scores([term])[term]) for term in terms]
         if any(isinstance(e, RowSum) and e.shape for own in misses for e in own.errors):
             raise SympropError(
                 "given cannot weigh a node that holds an array of sums over other rows. Give the "
@@ -322,9 +324,13 @@ class _Posterior:
         errors: list[Term] = list(error_terms(terms.values()))
         specimens = {error: own for error in errors if (own := self._measured(error))}
         shifts = self._conditioning.shifts(specimens.get(error, (error,))[0] for error in errors)
-        new = {error: error + shifts[error] for error in errors if error in shifts}
+        of_errors = on_scores(shifts.values(), to_score=True)
+        new = {
+            error: through_law(error, through_law(error, error, True) + of_errors[shift])
+            for error, shift in shifts.items()
+        }
         for error, (measured, is_measured) in specimens.items():
-            new[error] = measured + shifts.get(measured, ZERO)
+            new[error] = new.get(measured, measured)
             if not is_measured.all():
                 new[error] = new[error] * Constant(is_measured) + error * Constant(~is_measured)
         moved = substitute(terms.values(), new)

@@ -4,8 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import stats
 
-from symprop import FitWarning, Model, Normal, SympropError, fit, load
+from symprop import FitWarning, Model, Normal, SympropError, Uniform, fit, load
 from tests.fitting.test_mixed import line, lines
 
 
@@ -139,3 +140,17 @@ def test_a_law_keeps_its_measurements_in_a_later_fit():
         assert (read(found).value, read(found).std) == pytest.approx(
             (read(expected).value, read(expected).std), rel=1e-4
         )
+
+
+@pytest.mark.parametrize(("reading", "std"), [(0.95, 0.1), (1.1, 0.1), (0.9, 0.01), (0.5, 1)])
+def test_a_rectangular_input_keeps_to_its_range(reading, std):
+    updated = Model("y = x", x=Uniform(0, 1)).given({"y": Normal(reading, std)})
+    low, high = updated.propagate(outputs="x")["x"].interval()
+    truth = stats.truncnorm(-reading / std, (1 - reading) / std, reading, std)
+    assert 0 < low < high < 1
+    assert (low, high) == pytest.approx(truth.interval(0.95), abs=0.25 * truth.std())
+
+
+def test_a_total_that_no_bounded_parts_can_give_is_refused():
+    with pytest.raises(SympropError, match="impossible"):
+        Model("y = a + b", a=Uniform(0, 1), b=Uniform(0, 2)).given({"y": 3.5})
