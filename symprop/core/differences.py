@@ -23,16 +23,27 @@ _ACCURATE, _USABLE = 1e-8, 1e-2
 _ROWS_AT_ONCE = 32_768
 
 
-def differentiate(sample: Sampler, centres: Array, output_count: int, accuracy: float = 0) -> Array:
+def differentiate(
+    sample: Sampler, centres: Array, output_count: int, accuracy: float = 0, at_once: bool = False
+) -> Array:
     """Return the slopes at `centres`, as outputs × rows. An infinite one, as at a jump, is NaN.
 
-    `accuracy` is the function's relative error beyond rounding.
+    `accuracy` is the function's relative error beyond rounding. With `at_once`, one call takes all
+    the steps of a ladder.
     """
+
+    def at_steps(rows: Array, ends: Array) -> Array:
+        if not at_once:
+            return np.array([sample(rows, end) for end in ends])
+        return (
+            sample(np.tile(rows, len(ends)), ends.ravel()).reshape(-1, *ends.shape).swapaxes(0, 1)
+        )
+
     slopes = np.empty((output_count, len(centres)))
     with np.errstate(all="ignore"):
         for block in blocks(len(centres), _ROWS_AT_ONCE // output_count):
             rows = np.arange(block.start, block.stop)
-            slopes[:, block] = _on_best_ladder(sample, rows, centres[block], accuracy)
+            slopes[:, block] = _on_best_ladder(at_steps, rows, centres[block], accuracy)
     return slopes
 
 
@@ -57,19 +68,24 @@ def _on_best_ladder(sample: Sampler, rows: Array, centres: Array, accuracy: floa
 def _on_ladder(
     sample: Sampler, rows: Array, centres: Array, scale: Array, accuracy: float
 ) -> tuple[Array, Array, Array]:
-    """Return the best slope, its error, and whether the slopes only grow as the step shrinks."""
-    middle = sample(rows, centres)
+    """Return the best slope, its error, and whether the slopes only grow as the step shrinks.
 
-    def one_sided(sign: int) -> tuple[Array, Array]:
-        ends = centres + sign * _STEPS[:, None] * scale
-        values, steps = np.array([sample(rows, end) for end in ends]), (ends - centres)[:, None]
+    Here `sample` takes and gives a first axis of steps.
+    """
+    ladders = centres + np.multiply.outer([_STEPS, -_STEPS], scale)
+    middle, *found = sample(rows, np.vstack([centres, *ladders]))
+
+    def one_sided(ends: Array, values: Array) -> tuple[Array, Array]:
+        steps = (ends - centres)[:, None]
         sizes, changes = abs(values) + abs(middle), values - middle
         rounding = np.maximum(
             max(np.finfo(float).eps, accuracy) * sizes, _resolution(abs(changes), sizes)
         )
         return changes / steps, rounding / abs(steps)
 
-    (forward, rounding), (backward, backward_rounding) = one_sided(1), one_sided(-1)
+    (forward, rounding), (backward, backward_rounding) = map(
+        one_sided, ladders, np.split(np.array(found), 2)
+    )
     rounding = np.fmin(rounding, backward_rounding)
     central = _extrapolated((forward + backward) / 2, order=2)
     # At the edge of the domain, one side has to do.

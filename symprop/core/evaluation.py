@@ -120,7 +120,11 @@ def run(tape: Tape, leaves: Mapping[Term, Array], engine: str, careful: bool = T
         outputs = run_compiled(tape, leaves, shape, careful)
     else:
         outputs = run_numpy(tape, leaves, shape, careful)
-    return outputs if careful else _with_overflow_mended(outputs, tape, leaves, shape)
+    return (
+        outputs
+        if careful or outputs.met_no_fault
+        else _with_overflow_mended(outputs, tape, leaves, shape)
+    )
 
 
 def _with_overflow_mended(

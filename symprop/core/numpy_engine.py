@@ -22,9 +22,11 @@ def run_numpy(tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: b
     """
     size, kept, short = math.prod(shape), len(tape.kept), _block_size(len(tape.steps))
     if size <= short:
-        whole = _run_block(tape, leaves, careful) or tape.run_checked(leaves)
+        whole, troubled = _run_block(tape, leaves)
+        whole = tape.run_checked(leaves) if careful and troubled else whole
         outputs = Evaluated(whole[:kept])
         outputs.maxima = [merged(highest(own, 0, shape)) for own in whole[kept:]]
+        outputs.met_no_fault = not troubled
         return outputs
     flat = [np.empty(size) for _ in tape.kept]
     found: list[list[Maximum]] = [[] for _ in range(tape.score_count)]
@@ -39,7 +41,8 @@ def run_numpy(tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: b
     # redone in short blocks, because checking needs every value.
     copied = sum(value.size > 1 and value.shape != shape for value in leaves.values())
     for rows in blocks(size, max(_block_size(tape.most_arrays_held(leaves) + copied), short)):
-        if block := _run_block(tape, leaves_in(rows, leaves, shape), careful, sparingly=True):
+        block, troubled = _run_block(tape, leaves_in(rows, leaves, shape), sparingly=True)
+        if not (careful and troubled):
             keep(rows, block)
             continue
         for part in blocks(rows.stop, short, first=rows.start):
@@ -50,13 +53,13 @@ def run_numpy(tape: Tape, leaves: Mapping[Term, Array], shape: Shape, careful: b
 
 
 def _run_block(
-    tape: Tape, leaves: Mapping[Term, Array], careful: bool, sparingly: bool = False
-) -> list[Array] | None:
-    """The outputs in plain floating point. With `careful`, None if that met a fault."""
+    tape: Tape, leaves: Mapping[Term, Array], sparingly: bool = False
+) -> tuple[list[Array], bool]:
+    """The outputs in plain floating point, and whether that met a fault."""
     troubles: set[str] = set()
     with recording(troubles):
         outputs = tape.run_plainly(leaves, sparingly)
-    return None if careful and troubles else outputs
+    return outputs, bool(troubles)
 
 
 def leaves_in(rows: slice, leaves: Mapping[Term, Array], shape: Shape) -> dict[Term, Array]:

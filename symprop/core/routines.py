@@ -216,4 +216,6 @@ class NumericalSlope(Routine):
                     break
             return found
 
-        return list(differentiate(where_defined, centres, self.output_count, self.routine.accuracy))
+        # A solver takes a few hundred rows in little more time than one.
+        at_once, accuracy = self.routine.keeps_shapes and len(centres) <= 16, self.routine.accuracy
+        return list(differentiate(where_defined, centres, self.output_count, accuracy, at_once))

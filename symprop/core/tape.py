@@ -23,7 +23,7 @@ Values = dict[Term, Any]
 class Evaluated(list[Array]):
     """The values of a tape's outputs. `known_finite` spares the caller a search for bad rows."""
 
-    known_finite = False
+    known_finite = met_no_fault = False
     # For each of the tape's scores: some flat rows where it is highest, and its values there.
     maxima: Sequence[tuple[Array, Array]] = ()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,24 +13,31 @@ import numpy as np
 import pandas
 from dask.base import tokenize
 
-from symprop.arrays import blocks, is_from
+from symprop.arrays import is_from
 from symprop.core.chain_rule import derivatives
+from symprop.core.noise import FieldError
 from symprop.core.terms import RowSum, Term, zeros
 from symprop.distributed.budgets import Average
+from symprop.distributed.curvature import CURVED_ROWS, shared_curvature, shift_of, with_own_variance
 from symprop.distributed.job import Partitions
 from symprop.distributed.sums import Ledger
 from symprop.distributed.tallies import Summand
-from symprop.errors import NonlinearityWarning, SympropError, collected_warnings, printable, warn
+from symprop.errors import (
+    NonlinearityWarning,
+    SympropError,
+    collected_warnings,
+    printable,
+    reissue,
+    warn,
+)
 from symprop.methods.adaptive import Adaptive
 from symprop.methods.linearity import WARNING, doubt_of_curvature, first_failure
-from symprop.methods.linearity.points import stratified_scores
-from symprop.methods.linearity.probe import Probe
+from symprop.methods.variables import entries_of
 from symprop.nodes.base import Defines
 from symprop.results.budget import Budget
 from symprop.results.estimate import Estimate
 from symprop.results.result import Result
 
-_SHIFT_POINTS = 256
 IN_MEMORY = "Take .mean() or .sum() first, or propagate some rows in memory: frame.head(1000)."
 
 
@@ -195,10 +203,10 @@ class LazyEstimate(Defines):
         return replace(self, name=f"{self.name}[...]", _summand=summand, _columns=columns)
 
     def mean(self, axis: Any = None) -> Estimate:
-        """Read all rows, and return their mean as an ordinary, first-order `Estimate`.
+        """Read all rows, and return their mean as an ordinary `Estimate`.
 
-        Errors that rows share do not average out. Nor does the shift from curvature, which the
-        default method adds where it matters.
+        Errors that rows share do not average out. Nor does curvature, which the default method
+        adds where it matters.
 
         Parameters
         ----------
@@ -208,7 +216,7 @@ class LazyEstimate(Defines):
         return self._summed("mean", axis)
 
     def sum(self, axis: Any = None) -> Estimate:
-        """Read all rows, and return their sum as an ordinary, first-order `Estimate`.
+        """Read all rows, and return their sum as an ordinary `Estimate`.
 
         Parameters
         ----------
@@ -229,7 +237,8 @@ class LazyEstimate(Defines):
         empty = self._empty
         if how == "sum" and (unit := empty._unit) and unit.offset:
             empty.sum()  # refuses, before any row is read
-        term, rows, sample = self._ledger.sum(self._summand, self._columns)
+        with collected_warnings() as cautions:
+            term, rows, sample = self._ledger.sum(self._summand, self._columns)
         if how == "mean" and not rows:
             raise SympropError(f"{self.name!r} has no rows to average. Select at least one.")
         # A unit's offset applies to each row, so it is the mean that is converted.
@@ -242,38 +251,54 @@ class LazyEstimate(Defines):
             own = replace(empty, name=name, _root=term, _terms={name: term}, _index=None, _steps=())
             return own._checked()
 
-        summed, multiple = estimate(term), 1 if how == "mean" else rows
-        if not (rows and summed._method.check and np.isfinite(summed._std)):
-            return summed
-        shift = self._shift_from_curvature(summed, sample, multiple)
-        return estimate(term + shift * multiple / rows) if shift else summed
+        summed = estimate(term)
+        if rows and summed._method.check and np.isfinite(summed._std):
+            weight = 1 / rows if how == "mean" else 1
+            curved = self._curved(summed, sample, rows, weight)
+            if curved is not summed._term:  # which answers the partitions' warnings about rows
+                cautions = [own for own in cautions if not isinstance(own, NonlinearityWarning)]
+                summed = estimate(curved)
+        reissue(cautions)
+        return summed
 
-    def _shift_from_curvature(self, summed: Estimate, sample: Any, multiple: int) -> float:
-        """What the default method adds to a sum that has lost its rows' curvature.
+    def _curved(self, summed: Estimate, sample: Any, rows: int, weight: float) -> Term:
+        """Check a weighted sum on a `sample` of its rows. The default method mends what it can."""
+        job = self._partitions.job.at_first_order(check=False)
 
-        A multiple of the mean of a `sample` is checked. A fault that no shift mends gets a warning.
-        """
-        job, shift = self._partitions.job.at_first_order(check=False), 0.0
+        def term_in(frame: Any) -> Term:
+            return _converted(job.bind(frame)[self._summand.node], self._unit)._term
+
         with collected_warnings():  # the partitions have given these
-            rows = _converted(job.bind(sample)[self._summand.node], self._unit)._term
-            mean = RowSum(rows, np.arange(len(sample)), multiple / len(sample), rows.node)
+            some = term_in(sample)
+            mean = RowSum(some, np.arange(len(sample)), weight * rows / len(sample), some.node)
             failure = first_failure(mean, None, derivatives(mean), np.asarray(summed._std), WARNING)
+            term = summed._term
             if failure and isinstance(summed._method, Adaptive):
                 parts = Partitions.of(self._partitions.frame, job, self._partitions.template)
                 question = partial(_shift, self._summand, self._unit)
                 shift = parts.with_columns(self._columns).reduced(question, operator.add) or 0.0
+                repeated = term_in(
+                    pandas.concat([sample] * 2 * math.ceil(CURVED_ROWS / 2 / len(sample)))
+                )
+                term = with_own_variance(term, some, rows, weight) + shift * weight
+                term += shared_curvature(repeated, weight * rows)
+                # A fitted model's own error stays at first order.
                 found = failure.departure
                 left = found._replace(end_shift=found.end_shift - abs(found.mean_shift))
-                failure = failure._replace(departure=left) if left.severity() > 1 else None
+                has_fit = any(isinstance(entry, FieldError) for entry in entries_of([some]))
+                failure = (
+                    failure._replace(departure=left) if has_fit and left.severity() > 1 else None
+                )
             doubt = failure and doubt_of_curvature(mean, failure)
         if doubt:
             warn(
                 NonlinearityWarning,
-                f"{summed.name!r} {doubt.finding} A sum over a Dask frame is always of first "
-                "order. For other methods, propagate the rows or a sample of them in memory.",
+                f"{summed.name!r} {doubt.finding} A sum over a Dask frame is of first order by a "
+                "named method, and in a trained model's own error. Omit method=, or propagate the "
+                "rows or a sample of them in memory.",
                 names=(summed.name,),
             )
-        return shift
+        return term
 
     @property
     def _empty(self) -> Estimate:
@@ -307,12 +332,7 @@ def _converted(estimate: Estimate, unit: str | None) -> Estimate:
 def _shift(summand: Summand, unit: str | None, result: Result, rows: Any) -> float:
     """The sum of how far each row's mean lies from its value."""
     term = _converted(result[summand.node], unit)._term + zeros((len(rows),))
-    kept, shift = np.arange(len(rows))[summand.kept(rows)], 0.0
-    for some in blocks(len(kept), 2048):
-        probe = Probe(term, kept[some])
-        actual, tangent = probe.changes_at(stratified_scores(probe.dimensions, _SHIFT_POINTS))
-        shift += np.nanmean(actual - tangent, axis=1).sum()
-    return shift
+    return shift_of(term, np.arange(len(rows))[summand.kept(rows)])
 
 
 def _average(

@@ -15,7 +15,6 @@ from symprop.arrays import Array, public
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
 from symprop.core.laws import ArcsineLaw, UniformLaw
-from symprop.core.noise import error_terms
 from symprop.core.rewriting import select_rows, substitute
 from symprop.core.source import ALEATORIC, Source
 from symprop.core.terms import Apply, Constant, RowPicker, RowSum, Term, zeros
@@ -23,7 +22,7 @@ from symprop.errors import SympropError
 from symprop.lazy import cached_property
 from symprop.methods import linearity, tails
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation
-from symprop.methods.linear import FirstOrder, Linear
+from symprop.methods.linear import FirstOrder, Linear, held
 from symprop.methods.monte_carlo import MonteCarlo, Sampling, Simulation
 from symprop.methods.monte_carlo.resolution import tangent_of
 from symprop.methods.variables import affine_parts
@@ -100,12 +99,19 @@ class Verified(FirstOrder):
         return substitute([self.term], turned)[self.term] if turned else self.term
 
     @cached_property
+    def _variant(self) -> FirstOrder | None:
+        """Angles stay on their circle. Draws would leave a bent valley, so its errors are held."""
+        term = (
+            held(self._on_circle, lambda source: source.is_bent)
+            if self.is_bent
+            else self._on_circle
+        )
+        return None if term is self.term else FirstOrder(term, self.engine, screen=True)
+
+    @property
     def _judged(self) -> FirstOrder:
-        """What the check looks at. Draws would leave a bent valley, so its errors are held."""
-        term = self._on_circle
-        if any(source.is_bent for source in self.sources):
-            term = _held(term, lambda source: source.is_bent)
-        return self if term is self.term else FirstOrder(term, self.engine, screen=True)
+        """What the check looks at. To cache `self` would keep its draws until a full collection."""
+        return self._variant or self
 
     @cached_property
     def failing(self) -> Array:
@@ -152,10 +158,10 @@ class Verified(FirstOrder):
 
     def _of_kind(self, kind: str) -> Verified | None:
         """The term with the other kind held, if that differs and first order fails anywhere."""
-        if all(kind in (TOTAL, source.kind) for source in self.sources):
+        if self.is_all(kind):
             return None
         if kind not in self._by_kind:
-            alone = _held(self.term, lambda source: source.kind != kind)
+            alone = held(self.term, lambda source: source.kind != kind)
             self._by_kind[kind] = Verified(alone, self.settings)
         own = self._by_kind[kind]
         return own if own._for_quantiles or self.failing.size else None
@@ -190,7 +196,7 @@ class Verified(FirstOrder):
 
     def _drawn_for(self, kind: str, chances: Callable[[], Array]) -> Drawn | None:
         """The rows to draw for a question about limits that have these chances."""
-        if any(kind not in (TOTAL, source.kind) for source in self.sources):
+        if not self.is_all(kind):
             return None
         drawn = self._for_quantiles
         if len(self.shaped) < 2 or (drawn and drawn.is_whole):
@@ -225,7 +231,7 @@ class Verified(FirstOrder):
         if self._lopsided or not is_far.any():
             return 0.0
         judged = self._judged
-        if any(kind not in (TOTAL, source.kind) for source in self.sources):
+        if not self.is_all(kind):
             judged = self._by_kind[kind]._judged
         return tails.miss(judged, np.where(is_far, self._score(probability, kind), 0))
 
@@ -246,11 +252,10 @@ class Verified(FirstOrder):
             return doubt and replace(doubt, methods=())
         # Within a bent valley, first order is right for the curve, and unproven for all else.
         is_curve = any(source.role and source.kind == ALEATORIC for source in self.sources)
-        is_bent = any(source.is_bent for source in self.sources)
-        return super().doubt() if is_bent and not (is_curve or self._lopsided) else None
+        return super().doubt() if self.is_bent and not (is_curve or self._lopsided) else None
 
     def doubt_of_shape(self, kind: str) -> Doubt | None:
-        is_mended = (self._of_kind(kind) or self)._for_quantiles or self._judged is not self
+        is_mended = (self._of_kind(kind) or self)._for_quantiles or self._variant
         return None if is_mended else super().doubt_of_shape(kind)
 
 
@@ -348,8 +353,3 @@ def _in_rows(term: Term, rows: Array) -> Term:
         return term
     picked = select_rows([term], RowPicker(term.shape, rows))[term]
     return picked if picked.shape == rows.shape else picked + zeros(rows.shape)
-
-
-def _held(term: Term, is_held: Callable[[Source], bool]) -> Term:
-    errors = [error for error in error_terms([term]) if is_held(error.source)]
-    return substitute([term], {error: zeros(error.shape) for error in errors})[term]

@@ -85,6 +85,14 @@ class Propagation(ABC):
         return sources_of([self.term])
 
     @property
+    def is_bent(self) -> bool:
+        return any(source.is_bent for source in self.sources)
+
+    def is_all(self, kind: str) -> bool:
+        """Whether the sources of this kind are all that it has."""
+        return all(kind in (TOTAL, source.kind) for source in self.sources)
+
+    @property
     def nominal(self) -> Array:
         return evaluate([self.term], self.engine)[0]
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
+from functools import reduce
+from operator import iadd
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +18,7 @@ from symprop.core.noise import Noise, sources_of
 from symprop.core.source import Source
 from symprop.core.terms import ZERO, Constant, RowSum, Term, total
 from symprop.lazy import cached_property
-from symprop.methods.variables import Variables, sums_in, variables_of
+from symprop.methods.variables import Variables, is_estimated_by_copy, sums_in, variables_of
 
 if TYPE_CHECKING:  # scipy.sparse is slow to import, and most models never need it
     from symprop.methods.jacobian import Jacobian
@@ -95,8 +97,7 @@ class Contributions:
 
     def has_own_estimates(self, source: Source) -> bool:
         """Whether a row meets several sets of readings, each with its own variance estimate."""
-        readings = source.statements[0].readings if len(source.statements) == 1 else 0
-        if source.variance_estimate or source.dof != readings - 1:
+        if not is_estimated_by_copy(source):
             return False
         if source not in self._across_rows:
             return len(self.by_source[source]) > 1
@@ -114,17 +115,16 @@ class Contributions:
         scales = evaluate([scale], self.engine, self.term.shape)[0].reshape(-1, 1)
         return self._constant(sum(others, first).multiply(1 / scales).power(4).sum(axis=1))
 
-    def row_covariance(self) -> Array:
+    def covariances(self) -> Iterator[tuple[Source, Array]]:
+        """Each source's part of the covariance of every flat element with every other."""
         from symprop.methods.loadings import loadings
 
-        size = math.prod(self.term.shape)
-        covariance = np.zeros((size, size))
-        with np.errstate(all="ignore"):
-            every = _jacobians(self.slopes, self.by_source, self.term.shape, self.engine)
-            for source, parts in every.items():
-                for part in loadings(parts, source.factor, size, self.engine):
-                    covariance += part.covariance()
-        return covariance
+        every = _jacobians(self.slopes, self.by_source, self.term.shape, self.engine)
+        for source, parts in every.items():
+            with np.errstate(all="ignore"):
+                found = loadings(parts, source.factor, math.prod(self.term.shape), self.engine)
+                matrix = reduce(iadd, (part.covariance() for part in found))
+            yield source, matrix
 
     def _constant(self, flat: Array) -> Term:
         return Constant(flat.reshape(self.term.shape), self.term.node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -226,7 +226,7 @@ class FirstOrder(Propagation):
 
     def failing_rows(self, limits: linearity.Limits) -> Array:
         """All flat rows in which first order is beyond the limits."""
-        failure = self._curvature if limits == linearity.WARNING else self._failure(limits)
+        failure = self.curvature if limits == linearity.WARNING else self._failure(limits)
         if failure is None or failure.row is None:
             return np.arange(int(failure is not None))
 
@@ -234,8 +234,9 @@ class FirstOrder(Propagation):
             of_shapes = self._shares_of_shapes()[:1] if limits.shapes else []
             return [*self.scores(), *of_shapes]
 
-        rows = np.union1d(linearity.failing_rows(self.term, scores, limits), failure.row)
-        return self._with_variance(rows)
+        fails = linearity.failing_rows(self.term, scores, limits)
+        fails[failure.row] = True
+        return self._with_variance(np.flatnonzero(fails))
 
     def _clears(self, limits: linearity.Limits) -> bool:
         """Whether the check's first stage, by replay, leaves nothing to look for."""
@@ -253,7 +254,8 @@ class FirstOrder(Propagation):
         return bool(self._prepared) and self.invalid is None and self._clears(linearity.WARNING)
 
     def _failure(self, limits: linearity.Limits) -> linearity.Failure | None:
-        if self._clears(limits):
+        is_tried = limits == linearity.WARNING and self._prepared and self.invalid is None
+        if self.is_sound if is_tried else self._clears(limits):
             return None
         rows = self.rows_to_probe(limits.shapes)
         std = self.std(TOTAL) if rows is None else None
@@ -262,18 +264,18 @@ class FirstOrder(Propagation):
         return linearity.first_failure(self.term, rows, self.contributions.slopes, std, limits)
 
     @cached_property
-    def _curvature(self) -> linearity.Failure | None:
-        return None if self.is_sound else self._failure(linearity.WARNING)
+    def curvature(self) -> linearity.Failure | None:
+        return self._failure(linearity.WARNING)
 
     def doubt(self) -> Doubt | None:
-        return self._curvature and linearity.doubt_of_curvature(self.term, self._curvature)
+        return self.curvature and linearity.doubt_of_curvature(self.term, self.curvature)
 
     def suffices(self) -> bool:
         # Draws would leave a bent valley, so its errors are no reason to simulate.
-        errors = error_terms([self.term])
-        bent: dict[Term, Term] = {e: zeros(e.shape) for e in errors if e.source.is_bent}
-        if bent and not self._lopsided:
-            return FirstOrder(substitute([self.term], bent)[self.term], self.engine).suffices()
+        if self.is_bent and not self._lopsided:
+            return FirstOrder(
+                held(self.term, lambda source: source.is_bent), self.engine
+            ).suffices()
         return self._failure(linearity.AUTOMATIC) is None
 
     def doubt_of_shape(self, kind: str) -> Doubt | None:
@@ -283,14 +285,12 @@ class FirstOrder(Propagation):
 
     def _doubt_of_shape(self, kind: str) -> Doubt | None:
         # Where the model curves as well, that warning has been given.
-        if all(kind not in (TOTAL, noise.source.kind) for noise in self.shaped) or self._curvature:
+        if all(kind not in (TOTAL, noise.source.kind) for noise in self.shaped) or self.curvature:
             return None
         if kind == TOTAL:
             failure = self._failure(linearity.OF_INTERVAL)
             return failure and linearity.doubt_of_shape(self.term, failure)
-        errors = error_terms([self.term])
-        held: dict[Term, Term] = {e: zeros(e.shape) for e in errors if e.source.kind != kind}
-        alone = substitute([self.term], held)[self.term]
+        alone = held(self.term, lambda source: source.kind != kind)
         return FirstOrder(alone, self.engine, self._screen).doubt_of_shape(TOTAL)
 
     @cached_property
@@ -303,8 +303,7 @@ class FirstOrder(Propagation):
 
     def _own_quantiles(self, kind: str) -> ScaledLopsided | None:
         """They describe the whole error, and so no mere part of it."""
-        is_whole = self._lopsided and all(kind in (TOTAL, source.kind) for source in self.sources)
-        return self._lopsided if is_whole else None
+        return self._lopsided if self._lopsided and self.is_all(kind) else None
 
     def quantile(self, probability: Array, kind: str) -> Array:
         if lopsided := self._own_quantiles(kind):
@@ -392,11 +391,20 @@ class FirstOrder(Propagation):
         return [self._summaries[term] for term in terms]
 
     def row_covariance(self) -> Array:
-        matrix = self.contributions.row_covariance()
+        matrix = np.zeros((self.value.size,) * 2)
+        with np.errstate(all="ignore"):
+            for _, part in self.contributions.covariances():
+                matrix += part
         unknown = ~np.isfinite(self.std(TOTAL)).ravel()
         matrix[unknown, :] = matrix[:, unknown] = np.nan
         np.fill_diagonal(matrix, self.variance(TOTAL).ravel())
         return matrix
+
+
+def held(term: Term, is_held: Callable[[Source], bool]) -> Term:
+    """The term with some sources at their nominal values."""
+    errors = [error for error in error_terms([term]) if is_held(error.source)]
+    return substitute([term], {error: zeros(error.shape) for error in errors})[term]
 
 
 def _moments_alone(term: Term) -> tuple[list[Term], list[Term]]:

@@ -123,6 +123,12 @@ def variables_of(
     return list(found.values())
 
 
+def is_estimated_by_copy(source: Source) -> bool:
+    """Whether each copy is a set of readings, with a variance estimate of its own."""
+    readings = source.statements[0].readings if len(source.statements) == 1 else 0
+    return not source.variance_estimate and source.dof == readings - 1
+
+
 def within_rows(roots: Iterable[Term]) -> list[Term]:
     """The terms upstream of these, as far as the errors and the sums that enter each row."""
     return upstream(

@@ -14,7 +14,8 @@ from symprop.core.terms import Constant, RowPicker, RowSum, Term, flat_positions
 from symprop.errors import SympropError
 from symprop.methods.variables import entries_of, sums_in
 
-MOST_RUNNING_TERMS = 32_000_000  # n rows need n·√n, so this allows 100,000
+MOST_RUNNING_TERMS = 32_000_000  # a row of a long line needs about 32
+_RADIX = 8
 _MOST_REPEATED_SUMS = 1000
 
 
@@ -97,10 +98,10 @@ class RunningSum:
         if axis is not None and len(axes) != 1:
             raise SympropError(f"A running sum has one axis, but got axis={axis!r}.")
         length = math.prod(shape[place] for place in axes)
-        if math.prod(shape) * math.isqrt(length) > MOST_RUNNING_TERMS:
+        if math.prod(shape) * min(math.isqrt(length), 32) > MOST_RUNNING_TERMS:
             raise SympropError(
                 f"{name!r} has the shape {shape}, which is past the limit for a running sum, of "
-                "100,000 rows in one line. Sum to the rows that you need: x[:n].sum()."
+                "a million rows in one line. Sum to the rows that you need: x[:n].sum()."
             )
         return cls(None if axis is None else axes[0])
 
@@ -123,10 +124,16 @@ class RunningSum:
         def in_place(rows: Array) -> Array:
             return rows if self.axis is None else np.moveaxis(rows, -2, self.axis)
 
-        # With n rows in blocks of √n, the rows of a block share the sum of all earlier blocks.
-        rows, block = np.arange(lines.shape[-1]), math.isqrt(lines.shape[-1])
-        starts = rows[::block]
-        before = RowSum(padded, sums(0 * starts, starts - 1), 1.0, term.node)
-        own_block = flat_positions(before.shape)[..., rows // block, None]
-        within = RowSum(padded, in_place(sums(rows - rows % block, rows)), 1.0, term.node)
-        return within + RowSum(before, in_place(own_block), 1.0, term.node)
+        # A row adds its own short block to the whole blocks before it, of ever greater length.
+        # All rows of a block share one sum of the earlier ones, within the next greater block.
+        rows, block = np.arange(lines.shape[-1]), _RADIX
+        running: Term = RowSum(padded, in_place(sums(rows - rows % block, rows)), 1.0, term.node)
+        while block < len(rows):
+            starts = rows[::block]
+            before = RowSum(
+                padded, sums(starts - starts % (_RADIX * block), starts - 1), 1.0, term.node
+            )
+            own_block = flat_positions(before.shape)[..., rows // block, None]
+            running += RowSum(before, in_place(own_block), 1.0, term.node)
+            block *= _RADIX
+        return running

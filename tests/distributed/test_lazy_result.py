@@ -391,3 +391,20 @@ def test_rows_are_drawn_partition_by_partition(method):
     variances = result["y"].budget().variances
     assert list(variances) == ["x", "c", "interactions"]
     assert sum(variances.values()) == approx(peer.var().mean(), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("formula", "own", "shared", "mean", "variance"),
+    [
+        # For rows at 0 ± own, and g = 0 ± shared: the moments of normal and log-normal variables.
+        ("exp(x) + 0*g", 0.5, 0, np.exp(0.125), np.exp(0.25) * np.expm1(0.25) / 900),
+        ("x**2 + 0*g", 2, 0, 4, 2 * 2**4 / 900),
+        ("exp(g) + x", 0.1, 0.5, np.exp(0.125), np.exp(0.25) * np.expm1(0.25) + 0.01 / 900),
+        ("(1 + g)*x**2", 1, 0.1, 1, 0.01 + 1.01 * 2 / 900),
+    ],
+)
+def test_a_mean_that_fails_the_check_has_its_true_variance(formula, own, shared, mean, variance):
+    model = Model(f"y = {formula}", x=Normal("x", own), g=Normal(0, shared))
+    found = model.propagate(dd.from_dict({"x": np.zeros(900)}, npartitions=3))["y"].mean()
+    assert found.std == pytest.approx(variance**0.5, rel=0.05)
+    assert found.value == pytest.approx(mean, abs=0.25 * variance**0.5)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
 
-from symprop import Correlated, Model, Normal, SympropError
+from symprop import Correlated, Model, Normal, Readings, SympropError, uncertain
 from symprop.adapters import from_sklearn
 from symprop.core.terms import upstream
 
@@ -66,3 +66,26 @@ def test_covariance_row_by_row_is_that_of_the_whole_matrix():
     result, matrix = Model(a=z[1:], b=z[:-1], m=z.mean()).propagate(), z.cov()
     assert result.cov("a", "b") == pytest.approx(matrix.diagonal(1), rel=1e-10)
     assert result.cov("a", "m") == pytest.approx(matrix.mean(axis=1)[1:], rel=1e-10)
+
+
+@pytest.mark.parametrize("method", ["quadratic", "montecarlo"])
+def test_rows_of_readings_have_their_own_variance_estimates_by_every_method(method):
+    values = np.random.default_rng(0).normal(10, 0.1, (12, 4))
+    rows = Model("y = x**2", x=Readings(values)).propagate(method=method)["y"].mean()
+    inputs = {f"x{at}": Readings(own) for at, own in enumerate(values)}
+    formula = " + ".join(f"{name}**2/12" for name in inputs)
+    scalars = Model(f"y = {formula}", inputs).propagate(method=method)["y"]
+    assert rows.dof == pytest.approx(scalars.dof, rel=1e-3)
+    assert np.ptp(rows.interval()) == pytest.approx(np.ptp(scalars.interval()), rel=0.02)
+
+
+def test_linear_sums_of_normal_errors_are_drawn_as_few_variables():
+    x, offset = uncertain(np.linspace(1, 2, 400), 2.0), uncertain(0, 0.05, kind="aleatoric")
+    means = {"a": (x + offset).mean(), "b": x[:100].mean()}
+    y = Model("y = exp(a - b)", means).propagate(method="montecarlo")["y"]
+    variance = 4 * (1 / 400 + 1 / 100 - 2 / 400) + 0.05**2
+    centre = means["a"].value - means["b"].value
+    assert y.value == pytest.approx(np.exp(centre + variance / 2), rel=1e-4)
+    assert y.std == pytest.approx(y.value * np.expm1(variance) ** 0.5, rel=2e-3)
+    assert y.aleatoric_var / y.var == pytest.approx(0.05**2 / variance, rel=0.05)
+    assert y._propagation._run.effort.is_even

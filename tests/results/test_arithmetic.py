@@ -106,7 +106,7 @@ def test_an_estimate_is_made_from_a_value_a_distribution_or_text():
         (lambda: np.log(uncertain(-1, 0.1)).value, "must be positive"),
         (lambda: uncertain("1(1) m") + uncertain("1(1) s"), "differ in dimension"),
         (lambda: np.exp(uncertain("1(1) m")), "no unit"),
-        (lambda: uncertain(np.ones(200_000), 1).cumsum(), "limit"),
+        (lambda: uncertain(np.ones(1_000_001), 1).cumsum(), "limit"),
     ],
 )
 def test_bad_input_is_refused(make, message):

@@ -15,7 +15,7 @@ from symprop.core.rewriting import substitute
 from symprop.core.tape import Tape
 from symprop.core.terms import ZERO, Term
 from symprop.methods.linearity.points import stratified_scores
-from symprop.methods.linearity.probe import noise_error, shaped_noises
+from symprop.methods.linearity.probe import noise_errors, shaped_noises
 from symprop.methods.screening import is_abrupt
 
 _POINTS = 64
@@ -61,11 +61,11 @@ def prepared_changes(
         for leaf in prepared.template.constants:
             if leaves[leaf].ndim:
                 leaves[leaf] = take_rows(leaves[leaf], shape, rows[:, None])
-    errors = _errors(prepared.noises, as_normal=False)
+    errors = noise_errors(prepared.noises, near_and_far, as_normal=False)
     leaves.update(zip(prepared.template.noises, errors, strict=True))
     actual, *slopes = tape.run_plainly(leaves)
     if shapes and shaped_noises(prepared.noises):
-        errors = _errors(prepared.noises, as_normal=True)
+        errors = noise_errors(prepared.noises, near_and_far, as_normal=True)
     first, *others = map(mul, slopes, errors)
     return actual, sum(others, first)
 
@@ -78,14 +78,3 @@ def _change_and_slopes(term: Term) -> tuple[list[Term], list[Term]]:
     by_noise = {own: slopes.get(own, ZERO) for own in tape.leaves if isinstance(own, Noise)}
     nominal = substitute([term, *by_noise.values()], dict.fromkeys(by_noise, ZERO))
     return [term - nominal[term], *(nominal[slope] for slope in by_noise.values())], []
-
-
-def _errors(noises: list[Noise], as_normal: bool) -> list[Array]:
-    variables, count = {}, 0
-    for noise in noises:
-        if noise.draw not in variables:
-            source = noise.draw.source
-            rank = len(source.laws) if source.factor is None else source.factor.shape[1]
-            variables[noise.draw], count = slice(count, count + rank), count + rank
-    scores = near_and_far(count)
-    return [noise_error(noise, scores[variables[noise.draw]], as_normal) for noise in noises]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +56,7 @@ class Probe:
             self.terms = within_rows([term])
         self.term, self.count = term, 1 if rows is None else len(rows)
         self.entries = [part for part in self.terms if isinstance(part, Entry) and part.uncertain]
+        self.cost = sum(part.routine.cost for part in self.terms if isinstance(part, Call))
         slopes = slopes if slopes is not None and term is original else derivatives(term)
         self.nominal, *values = evaluate([term, *slopes.values()], "numpy", term.shape)
         self.slopes = dict(zip(slopes, values, strict=True))
@@ -147,6 +148,20 @@ def noise_error(noise: Noise, scores: Array, as_normal: bool) -> Array:
         return np.asarray(score)
     shape = evaluate(noise.shape_parameters, "numpy") if noise.shape_parameters else ()
     return law.from_score(np.asarray(score), *shape)
+
+
+def noise_errors(
+    noises: Sequence[Noise], scores_of: Callable[[int], Array], as_normal: bool
+) -> list[Array]:
+    """Noises of independent draws, given the scores for so many variables."""
+    variables, count = {}, 0
+    for noise in noises:
+        if noise.draw not in variables:
+            source = noise.draw.source
+            rank = len(source.laws) if source.factor is None else source.factor.shape[1]
+            variables[noise.draw], count = slice(count, count + rank), count + rank
+    scores = scores_of(count)
+    return [noise_error(noise, scores[variables[noise.draw]], as_normal) for noise in noises]
 
 
 def has_own_shape(law: Law) -> bool:

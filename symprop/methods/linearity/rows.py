@@ -43,11 +43,11 @@ def _fails(term: Term, rows: Array, limits: Limits) -> Array:
 
 
 def failing_rows(term: Term, scores: Callable[[], Sequence[Term]], limits: Limits) -> Array:
-    """The flat rows that are beyond the limits. `scores` gives the screening's terms."""
+    """Whether each flat row is beyond the limits. `scores` gives the screening's terms."""
     size = math.prod(term.shape)
     # No score knows where a routine bends.
     if size <= MOST_ROWS or _routines(term) or not (ranked := scores()):
-        return np.flatnonzero(_fails(term, np.arange(size), limits))
+        return _fails(term, np.arange(size), limits)
     fails, unclear = np.zeros((2, size), dtype=bool)
     ladder = np.r_[np.geomspace(_RUNGS, size, _RUNGS), np.linspace(1, size, _RUNGS)]
     rungs = np.unique(ladder.astype(int)) - 1
@@ -64,4 +64,4 @@ def failing_rows(term: Term, scores: Callable[[], Sequence[Term]], limits: Limit
             unclear[order[: ends[np.flatnonzero(on_rungs)[-1] + 1]]] = True
     rest = np.flatnonzero(unclear & ~fails)
     fails[rest] = _fails(term, rest, limits)
-    return np.flatnonzero(fails)
+    return np.asarray(fails)

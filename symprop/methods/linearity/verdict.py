@@ -13,7 +13,6 @@ from symprop.core.chain_rule import Entry
 from symprop.core.evaluation import evaluate
 from symprop.core.noise import error_terms
 from symprop.core.prepared import Prepared
-from symprop.core.routines import Call
 from symprop.core.terms import Constant, Term, upstream
 from symprop.errors import listing, row_name
 from symprop.methods.base import Doubt, bent_valley, root_mean_square
@@ -88,11 +87,16 @@ def _weighted_figures(values: Array, weights: Array, tail: float) -> tuple[Array
     """Each row's mean, standard deviation, and interval with this `tail` beyond each end."""
     mean = np.vecdot(values, weights)
     deviations = values - mean[:, None]
-    ends, scale = np.empty((len(values), 2)), np.empty(len(values))
-    for row, order in enumerate(values.argsort(axis=1)):
-        own, ordered = (weights if weights.ndim == 1 else weights[row])[order], values[row][order]
-        ends[row] = np.interp([tail, 1 - tail], own.cumsum() - 0.5 * own, ordered)
-        scale[row] = ordered[-1] - ordered[0] + 1e-300
+    order, rows = values.argsort(axis=1), np.arange(len(values))[:, None]
+    own = weights[order] if weights.ndim == 1 else weights[rows, order]
+    levels, tails = own.cumsum(axis=1) - 0.5 * own, np.array([tail, 1 - tail])
+    upper = np.transpose([(levels < at).sum(axis=1) for at in tails]).clip(1, own.shape[1] - 1)
+    (low, high), (start, stop) = (
+        values[rows, order[rows, [upper - 1, upper]]],
+        levels[rows, [upper - 1, upper]],
+    )
+    ends = low + (high - low) * ((tails - start) / (stop - start)).clip(0, 1)
+    scale = np.ptp(values[rows, order[:, [0, -1]]], axis=1) + 1e-300
     deviations /= scale[:, None]
     std = scale * np.sqrt(np.vecdot(deviations * deviations, weights))
     return mean, std, ends
@@ -141,8 +145,7 @@ def first_failure(
     """
     probe = Probe(term, rows, slopes, std, limits.shapes)
     # A solver or a forest may cost a thousand formulas, so it gets fewer points and rows.
-    cost = sum(part.routine.cost for part in probe.terms if isinstance(part, Call))
-    points = _POINTS if 2 * _POINTS * cost * _MILD_ROWS <= _MOST_WORK else _POINTS // 4
+    cost, points = probe.cost, _affordable(_POINTS, probe.cost * _MILD_ROWS)
     if probe.count * (len(probe.terms) + cost // 100) <= _GLANCE_FROM_WORK:
         return _failure(probe, term, rows, limits, points)
     unclear = _unclear_at_a_glance(probe, limits)
@@ -156,6 +159,10 @@ def first_failure(
         if found := _failure(probe, term, rows[some], limits, points):
             return found
     return None
+
+
+def _affordable(points: int, cost: float) -> int:
+    return points if 2 * points * cost <= _MOST_WORK else points // 4
 
 
 def _unclear_at_a_glance(probe: Probe, limits: Limits) -> Array:
@@ -269,7 +276,7 @@ def doubt_of_second_order(term: Term, rows: Array | None, mean: Array, std: Arra
     for some in blocks(1 if rows is None else len(rows), _ROWS_AT_ONCE):
         chosen = None if rows is None else rows[some]
         probe = Probe(term, chosen)
-        found = departure(probe, 4 * _POINTS)
+        found = departure(probe, _affordable(4 * _POINTS, probe.cost * probe.count))
         flat = np.zeros(1, dtype=int) if chosen is None else chosen
         shift, claimed = (take_rows(own, term.shape, flat) for own in (mean - nominal, std))
         expected = found._replace(tangent_std=claimed + 0 * found.std)

@@ -4,17 +4,24 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import mul
 
 import numpy as np
 
 from symprop.arrays import Array
 from symprop.core.formula import functions
 from symprop.core.laws import NORMAL, Law
-from symprop.core.noise import Draw, Field, FieldAt, FieldError, Noise, Population
-from symprop.core.rewriting import transform
+from symprop.core.noise import Draw, Field, FieldAt, FieldError, Noise, Population, sources_of
+from symprop.core.rewriting import substitute, transform
 from symprop.core.routines import Call, Routine
 from symprop.core.source import Source
-from symprop.core.terms import ONE, ZERO, Apply, RowSum, Term, total, upstream, zeros
+from symprop.core.terms import ONE, ZERO, Apply, Constant, RowSum, Term, total, upstream, zeros
+from symprop.methods.base import TOTAL
+from symprop.methods.contributions import Contributions
+from symprop.methods.linear import FirstOrder
+from symprop.methods.variables import affine_parts, entries_of, sums_in
+
+_MOST_SUMS = 32
 
 
 def drawable(roots: Sequence[Term], across_rows: bool) -> list[Term]:
@@ -22,6 +29,7 @@ def drawable(roots: Sequence[Term], across_rows: bool) -> list[Term]:
 
     Where rows meet, in a sum or in the caller's hands (`across_rows`), a field stays whole.
     """
+    roots = _without_linear_sums(roots)
     terms = upstream(roots)
     across_rows = across_rows or any(isinstance(part, RowSum) for part in terms)
     places = [part for part in terms if isinstance(part, FieldAt)]
@@ -35,8 +43,7 @@ def drawable(roots: Sequence[Term], across_rows: bool) -> list[Term]:
 
     def scores(source: Source, count: int) -> list[Term]:
         if source not in latent:
-            draw = Draw(Population(replace(source, laws=(NORMAL,) * count, factor=None)))
-            latent[source] = [Noise(draw, member, ZERO, ONE) for member in range(count)]
+            latent[source] = _normal_scores(source, count)
         return latent[source]
 
     def rule(part: Term) -> Term:
@@ -68,6 +75,45 @@ def drawable(roots: Sequence[Term], across_rows: bool) -> list[Term]:
 
     new = transform(roots, rule)
     return [new[root] for root in roots]
+
+
+def _normal_scores(source: Source, count: int) -> list[Term]:
+    draw = Draw(Population(replace(source, laws=(NORMAL,) * count, factor=None)))
+    return [Noise(draw, member, ZERO, ONE) for member in range(count)]
+
+
+def _without_linear_sums(roots: Sequence[Term]) -> Sequence[Term]:
+    """A few weighted sums of normal errors, as a fit's parameters are, need as few variables."""
+    entries = entries_of(roots)
+    sums = [own for own in sums_in(entries) if not own.shape]
+    outside = set(sources_of(entry for entry in entries if entry not in sums))
+
+    def is_plain(part: Term) -> bool:
+        if not isinstance(part, Noise) or (source := part.source) in outside:
+            return False
+        is_one_estimate = source.dof == math.inf or bool(source.variance_estimate)
+        is_drawn = source.undetermined is None and not source.linearisation_residual
+        return is_one_estimate and is_drawn and all(law == NORMAL for law in source.laws)
+
+    parts = (part for own in sums for part in affine_parts(own.args[0]))
+    if not (0 < len(sums) <= _MOST_SUMS and all(map(is_plain, parts))):
+        return roots
+    units = np.eye(len(sums))
+    whole = FirstOrder(
+        total(own * Constant(at) for own, at in zip(sums, units, strict=True)), "numpy"
+    )
+    std = whole.std(TOTAL)
+    if not (np.isfinite(std) & (std > 0)).all():
+        return roots
+    new: dict[Term, Term] = {own: Constant(at) for own, at in zip(sums, whole.value, strict=True)}
+    for source, matrix in Contributions(whole.term / Constant(std), "numpy").covariances():
+        sizes, axes = np.linalg.eigh(matrix)
+        factor = std[:, None] * axes * np.sqrt(np.where(sizes > 1e-15, sizes, 0))
+        scores = _normal_scores(source, len(sums))
+        for own, row in zip(sums, factor, strict=True):
+            new[own] += total(map(mul, scores, row.tolist()))
+    rewritten = substitute(roots, new)
+    return [rewritten[root] for root in roots]
 
 
 class Score(Noise):

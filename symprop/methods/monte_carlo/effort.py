@@ -92,7 +92,9 @@ class Effort:
         terms = drawable([term, *guides], across_rows=False)
         self.work, self._parts = work_per_sample(terms[0]), LinearParts.of(terms, engine)
         self._compiled_work = work_per_sample(terms[0], routines=False)
-        self._most_rows = max(self.size, 1, *(own.rows.size for own in sums_in(upstream([term]))))
+        self._most_rows = max(
+            self.size, 1, *(own.rows.size for own in sums_in(upstream(terms[:1])))
+        )
         self.is_even = self._parts is not None
 
     @cached_property

@@ -38,7 +38,7 @@ _TILE = {"numpy": 16_384, "numba": 65_536}
 # BLAS does a product of up to this many operations in the calling thread.
 _SMALL_PRODUCT = 262_144
 # Rotating rows has a fixed cost, so a block holds this many if they are not too long.
-_ROWS_AT_ONCE, _LARGEST_BLOCK = 512, 2**20
+_ROWS_AT_ONCE, _LARGEST_BLOCK = 1024, 2**19
 
 
 class _Layout(NamedTuple):
@@ -75,7 +75,7 @@ class EvenSampler(Drawing):
         self.key = stream_key(seed, stream)
         self.threaded, self.rows_alike = not parts.calls, parts.rows_alike
         if parts.share_solves and self.rows_alike == 1:  # they may be anywhere in the table
-            self.fewest_rows = _ROWS_AT_ONCE
+            self.fewest_rows = _ROWS_AT_ONCE // 2
         self.arrays_per_row = len(parts.parts) + 1
         self.arrays_shared = 3 * parts.width + 1
         given = [*parts.parts, *parts.exact]

@@ -19,6 +19,7 @@ from symprop.methods.monte_carlo.simulation import MonteCarlo, require_drawable
 from symprop.methods.monte_carlo.sweeps import Sweeps
 
 _RANKED_DRAWS = 10_000_000  # rows × samples, by default
+_FEWEST_FOR_A_CHANCE = 4096
 _TIES = np.ones(1, np.uint64)
 _COMPILE_FROM = 15_000_000
 
@@ -57,10 +58,11 @@ def probability_of(condition: Term, settings: MonteCarlo) -> tuple[Array, Array,
     ]
     margins = [part.args[0] - part.args[1] for part in comparisons]
     effort = Effort(condition, int(settings.seed), settings.engine, settings.samples, margins)
-    even = min(4 * LONGEST_SET, 1 << (effort.cap.bit_length() - 1))
-    samples = int(
-        settings.samples or (even if effort.is_even else min(effort.cap, 5 * FIRST_RANDOM))
-    )
+    # A chance needs fewer digits than a standard deviation, so a costly model gets fewer draws.
+    affordable = min(effort.cap, max(WORK_CAP // 32 // effort.work, _FEWEST_FOR_A_CHANCE))
+    even = min(4 * LONGEST_SET, 1 << (affordable.bit_length() - 1))
+    random = min(effort.cap, 16 * affordable, 5 * FIRST_RANDOM)
+    samples = int(settings.samples or (even if effort.is_even else random))
     require_drawable(condition, samples, settings.engine)
 
     def counts(draws: list[Array], _: slice) -> Array:

@@ -23,7 +23,7 @@ def moments(draws: Array, fewest: int = FEWEST_VALID_DRAWS) -> Moments:
     if len(draws) > 1 and draws.size > _CACHED_DRAWS:
         parts = blocks(len(draws), _CACHED_DRAWS // draws.shape[1])
         return Moments(*np.hstack([moments(draws[rows], fewest) for rows in parts]))
-    if draws.size > 4 * _CACHED_DRAWS and (found := _of_a_long_row(draws[0])):
+    if draws.shape[1] >= fewest and (found := _of_ordinary_rows(draws)):
         return found
     with np.errstate(all="ignore"):
         # Measured from one draw, a constant row has exactly no spread.
@@ -53,20 +53,20 @@ def moments(draws: Array, fewest: int = FEWEST_VALID_DRAWS) -> Moments:
         )
 
 
-def _of_a_long_row(draws: Array) -> Moments | None:
+def _of_ordinary_rows(draws: Array) -> Moments | None:
     """In blocks that stay in the cache. None if a draw is invalid, or a power is out of range."""
+    count, second, fourth = draws.shape[1], *np.zeros((2, len(draws)))
     with np.errstate(all="ignore"):
-        mean, sums = draws.mean(), np.zeros(3)
-        for some in blocks(len(draws), _CACHED_DRAWS // 2):
-            deviations = draws[some] - mean
-            first, squares = deviations.sum(), np.square(deviations, out=deviations)
-            sums += first, squares.sum(), np.einsum("i,i", squares, squares)
-        count, (first, second, fourth) = len(draws), sums
+        mean = draws.mean(axis=1)
+        for some in blocks(count, _CACHED_DRAWS // 2):
+            squares = draws[:, some] - mean[:, None]
+            second += np.einsum("ij->i", np.square(squares, out=squares))
+            fourth += np.einsum("ij,ij->i", squares, squares)
         # The mean's own rounding must be far below the spread, which a constant row's is not.
-        if not (1e-140 < second < 1e140 and first**2 < 1e-12 * count * second):
+        if not ((second > np.fmax(1e-16 * count * mean**2, 1e-140)) & (second < 1e140)).all():
             return None
-    figures = count, mean + first / count, np.sqrt(second / (count - 1)), count * fourth / second**2
-    return Moments(*np.array(figures)[:, None])
+    std = np.sqrt(second / (count - 1))
+    return Moments(np.full(len(draws), count), mean, std, count * fourth / second**2)
 
 
 def in_order(draws: Array, tails_only: bool = False) -> tuple[Array, Array]:

@@ -26,7 +26,7 @@ from symprop.inputs.copula import score_factor
 from symprop.methods.base import TOTAL
 from symprop.methods.monte_carlo.drawable import Score, drawable, work_per_sample
 from symprop.methods.monte_carlo.scores import normal_scores, subkeys
-from symprop.methods.variables import Variables, sums_in, variables_of
+from symprop.methods.variables import Variables, is_estimated_by_copy, sums_in, variables_of
 
 BLOCK_ELEMENTS = 131_072
 _MEMORY_ELEMENTS = 16_000_000
@@ -221,11 +221,14 @@ class RowDraws:
                 memo[error, second] = loadings @ shared[field, second][: loadings.shape[1]]
         value: Array = memo[error, second]
         if scheme.student and has_estimated_variance(source):
-            stream = variance_estimate(source)
-            if (stream, source.dof) not in shared:
-                score = sampler.scores(stream, np.zeros(1), samples, False)
-                shared[stream, source.dof] = deviation_ratio(score, source.dof)
-            value = value * shared[stream, source.dof]
+            stream, copies, memo = variance_estimate(source), np.zeros(1), shared
+            if isinstance(error, Noise) and is_estimated_by_copy(source):
+                copies, memo = error.draw.copies.reshape(-1), own
+            if (key := (stream, source.dof, copies.tobytes())) not in memo:
+                memo[key] = deviation_ratio(
+                    sampler.scores(stream, copies, samples, False), source.dof
+                )
+            value = value * memo[key]
         return value
 
     def _noise(self, noise: Noise, samples: slice, second: bool, memo: Memo) -> Array:

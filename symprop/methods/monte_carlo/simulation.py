@@ -158,13 +158,18 @@ class Simulation(Propagation):
         else:
             sweeps, draws = effort.until_stable(self.settings.strictness)
         is_reused = predictive(self.sources) == Scheme() and self._keeps(sweeps)
-        if draws is None and is_reused:
-            draws = sweeps.all_draws(Scheme())
-        if draws is None:
-            found = sweeps.by_row(Scheme(), lambda own, _: np.array(statistics.moments(own)))
+        if draws is not None or self.size <= 1:
+            draws = sweeps.all_draws(Scheme()) if draws is None else draws
+            found = np.array(statistics.moments(draws))
         else:
-            found = _by_blocks(draws, lambda rows: np.array(statistics.moments(draws[rows])))
-            self._unsorted = {Scheme(): draws} if is_reused else {}
+            draws = kept = np.empty((self.size, sweeps.samples * is_reused))
+
+            def moments(own: Array, rows: slice) -> Array:
+                kept[rows] = own[:, : kept.shape[1]]
+                return np.array(statistics.moments(own))
+
+            found = sweeps.by_row(Scheme(), moments)
+        self._unsorted = {Scheme(): draws} if is_reused else {}
         valid, mean, std, kurtosis = found
         if effort.is_even:  # the mean of even points is too exact to have used up a draw
             std = std * np.sqrt(1 - 1 / np.maximum(valid, 1))
@@ -259,8 +264,9 @@ class Simulation(Propagation):
             if draws is None:  # a copy, as another thread may be reading the sorted tails
                 tails = self._ordered.get((scheme, True))
                 draws = sweeps.all_draws(scheme) if tails is None else tails[0].copy()
-            counts = _by_blocks(draws, lambda rows: statistics.in_order(draws[rows], key[1])[1])
-            self._ordered[key] = draws, counts
+            parts = [draws[rows] for rows in blocks(self.size, BLOCK_ELEMENTS // self.samples)]
+            counts = map_threaded(lambda part: statistics.in_order(part, key[1])[1], parts)
+            self._ordered[key] = draws, np.concatenate(counts)
         return self._shaped(statistic(*self._ordered[key], slice(0, self.size)))
 
     def quantile(self, probability: Array, kind: str) -> Array:
@@ -375,9 +381,3 @@ class Simulation(Propagation):
 
         self._of_order(TOTAL, keep)
         return kept[0]
-
-
-def _by_blocks(draws: Array, work: Callable[[slice], Array]) -> Array:
-    """Work on kept draws, a block of rows at a time, with the rows along the last axis."""
-    parts = blocks(len(draws), BLOCK_ELEMENTS // draws.shape[1])
-    return np.concatenate(map_threaded(work, parts), axis=-1)

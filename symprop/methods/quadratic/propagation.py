@@ -167,8 +167,15 @@ class SecondOrder(Propagation):
             return None
         if self._linear is not self._by_scale:  # the probe takes t as normal
             return SecondOrder(with_t_as_normal(self.term), self.engine).doubt()
-        rows = FirstOrder(self.term, self.engine, screen=True).rows_to_probe()
-        known = np.isfinite(self.std(TOTAL))
+        first, std = FirstOrder(self.term, self.engine, screen=True), self.std(TOTAL)
+        # Where first order holds and second order stays beside it, that holds too.
+        with np.errstate(all="ignore"):
+            is_near = (
+                np.hypot((self.value - first.value) / 0.12, (std - first.std(TOTAL)) / 0.04) <= std
+            )
+        if is_near.all() and not first.curvature:
+            return None
+        rows, known = first.rows_to_probe(), np.isfinite(std)
         rows = None if rows is None else rows[known.reshape(-1)[rows]]
         if not (known if rows is None else rows.size):
             return None
@@ -229,13 +236,27 @@ class SecondOrder(Propagation):
             for own in groups.values()
         ]
         shares = [share.reshape(-1) for share in evaluate(linear, self.engine, self.term.shape)]
+        dofs = [
+            self._dof_of(own[0], divisor, share)
+            for own, share in zip(groups.values(), shares, strict=True)
+        ]
         with self._curvatures() as curvatures:
             for part in curvatures:
-                for own, share in zip(groups.values(), shares, strict=True):
+                for own, share, dof in zip(groups.values(), shares, dofs, strict=True):
                     growth = sum(_growth(part, source, counted, involved) for source in own)
                     added = growth * (part.scale / scale[part.rows]) ** 2
-                    inverse[part.rows] += (share[part.rows] + added) ** 2 / own[0].dof
+                    inverse[part.rows] += (share[part.rows] + added) ** 2 / dof[part.rows]
             return np.where(measurable, 1 / inverse, np.inf).reshape(self.term.shape)
+
+    def _dof_of(self, source: Source, scale: Term, share: Array) -> Array:
+        """Several sets of readings in one row pool their degrees of freedom, as at first order."""
+        contributions, sets = self._by_scale.contributions, np.ones(share.shape)
+        if source in contributions.by_source and contributions.has_own_estimates(source):
+            fourth = evaluate(
+                [contributions.fourth_powers(source, scale)], self.engine, self.term.shape
+            )[0].ravel()
+            np.divide(share**2, fourth, out=sets, where=(fourth > 0) & (share > 0))
+        return source.dof * sets
 
     def source_deviations(self) -> dict[Source, float]:
         by_source = self._linear.contributions.by_source
