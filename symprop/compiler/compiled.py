@@ -159,7 +159,7 @@ class _Job:
         searched = self.tape.outputs[len(repaired) :]
         for term, (places, scores) in dict(zip(searched, repaired.maxima, strict=True)).items():
             if term in maxima:
-                maxima[term] += map(Maximum, rows[places], scores)
+                maxima[term] += zip(rows[places], scores, strict=True)
 
 
 def _run_loops(loops: Sequence[tuple[Any, int]], count: int, table: int, marks: int) -> int:

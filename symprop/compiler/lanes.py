@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from llvmlite import ir
 
-DOUBLE, INTEGER, TRUTH = ir.DoubleType(), ir.IntType(64), ir.IntType(1)
+DOUBLE, INTEGER = ir.DoubleType(), ir.IntType(64)
 
 Operand: TypeAlias = "Lanes | float"
 Writer = TypeVar("Writer", bound=Callable[..., Any])

@@ -7,8 +7,7 @@ import numpy as np
 from symprop.core.evaluation import evaluate, leaf_values
 from symprop.core.formula import functions
 from symprop.core.rewriting import select_rows
-from symprop.core.routines import NO_SLOPE as NO_SLOPE
-from symprop.core.routines import Output
+from symprop.core.routines import NO_SLOPE, Output
 from symprop.core.tape import Tape, Values
 from symprop.core.terms import Apply, RowPicker, RowSum, SlopeOf, Term, upstream
 from symprop.core.wide import Wide, narrowed

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +10,8 @@ from symprop.arrays import Array, Shape
 MOST_MAXIMA = 64
 
 
-class Maximum(NamedTuple):
-    """The flat row in which a score is highest within one block, and the score there."""
-
-    row: int
-    score: float
+# The flat row in which a score is highest within one block, and the score there.
+Maximum = tuple[int, float]
 
 
 def highest(scores: Array, start: int, shape: Shape) -> list[Maximum]:
@@ -26,12 +22,11 @@ def highest(scores: Array, start: int, shape: Shape) -> list[Maximum]:
     position = int(scores.argmax())
     if math.isnan(scores[position]):  # argmax stops at the first NaN
         position = int((scores == np.fmax.reduce(scores)).argmax())
-    return (
-        [] if math.isnan(scores[position]) else [Maximum(start + position, float(scores[position]))]
-    )
+    score = float(scores[position])
+    return [] if math.isnan(score) else [(start + position, score)]
 
 
 def merged(maxima: Iterable[Maximum]) -> tuple[Array, Array]:
     """Return the rows and the scores of the largest maxima, highest first."""
-    best = sorted(maxima, key=lambda maximum: (-maximum.score, maximum.row))[:MOST_MAXIMA]
+    best = sorted(maxima, key=lambda maximum: (-maximum[1], maximum[0]))[:MOST_MAXIMA]
     return np.array([row for row, _ in best], dtype=np.intp), np.array([score for _, score in best])

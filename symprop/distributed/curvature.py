@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -63,7 +62,7 @@ def shared_curvature(sample: Term, weight: float) -> Term:
     count, entries = sample.shape[0], entries_of([sample])
     own = [entry for entry in entries if isinstance(entry, Noise) and entry.shape]
     nominal: dict[Term, Term] = {entry: zeros(entry.shape) for entry in entries if entry.shape}
-    spread = noise_errors(own, partial(stratified_scores, points=count), as_normal=False)
+    spread = noise_errors(own, lambda width: stratified_scores(width, count), as_normal=False)
     bent = substitute([sample], nominal | dict(zip(own, map(Constant, spread), strict=True)))[
         sample
     ]

@@ -31,7 +31,8 @@ from symprop.errors import (
     warn,
 )
 from symprop.methods.adaptive import Adaptive
-from symprop.methods.linearity import WARNING, doubt_of_curvature, first_failure
+from symprop.methods.linearity.locate import doubt_of_curvature
+from symprop.methods.linearity.verdict import WARNING, first_failure
 from symprop.methods.variables import entries_of
 from symprop.nodes.base import Defines
 from symprop.results.budget import Budget
@@ -239,6 +240,8 @@ class LazyEstimate(Defines):
             empty.sum()  # refuses, before any row is read
         with collected_warnings() as cautions:
             term, rows, sample = self._ledger.sum(self._summand, self._columns)
+        of_rows = [own for own in cautions if isinstance(own, NonlinearityWarning)]
+        reissue([own for own in cautions if own not in of_rows])
         if how == "mean" and not rows:
             raise SympropError(f"{self.name!r} has no rows to average. Select at least one.")
         # A unit's offset applies to each row, so it is the mean that is converted.
@@ -256,9 +259,8 @@ class LazyEstimate(Defines):
             weight = 1 / rows if how == "mean" else 1
             curved = self._curved(summed, sample, rows, weight)
             if curved is not summed._term:  # which answers the partitions' warnings about rows
-                cautions = [own for own in cautions if not isinstance(own, NonlinearityWarning)]
-                summed = estimate(curved)
-        reissue(cautions)
+                return estimate(curved)
+        reissue(of_rows)
         return summed
 
     def _curved(self, summed: Estimate, sample: Any, rows: int, weight: float) -> Term:

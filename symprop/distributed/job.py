@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask
@@ -65,8 +65,10 @@ class Partitions:
 
     def reduced(self, question: Question[T | None], combine: Callable[[T, T], T]) -> T | None:
         """Computes the answers, and combines them in order. None if there are no rows."""
-        task = _Reduction(question, combine)
-        answer, join = dask.delayed(task.answer), dask.delayed(task.join)
+        answer, join = (
+            dask.delayed(partial(_answer, question)),
+            dask.delayed(partial(_joined, combine)),
+        )
         parts = enumerate(self.frame.to_delayed())
         level = [answer(self.delayed_job, rows, n) for n, rows in parts]
         while len(level) > 1:
@@ -90,20 +92,21 @@ class _Mapping:
     def __call__(self, rows: Any, job: Job, partition_info: Any = None) -> Any:
         with collected_warnings() as found:
             answer = self.question(job.bind(rows, self.outputs), rows) if len(rows) else self.empty
-        issue(Report.of(partition_info["number"], len(rows), found))
+        issue(Report(partition_info["number"], len(rows), found))
         return answer
 
 
-class _Reduction:
-    def __init__(self, question: Question[Any], combine: Callable[[Any, Any], Any]) -> None:
-        self.question, self.combine = question, combine
+def _answer(
+    question: Question[Any], job: Job, rows: Any, partition: int
+) -> tuple[Any, list[Report]]:
+    with collected_warnings() as found:
+        answer = question(job.bind(rows), rows) if len(rows) else None
+    return answer, [Report(partition, len(rows), found)]
 
-    def answer(self, job: Job, rows: Any, partition: int) -> tuple[Any, list[Report]]:
-        with collected_warnings() as found:
-            answer = self.question(job.bind(rows), rows) if len(rows) else None
-        return answer, [Report.of(partition, len(rows), found)]
 
-    def join(self, *parts: tuple[Any, list[Report]]) -> tuple[Any, list[Report]]:
-        answers = [answer for answer, _ in parts if answer is not None]
-        reports = [report for _, own in parts for report in own]
-        return reduce(self.combine, answers) if answers else None, reports
+def _joined(
+    combine: Callable[[Any, Any], Any], *parts: tuple[Any, list[Report]]
+) -> tuple[Any, list[Report]]:
+    answers = [answer for answer, _ in parts if answer is not None]
+    reports = [report for _, own in parts for report in own]
+    return reduce(combine, answers) if answers else None, reports

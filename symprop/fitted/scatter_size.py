@@ -16,11 +16,11 @@ from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.parser import parse_formula
 from symprop.core.formula.symbolic import from_sympy
+from symprop.core.formula_terms import formula_term
 from symprop.core.terms import ONE, ZERO, Apply, Constant, Term, total
 from symprop.errors import SympropError
 from symprop.fitted.mean import Factor, Prediction
 from symprop.nodes.binding import Binding
-from symprop.nodes.formula import formula_term
 
 
 class NewRows(NamedTuple):

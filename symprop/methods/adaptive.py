@@ -20,9 +20,10 @@ from symprop.core.source import ALEATORIC, Source
 from symprop.core.terms import Apply, Constant, RowPicker, RowSum, Term, zeros
 from symprop.errors import SympropError
 from symprop.lazy import cached_property
-from symprop.methods import linearity, tails
+from symprop.methods import tails
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation
 from symprop.methods.linear import FirstOrder, Linear, held
+from symprop.methods.linearity import verdict
 from symprop.methods.monte_carlo import MonteCarlo, Sampling, Simulation
 from symprop.methods.monte_carlo.resolution import tangent_of
 from symprop.methods.variables import affine_parts
@@ -31,7 +32,7 @@ from symprop.methods.variables import affine_parts
 _HARMLESS_LOSS = 0.002
 # Student's t counts in the check where it moves an interval's ends out by more than this factor.
 _FARTHER = 1.1
-_OF_SHAPES = linearity.Limits(math.inf, 0.1, True)
+_OF_SHAPES = verdict.Limits(math.inf, 0.1, True)
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,8 @@ class Verified(FirstOrder):
         """The flat rows in which first order misses the variance, or has no slope."""
         if self.is_sound:
             return np.arange(0)
-        rows = self._judged.failing_rows(linearity.WARNING)
-        if self.invalid is None:
-            return rows
-        return np.union1d(rows, np.flatnonzero(self.invalid & np.isfinite(self.nominal)))
+        rows = self._judged.failing_rows(verdict.WARNING)
+        return rows if self.invalid is None else np.union1d(rows, self.rows_without_a_slope())
 
     def drawn(self, rows: Array, samples: int | None = None) -> Drawn:
         if (key := rows.tobytes()) not in self._drawn:
@@ -142,10 +141,10 @@ class Verified(FirstOrder):
             tangent = FirstOrder(tangent_of(judged.term), self.engine, screen=True)
             rows = np.union1d(rows, tangent.failing_rows(_OF_SHAPES))
             if len(rows) < self.value.size:
-                rows = np.union1d(rows, judged.failing_rows(linearity.OF_INTERVAL))
+                rows = np.union1d(rows, judged.failing_rows(verdict.OF_INTERVAL))
         if len(rows) < self.value.size and (reach := self._reach_of_t()) > _FARTHER:
             # The check looks at the normal law's ends, and curvature grows as the square.
-            limits = linearity.Limits(math.inf, linearity.WARNING.end / reach**2, False)
+            limits = verdict.Limits(math.inf, verdict.WARNING.end / reach**2, False)
             rows = np.union1d(rows, judged.failing_rows(limits))
         return self.tried(rows)
 

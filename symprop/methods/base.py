@@ -107,9 +107,9 @@ class Propagation(ABC):
         return missing if missing.any() else None
 
     @property
+    @abstractmethod
     def required_terms(self) -> list[Term]:
         """The terms that a row needs in order to have a result."""
-        return [self.term]
 
     @abstractmethod
     def variance(self, kind: str) -> Array: ...
@@ -134,13 +134,16 @@ class Propagation(ABC):
     def row_covariance(self) -> Array:
         """The covariance of every flat element with every other."""
 
+    def _with_variances(self, covariance: Array) -> Array:
+        """The matrix with its own variances, and with NaN for the rows that have none."""
+        unknown = ~np.isfinite(self.std(TOTAL)).ravel()
+        covariance[unknown, :] = covariance[:, unknown] = np.nan
+        np.fill_diagonal(covariance, self.variance(TOTAL).ravel())
+        return covariance
+
     def doubt(self) -> Doubt | None:
         """Why the method does not suit this term, if it does not."""
         return None
-
-    def suffices(self) -> bool:
-        """Whether "auto" may stay with this method."""
-        return self.doubt() is None
 
     def doubt_of_shape(self, kind: str) -> Doubt | None:
         """Why its quantiles are off though its moments hold, if they are."""

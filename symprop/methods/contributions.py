@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Container, Iterator, Mapping
+from dataclasses import replace
 from functools import reduce
 from operator import iadd
 from typing import TYPE_CHECKING
@@ -144,17 +145,32 @@ def covariance(a: Term, b: Term, engine: str) -> dict[Source, Term]:
         if products:
             found[source] = total(products)
     if across_rows:
-        from symprop.methods.jacobian import interleaved
-        from symprop.methods.loadings import loadings
-
         shape = Term((a, b)).shape
         first, second = (_jacobians(own, across_rows, shape, engine) for own in (of_a, of_b))
         for source in (source for source in first if source in second):
-            both = interleaved(first[source], second[source])
             with np.errstate(all="ignore"):
-                parts = loadings(both, source.factor, 2 * math.prod(shape), engine)
-                found[source] = Constant(np.reshape(sum(part.paired() for part in parts), shape))
+                both = _product(first[source], second[source], source, math.prod(shape), engine)
+            found[source] = Constant(both.reshape(shape))
     return found
+
+
+def _product(a: Jacobian, b: Jacobian, source: Source, size: int, engine: str) -> Array:
+    """Of each element's loadings. At unit length, sum and difference have the squares 2 ± 2·a·b."""
+    from symprop.methods.loadings import loadings
+
+    def length(*parts: tuple[Jacobian, Array | float]) -> Array:
+        summed: Jacobian = {}
+        for own, divisor in parts:
+            for error, blocks in own.items():
+                scaled = (replace(block, weights=block.weights / divisor) for block in blocks)
+                summed.setdefault(error, []).extend(scaled)
+        return np.asarray(
+            np.hypot.reduce([own.std() for own in loadings(summed, source.factor, size, engine)])
+        )
+
+    of_a, of_b = length((a, 1)), length((b, 1))
+    together, apart = (length((a, of_a), (b, sign * of_b)) ** 2 for sign in (1, -1))
+    return np.where((of_a == 0) | (of_b == 0), 0, (together - apart) / 4 * of_a * of_b)
 
 
 def _by_reach(entries: Collection[Entry]) -> tuple[dict[Source, list[Variables]], set[Source]]:

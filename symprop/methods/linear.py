@@ -20,12 +20,12 @@ from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS, Source
 from symprop.core.terms import ZERO, Constant, Term, total, zeros
 from symprop.core.threads import map_threaded
 from symprop.lazy import cached_property
-from symprop.methods import linearity
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation, student_quantile
 from symprop.methods.contributions import Contributions, covariance
-from symprop.methods.lopsided import ScaledLopsided
+from symprop.methods.linearity import locate, verdict
+from symprop.methods.linearity.probe import shaped_noises
+from symprop.methods.lopsided import ScaledLopsided, skewed_score, unskewed_score
 from symprop.methods.screening import row_scores
-from symprop.methods.skewed import skewed_score, unskewed_score
 from symprop.methods.summaries import RowSummary, summarise
 from symprop.methods.variables import sums_in
 
@@ -61,7 +61,7 @@ class FirstOrder(Propagation):
     def __init__(self, term: Term, engine: str, screen: bool = False) -> None:
         """With `screen`, a large batch is scored for `doubt` in the same pass."""
         super().__init__(term, engine)
-        self._screen = screen and math.prod(term.shape) > linearity.MOST_ROWS
+        self._screen = screen and math.prod(term.shape) > verdict.MOST_ROWS
         self._prepared = prepare(term)
         self._stds: dict[str, Array] = {}
         self._shape_doubts: dict[str, Doubt | None] = {}
@@ -190,8 +190,8 @@ class FirstOrder(Propagation):
         if not self.term.shape:
             return None
         size = math.prod(self.term.shape)
-        rows = np.arange(min(size, linearity.MOST_ROWS))
-        if size > linearity.MOST_ROWS:
+        rows = np.arange(min(size, verdict.MOST_ROWS))
+        if size > verdict.MOST_ROWS:
             worst = [highest[:24] for highest, _ in self._moments.maxima]
             if shapes and (scores := self._shares_of_shapes()):
                 found = evaluate([], self.engine, self.term.shape, maxima=scores)
@@ -214,7 +214,7 @@ class FirstOrder(Propagation):
 
     @cached_property
     def shaped(self) -> list[Noise]:
-        return linearity.shaped_noises(error_terms([self.term]))
+        return shaped_noises(error_terms([self.term]))
 
     def may_depart(self, shapes: bool) -> bool:
         """Whether anything in it may bend, or with `shapes`, have a shape of its own."""
@@ -224,9 +224,9 @@ class FirstOrder(Propagation):
             return True
         return not self._prepared and bool(sums_in(self.contributions.slopes))
 
-    def failing_rows(self, limits: linearity.Limits) -> Array:
+    def failing_rows(self, limits: verdict.Limits) -> Array:
         """All flat rows in which first order is beyond the limits."""
-        failure = self.curvature if limits == linearity.WARNING else self._failure(limits)
+        failure = self.curvature if limits == verdict.WARNING else self._failure(limits)
         if failure is None or failure.row is None:
             return np.arange(int(failure is not None))
 
@@ -234,49 +234,53 @@ class FirstOrder(Propagation):
             of_shapes = self._shares_of_shapes()[:1] if limits.shapes else []
             return [*self.scores(), *of_shapes]
 
-        fails = linearity.failing_rows(self.term, scores, limits)
+        fails = verdict.failing_rows(self.term, scores, limits)
         fails[failure.row] = True
         return self._with_variance(np.flatnonzero(fails))
 
-    def _clears(self, limits: linearity.Limits) -> bool:
+    def rows_without_a_slope(self) -> Array:
+        """The flat rows that have a value, and so a distribution, but no first order."""
+        return np.flatnonzero(self.invalid is not None and self.invalid & np.isfinite(self.nominal))
+
+    def _clears(self, limits: verdict.Limits) -> bool:
         """Whether the check's first stage, by replay, leaves nothing to look for."""
         if not self.may_depart(limits.shapes):
             return True
         prepared, shape = self._prepared, self.term.shape
         return bool(
-            prepared
-            and linearity.clears(prepared, shape, self.rows_to_probe(limits.shapes), limits)
+            prepared and verdict.clears(prepared, shape, self.rows_to_probe(limits.shapes), limits)
         )
 
     @cached_property
     def is_sound(self) -> bool:  # type: ignore[override]
         """Whether all rows have a result, and a first glance finds nothing against any."""
-        return bool(self._prepared) and self.invalid is None and self._clears(linearity.WARNING)
+        return bool(self._prepared) and self.invalid is None and self._clears(verdict.WARNING)
 
-    def _failure(self, limits: linearity.Limits) -> linearity.Failure | None:
-        is_tried = limits == linearity.WARNING and self._prepared and self.invalid is None
+    def _failure(self, limits: verdict.Limits) -> verdict.Failure | None:
+        is_tried = limits == verdict.WARNING and self._prepared and self.invalid is None
         if self.is_sound if is_tried else self._clears(limits):
             return None
         rows = self.rows_to_probe(limits.shapes)
         std = self.std(TOTAL) if rows is None else None
         if not (np.isfinite(self.std(TOTAL)) if rows is None else rows.size):
             return None
-        return linearity.first_failure(self.term, rows, self.contributions.slopes, std, limits)
+        return verdict.first_failure(self.term, rows, self.contributions.slopes, std, limits)
 
     @cached_property
-    def curvature(self) -> linearity.Failure | None:
-        return self._failure(linearity.WARNING)
+    def curvature(self) -> verdict.Failure | None:
+        return self._failure(verdict.WARNING)
 
     def doubt(self) -> Doubt | None:
-        return self.curvature and linearity.doubt_of_curvature(self.term, self.curvature)
+        return self.curvature and locate.doubt_of_curvature(self.term, self.curvature)
 
     def suffices(self) -> bool:
+        """Whether "auto" may stay with first order."""
         # Draws would leave a bent valley, so its errors are no reason to simulate.
         if self.is_bent and not self._lopsided:
             return FirstOrder(
                 held(self.term, lambda source: source.is_bent), self.engine
             ).suffices()
-        return self._failure(linearity.AUTOMATIC) is None
+        return self._failure(verdict.AUTOMATIC) is None
 
     def doubt_of_shape(self, kind: str) -> Doubt | None:
         if kind not in self._shape_doubts:
@@ -288,8 +292,8 @@ class FirstOrder(Propagation):
         if all(kind not in (TOTAL, noise.source.kind) for noise in self.shaped) or self.curvature:
             return None
         if kind == TOTAL:
-            failure = self._failure(linearity.OF_INTERVAL)
-            return failure and linearity.doubt_of_shape(self.term, failure)
+            failure = self._failure(verdict.OF_INTERVAL)
+            return failure and locate.doubt_of_shape(self.term, failure)
         alone = held(self.term, lambda source: source.kind != kind)
         return FirstOrder(alone, self.engine, self._screen).doubt_of_shape(TOTAL)
 
@@ -374,9 +378,14 @@ class FirstOrder(Propagation):
         in_range = largest.size and largest[0] < np.inf and -negated[0] > _SMALLEST_VARIANCE
         return (found[0], found[1]) if in_range else None
 
-    def source_deviations(self) -> dict[Source, float]:
-        by_source = self.contributions.by_source
-        summaries = iter(self.summarise([part for parts in by_source.values() for part in parts]))
+    def source_deviations(self, invalid: Array | None = None) -> dict[Source, float]:
+        """Second order may know of more `invalid` rows."""
+        by_source, terms = self.contributions.by_source, self._parts(TOTAL)
+        summaries = iter(
+            self.summarise(terms)
+            if invalid is None
+            else summarise(terms, self.term.shape, self.engine, invalid)
+        )
         found = {
             source: math.hypot(*(next(summaries).root_mean_square for _ in parts))
             for source, parts in by_source.items()
@@ -395,10 +404,7 @@ class FirstOrder(Propagation):
         with np.errstate(all="ignore"):
             for _, part in self.contributions.covariances():
                 matrix += part
-        unknown = ~np.isfinite(self.std(TOTAL)).ravel()
-        matrix[unknown, :] = matrix[:, unknown] = np.nan
-        np.fill_diagonal(matrix, self.variance(TOTAL).ravel())
-        return matrix
+        return self._with_variances(matrix)
 
 
 def held(term: Term, is_held: Callable[[Source], bool]) -> Term:

@@ -1,8 +1,9 @@
 """Each element's loadings on the independent variables of one source, and their products."""
 
+from __future__ import annotations
+
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,22 +18,11 @@ from symprop.methods.jacobian import Block, Jacobian
 from symprop.methods.variables import variables_of
 
 
-class Loadings(ABC):
-    @abstractmethod
-    def std(self) -> Array:
-        """The length of each element's loadings."""
+def loadings(parts: Jacobian, factor: Array | None, size: int, engine: str) -> Sequence[Loadings]:
+    """Independent sets of loadings, from the Jacobian's parts that belong to one source.
 
-    @abstractmethod
-    def covariance(self) -> Array:
-        """The products of every element's loadings with every other's."""
-
-    @abstractmethod
-    def paired(self) -> Array:
-        """The product of each even element's loadings with the next element's."""
-
-
-def loadings(parts: Jacobian, factor: Array | None, size: int, engine: str) -> list[Loadings]:
-    """Independent sets of loadings, from the Jacobian's parts that belong to one source."""
+    Each has `std`, the length of each element's loadings, and `covariance`, all their products.
+    """
     groups: dict[Any, list[tuple[Block, Array | None]]] = {}
     for variables in variables_of(parts):
         for error in variables.errors:
@@ -50,15 +40,13 @@ def _spread_over(matrix: Any, row: Array | None) -> Any:
     return matrix if row is None else sparse.kron(matrix, sparse.csr_array(row[None]), "csr")
 
 
-def _with_unit_rows(weights: Array, rows: Array, matrix: Any) -> Block:
-    """The same block, with the size of each of the matrix's rows moved into the weights."""
-    owner = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-    sizes = np.zeros(matrix.shape[0])
-    np.maximum.at(sizes, owner, np.where(np.isfinite(matrix.data), abs(matrix.data), 1))
-    layout = matrix.data / np.where(sizes > 0, sizes, 1)[owner], matrix.indices, matrix.indptr
-    return Block(
-        weights * sizes[rows], rows, matrix.shape[1], sparse.csr_array(layout, matrix.shape)
-    )
+def unit_rows(matrix: Any) -> tuple[Array, Any]:
+    """The largest finite entry in each row of a sparse matrix, and the rows divided by that."""
+    lengths, sizes = np.diff(matrix.indptr), np.zeros(matrix.shape[0])
+    entries = np.where(np.isfinite(matrix.data), abs(matrix.data), 1)
+    sizes[lengths > 0] = np.maximum.reduceat(entries, matrix.indptr[:-1][lengths > 0])
+    scaled = matrix.data / np.repeat(np.where(sizes > 0, sizes, 1), lengths)
+    return sizes, sparse.csr_array((scaled, matrix.indices, matrix.indptr), matrix.shape)
 
 
 def _joined(parts: list[tuple[Block, Array | None]]) -> list[tuple[Block, Array | None]]:
@@ -75,7 +63,7 @@ def _joined(parts: list[tuple[Block, Array | None]]) -> list[tuple[Block, Array 
     return [(whole, None), *(p for p in parts if p[0].matrix is not None or p[1] is not None)]
 
 
-class SparseLoadings(Loadings):
+class SparseLoadings:
     def __init__(self, parts: list[tuple[Block, Array | None]], size: int) -> None:
         narrow = [_spread_over(b.written_out(), row) for b, row in _joined(parts) if b.is_narrow()]
         found = [
@@ -86,7 +74,10 @@ class SparseLoadings(Loadings):
         if narrow:
             found.append((np.ones(size), np.arange(size), sum(narrow[1:], narrow[0])))
         # Each element's products are taken near 1, where they neither overflow nor underflow.
-        units = [_with_unit_rows(*block) for block in found]
+        units = []
+        for weights, rows, matrix in found:
+            sizes, unit = unit_rows(matrix)
+            units.append(Block(weights * sizes[rows], rows, unit.shape[1], unit))
         largest = np.max([abs(block.weights) for block in units], axis=0)
         self.scale = np.where((largest > 0) & (largest < np.inf), largest, 1.0)
         self.blocks = [replace(block, weights=block.weights / self.scale) for block in units]
@@ -111,29 +102,8 @@ class SparseLoadings(Loadings):
                 covariance += products
         return np.asarray(covariance)
 
-    def paired(self) -> Array:
-        found: Any = 0
-        for a in self.blocks:
-            for b in self.blocks:
-                if not (a.weights[0::2].any() and b.weights[1::2].any()):
-                    continue
-                products = _row_products(a.matrix, a.rows[0::2], b.matrix, b.rows[1::2])
-                found = found + a.weights[0::2] * b.weights[1::2] * products
-        return np.asarray(self.scale[0::2] * found * self.scale[1::2])
 
-
-def _row_products(a: Any, left: Array, b: Any, right: Array) -> Array:
-    """a[left]·b[right], pair by pair, or from the products of all rows if that is less work."""
-    pairs, back = np.unique(left * b.shape[0] + right, return_inverse=True)
-    left, right = np.divmod(pairs, b.shape[0])
-    by_pair = np.diff(a.indptr)[left].sum() + np.diff(b.indptr)[right].sum()
-    in_a, in_b = (np.bincount(own.indices, minlength=own.shape[1]) for own in (a, b))
-    if by_pair <= in_a @ in_b + a.nnz + b.nnz:
-        return np.asarray(a[left].multiply(b[right]).sum(axis=1)[back])
-    return np.asarray((a @ b.T)[left, right][back])
-
-
-class FieldLoadings(Loadings):
+class FieldLoadings:
     def __init__(self, parts: Jacobian, size: int, engine: str) -> None:
         errors = [error for error in parts if isinstance(error, FieldError)]
         self.size = size
@@ -170,7 +140,7 @@ class FieldLoadings(Loadings):
         return projected
 
     def vectors(self) -> Iterator[tuple[slice, Array]]:
-        for rows in blocks(self.size, 2 * (2_000_000 // (self.rank + 1) + 1)):
+        for rows in blocks(self.size, 4_000_000 // (self.rank + 1)):
             vectors = np.zeros((rows.stop - rows.start, self.rank))
             for place, weights in self.narrow.items():
                 vectors += self._project(place, weights[rows])
@@ -191,9 +161,8 @@ class FieldLoadings(Loadings):
         vectors = np.concatenate([np.zeros((0, self.rank)), *(part for _, part in self.vectors())])
         return np.asarray(vectors @ vectors.T)
 
-    def paired(self) -> Array:
-        products = [np.vecdot(part[0::2], part[1::2]) for _, part in self.vectors()]
-        return np.concatenate([np.zeros(0), *products])
+
+Loadings = SparseLoadings | FieldLoadings
 
 
 def field_points(places: list[FieldAt], engine: str) -> dict[FieldAt, tuple[Field, list[Array]]]:

@@ -1,8 +1,9 @@
-"""Quantities that know their own quantiles, as a fit's parameter does from its profile."""
+"""First-order quantiles that are not symmetric: from a fit's profile, or from its residuals."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from symprop.arrays import Array
 from symprop.core.chain_rule import adjoints
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
+from symprop.core.laws import EmpiricalLaw
 from symprop.core.replay import Replay
 from symprop.core.terms import ZERO, Apply, Constant, RowPicker, Term
 from symprop.methods.variables import is_affine
@@ -23,6 +25,9 @@ _ENDS = special.ndtri([0.005, 0.025, 0.05])
 SCORES = np.sort(np.r_[np.linspace(-5, 5, 41), _ENDS, -_ENDS])
 _MONOTONE = {"divide", "exp", "expm1", "log", "log10", "log2", "log1p", "sqrt", "expit"}
 _NOT_NEGATIVE = "a quantity that cannot be negative"
+_ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 65)
+_SKEW_SCORES = np.linspace(-4.5, 4.5, 361)
+_MOST_RESIDUALS = 512
 
 
 class Lopsided(Apply):
@@ -123,3 +128,42 @@ class ScaledLopsided(NamedTuple):
                 share = np.nan_to_num((offset - low) / (high - low), nan=1).clip(0, 1)
             score = np.where(offset > low, start + share * (scores[1] - scores[0]), score)
         return np.asarray(special.ndtr(np.where(offset >= table[-1], np.inf, score)))
+
+
+@lru_cache(maxsize=16)
+def _table(law: EmpiricalLaw) -> Array:
+    """Angles × scores: quantiles of sin(angle)·residual + cos(angle)·normal."""
+    levels = special.ndtri((np.arange(_MOST_RESIDUALS) + 0.5) / _MOST_RESIDUALS)
+    residuals = law.from_score(levels)
+    table = np.empty((len(_ANGLES), len(_SKEW_SCORES)))
+    table[0], table[-1] = -law.from_score(-_SKEW_SCORES), law.from_score(_SKEW_SCORES)
+    for place, angle in list(enumerate(_ANGLES))[1:-1]:
+        centres, width = np.sin(angle) * residuals, np.cos(angle)
+        grid = np.linspace(centres.min() - 5 * width, centres.max() + 5 * width, 400)
+        below = special.ndtr((grid[:, None] - centres) / width).mean(axis=1)
+        table[place] = np.interp(_SKEW_SCORES, special.ndtri(below.clip(1e-15, 1 - 1e-15)), grid)
+    return table
+
+
+def skewed_score(law: EmpiricalLaw, weight: Array, score: Array) -> Array:
+    """The standardised quantile at a normal `score`, where the law has this signed `weight`."""
+    from scipy.ndimage import map_coordinates
+
+    angle = np.arcsin(np.nan_to_num(weight).clip(-1, 1))
+    angle, score = np.broadcast_arrays(angle, np.nan_to_num(score))
+    places = [np.interp(angle, _ANGLES, range(65)), np.interp(score, _SKEW_SCORES, range(361))]
+    found = map_coordinates(_table(law), np.reshape(places, (2, -1)), order=1, mode="nearest")
+    return np.asarray(found.reshape(angle.shape))
+
+
+def unskewed_score(law: EmpiricalLaw, weight: Array, standardised: Array) -> Array:
+    """The inverse of `skewed_score`."""
+    from scipy.optimize.elementwise import find_root
+
+    def miss(score: Array, weight: Array, target: Array) -> Array:
+        return skewed_score(law, weight, score) - target
+
+    ends = _SKEW_SCORES[[0, -1]]
+    within = np.clip(standardised, *(skewed_score(law, weight, end) for end in ends))
+    score = find_root(miss, ends, args=(weight, within), tolerances={"xatol": 1e-6}).x
+    return np.where(np.isfinite(standardised), score, standardised)

@@ -19,9 +19,8 @@ from symprop.core.formula import functions
 from symprop.core.terms import Constant, Term, zeros
 from symprop.methods.base import TOTAL
 from symprop.methods.linear import FirstOrder
-from symprop.methods.linearity import MOST_ROWS, WARNING, shaped_noises
-from symprop.methods.linearity.probe import Probe
-from symprop.methods.linearity.verdict import departure
+from symprop.methods.linearity.probe import Probe, shaped_noises
+from symprop.methods.linearity.verdict import MOST_ROWS, WARNING, departure
 from symprop.methods.monte_carlo import Simulation
 from symprop.methods.monte_carlo.drawable import work_per_sample
 from symprop.methods.monte_carlo.effort import WORK_CAP

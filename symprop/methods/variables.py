@@ -10,9 +10,10 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.core.chain_rule import Entry
+from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
 from symprop.core.noise import FieldError, Noise, Population
-from symprop.core.routines import Call, Routine
+from symprop.core.routines import Call, Output, Routine
 from symprop.core.source import Source
 from symprop.core.terms import Apply, Constant, RowSum, Term, total, upstream
 from symprop.methods.populations import representatives
@@ -134,6 +135,20 @@ def within_rows(roots: Iterable[Term]) -> list[Term]:
     return upstream(
         roots, lambda term: term.args if term.uncertain and not isinstance(term, Entry) else ()
     )
+
+
+def as_trend(term: Term, moved: Callable[[Term], Term] = lambda arg: arg) -> Term:
+    """A forest's steps are accounted for by a source of their own, so it counts as its trend."""
+    if not (isinstance(term, Output) and term.uncertain and not term.call.routine.smooth):
+        return term
+    call = term.call
+    slopes = [(a, call.slope(at)[term.index]) for at, a in enumerate(call.args) if a.uncertain]
+    changes = (frozen(slope) * (moved(arg) - frozen(arg)) for arg, slope in slopes if slope)
+    return frozen(term) + total(changes)
+
+
+def frozen(term: Term) -> Term:
+    return Constant(evaluate([term], "numpy")[0], term.node)
 
 
 def is_affine(term: Term) -> bool:

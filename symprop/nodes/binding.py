@@ -11,6 +11,7 @@ import numpy as np
 
 from symprop.arrays import Array, Shape
 from symprop.core.evaluation import evaluate
+from symprop.core.formula_terms import formula_term
 from symprop.core.noise import Population
 from symprop.core.source import Source
 from symprop.core.terms import Constant, ShapeMismatch, Term, broadcast_rows
@@ -20,7 +21,7 @@ from symprop.lazy import cached_property
 from symprop.nodes.base import Composite, Defines, Node, not_real
 from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
-from symprop.nodes.formula import FormulaNode, formula_term
+from symprop.nodes.formula import FormulaNode
 from symprop.nodes.labels import Labels
 from symprop.nodes.systems import Arrangement, dependency_graph
 from symprop.nodes.unit_plan import UnitPlan

@@ -14,7 +14,7 @@ from symprop.inputs.base import Input
 from symprop.inputs.correlated import Correlated
 from symprop.nodes.base import COMPLEX, Composite, Compound, Node, Valueless
 from symprop.nodes.complex_parts import ComplexTerms, part_names
-from symprop.nodes.members import correlated_parts
+from symprop.nodes.values import correlated_parts
 from symprop.records import store
 from symprop.units.unit import Unit
 

@@ -28,13 +28,10 @@ from symprop.inputs.correlated import Correlated
 from symprop.nodes.base import COMPLEX, REAL, Compound, Declares, Defines, Node, gathered
 from symprop.nodes.complex_parts import part_names
 from symprop.nodes.formula import FormulaNode
-from symprop.nodes.members import member_nodes
 from symprop.nodes.rate import rate_nodes
 from symprop.nodes.solve import SolveNode
-from symprop.nodes.systems import Arrangement
-from symprop.nodes.systems import dependency_graph as dependency_graph
 from symprop.nodes.text import require_no_lost_product, split_values, value_node
-from symprop.nodes.values import ConstantNode, InputNode
+from symprop.nodes.values import ConstantNode, InputNode, member_nodes
 from symprop.units.unit import split_quantity
 
 MAX_NODES = 1_000_000
@@ -205,11 +202,6 @@ def _require_pi_unambiguous(nodes: Mapping[str, Node]) -> None:
                 f"The model defines 'pi', but in the formula of {name!r} pi is the constant. "
                 "Remove the definition, or write `pi` in backticks to use it."
             )
-
-
-def evaluation_order(graph: Any) -> list[str]:
-    """Return the names in the order in which they are bound."""
-    return Arrangement(graph).order
 
 
 def value_kinds(nodes: Mapping[str, Node], order: Iterable[str]) -> dict[str, str]:

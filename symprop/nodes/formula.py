@@ -11,7 +11,6 @@ import sympy
 from symprop.core.formula import extras, functions
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.symbolic import to_sympy
-from symprop.core.formula_terms import formula_term as formula_term
 from symprop.core.terms import Apply, Term
 from symprop.nodes import lowering
 from symprop.nodes.base import Composite, Node, Typesetter, not_real

@@ -17,8 +17,7 @@ from symprop.errors import SympropError, require_choice
 from symprop.inputs.base import Input
 from symprop.inputs.correlated import Correlated
 from symprop.nodes.base import TABLE, Composite, Compound, Node, Valueless
-from symprop.nodes.members import correlated_parts
-from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
+from symprop.nodes.values import ConstantNode, EstimateNode, InputNode, correlated_parts
 from symprop.records import Text, store
 from symprop.solvers.lookup import Column, held, interpolated, spline_slopes
 from symprop.units.unit import NO_UNIT, Conversion, Unit

@@ -5,8 +5,9 @@ from collections.abc import Container, Iterable, Mapping
 import numpy as np
 
 from symprop.arrays import Array
-from symprop.core.diagnosis import NO_SLOPE, Fault, explain
+from symprop.core.diagnosis import Fault, explain
 from symprop.core.noise import Draw, Noise, Population, error_terms
+from symprop.core.routines import NO_SLOPE
 from symprop.core.source import Source
 from symprop.core.terms import RowPicker, Term
 from symprop.errors import (
@@ -22,6 +23,7 @@ from symprop.errors import (
 )
 from symprop.joint.matching import draws_in, unmatched
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation, bent_valley
+from symprop.methods.linear import FirstOrder
 from symprop.methods.populations import has_repeated_rows
 
 _ROWS_EXPLAINED = 12
@@ -37,9 +39,7 @@ def propagate_checked(
     found = {name: method.propagate(term) for name, term in terms.items()}
     if method.check and not method.fallback and all(own.is_sound for own in found.values()):
         return method, found
-    if method.fallback and any(
-        _lacks_only_a_slope(own) or not own.suffices() for own in found.values()
-    ):
+    if method.fallback and not all(map(_suffices, found.values())):
         return propagate_checked(terms, method.fallback, nodes, already_blamed)
     _report_invalid(found, nodes)
     lost = {name: shares for name, own in found.items() if (shares := own.lost_draws()) is not None}
@@ -82,9 +82,9 @@ def warn_of_repeats(scatter: Source) -> None:
     )
 
 
-def _lacks_only_a_slope(propagation: Propagation) -> bool:
-    invalid = propagation.invalid
-    return invalid is not None and bool((invalid & np.isfinite(propagation.nominal)).any())
+def _suffices(first: Propagation) -> bool:
+    assert isinstance(first, FirstOrder)
+    return not first.rows_without_a_slope().size and first.suffices()
 
 
 def _report_invalid(found: Mapping[str, Propagation], nodes: Mapping[str, Term] | None) -> None:
@@ -174,10 +174,9 @@ def _report_undetermined(found: Mapping[str, Propagation]) -> None:
 
 
 def _report_bent(found: Mapping[str, Propagation]) -> None:
-    drawn = {name: own for name, own in found.items() if own.method == "montecarlo"}
-    bent = {name: [s for s in own.sources if s.is_bent] for name, own in drawn.items()}
-    if names := tuple(name for name, sources in bent.items() if sources):
-        cause = bent_valley(bent[names[0]])
+    drawn = [name for name, own in found.items() if own.method == "montecarlo"]
+    if names := tuple(name for name in drawn if found[name].is_bent):
+        cause = bent_valley([source for source in found[names[0]].sources if source.is_bent])
         warn(FitWarning, f"Monte Carlo may be wrong for {listing(names)}: {cause}", names=names)
 
 

@@ -16,7 +16,7 @@ from symprop import Correlated, Function, Model, Normal, SympropError, Table, Un
 from symprop.core import prepared
 from symprop.core.tape import Tape
 from symprop.errors import collected_warnings
-from symprop.methods import linear, linearity
+from symprop.methods import linear
 from symprop.methods.linearity import verdict
 from symprop.methods.linearity.probe import Probe
 
@@ -127,7 +127,7 @@ def test_nothing_keeps_the_data():
     assert data() is None
 
 
-@pytest.mark.parametrize("limits", [linearity.WARNING, linearity.AUTOMATIC, linearity.OF_INTERVAL])
+@pytest.mark.parametrize("limits", [verdict.WARNING, verdict.AUTOMATIC, verdict.OF_INTERVAL])
 def test_the_first_stage_clears_only_what_the_full_look_does(limits):
     rng, cleared = np.random.default_rng(0), 0
     shapes = "exp(a*b)", "tanh(30*(a - 1.1)) + 50*b", "sqrt(a - 0.9)*b", "a/b**3", "sin(9*a) + b"
@@ -136,7 +136,7 @@ def test_the_first_stage_clears_only_what_the_full_look_does(limits):
         other = Normal(1, b) if rng.random() < 0.7 else Uniform(1 - b, 1 + b)
         model = Model(f"y = {formula}", a=Normal(1, a), b=other)
         term = model.propagate(method="linear", check=False)["y"]._term
-        if linearity.clears(prepared.prepare(term), (), None, limits):
+        if verdict.clears(prepared.prepare(term), (), None, limits):
             cleared += 1
             assert verdict.departure(Probe(term, None, shapes=limits.shapes)).severity(limits) < 1
     assert 20 < cleared < 130

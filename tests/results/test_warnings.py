@@ -37,5 +37,5 @@ def test_partitions_merge_whatever_the_wording():
         with collected_warnings() as found:
             for model in "pq":
                 warn(FitWarning, f"{model}: {count} Zeilen", counts={model: (count, 10)})
-        reports.append(Report.of(partition, 10, found))
+        reports.append(Report(partition, 10, found))
     assert [warning.counts for warning in merged(reports)] == [{"p": (7, 20)}, {"q": (7, 20)}]

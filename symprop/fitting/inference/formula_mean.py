@@ -9,12 +9,12 @@ from typing import Any
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.symbolic import to_sympy
+from symprop.core.formula_terms import formula_term
 from symprop.core.terms import ONE, Apply, Term
 from symprop.fitted.mean import Mean, Prediction
 from symprop.fitting.problem.left_side import LeftSide
 from symprop.nodes.base import Node, Typesetter
 from symprop.nodes.binding import Binding
-from symprop.nodes.formula import formula_term
 from symprop.nodes.systems import ImplicitNode
 from symprop.records import require
 

@@ -17,6 +17,7 @@ from symprop.core.differences import differentiate
 from symprop.core.evaluation import evaluate
 from symprop.core.formula import functions
 from symprop.core.formula.formula import Formula
+from symprop.core.formula_terms import formula_term
 from symprop.core.noise import Draw, Noise, Population, sources_of
 from symprop.core.replay import Replay
 from symprop.core.rewriting import substitute
@@ -35,7 +36,6 @@ from symprop.nodes.base import Defines, Evidence, Node
 from symprop.nodes.binding import Binding
 from symprop.nodes.composition import as_node
 from symprop.nodes.data import Data
-from symprop.nodes.formula import formula_term
 from symprop.nodes.function import FunctionRaised
 from symprop.solvers.trajectories import Trajectories
 

@@ -17,11 +17,11 @@ from symprop.core.formula.formula import Formula
 from symprop.core.formula.operation import Operation
 from symprop.errors import SympropError, listing
 from symprop.fitting.problem.equation import FitEquation
-from symprop.nodes.composition import dependency_graph, evaluation_order
 from symprop.nodes.data import Data
 from symprop.nodes.formula import FormulaNode
 from symprop.nodes.rate import RateNode
 from symprop.nodes.solve import SolveNode
+from symprop.nodes.systems import Arrangement, dependency_graph
 from symprop.units.unit import NO_UNIT, TEMPERATURE, Unit
 
 _SIZE = "size"
@@ -58,7 +58,7 @@ def require_consistent_units(
     held = [formula for node in equation.nodes.values() for formula in node.formulas]
     sought = *equation.parameters, *equation.responses
     check = _Check(units, [*held, *(left.formula for left in equation.lefts)], sought)
-    for name in evaluation_order(dependency_graph(equation.nodes)):
+    for name in Arrangement(dependency_graph(equation.nodes)).order:
         if name in formulas and formulas[name].names:
             check.computed[name] = check.of(formulas[name], name)
     for name, node in equation.nodes.items():

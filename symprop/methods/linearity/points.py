@@ -1,7 +1,9 @@
 """The fixed, evenly spread points at which the linearity check looks."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 from scipy import special
@@ -9,11 +11,18 @@ from scipy import special
 from symprop.arrays import Array
 
 _LEAST_WEIGHT = 1e-7
-_MOST_CACHED = 1_000_000  # scores
+_MOST_CACHED = 250_000  # scores
+T = TypeVar("T")
 
 
-@lru_cache(maxsize=32)
-def _cached_scores(dimensions: int, points: int) -> Array:
+def _kept_if_small(make: Callable[[int, int], T]) -> Callable[[int, int], T]:
+    kept = lru_cache(maxsize=32)(make)
+    return lambda count, points: (kept if count * points <= _MOST_CACHED else make)(count, points)
+
+
+@_kept_if_small
+def stratified_scores(dimensions: int, points: int) -> Array:
+    """A Latin hypercube of normal scores in mirrored pairs, always the same."""
     strata = special.ndtri(0.5 + (np.arange(points // 2) + 0.5) / points)
     strata /= np.sqrt(np.mean(strata**2))
     generator = np.random.default_rng(dimensions)
@@ -26,23 +35,12 @@ def _cached_scores(dimensions: int, points: int) -> Array:
     return scores
 
 
-def stratified_scores(dimensions: int, points: int) -> Array:
-    """A Latin hypercube of normal scores in mirrored pairs, always the same."""
-    make = _cached_scores if dimensions * points <= _MOST_CACHED else _cached_scores.__wrapped__
-    return make(dimensions, points)
-
-
+@_kept_if_small
 def with_tails(dimensions: int, points: int) -> tuple[Array, Array]:
     """Those scores, then the same at twice the distance, with weights that undo the stretch.
 
     A rare, large step then shows (defensive importance sampling: Hesterberg, 1995).
     """
-    make = _cached_tails if dimensions * points <= _MOST_CACHED else _cached_tails.__wrapped__
-    return make(dimensions, points)
-
-
-@lru_cache(maxsize=8)
-def _cached_tails(dimensions: int, points: int) -> tuple[Array, Array]:
     scores = stratified_scores(dimensions, points)
     stretch = 1 + min(1.0, 2 / math.sqrt(dimensions or 1))
     both = np.concatenate([scores, stretch * scores], axis=1)

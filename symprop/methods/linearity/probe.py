@@ -23,11 +23,11 @@ from symprop.core.laws import (
 from symprop.core.noise import FieldError, Noise
 from symprop.core.replay import Replay
 from symprop.core.rewriting import select_rows, transform
-from symprop.core.routines import Call, Output
-from symprop.core.terms import Constant, RowPicker, RowSum, Term, total
+from symprop.core.routines import Call
+from symprop.core.terms import RowPicker, RowSum, Term
 from symprop.methods.linearity.coupling import Coupling, coupled_entries
 from symprop.methods.linearity.points import stratified_scores
-from symprop.methods.variables import Variables, variables_of, within_rows
+from symprop.methods.variables import Variables, as_trend, variables_of, within_rows
 
 _SUMMAND_ROWS, _BIAS_POINTS, _CURVE_POINTS = 256, 64, 256
 _CURVE_SCORES = special.ndtri((np.arange(_CURVE_POINTS) + 0.5) / _CURVE_POINTS)
@@ -52,7 +52,7 @@ class Probe:
             term = select_rows([term], RowPicker(term.shape, rows[:, None]))[term]
         self.terms = within_rows([term])
         if any(isinstance(part, Call) and not part.routine.smooth for part in self.terms):
-            term = transform([term], _trend)[term]
+            term = transform([term], as_trend)[term]
             self.terms = within_rows([term])
         self.term, self.count = term, 1 if rows is None else len(rows)
         self.entries = [part for part in self.terms if isinstance(part, Entry) and part.uncertain]
@@ -211,22 +211,6 @@ def _shared_within_rows(
         firsts.append(first[back])
     own = np.array([numbers[key] for key in layouts])
     return {key: own[first].T for key, first in zip(layouts, np.transpose(firsts), strict=True)}
-
-
-def _trend(term: Term) -> Term:
-    """A forest's steps are accounted for by a source of their own, so it counts as its trend."""
-    if not (isinstance(term, Output) and term.uncertain and not term.call.routine.smooth):
-        return term
-
-    def nominal(part: Term) -> Term:
-        return Constant(evaluate([part], "numpy")[0], term.node)
-
-    moving = [(arg, term.call.slope(at)) for at, arg in enumerate(term.call.args) if arg.uncertain]
-    return nominal(term) + total(
-        nominal(slope) * (arg - nominal(arg))
-        for arg, slopes in moving
-        if (slope := slopes[term.index]) is not None
-    )
 
 
 class Bend(NamedTuple):

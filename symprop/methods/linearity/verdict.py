@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from symprop.arrays import Array, Shape, blocks, take_rows
+from symprop.arrays import Array, Shape, blocks
 from symprop.core.chain_rule import Entry
 from symprop.core.evaluation import evaluate
-from symprop.core.noise import error_terms
 from symprop.core.prepared import Prepared
+from symprop.core.routines import Call
 from symprop.core.terms import Constant, Term, upstream
-from symprop.errors import listing, row_name
-from symprop.methods.base import Doubt, bent_valley, root_mean_square
+from symprop.methods.base import root_mean_square
 from symprop.methods.linearity.first_stage import is_clear, near_and_far, prepared_changes
 from symprop.methods.linearity.points import stratified_scores, with_tails
 from symprop.methods.linearity.probe import Probe, shaped_noises
 from symprop.methods.screening import is_abrupt, rounding_error
 from symprop.methods.variables import sums_in
+
+_RUNGS = 16  # of a ladder down the scores, to find where rows stop failing
+_CLOSE_WORK = 100_000  # rows × operations in routines
+_POINTS_AT_ONCE = 65_536
 
 
 class Limits(NamedTuple):
@@ -39,7 +42,7 @@ INVALID_LIMIT = 0.025  # beyond this share of draws, an end of that interval has
 MOST_ROWS = 128
 _POINTS, _GLANCE_POINTS = 1024, 32
 _GLANCE_FROM_WORK = 100  # rows × terms
-_ROWS_AT_ONCE, _DECIDING_DRAWS = 16, 64
+ROWS_AT_ONCE, _DECIDING_DRAWS = 16, 64
 _MILD_ROWS = 4  # of the rows that stray only a little, this many get a closer look
 _MOST_WORK = 500_000_000  # elementary operations in routines
 _ALIKE = 0.03  # of the tangent's reach
@@ -107,26 +110,6 @@ class Failure(NamedTuple):
     departure: Departure
 
 
-def doubt_of_curvature(term: Term, failure: Failure) -> Doubt:
-    return blamed(term, failure.row, _finding(failure.departure))
-
-
-def doubt_of_shape(term: Term, failure: Failure) -> Doubt:
-    """For a term that fails only for its inputs' shapes."""
-    probe = Probe(term, failure.row)
-    shaped = shaped_noises(error_terms([probe.term]))
-    shaped.sort(key=lambda noise: -abs(probe.slopes.get(noise, np.zeros(()))).max())
-    shift = failure.departure.end_shift / failure.departure.tangent_std
-    source = shaped[0].source
-    return Doubt(
-        term.node,
-        f"is not normally distributed{_place(term, failure.row)}, because of the shape of "
-        f"{source.label!r}. Its standard deviation holds, but an end of its first-order 95% "
-        f"interval is off by {shift:.2g} standard deviations.",
-        methods=("montecarlo",),
-    )
-
-
 def clears(prepared: Prepared, shape: Shape, rows: Array | None, limits: Limits) -> bool:
     """Whether the first stage clears these rows of a prepared term, which then needs no probe."""
     if rows is not None and not rows.size:
@@ -145,7 +128,7 @@ def first_failure(
     """
     probe = Probe(term, rows, slopes, std, limits.shapes)
     # A solver or a forest may cost a thousand formulas, so it gets fewer points and rows.
-    cost, points = probe.cost, _affordable(_POINTS, probe.cost * _MILD_ROWS)
+    cost, points = probe.cost, affordable_points(probe.cost * _MILD_ROWS)
     if probe.count * (len(probe.terms) + cost // 100) <= _GLANCE_FROM_WORK:
         return _failure(probe, term, rows, limits, points)
     unclear = _unclear_at_a_glance(probe, limits)
@@ -154,15 +137,15 @@ def first_failure(
     rows = rows[unclear[: max(int(_MOST_WORK / (2 * points * cost + 1)), _MILD_ROWS)]]
     # Where first order fails at all, the worst rows nearly always show it.
     first = min(len(rows), _MILD_ROWS)
-    for some in [*blocks(first, first), *blocks(len(rows), _ROWS_AT_ONCE, first)]:
+    for some in [*blocks(first, first), *blocks(len(rows), ROWS_AT_ONCE, first)]:
         probe = Probe(term, rows[some], shapes=limits.shapes)
         if found := _failure(probe, term, rows[some], limits, points):
             return found
     return None
 
 
-def _affordable(points: int, cost: float) -> int:
-    return points if 2 * points * cost <= _MOST_WORK else points // 4
+def affordable_points(cost: float) -> int:
+    return _POINTS if 2 * _POINTS * cost <= _MOST_WORK else _POINTS // 4
 
 
 def _unclear_at_a_glance(probe: Probe, limits: Limits) -> Array:
@@ -200,12 +183,12 @@ def _failure(
         return None
     worst = int(np.nanargmax(severity))
     row = None if rows is None else rows[[worst]]
-    if _cancels_exactly(probe, term, row, found.row(worst)):
+    if cancels_exactly(probe, term, row, found.row(worst)):
         return None
     return Failure(row, found.row(worst))
 
 
-def _cancels_exactly(probe: Probe, term: Term, row: Array | None, found: Departure) -> bool:
+def cancels_exactly(probe: Probe, term: Term, row: Array | None, found: Departure) -> bool:
     """Whether what the probe saw comes from its own picture of sums, as in mean(x/mean(x)).
 
     It couples sums to each other, and to their rows, at first order only. Where errors cancel,
@@ -234,59 +217,49 @@ def beyond_rounding(probe: Probe, found: Departure) -> Array:
     return np.asarray(moves | (found.invalid_share > INVALID_LIMIT))
 
 
-def _finding(found: Departure, shifted: str = "an end of the 95% interval") -> str:
-    faults = []
-    tangent_std, std = float(found.tangent_std), float(found.std)
-    if found.invalid_share > INVALID_LIMIT:
-        faults.append(f"{found.invalid_share:.0%} of the inputs' range lies outside the domain")
-    if std > 100 * tangent_std:
-        faults.append(f"the standard deviation is about {std:.2g}, not {tangent_std:.2g}")
-    elif tangent_std and math.isfinite(std):
-        if abs(change := std / tangent_std - 1) > WARNING.std / 2:
-            size = f"{change + 1:.2g} times as large" if change > 1 else f"{abs(change):.0%}"
-            direction = "" if change > 1 else " larger" if change > 0 else " smaller"
-            faults.append(f"the true standard deviation is about {size}{direction}")
-        if (shift := found.end_shift / tangent_std) > WARNING.end / 2:
-            faults.append(f"{shifted} is off by {shift:.2g} standard deviations")
-    return ", and ".join(faults) or "it steps away from its value"
+def _routines(term: Term) -> list[Call]:
+    return [part for part in upstream([term]) if isinstance(part, Call) and part.uncertain]
 
 
-def blamed(term: Term, row: Array | None, finding: str, order: str = "first") -> Doubt:
-    from symprop.methods.linearity.locate import most_nonlinear_node
-
-    node, sources = most_nonlinear_node(Probe(term, row))
-    finding = (
-        f"described by {order} order{_place(term, row)}: {finding}. The cause is {node!r}, over "
-        f"the range of {listing(sources.values(), 4)}."
-    )
-    if (chief := next(iter(sources), None)) and chief.is_bent:
-        return Doubt(node, f"may not be {finding}", advice=f"However, {bent_valley([chief])}")
-    return Doubt(node, f"is not {finding}", methods=("montecarlo", "auto"))
+def _severity(term: Term, rows: Array, limits: Limits, points: int) -> Array:
+    severity = np.zeros(len(rows))
+    for some in blocks(len(rows), _POINTS_AT_ONCE // points):
+        probe = Probe(term, rows[some], shapes=limits.shapes)
+        found = departure(probe, points)
+        severity[some] = np.where(beyond_rounding(probe, found), found.severity(limits), 0)
+    return severity
 
 
-def _place(term: Term, row: Array | None) -> str:
-    if row is None:
-        return ""
-    return f" in {row_name(row[0], term.shape)}, at least"
+def _fails(term: Term, rows: Array, limits: Limits) -> Array:
+    """A glance settles the rows that fail by far, and of very many or costly rows, all."""
+    severity = _severity(term, rows, limits, 2 * _GLANCE_POINTS)
+    cost = sum(part.routine.cost for part in _routines(term))
+    if (unclear := ~(severity > 1.5)).sum() > min(4 * MOST_ROWS, _CLOSE_WORK / (cost + 1)):
+        return severity > 0.9
+    severity[unclear] = _severity(term, rows[unclear], limits, _POINTS)
+    return severity > 1
 
 
-def doubt_of_second_order(term: Term, rows: Array | None, mean: Array, std: Array) -> Doubt | None:
-    """Against the mean and standard deviation given. Its interval is symmetric by design."""
-    nominal = evaluate([term])[0]
-    for some in blocks(1 if rows is None else len(rows), _ROWS_AT_ONCE):
-        chosen = None if rows is None else rows[some]
-        probe = Probe(term, chosen)
-        found = departure(probe, _affordable(4 * _POINTS, probe.cost * probe.count))
-        flat = np.zeros(1, dtype=int) if chosen is None else chosen
-        shift, claimed = (take_rows(own, term.shape, flat) for own in (mean - nominal, std))
-        expected = found._replace(tangent_std=claimed + 0 * found.std)
-        expected = expected._replace(end_shift=abs(found.mean_shift - shift))
-        bends = beyond_rounding(probe, found) & beyond_rounding(probe, expected)
-        severity = np.where(bends, expected.severity(), 0)
-        # The probe's own standard deviation is less sure where the tangent explains little of it.
-        if (severity > 1.5).any():
-            worst = int(np.nanargmax(severity))
-            row = None if chosen is None else chosen[[worst]]
-            if not _cancels_exactly(probe, term, row, expected.row(worst)):
-                return blamed(term, row, _finding(expected.row(worst), "its mean"), "second")
-    return None
+def failing_rows(term: Term, scores: Callable[[], Sequence[Term]], limits: Limits) -> Array:
+    """Whether each flat row is beyond the limits. `scores` gives the screening's terms."""
+    size = math.prod(term.shape)
+    # No score knows where a routine bends.
+    if size <= MOST_ROWS or _routines(term) or not (ranked := scores()):
+        return _fails(term, np.arange(size), limits)
+    fails, unclear = np.zeros((2, size), dtype=bool)
+    ladder = np.r_[np.geomspace(_RUNGS, size, _RUNGS), np.linspace(1, size, _RUNGS)]
+    rungs = np.unique(ladder.astype(int)) - 1
+    for score in evaluate(ranked, shape=term.shape):
+        harm = np.nan_to_num(score.reshape(-1), nan=-np.inf)
+        worst = np.argpartition(harm, -_RUNGS)[-_RUNGS:]
+        fails[worst] |= (among_worst := _fails(term, worst, limits))
+        if among_worst[np.argsort(harm[worst])[: _RUNGS // 2]].any():
+            order = np.argsort(-harm)
+            # Rows fail down to the first rung that holds, and hold past the last that fails.
+            on_rungs = np.r_[True, _fails(term, order[rungs], limits), False]
+            ends = np.r_[0, rungs + 1, size]
+            fails[order[: ends[on_rungs.argmin() - 1]]] = True
+            unclear[order[: ends[np.flatnonzero(on_rungs)[-1] + 1]]] = True
+    rest = np.flatnonzero(unclear & ~fails)
+    fails[rest] = _fails(term, rest, limits)
+    return np.asarray(fails)

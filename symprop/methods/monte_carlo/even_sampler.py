@@ -81,7 +81,7 @@ class EvenSampler(Drawing):
         given = [*parts.parts, *parts.exact]
         self.replay = Replay([self.term], given, engine)
         self.guides = Replay(parts.terms[1:] or parts.terms, given, "numpy", forgiving=True)
-        self._layouts: dict[bool, _Layout] = {}
+        self.layouts = {student: self._layout(student) for student in (False, True)}
 
     def block_elements(self, samples: int) -> int:
         rows = min(math.prod(self.term.shape), _ROWS_AT_ONCE)
@@ -89,11 +89,6 @@ class EvenSampler(Drawing):
 
     def rows(self, rows: Array) -> _EvenRows:
         return _EvenRows(self, rows)
-
-    def layout(self, student: bool) -> _Layout:
-        if student not in self._layouts:
-            self._layouts[student] = self._layout(student)
-        return self._layouts[student]
 
     def _layout(self, student: bool) -> _Layout:
         # Normal variables may mix only if they are scaled, and redrawn, together.
@@ -135,7 +130,7 @@ class EvenSampler(Drawing):
         return columns
 
     def _columns(self, samples: slice, student: bool, stream: int) -> Array:
-        layout = self.layout(student)
+        layout = self.layouts[student]
         dimensions = (1 + self.paired) * layout.dimensions + stream
         scores = even_scores(self.key, dimensions, samples, self.length, self.engine)
         scores[self.parts.width] = 1
@@ -221,7 +216,7 @@ class _EvenRows:
             held = [c for own in parts.inputs if own.source in scheme.held for c in own.columns]
             for own in found:
                 own[..., held] = 0
-            sets = self.sampler.layout(scheme.student).rotated
+            sets = self.sampler.layouts[scheme.student].rotated
             # Rows that a solver can treat as one must keep the same draws.
             if sets and self.count and not parts.share_solves:
                 gradient = self._gradient(found)

@@ -8,7 +8,6 @@ from symprop.arrays import Array, blocks
 
 FEWEST_VALID_DRAWS = 20
 _CACHED_DRAWS = 65_536
-TAIL = 0.06  # of the draws, at each end
 
 
 class Moments(NamedTuple):
@@ -27,30 +26,21 @@ def moments(draws: Array, fewest: int = FEWEST_VALID_DRAWS) -> Moments:
         return found
     with np.errstate(all="ignore"):
         # Measured from one draw, a constant row has exactly no spread.
-        origin = draws[:, :1]
-        deviations = draws - origin
-        sums = deviations.sum(axis=1)
-        count = np.full(len(draws), draws.shape[1])
-        valid = None
-        if not np.isfinite(sums).all():
-            valid = np.isfinite(draws)
-            origin = np.take_along_axis(draws, valid.argmax(axis=1)[:, None], 1)
-            deviations = np.where(valid, draws - origin, 0)
-            sums, count = deviations.sum(axis=1), valid.sum(axis=1)
-        deviations -= (sums / count)[:, None]
-        if valid is not None:
-            deviations[~valid] = 0
-        scale = np.maximum(deviations.max(axis=1, initial=0), 1e-300)
-        deviations *= (1 / scale)[:, None]
-        squares = np.square(deviations, out=deviations)
-        second, fourth = squares.sum(axis=1), np.einsum("ij,ij->i", squares, squares)
-        count = np.where(count >= fewest, count, 0)
-        return Moments(
-            count,
-            np.where(count > 0, origin[:, 0] + sums / count, np.nan),
-            np.where(count > 0, scale * np.sqrt(second / (count - 1)), np.nan),
-            np.where(second > 0, count * fourth / second**2, 1),
+        valid = np.isfinite(draws)
+        origin, count = (
+            np.take_along_axis(draws, valid.argmax(axis=1)[:, None], 1),
+            valid.sum(axis=1),
         )
+        deviations = np.where(valid, draws - origin, 0)
+        shift = deviations.sum(axis=1) / count
+        deviations -= shift[:, None] * valid
+        scale = np.maximum(deviations.max(axis=1, initial=0), 1e-300)
+        squares = (deviations / scale[:, None]) ** 2
+        second, fourth = squares.sum(axis=1), np.einsum("ij,ij->i", squares, squares)
+        figures = origin[:, 0] + shift, scale * np.sqrt(second / (count - 1))
+        count[count < fewest] = 0
+        mean, std = np.where(count > 0, figures, np.nan)
+        return Moments(count, mean, std, np.where(second > 0, count * fourth / second**2, 1))
 
 
 def _of_ordinary_rows(draws: Array) -> Moments | None:
@@ -69,19 +59,9 @@ def _of_ordinary_rows(draws: Array) -> Moments | None:
     return Moments(np.full(len(draws), count), mean, std, count * fourth / second**2)
 
 
-def in_order(draws: Array, tails_only: bool = False) -> tuple[Array, Array]:
-    """The draws sorted in place, with the invalid ones last, and how many are valid.
-
-    `tails_only` may leave the draws between the two tails unsorted, which takes half the time.
-    """
-    if tails_only:
-        tail = int(TAIL * draws.shape[1]) + 2
-        draws.partition(tail, axis=1)
-        draws[:, tail:].partition(-tail, axis=1)
-        draws[:, :tail].sort(axis=1)
-        draws[:, -tail:].sort(axis=1)
-    else:
-        draws.sort(axis=1)
+def in_order(draws: Array) -> tuple[Array, Array]:
+    """The draws sorted in place, with the invalid ones last, and how many are valid."""
+    draws.sort(axis=1)
     if np.isfinite(draws[:, [0, -1]]).all():
         return draws, np.full(len(draws), draws.shape[1])
     draws[np.isinf(draws)] = np.nan

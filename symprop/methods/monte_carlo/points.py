@@ -14,7 +14,6 @@ import numpy as np
 from scipy import special
 
 from symprop.arrays import Array
-from symprop.core.evaluation import choose_engine
 from symprop.methods.monte_carlo.scores import HALF, normal_scores, subkeys
 
 # A longer run joins independent sets of this many points.
@@ -35,9 +34,6 @@ def even_scores(key: Array, dimensions: Array, samples: slice, length: int, engi
     rows = np.flatnonzero(~is_random & (dimensions >= 0))
     count = int(dimensions[rows].max(initial=0)) // 8 * 8 + 8
     points = _sobol_points(count, (min(length, samples.stop) - 1).bit_length())
-    look_up = _look_up
-    if choose_engine(engine, scores.size) == "numba":
-        from symprop.methods.monte_carlo.scores_compiled import look_up
     for first in range(samples.start // length * length, samples.stop, length):
         start, stop = max(first, samples.start), min(first + length, samples.stop)
         target = scores[:, start - samples.start : stop - samples.start]
@@ -45,7 +41,7 @@ def even_scores(key: Array, dimensions: Array, samples: slice, length: int, engi
         keys, table = subkeys(set_key, dimensions[rows]), _score_in_each_stratum(int(set_key[0]))
         strata = _scrambled(points[dimensions[rows], start - first : stop - first], keys[:, None])
         for row, own in zip(rows, strata, strict=True):
-            look_up(table, own, target[row])
+            table.take(own, out=target[row], mode="clip")
         # The outer strata are wide, so there each coordinate gets an exact quantile of its own.
         outer = np.flatnonzero(strata.astype(np.uint8) + np.uint8(1) < 2)
         which, places = np.divmod(outer, stop - start)
@@ -53,10 +49,6 @@ def even_scores(key: Array, dimensions: Array, samples: slice, length: int, engi
         within = ((subkeys(keys[which], stratum) >> HALF) + 0.5) / 2**32
         target[rows[which], places] = special.ndtri((_reversals()[stratum] + within) / _STRATA)
     return scores
-
-
-def _look_up(table: Array, places: Array, found: Array) -> None:
-    table.take(places, out=found, mode="clip")
 
 
 def _scrambled(words: Array, keys: Array) -> Array:

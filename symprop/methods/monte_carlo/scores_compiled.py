@@ -1,4 +1,4 @@
-"""`normal_scores` as one vectorised loop, and the look-up in `even_scores`."""
+"""`normal_scores` as one vectorised loop."""
 
 import math
 from typing import Any
@@ -54,9 +54,3 @@ def _uniform(whole: Lanes) -> Lanes:
     offset = from_bits(whole).like(2.0**20)
     result: Lanes = from_bits(whole | bits(offset)) - (2.0**20 - 2.0**-33)
     return result
-
-
-@kernel
-def look_up(table: Array, places: Array, found: Array) -> None:
-    for index in range(len(places)):
-        found[index] = table[places[index]]

@@ -38,7 +38,6 @@ FEWEST_SAMPLES, MOST_SAMPLES = 100, 100_000_000
 MOST_DRAWS = 10**12  # rows × samples
 # Up to this many draws are kept for later questions. More are made again.
 _KEPT_DRAWS = 25_000_000
-_FEW_TO_SORT = 4096
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ class Simulation(Propagation):
         self.settings, self.size = settings, math.prod(term.shape)
         # The draws behind the moments, until a question takes them over to sort them.
         self._unsorted: dict[Scheme, Array] = {}
-        self._ordered: dict[tuple[Scheme, bool], tuple[Array, Array]] = {}
+        self._ordered: dict[Scheme, tuple[Array, Array]] = {}
 
     @cached_property
     def _run(self) -> _Run:
@@ -247,27 +246,24 @@ class Simulation(Propagation):
             return np.asarray(math.inf)
         return self._first_order.dof(kind)
 
-    def _of_order(
-        self, kind: str, statistic: Callable[[Array, Array, slice], Array], tails_only: bool = False
-    ) -> Array:
+    def _of_order(self, kind: str, statistic: Callable[[Array, Array, slice], Array]) -> Array:
         """A statistic of each row's sorted draws, from the sources of that kind alone."""
         scheme, sweeps = predictive(self.sources, kind), self._run.sweeps
-        tails_only &= self.samples > _FEW_TO_SORT
         if not self._keeps(sweeps):
             found = sweeps.by_row(
-                scheme, lambda draws, rows: statistic(*statistics.in_order(draws, tails_only), rows)
+                scheme, lambda own, rows: statistic(*statistics.in_order(own), rows)
             )
             return self._shaped(found)
-        key = scheme, tails_only and self.size == 1 and (scheme, False) not in self._ordered
-        if key not in self._ordered:
-            draws = self._unsorted.pop(scheme, None)
-            if draws is None:  # a copy, as another thread may be reading the sorted tails
-                tails = self._ordered.get((scheme, True))
-                draws = sweeps.all_draws(scheme) if tails is None else tails[0].copy()
+        return self._shaped(statistic(*self._in_order(scheme), slice(0, self.size)))
+
+    def _in_order(self, scheme: Scheme) -> tuple[Array, Array]:
+        if scheme not in self._ordered:
+            if (draws := self._unsorted.pop(scheme, None)) is None:
+                draws = self._run.sweeps.all_draws(scheme)
             parts = [draws[rows] for rows in blocks(self.size, BLOCK_ELEMENTS // self.samples)]
-            counts = map_threaded(lambda part: statistics.in_order(part, key[1])[1], parts)
-            self._ordered[key] = draws, np.concatenate(counts)
-        return self._shaped(statistic(*self._ordered[key], slice(0, self.size)))
+            counts = [count for _, count in map_threaded(statistics.in_order, parts)]
+            self._ordered[scheme] = draws, np.concatenate(counts)
+        return self._ordered[scheme]
 
     def quantile(self, probability: Array, kind: str) -> Array:
         found = self._of_order(
@@ -282,9 +278,7 @@ class Simulation(Propagation):
                 return statistics.shortest_intervals(draws, count, level)
             return statistics.quantiles(draws, count, np.array([1 - level, 1 + level]) / 2)
 
-        reach = 1 - level if shortest else (1 - level) / 2
-        found = self._of_order(kind, ends, tails_only=reach < statistics.TAIL)
-        low, high = found + self._run.offset.reshape(self.term.shape)
+        low, high = self._of_order(kind, ends) + self._run.offset.reshape(self.term.shape)
         return low, high
 
     def probability(self, above: Array, below: Array) -> Array:
@@ -373,11 +367,5 @@ class Simulation(Propagation):
 
     def histogram_draws(self) -> Array:
         """The valid draws of a scalar, in order."""
-        kept: list[Array] = []
-
-        def keep(draws: Array, count: Array, _: slice) -> Array:
-            kept.append(draws[0, : count[0]] + self._run.offset[0])
-            return count
-
-        self._of_order(TOTAL, keep)
-        return kept[0]
+        draws, counts = self._in_order(predictive(self.sources))
+        return np.asarray(draws[0, : counts[0]] + self._run.offset[0])

@@ -26,7 +26,7 @@ from symprop.core.terms import Constant, Term, total
 from symprop.lazy import cached_property
 from symprop.methods.base import TOTAL, Doubt, Method, Propagation
 from symprop.methods.linear import FirstOrder
-from symprop.methods.linearity import doubt_of_second_order
+from symprop.methods.linearity.locate import doubt_of_second_order
 from symprop.methods.quadratic.cumulants import counts_as_normal
 from symprop.methods.quadratic.rows import WithinRows, variables_in_rows
 from symprop.methods.quadratic.taylor import (
@@ -40,7 +40,6 @@ from symprop.methods.quadratic.taylor import (
     with_t_as_normal,
     with_unit_variances,
 )
-from symprop.methods.summaries import summarise
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class SecondOrder(Propagation):
         leaf_values(Tape([term]), engine)  # routines run, and warn, once: rewritten terms inherit
         if (widened := with_unit_variances(term)) is not term:
             self._linear = FirstOrder(widened, engine)
-        self._taylor = Taylor(with_fits_expanded(widened, engine))
+        self._taylor = Taylor(with_fits_expanded(widened))
 
     @property
     def required_terms(self) -> list[Term]:
@@ -196,22 +195,11 @@ class SecondOrder(Propagation):
             # Skew can leave less variance than the linear part alone has.
             return np.asarray(np.sqrt(np.nan_to_num(1 - (wide - narrow) / np.fmax(wide, 1), nan=1)))
 
-    def quantile(self, probability: Array, kind: str) -> Array:
-        reach = super().quantile(probability, kind) - self.value
-        return np.asarray(self.value + reach * self._narrowing(kind))
+    def _score(self, probability: Array, kind: str) -> Array:
+        return np.asarray(super()._score(probability, kind) * self._narrowing(kind))
 
-    def interval(self, level: float, kind: str, shortest: bool) -> tuple[Array, Array]:
-        low, high = super().interval(level, kind, shortest)
-        if self._linear is self._by_scale:
-            return low, high
-        half_width = (high - low) / 2 * self._narrowing(kind)
-        return self.value - half_width, self.value + half_width
-
-    def probability(self, above: Array, below: Array) -> Array:
-        if self._linear is not self._by_scale:
-            value, narrowing = self.value, self._narrowing(TOTAL)
-            above, below = (value + (limit - value) / narrowing for limit in (above, below))
-        return super().probability(above, below)
+    def _standardised(self, limit: Array) -> Array:
+        return np.asarray(super()._standardised(limit) / self._narrowing(TOTAL))
 
     def dof(self, kind: str) -> Array:
         """Welch–Satterthwaite, with s²·∂(variance)/∂s² as the term of each variance estimate s²."""
@@ -259,17 +247,11 @@ class SecondOrder(Propagation):
         return source.dof * sets
 
     def source_deviations(self) -> dict[Source, float]:
-        by_source = self._linear.contributions.by_source
-        terms = [term for parts in by_source.values() for term in parts]
-        summaries = iter(summarise(terms, self.term.shape, self.engine, self.invalid))
-        linear = {
-            source: math.hypot(*(next(summaries).root_mean_square for _ in parts))
-            for source, parts in by_source.items()
-        }
+        linear = self._linear.source_deviations(self.invalid)
         std = self.std(TOTAL).reshape(-1)
         usable = np.isfinite(std)
         unit = float(std[usable].max(initial=0)) or 1.0
-        variances = {source: (linear.get(source, 0.0) / unit) ** 2 for source in self.sources}
+        variances = {source: (linear[source] / unit) ** 2 for source in self.sources}
         rows = max(int(np.count_nonzero(~np.isnan(std))), 1)
         with self._curvatures() as curvatures:
             for part in curvatures:
@@ -289,10 +271,7 @@ class SecondOrder(Propagation):
                 part = AcrossRows(self._taylor, self.engine, self._linear_size, every_pair=True)
                 added = _own_variance(part, self._of_kind(TOTAL))
                 covariance += part.scale[:, None] * added * part.scale
-        unknown = ~np.isfinite(self.std(TOTAL)).ravel()
-        covariance[unknown, :] = covariance[:, unknown] = np.nan
-        np.fill_diagonal(covariance, self.variance(TOTAL).ravel())
-        return covariance
+        return self._with_variances(covariance)
 
 
 def _own_variance(part: Curvature, sources: Collection[Source]) -> Array:

@@ -19,7 +19,7 @@ from symprop.core.noise import Field, FieldAt, FieldError, Noise, error_terms, s
 from symprop.core.source import Source
 from symprop.core.terms import ONE, RowSum, flat_positions
 from symprop.methods.jacobian import jacobian
-from symprop.methods.loadings import field_points
+from symprop.methods.loadings import field_points, unit_rows
 from symprop.methods.quadratic import forms
 from symprop.methods.quadratic.cumulants import counts_as_normal, cumulants, varying_shape
 from symprop.methods.quadratic.forms import Form, Piece, dot
@@ -168,11 +168,7 @@ def _stacked(parts: list[Form]) -> Form:
 
 def _unit_rows(form: Form) -> tuple[Array, Form]:
     """Each element's largest coefficient, and the form divided by that."""
-    matrix = form.matrix.copy()
-    lengths = np.diff(matrix.indptr)
-    largest = np.zeros(len(lengths))
-    largest[lengths > 0] = np.maximum.reduceat(abs(matrix.data), matrix.indptr[:-1][lengths > 0])
-    matrix.data /= np.repeat(np.where(largest > 0, largest, 1), lengths)
+    largest, matrix = unit_rows(form.matrix.copy())
     return largest[form.rows], Form(matrix, form.rows)
 
 
@@ -186,10 +182,10 @@ class AcrossRows(Curvature):
         self.variables = Forms(error_terms([taylor.term]), engine)
         self.second = np.arange(len(linear_std))
         self.first = self.second[:, None] if every_pair else self.second
-        unit_rows, pieces, size = cache(_unit_rows), [], linear_std
+        scaled, pieces, size = cache(_unit_rows), [], linear_std
         for piece in hessian(taylor, self.variables):
-            outer, left = unit_rows(piece.left)
-            inner, right = unit_rows(piece.right) if piece.right else (1.0, None)
+            outer, left = scaled(piece.left)
+            inner, right = scaled(piece.right) if piece.right else (1.0, None)
             pieces.append(Piece(piece.weights * outer * inner, left, right))
             size = np.fmax(size, abs(pieces[-1].weights))
         self.scale = np.where(size > 0, size, 1)

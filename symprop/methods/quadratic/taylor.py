@@ -10,14 +10,14 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.core.chain_rule import Entry, derivatives
-from symprop.core.evaluation import evaluate
 from symprop.core.laws import NORMAL, StudentLaw
 from symprop.core.noise import Draw, Field, FieldAt, FieldError, Noise, Population
-from symprop.core.routines import Call, NumericalSlope, Output, Routine
+from symprop.core.routines import Call, NumericalSlope, Routine
 from symprop.core.source import Source
-from symprop.core.terms import Constant, RowSum, Term, total, upstream
+from symprop.core.terms import RowSum, Term, total, upstream
 from symprop.errors import SympropError
 from symprop.methods.quadratic.cumulants import true_deviation
+from symprop.methods.variables import as_trend, frozen, within_rows
 
 # The operations behind all first derivatives, each of which is differentiated again.
 MOST_OPERATIONS = 300_000
@@ -69,7 +69,7 @@ class Taylor:
         varying = {entry: slope for entry, slope in self.slopes.items() if slope.uncertain}
         operations = 0
         for slope in varying.values():
-            operations += len(upstream([slope], _uncertain_arguments))
+            operations += sum(part.uncertain for part in within_rows([slope]))
             if operations > MOST_OPERATIONS:
                 raise beyond_limit(
                     term.node,
@@ -95,12 +95,6 @@ class Taylor:
     @property
     def is_linear(self) -> bool:
         return not (self.curvatures or self.inner)
-
-
-def _uncertain_arguments(term: Term) -> Sequence[Term]:
-    if isinstance(term, Noise | FieldError | RowSum):
-        return ()
-    return [arg for arg in term.args if arg.uncertain]
 
 
 def _through_sums(term: Term) -> Sequence[Term]:
@@ -148,22 +142,14 @@ def with_t_as_normal(term: Term) -> Term:
     return _rewritten(term, normal, {})
 
 
-def with_fits_expanded(term: Term, engine: str) -> Term:
+def with_fits_expanded(term: Term) -> Term:
     """The term with step functions as their trends, and fits' errors moving with the features."""
     new: dict[Term, Term] = {}
     places: dict[FieldAt, list[FieldError]] = {}
 
-    def frozen(term: Term) -> Term:
-        return Constant(evaluate([term], engine)[0], term.node)
-
-    def moved(term: Term) -> Term:
-        return new[term] - frozen(term)
-
     def expanded(old: Term, rebuilt: Term) -> Term:
-        if isinstance(old, Output) and not old.call.routine.smooth:
-            call = old.call
-            slopes = [(a, call.slope(k)[old.index]) for k, a in enumerate(call.args) if a.uncertain]
-            return total([frozen(old), *(frozen(s) * moved(a) for a, s in slopes if s is not None)])
+        if (trend := as_trend(old, new.__getitem__)) is not old:
+            return trend
         if isinstance(old, FieldError) and old.place.field.follows_features:
             place, count = old.place, old.place.field.output_count
             moving = [k for k, feature in enumerate(place.features) if feature.uncertain]
@@ -172,7 +158,7 @@ def with_fits_expanded(term: Term, engine: str) -> Term:
                     field = _WithSlopes(place.field, moving)
                     places[place] = FieldAt(place.source, field, place.features).errors
                 error, *rates = places[place][old.output :: count]
-                shifts = [moved(place.features[k]) for k in moving]
+                shifts = [new[place.features[k]] - frozen(place.features[k]) for k in moving]
                 return total([error, *(a * b for a, b in zip(rates, shifts, strict=True))])
         return rebuilt
 
