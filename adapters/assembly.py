@@ -1,7 +1,6 @@
 """From one estimator to its family's predictor, and on to its sources."""
 
 import hashlib
-import re
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,10 +14,9 @@ from symprop.adapters.errors.label_errors import LabelErrors, doubt_of_labels, s
 from symprop.adapters.errors.own_spread import has_spread, with_own_spread
 from symprop.adapters.errors.scatter_model import ScatterModel
 from symprop.adapters.estimator_mean import EstimatorMean, EstimatorRows
-from symprop.adapters.families import family_of
+from symprop.adapters.families import family_of, is_for_amounts
+from symprop.adapters.linear.fit import with_own_values
 from symprop.adapters.linear.remedies import takes_remedies
-from symprop.adapters.linear.shrunk import with_own_values
-from symprop.adapters.means.members import Members
 from symprop.adapters.means.regressor import Regressor
 from symprop.adapters.pipelines.basis import without_codes
 from symprop.adapters.pipelines.categories import encode
@@ -28,7 +26,7 @@ from symprop.adapters.pipelines.pipeline import Unwrapped, overrides_predict, un
 from symprop.adapters.predictor import Predictor, Training
 from symprop.adapters.reference.calibration import expected_errors, fit_reference
 from symprop.adapters.request import Request
-from symprop.arrays import Array, index_of, is_from
+from symprop.arrays import Array, index_of
 from symprop.core.source import Source, new_identity
 from symprop.errors import SympropError
 from symprop.fitted.fit import Fit
@@ -131,7 +129,7 @@ def _by_own_method(request: Request, parts: Unwrapped, training: Training) -> Pr
             'imputer in the pipeline, or pass variance="reference".'
         )
     try:
-        predictor = family.adapt(parts.last_step, parts.basis, training)
+        predictor: Predictor | None = family.adapt(parts.last_step, parts.basis, training)
     except SympropError:
         if may_defer and parts.is_inexact:  # its training cannot be retraced
             return None
@@ -150,9 +148,7 @@ def _by_general_method(
 ) -> tuple[Predictor, Training]:
     """The reference method or one variance, and the rows that its residuals belong to."""
     regressor, members = Regressor.of(parts, training), parts.last_step
-    is_shaped = (
-        isinstance(members, Members) and not request.variance and has_spread(members, training.X)
-    )
+    is_shaped = not request.variance and has_spread(members, training.X)
     has_method = family_of(parts.last_step) or _holds_a_fit(parts) or request.is_pretrained
     is_even = is_shaped or (has_method and request.is_held_out)
     method = request.variance or ("marginal" if is_even else "reference")
@@ -165,9 +161,8 @@ def _by_general_method(
     if request.holdout:
         X = _encoded(request.holdout[0], parts, request.features)
         holdout = X, _on_last_scale(request.holdout[1], parts, "The holdout's y")
-        held = measuring.on_holdout(
-            regressor, None if request.is_pretrained else training, *holdout
-        )
+        seen = None if request.is_pretrained else training
+        held = measuring.on_holdout(regressor, seen, *holdout)
     if method == "reference":
         if not request.is_held_out and measuring.is_cheap_to_refit(parts, training):
             refit = partial(measuring.out_of_fold_unasked, request, regressor, parts.link, training)
@@ -248,10 +243,8 @@ def assemble(
     # Where a likelihood has parted the two, a poor label may have swollen both.
     dof = predictor.dof if rows.labels and labels is rows.labels.typical else np.inf
     shrink = None if labels is None else shrinkage(predictor.mean_scatter, labels, dof)
-    if scatter_residuals is None:
-        scatter_residuals = (
-            predictor.residuals if shrink is None else predictor.residuals @ shrink.T
-        )
+    if scatter_residuals is None and shrink is not None:
+        scatter_residuals = predictor.residuals @ shrink.T
     identity, size = new_identity(), replace(scatter_model.size, shrinkage=shrink)
     lineage = EstimatorRows(
         identity,
@@ -263,7 +256,7 @@ def assemble(
         hashlib.sha256(np.ascontiguousarray(training.X).data).hexdigest(),
         predictor.exact_in_training_rows,
         predictor,
-        scatter_residuals,
+        predictor.residuals if scatter_residuals is None else scatter_residuals,
         size,
     )
     fit = Source(
@@ -285,8 +278,9 @@ def assemble(
     scatter = scatter_model.scatter(fit, size, " ".join([predictor.budget_note, *doubts]).strip())
     neighbours = Neighbours.among(training.X, training.groups, parts.categories, parts.ignored)
     ranges = Ranges.of(training.X, training.categories)
+    is_not_negative = type(parts.link) is Link and is_for_amounts(parts.last_step)
     model = FittedModel(
-        EstimatorMean(predictor, fit, parts.link, parts.categories, _is_not_negative(parts)),
+        EstimatorMean(predictor, fit, parts.link, parts.categories, is_not_negative),
         scatter,
         request.features,
         outputs,
@@ -304,13 +298,3 @@ def _label_note(outputs: tuple[str, ...], scatter: Array, shrink: Array) -> str:
         f"y_cov takes the labels' own error out of the scatter's variance: {shares}. Predictions "
         "are for true values, not for new labels."
     )
-
-
-def _is_not_negative(parts: Unwrapped) -> bool:
-    """Whether the estimator's loss is that of counts or of positive amounts."""
-    step = parts.last_step
-    is_booster = is_from(step, "lightgbm", "Booster")
-    settings = step.params if is_booster else getattr(step, "get_params", dict)()
-    names = [type(step).__name__, *map(settings.get, ("objective", "loss", "criterion"))]
-    is_named = re.search("poisson|gamma|tweedie", " ".join(map(str, names)), re.IGNORECASE)
-    return bool(is_named) and settings.get("power", 1) > 0 and type(parts.link) is Link

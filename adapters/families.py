@@ -1,11 +1,11 @@
 """The families of estimators that have a method of their own for their uncertainty."""
 
 import importlib
-from collections.abc import Callable
-from typing import Any, Protocol
+import re
+from types import ModuleType
+from typing import Any
 
-from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.predictor import Predictor, Training
+from symprop.arrays import is_from
 
 # Each module has `accepts(last_step)`, which says whether a pipeline's last step is of its kind,
 # and `adapt(last_step, basis, training)`, which returns its `Predictor`. `basis` stands for the
@@ -21,15 +21,25 @@ FAMILIES = (
 )
 
 
-class Family(Protocol):
-    accepts: Callable[[Any], bool]
-    adapt: Callable[[Any, Basis, Training], Predictor | None]
-
-
-def family_of(last_step: Any) -> Family | None:
+def family_of(last_step: Any) -> ModuleType | None:
     """Return the family that accepts this estimator, if any does."""
-    families: Any = (importlib.import_module(f"symprop.adapters.{name}") for name in FAMILIES)
+    families = (importlib.import_module(f"symprop.adapters.{name}") for name in FAMILIES)
     return next((family for family in families if family.accepts(last_step)), None)
+
+
+def settings_of(estimator: Any) -> dict[str, Any]:
+    if is_from(estimator, "lightgbm", "Booster"):
+        return dict(estimator.params)
+    return dict(estimator.get_params(deep=False)) if hasattr(estimator, "get_params") else {}
+
+
+def is_for_amounts(estimator: Any) -> bool:
+    """Return whether its loss is that of counts or of positive amounts."""
+    settings = settings_of(estimator)
+    losses = [settings.get(key) for key in ("objective", "loss", "criterion")]
+    losses += [type(estimator).__name__] if hasattr(estimator, "coef_") else []
+    text = " ".join(loss for loss in losses if isinstance(loss, str)).lower()
+    return bool(re.search("poisson|gamma|tweedie", text)) and settings.get("power", 1) > 0
 
 
 def is_one_of(estimator: Any, *classes: Any) -> bool:

@@ -18,6 +18,7 @@ from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from symprop.adapters.families import settings_of
 from symprop.adapters.means.functions import as_table
 from symprop.adapters.means.readers import title_of
 from symprop.adapters.means.regressor import Regressor
@@ -116,7 +117,7 @@ def out_of_fold(request: Request, regressor: Regressor, link: Link, training: Tr
 
 def is_cheap_to_refit(parts: Unwrapped, training: Training) -> bool:
     """Return whether it is a small model of trees, whose copies train in a second or two."""
-    settings: Any = getattr(parts.last_step, "get_params", dict)()
+    settings = settings_of(parts.last_step)
     trees = settings.get("n_estimators") or settings.get("max_iter") or 100
     is_plain = SEARCH_NOTE not in parts.basis.notes and not settings.get("callbacks")
     return is_plain and "max_depth" in settings and trees * training.X.size <= _CHEAP_TREES

@@ -33,8 +33,8 @@ _NOTE = (
 )
 
 
-def has_spread(members: Members, X: Array) -> bool:
-    return bool(_guides(members.opinions(X[:100]))[1:].any())
+def has_spread(estimator: object, X: Array) -> bool:
+    return isinstance(estimator, Members) and bool(_guides(estimator.opinions(X[:100]))[1:].any())
 
 
 def _guides(opinions: Opinions) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from symprop.adapters.forests.trees import Votes
-from symprop.adapters.means.tree_readers import read_forest
+from symprop.adapters.means.tree_readers import columns_of_trees, read_forest
 from symprop.adapters.means.trees import Trees
 from symprop.arrays import Array
 from symprop.errors import SympropError
@@ -51,7 +51,7 @@ def read_bootstrap(forest: Any, design: Array, Y: Array, sample_weight: Array | 
             f"This {name} has {count} trees, too few for out-of-bag errors. Fit it with "
             f"n_estimators={FEWEST_TREES} at least, and better 200, or {_OTHER_WAYS}."
         )
-    trees, samples = read_forest(forest, columns_of_trees(forest)), forest.estimators_samples_
+    trees, samples = read_forest(forest), forest.estimators_samples_
     fitted_on = trees.feature_count, trees.values.shape[1]
     if len(samples) != count:
         raise SympropError(
@@ -97,12 +97,6 @@ def read_bootstrap(forest: Any, design: Array, Y: Array, sample_weight: Array | 
     return bootstrap
 
 
-def columns_of_trees(forest: Any) -> list[Array]:
-    """The columns that each tree was given. Bagging may give it only some."""
-    every = np.arange(forest.n_features_in_)
-    return list(getattr(forest, "estimators_features_", [every] * len(forest.estimators_)))
-
-
 def _training_leaves(forest: Any, trees: Trees, design: Array) -> Array:
     """By scikit-learn's own walk, which needs no compiling and knows where missing values go."""
     design = trees.readable(design)
@@ -114,12 +108,10 @@ def _training_leaves(forest: Any, trees: Trees, design: Array) -> Array:
     return np.ascontiguousarray(trees.leaf_of_node[np.array(nodes) + trees.roots[:, None]].T)
 
 
-def _fill_the_leaves(
-    forest: Any, leaves: Array, tree_weights: Array, any_scale: bool = False
-) -> bool:
+def _fill_the_leaves(forest: Any, leaves: Array, weights: Array, any_scale: bool = False) -> bool:
     trees = [estimator.tree_ for estimator in forest.estimators_]
     recorded = np.concatenate([t.weighted_n_node_samples[t.children_left < 0] for t in trees])
-    found = np.bincount(leaves.ravel(), tree_weights.ravel(), len(recorded))
+    found = np.bincount(leaves.ravel(), weights.ravel(), len(recorded))
     if any_scale:  # weights are relative
         found *= recorded.sum() / found.sum()
     # Rounding in a pipeline may move a rare row across a threshold.
@@ -130,10 +122,8 @@ def _require_chances(name: str, draws: Array, chances: Array, weighted: bool) ->
     """Each row's total of draws is binomial, if these chances are the right ones."""
     totals, all_draws = draws.sum(axis=1), int(draws.sum())
     expected = all_draws * chances
-    tail = np.minimum(
-        special.bdtr(totals, all_draws, chances), special.bdtrc(totals - 1, all_draws, chances)
-    )
-    common = expected >= 5
+    tail, common = special.bdtr(totals, all_draws, chances), expected >= 5
+    tail = np.minimum(tail, special.bdtrc(totals - 1, all_draws, chances))
     pearson = np.sum((totals - expected)[common] ** 2 / expected[common])
     overdispersed = common.any() and special.chdtrc(1.1 * common.sum(), pearson) < 1e-10
     if overdispersed or tail.min() < 1e-10 / len(totals):

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from symprop.adapters.forests.bootstrap import columns_of_trees, read_bootstrap
+from symprop.adapters.forests.bootstrap import read_bootstrap
 from symprop.adapters.forests.calibration import Calibration, calibrate
-from symprop.adapters.forests.field import ForestError
 from symprop.adapters.forests.trees import Leaves, Tally, Votes
+from symprop.adapters.means.tree_readers import columns_of_trees
 from symprop.adapters.means.trees import Trees, row_blocks
 from symprop.adapters.means.trend import Stepped
 from symprop.adapters.pipelines.basis import Basis
@@ -19,7 +20,7 @@ from symprop.adapters.predictor import Predictor, Training
 from symprop.adapters.reference.calibration import noise_variances
 from symprop.arrays import Array, as_matrix, index_of
 from symprop.core.laws import NORMAL, EmpiricalLaw, Law
-from symprop.core.noise import FieldAt
+from symprop.core.noise import Field, FieldAt
 from symprop.core.source import Source
 from symprop.core.terms import Constant, Term, total
 from symprop.core.threads import map_threaded
@@ -78,7 +79,7 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Forest | None:
         Y = np.where(usable[:, None], mean + uneven.evened((Y - mean) * roots) / roots, Y)
     calibration, leaves, tally = calibrate(bootstrap, Y, variance)
     residuals = (Y - tally.mean) * np.sqrt(weight)[:, None]
-    moments = _moments(calibration, tally, np.where(weight > 0, weight, 1))
+    moments = _moments(calibration, tally, np.where(weight > 0, weight, 1)[:, None, None])
     moments[bootstrap.out_of_bag.counts < 2] = np.nan
     importances = np.zeros((len(bootstrap.trees), design.shape[1]))
     for tree, columns in enumerate(columns_of_trees(last_step)):
@@ -110,12 +111,10 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Forest | None:
     )
 
 
-def _moments(calibration: Calibration, tally: Tally, weight: Array | None = None) -> Array:
+def _moments(calibration: Calibration, tally: Tally, weight: Array | float = 1) -> Array:
     """For each row: the values, then a factor of the epistemic and of the aleatoric covariance."""
     aleatoric = calibration.aleatoric(tally)
-    if weight is not None:
-        aleatoric = aleatoric / weight[:, None, None]
-    parts = tally.mean, cholesky(calibration.epistemic(tally)), cholesky(aleatoric)
+    parts = tally.mean, cholesky(calibration.epistemic(tally)), cholesky(aleatoric / weight)
     return np.hstack([part.reshape(len(part), -1) for part in parts])
 
 
@@ -184,10 +183,9 @@ class Forest(Predictor):
         self, moments: Sequence[Term], votes: Votes | None, features: Sequence[Term], fit: Source
     ) -> Prediction:
         count = self.output_count
-        field = ForestError(self.basis, self.trees, self.leaves, self.calibration, votes)
         values, epistemic = moments[:count], moments[count : count + count**2]
         scatter = [moments[-count * (count - row) :][:count] for row in range(count)]
-        place = FieldAt(fit, field, features, epistemic)
+        place = FieldAt(fit, ForestError(self, votes), features, epistemic)
         errors: list[Term] = list(place.errors)
         weight = self.mean_weight if votes is None else 1  # a training row's scatter has its own
         # Rows share the bias as they share the rest of the error, through their leaves.
@@ -214,6 +212,45 @@ class Forest(Predictor):
         notes.append(_LIMITS if self.bias_share is None else _BIAS)
         headings = ("feature", "importance", "std. across trees")
         return Summary(self.title, rows, figures, notes, level=level, headings=headings)
+
+
+class ForestError(Field):
+    """Loadings on each training row's scatter, through the leaf weights, and on each tree.
+
+    The trees' deviations sum to zero, which leaves the sum of their variables to the attenuation.
+    With `training_votes`, its one feature is the number of a training row, seen out of bag.
+    """
+
+    def __init__(self, forest: Forest, training_votes: Votes | None) -> None:
+        self.basis, self.trees, self.leaves = forest.basis, forest.trees, forest.leaves
+        self.calibration, self.training_votes = forest.calibration, training_votes
+        self.output_count = forest.output_count
+        self.rank = len(self.leaves.member_scatter) * self.output_count + len(self.trees)
+
+    def loadings(self, columns: Sequence[Array]) -> Array:
+        each = sparse.eye_array(len(columns[0]) * self.output_count)
+        return self.project(columns, each).reshape(-1, self.output_count, self.rank)
+
+    def project(self, columns: Sequence[Array], weights: Any) -> Array:
+        trees, leaves, count, weights = self.trees, self.leaves, self.output_count, weights.tocsc()
+        on_members = np.zeros((weights.shape[0], len(leaves.member_scatter), count))
+        on_trees = np.zeros((weights.shape[0], len(trees)))
+        for rows in row_blocks(len(columns[0]), len(trees)):
+            if self.training_votes is None:
+                design = self.basis.transform(as_matrix([column[rows] for column in columns]))
+                votes = Votes.of_all(trees.leaves(design, trees.worth_compiling(len(columns[0]))))
+            else:
+                votes = self.training_votes[columns[0][rows].astype(int)]
+            shares, (mean, deviations) = votes.shares(len(trees.values)), votes.spread(trees.values)
+            bias = self.calibration.attenuation(mean) / np.sqrt(len(trees))
+            for output in range(count):
+                part = weights[:, rows.start * count + output : rows.stop * count : count].tocsr()
+                members = (part @ shares @ leaves.matrix).tocoo()
+                scatter = leaves.member_scatter[members.col, output]
+                on_members[members.row, members.col] += members.data[:, None] * scatter
+                on_trees += part @ deviations[:, output] * np.sqrt(self.calibration.tree_share)
+                on_trees += part @ bias[:, [output]]
+        return np.hstack([on_members.reshape(len(on_trees), self.rank - len(trees)), on_trees])
 
 
 class _Walk(Stepped):

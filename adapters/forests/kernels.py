@@ -5,18 +5,10 @@ import numpy as np
 from symprop.arrays import Array
 from symprop.compiler.cache import kernel
 
-# A packed node is four words: its threshold's bits, its feature and its two children.
+# The layout of `Trees.packed`.
 _WORDS, _FEATURE, _LEFT, _RIGHT = map(np.uint64, (4, 1, 2, 3))
 _ROWS_IN_LOCKSTEP = 128
 _STEPS_BETWEEN_CHECKS = 3
-
-
-def pack(feature: Array, threshold: Array, children: Array, leaf_of_node: Array) -> Array:
-    """Nothing exceeds a leaf's threshold, so its second child is free to hold its number."""
-    is_leaf = leaf_of_node >= 0
-    bits = np.where(is_leaf, np.float32(np.inf), threshold).view(np.int32)
-    right = np.where(is_leaf, leaf_of_node, children[:, 1])
-    return np.column_stack([bits, feature, children[:, 0], right]).view(np.uint32).ravel()
 
 
 @kernel

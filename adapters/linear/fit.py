@@ -1,17 +1,23 @@
-"""A fitted linear estimator beside its training data: where each linear family starts."""
+"""A fitted linear estimator beside its training data: where each linear family starts.
+
+Where the data contradicts a penalty, the family adapts the fit without it. After any remedies,
+`with_own_values` puts the estimator's coefficients back, and the gap between the two is their bias.
+"""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from symprop.adapters.linear.design import EPSILON, Design
 from symprop.adapters.linear.field import LinearField
 from symprop.adapters.linear.predictor import LinearPredictor
 from symprop.adapters.pipelines.basis import Basis
-from symprop.adapters.predictor import Training
+from symprop.adapters.predictor import Predictor, Training
 from symprop.arrays import Array
 from symprop.errors import FitWarning, SympropError, listing, require_choice, warn
 from symprop.linalg import triangular
@@ -19,6 +25,11 @@ from symprop.linalg import triangular
 # Distances from the optimum, in standard errors: one that is nothing, and one worth a warning.
 _NEGLIGIBLE, _NOTABLE = 1e-3, 1.0
 _LARGEST_VALUE = 1e140
+_FALSE_ALARMS, _FEWEST_DOF = 1e-3, 5
+_SHRUNK = (
+    "The penalty pulls the coefficients further than the data allows. So the errors are those of "
+    "the fit without a penalty, plus the gap to that fit. A weaker penalty would narrow them."
+)
 
 
 def ran_out(estimator: Any, default_limit: int | None = None) -> bool:
@@ -158,3 +169,39 @@ class LinearFit:
         }
         dof = float(dof) if known else 0.0
         return LinearPredictor(title=title, errors=errors, dof=dof, error_dof=dof, **usual | rest)
+
+
+def is_contradicted(fit: LinearFit, design: Design, residuals: Array) -> bool:
+    """Return whether the design explains these whitened residuals, by the F test."""
+    dof, count = fit.rows - design.rank, len(design.singular)
+    if fit.training.variance is not None or dof < _FEWEST_DOF or design.unseen() or not count:
+        return False
+    total = np.sum(residuals**2, axis=0)
+    left = 1 - np.sum((design.left.T @ residuals) ** 2, axis=0) / np.maximum(total, 1e-300)
+    chances = special.betainc(dof / 2, count / 2, left.clip(0, 1))
+    is_rounding = total < 1e-12 * fit.weights.sum() * fit.Y.var(axis=0)
+    return bool(((chances < _FALSE_ALARMS / len(chances)) & ~is_rounding).any())
+
+
+def with_own_values(plain: Predictor, estimator: Any) -> Predictor:
+    if not isinstance(plain, LinearPredictor):
+        return plain
+    errors, slopes = plain.errors, np.array(estimator.coef_, dtype=float, ndmin=2)
+    if np.array_equal(slopes, plain.coefficients[:, 1:]):
+        return plain
+    intercepts = np.broadcast_to(estimator.intercept_, len(slopes)).astype(float)
+    coefficients = np.column_stack([intercepts + slopes @ errors.centre, slopes])
+    stds = np.linalg.norm(errors.mixing, axis=1, keepdims=True)
+    gaps = (plain.coefficients - coefficients) / np.maximum(stds, 1e-150)
+    factors = np.broadcast_to(errors.factors, (len(gaps), *errors.factors.shape[1:]))
+    mixing = np.where(stds > 0, errors.mixing, 1e-150 * np.eye(len(gaps)))
+    return replace(
+        plain,
+        title=f"{type(estimator).__name__}, with the bias of its penalty",
+        errors=replace(errors, factors=np.hstack([factors, gaps[:, None]]), mixing=mixing),
+        coefficients=coefficients,
+        intercepts=None if plain.intercepts is None else intercepts,
+        learning_rate=None,
+        exact_in_training_rows=False,
+        notes=(*plain.notes, _SHRUNK),
+    )

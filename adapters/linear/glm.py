@@ -15,9 +15,8 @@ from scipy import special
 
 from symprop.adapters.families import is_one_of
 from symprop.adapters.linear.design import Design
-from symprop.adapters.linear.fit import LinearFit, ran_out
+from symprop.adapters.linear.fit import LinearFit, is_contradicted, ran_out
 from symprop.adapters.linear.predictor import LinearPredictor
-from symprop.adapters.linear.shrunk import is_contradicted
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor, Training
 from symprop.arrays import Array

@@ -14,8 +14,7 @@ from sklearn import linear_model as lm
 from symprop.adapters.families import is_one_of
 from symprop.adapters.linear import least_squares
 from symprop.adapters.linear.design import Design
-from symprop.adapters.linear.fit import LinearFit, ran_out
-from symprop.adapters.linear.shrunk import is_contradicted
+from symprop.adapters.linear.fit import LinearFit, is_contradicted, ran_out
 from symprop.adapters.pipelines.basis import Basis
 from symprop.adapters.predictor import Predictor, Training
 from symprop.arrays import Array

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import special
@@ -86,7 +87,7 @@ class DenseNetwork(MeanFunction):
 
 def _check_network(network: DenseNetwork) -> None:
     require(network.layers, "it has no layers")
-    for before, after in zip(network.layers, network.layers[1:], strict=False):
+    for before, after in pairwise(network.layers):
         require(len(before.bias) == len(after.weights), "its layers do not fit together")
 
 

@@ -8,26 +8,19 @@ from __future__ import annotations
 import contextlib
 import copy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from symprop.adapters.gaussian.kernels import Kernel, read_kernel
 from symprop.adapters.means.dense import DenseNetwork, Layer
-from symprop.adapters.means.functions import (
-    KernelSum,
-    MeanFunction,
-    OutputByOutput,
-    as_table,
-)
+from symprop.adapters.means.functions import KernelSum, MeanFunction, OutputByOutput, as_table
 from symprop.adapters.means.torch_modules import TorchModule, dense_form
 from symprop.adapters.means.tree_readers import read_trees, unreadable
+from symprop.adapters.pipelines.layout import Layout
 from symprop.arrays import Array, is_from
 from symprop.errors import SympropError
-
-if TYPE_CHECKING:
-    from symprop.adapters.pipelines.layout import Layout
 
 _PROBED_ROWS = 256
 # What float32 arithmetic may lose, as a share of the predictions' range, and of their size.
@@ -84,7 +77,7 @@ class Foreign(MeanFunction):
     def as_data(self) -> MeanFunction:
         # A library's next release may keep its trees elsewhere.
         with contextlib.suppress(AttributeError, KeyError):
-            return self.verified(_plain_form(self.estimator, self)) or self
+            return self.verified(_plain_form(self.estimator, self, with_trees=True)) or self
         return self
 
     def verified(self, other: MeanFunction | None) -> MeanFunction | None:
@@ -121,7 +114,7 @@ def read_function(
     if isinstance(foreign.estimator, TorchModule):
         dense = foreign.verified(dense_form(foreign.estimator, rows.shape[1]))
         return dense or (foreign.estimator if _has_true_slopes(foreign, *lines) else foreign)
-    exact = foreign.verified(_formula(foreign.estimator, foreign))
+    exact = foreign.verified(_plain_form(foreign.estimator, foreign, with_trees=False))
     return exact if exact and exact.has_derivative else foreign
 
 
@@ -215,21 +208,8 @@ def _has_steps(function: Foreign, starts: Array, ends: Array) -> bool:
     return bool(jumps >= 2 or (is_level and (uneven[lines, part] > 0.05).sum() >= moves.sum() / 2))
 
 
-def _plain_form(estimator: Any, like: Foreign) -> MeanFunction | None:
-    from sklearn.multioutput import MultiOutputRegressor
-
-    from symprop.adapters.pipelines.pipeline import overrides_predict
-
-    if overrides_predict(estimator):
-        return None
-    if isinstance(estimator, MultiOutputRegressor):
-        members = [_plain_form(member, like) for member in estimator.estimators_]
-        return None if None in members else OutputByOutput(tuple(filter(None, members)))
-    return _formula(estimator, like) or read_trees(estimator, like.layout, like.probes)
-
-
-def _formula(estimator: Any, like: Foreign) -> MeanFunction | None:
-    """A guess from the estimator's public attributes, which `Foreign.verified` then tests."""
+def _plain_form(estimator: Any, like: Foreign, with_trees: bool) -> MeanFunction | None:
+    """A guess from the estimator's attributes, which `Foreign.verified` then tests."""
     from sklearn import gaussian_process, kernel_ridge, multioutput, neural_network, svm
 
     from symprop.adapters.nonlinear import NonlinearRegressor
@@ -240,14 +220,12 @@ def _formula(estimator: Any, like: Foreign) -> MeanFunction | None:
     width = like.widths()[0]
     match estimator:
         case multioutput.MultiOutputRegressor():
-            members = [_formula(member, like) for member in estimator.estimators_]
+            members = [_plain_form(member, like, with_trees) for member in estimator.estimators_]
             return None if None in members else OutputByOutput(tuple(filter(None, members)))
         case neural_network.MLPRegressor():
             kinds = [estimator.activation] * (estimator.n_layers_ - 2) + [estimator.out_activation_]
             parts = zip(estimator.coefs_, estimator.intercepts_, kinds, strict=True)
-            return DenseNetwork(
-                tuple(Layer(w.astype(float), b.astype(float), f) for w, b, f in parts)
-            )
+            return DenseNetwork(tuple(Layer(_dense(w), _dense(b), kind) for w, b, kind in parts))
         case NonlinearRegressor():
             return estimator._curve(width)
         case gaussian_process.GaussianProcessRegressor():
@@ -264,7 +242,8 @@ def _formula(estimator: Any, like: Foreign) -> MeanFunction | None:
             kernel, weights = Kernel("matern inf", scales=np.array(scale)), estimator.dual_coef_
             level = np.zeros(as_table(weights).shape[1])
             return KernelSum(kernel, _dense(estimator.X_fit_), as_table(weights), level)
-    return _linear(estimator, like)
+    linear = _linear(estimator, like)
+    return linear or (read_trees(estimator, like.layout, like.probes) if with_trees else None)
 
 
 def _dense(attribute: Any) -> Array:
@@ -292,9 +271,7 @@ def _linear(estimator: Any, like: Foreign) -> DenseNetwork | None:
         return None
     first = as_table(estimator.predict(like.layout.restore(like.probes[:1])))
     with np.errstate(all="ignore"):
-        has_log_link = np.allclose(
-            np.exp(like.probes[:1] @ slopes + bias), first, rtol=1e-5, atol=0
-        )
+        has_log_link = np.allclose(np.exp(like.probes[:1] @ slopes + bias), first, 1e-5, atol=0)
     if hasattr(estimator, "x_weights_"):  # partial least squares centres the features itself
         bias = (first - like.probes[:1] @ slopes)[0]
     return DenseNetwork((Layer(slopes, bias, "exp" if has_log_link else "identity"),))

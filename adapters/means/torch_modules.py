@@ -6,6 +6,7 @@ import contextlib
 import copy
 import importlib
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -134,7 +135,7 @@ def dense_form(wrapped: TorchModule, width: int) -> DenseNetwork | None:
         if isinstance(step, torch.nn.Linear):
             layers.append(Layer(_numbers(step.weight).T, _numbers(step.bias, step.out_features)))
         elif isinstance(step, torch.nn.BatchNorm1d) and step.running_var is not None:
-            gain = _numbers(step.weight, size, 1) / np.sqrt(_numbers(step.running_var) + step.eps)
+            gain = _numbers(step.weight, size, 1.0) / np.sqrt(_numbers(step.running_var) + step.eps)
             shift = _numbers(step.bias, size) - gain * _numbers(step.running_mean)
             layers.append(Layer(np.diag(gain), shift))
         elif name in _ACTIVATIONS:
@@ -157,9 +158,7 @@ def dense_form(wrapped: TorchModule, width: int) -> DenseNetwork | None:
 def _arithmetic(name: str, operand: Any, module: Any, size: int) -> Layer | None:
     """A shift or a scaling by a constant, as when a network standardises its own inputs."""
     if getattr(operand, "op", None) == "get_attr":
-        for attribute in operand.target.split("."):
-            module = getattr(module, attribute)
-        operand = _numbers(module).ravel()
+        operand = _numbers(attrgetter(operand.target)(module)).ravel()
     if not isinstance(operand, int | float | np.ndarray) or np.size(operand) not in (1, size):
         return None
     numbers = np.full(size, operand, dtype=float)
@@ -168,7 +167,5 @@ def _arithmetic(name: str, operand: Any, module: Any, size: int) -> Layer | None
     return Layer(np.diag(numbers if name == "mul" else 1 / numbers), np.zeros(size))
 
 
-def _numbers(tensor: Any, size: int = 0, default: float = 0) -> Array:
-    if tensor is None:
-        return np.full(size, float(default))
-    return np.array(tensor.detach().double().numpy())
+def _numbers(tensor: Any, size: int = 0, default: float = 0.0) -> Array:
+    return np.full(size, default) if tensor is None else np.array(untensored(tensor.double()))

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symprop.adapters.means.trees import CATEGORY_LIMIT, Trees, TreeSum
+from symprop.adapters.pipelines.layout import Column, Layout
 from symprop.arrays import Array, is_from
 from symprop.extras import require_extra
-
-if TYPE_CHECKING:
-    from symprop.adapters.pipelines.layout import Column, Layout
 
 _ACTIVATIONS = {"identity": "identity", "exponential": "exp", "sigmoid": "logistic"}
 _UNREADABLE = ("zero_as_missing", "linear_tree", "reg_sqrt")
@@ -34,16 +32,15 @@ class _Tree(NamedTuple):
 def read_trees(estimator: Any, layout: Layout, probes: Array) -> TreeSum | None:
     """Return an estimator's trees, or None if it is no known kind of tree model."""
     from sklearn import ensemble, tree
+    from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
 
     width = probes.shape[1]
+    forests = RandomForestRegressor, ExtraTreesRegressor, BaggingRegressor
     match estimator:
         case tree.DecisionTreeRegressor():
             trees = [_classic(estimator, 1)]
-        case ensemble.RandomForestRegressor() | ensemble.ExtraTreesRegressor():
-            trees = [_classic(one, 1 / len(estimator)) for one in estimator.estimators_]
-        case ensemble.BaggingRegressor() if hasattr(estimator[0], "tree_"):
-            pairs = zip(estimator.estimators_, estimator.estimators_features_, strict=True)
-            trees = [_classic(one, 1 / len(estimator), columns) for one, columns in pairs]
+        case _ if isinstance(estimator, forests) and hasattr(estimator[0], "tree_"):
+            trees = _members(estimator, 1 / len(estimator))
         case ensemble.GradientBoostingRegressor():
             trees = [_classic(one, estimator.learning_rate) for one in estimator.estimators_[:, 0]]
             start = [0.0] if estimator.init_ == "zero" else estimator.init_.predict(probes[:1])
@@ -61,11 +58,8 @@ def unreadable(estimator: Any) -> str:
         return 'booster="gblinear"'
     if hasattr(estimator, "init_") and estimator.init not in (None, "zero"):
         return "an estimator as init"
-    if not (
-        is_from(estimator, "lightgbm", "LGBMModel") or is_from(estimator, "lightgbm", "Booster")
-    ):
-        return ""
-    text = getattr(estimator, "booster_", estimator).model_to_string(num_iteration=1)
+    booster = getattr(estimator, "booster_", estimator)
+    text = booster.model_to_string(1) if is_from(booster, "lightgbm", "Booster") else ""
     return next((f"{key}=True" for key in _UNREADABLE if f"[{key}: 1]" in text), "")
 
 
@@ -201,12 +195,20 @@ def _joined(
     return TreeSum(table, np.array(start, dtype=float), precision == "single", activation)
 
 
-def read_forest(forest: Any, columns: Sequence[Array]) -> Trees:
-    """Return the trees of a forest with their own values, given the columns that each one saw."""
-    trees = [
-        _classic(tree, 1, seen) for tree, seen in zip(forest.estimators_, columns, strict=True)
-    ]
-    return _table(trees, int(forest.n_features_in_), rounds_features=True)
+def read_forest(forest: Any) -> Trees:
+    """Return the trees of a forest with their own values."""
+    return _table(_members(forest, 1), int(forest.n_features_in_), rounds_features=True)
+
+
+def _members(forest: Any, weight: float) -> list[_Tree]:
+    pairs = zip(forest.estimators_, columns_of_trees(forest), strict=True)
+    return [_classic(tree, weight, columns) for tree, columns in pairs]
+
+
+def columns_of_trees(forest: Any) -> list[Array]:
+    """The columns that each tree was given. Bagging may give it only some."""
+    every = np.arange(forest.n_features_in_)
+    return list(getattr(forest, "estimators_features_", [every] * len(forest.estimators_)))
 
 
 def _table(trees: Sequence[_Tree], width: int, rounds_features: bool) -> Trees:

@@ -59,18 +59,16 @@ class Trees:
         return np.where(is_leaf, np.cumsum(is_leaf) - 1, -1).astype(np.int32)
 
     @cached_property
-    def first_leaves(self) -> Array:
-        """The number of each tree's first leaf."""
-        return np.searchsorted(np.flatnonzero(self.leaf_of_node >= 0), self.roots)
-
-    @cached_property
     def packed(self) -> Array:
-        from symprop.adapters.forests.kernels import pack
-
+        """Four words for each node: its threshold's bits, its feature and its two children."""
         # Features are compared in single precision, so a threshold rounded down splits alike.
         rounded = self.threshold.clip(-3e38, 3e38).astype(np.float32)
         threshold = np.where(rounded > self.threshold, np.nextafter(rounded, -np.inf), rounded)
-        return pack(self.feature, threshold, self.children, self.leaf_of_node)
+        # Nothing exceeds a leaf's threshold, so its second child is free to hold its number.
+        is_leaf, (left, right) = self.leaf_of_node >= 0, self.children.T
+        bits = np.where(is_leaf, np.float32(np.inf), threshold).view(np.int32)
+        words = bits, self.feature, left, np.where(is_leaf, self.leaf_of_node, right)
+        return np.column_stack(words).view(np.uint32).ravel()
 
     def worth_compiling(self, rows: int) -> bool:
         return rows * len(self) >= COMPILE_FROM

@@ -1,8 +1,9 @@
 """Steps of a pipeline that are plain formulas: scalings, projections, powers and waves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -29,38 +30,34 @@ class Rescaling(Basis):
     offset: Array | None = None
     limits: tuple[float, float] | None = None
 
+    @property
+    def _parts(self) -> tuple[Array | None, ...]:
+        return self.centre, self.divisor, self.factor, self.offset
+
     def _widths(self, inputs: int) -> tuple[int, int]:
-        parts = self.centre, self.divisor, self.factor, self.offset
-        return next((len(part) for part in parts if part is not None), inputs), inputs
+        return next((len(part) for part in self._parts if part is not None), inputs), inputs
 
     def transform(self, features: Array) -> Array:
-        stages = [
-            (np.subtract, self.centre),
-            (np.divide, self.divisor),
-            (np.multiply, self.factor),
-            (np.add, self.offset),
-        ]
-        scaled = None
-        for ufunc, numbers in stages:
+        scaled, stages = None, (np.subtract, np.divide, np.multiply, np.add)
+        for ufunc, numbers in zip(stages, self._parts, strict=True):
             if numbers is not None:
                 scaled = ufunc(features if scaled is None else scaled, numbers, out=scaled)
-        if self.limits:
-            scaled = np.clip(features if scaled is None else scaled, *self.limits, out=scaled)
-        return features if scaled is None else scaled
+        scaled = features if scaled is None else scaled
+        return np.clip(scaled, *self.limits) if self.limits else scaled
 
     def derivative(self, features: Array, direction: Array) -> Array:
         change = Rescaling(divisor=self.divisor, factor=self.factor).transform(direction)
         if not self.limits:
             return change
         low, high = self.limits
-        free = Rescaling(self.centre, self.divisor, self.factor, self.offset).transform(features)
+        free = replace(self, limits=None).transform(features)
         # The extreme training rows land on the limits, to rounding, and count as inside.
         slack = 1e-12 * (high - low)
         return np.where((free < low - slack) | (free > high + slack), 0.0, change)
 
     def numbers(self, column: int) -> tuple[float, ...]:
         """One column's centre, divisor, factor and offset."""
-        parts = (self.centre, 0.0), (self.divisor, 1.0), (self.factor, 1.0), (self.offset, 0.0)
+        parts = zip(self._parts, (0.0, 1.0, 1.0, 0.0), strict=True)
         return tuple(neutral if part is None else float(part[column]) for part, neutral in parts)
 
     def symbolic(self, features: Sequence[Any]) -> list[Any]:
@@ -102,13 +99,8 @@ class Projection(Basis):
             return np.asarray(direction @ (self.axes / self.spread))
 
     def symbolic(self, features: Sequence[Any]) -> list[Any]:
-        return [
-            sympy.Add(*(sympy_number(w) * x for w, x in zip(weights, features, strict=True)))
-            - sympy_number(shift)
-            for weights, shift in zip(
-                (self.axes / self.spread).T, self.shift / self.spread, strict=True
-            )
-        ]
+        columns = np.vstack([self.axes, -self.shift]).T / self.spread[:, None]
+        return [sympy.Add(*map(mul, map(sympy_number, own), [*features, 1])) for own in columns]
 
     def column_names(self, features: Sequence[str]) -> list[str]:
         return [f"component{index}" for index in range(len(self.shift))]
@@ -234,9 +226,5 @@ class Harmonics(Basis):
         ]
 
     def column_names(self, features: Sequence[str]) -> list[str]:
-        return [
-            f"{wave}{k}({name})"
-            for name in features
-            for k in range(1, self.count + 1)
-            for wave in ("sin", "cos")
-        ]
+        waves = [f"{wave}{k + 1}" for k in range(self.count) for wave in ("sin", "cos")]
+        return [f"{wave}({name})" for name in features for wave in waves]

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import sympy
@@ -17,6 +17,7 @@ from symprop.arrays import Array
 from symprop.fitted.coordinates import with_gaps
 from symprop.records import require, require_below
 
+T = TypeVar("T")
 MAX_COLUMNS = 10_000_000
 
 
@@ -41,9 +42,9 @@ class Basis(ABC):
     @abstractmethod
     def column_names(self, features: Sequence[str]) -> list[str]: ...
 
-    def carried(self, marks: Sequence[Any]) -> list[Any]:
-        """For each column, the mark of the feature that it copies, or None if it is computed."""
-        return [None] * len(self.column_names([""] * len(marks)))
+    def carried(self, features: Sequence[Any]) -> list[Any]:
+        """For each column, the one of these that it copies, or None if it is computed."""
+        return [None] * len(self.column_names([""] * len(features)))
 
     @property
     def gap_features(self) -> tuple[int, ...]:
@@ -87,14 +88,10 @@ class RawFeatures(Basis):
     def derivative(self, features: Array, direction: Array) -> Array:
         return direction
 
-    def symbolic(self, features: Sequence[Any]) -> list[Any]:
+    def carried(self, features: Sequence[Any]) -> list[Any]:
         return list(features)
 
-    def column_names(self, features: Sequence[str]) -> list[str]:
-        return list(features)
-
-    def carried(self, marks: Sequence[Any]) -> list[Any]:
-        return list(marks)
+    symbolic = column_names = carried
 
 
 @dataclass(frozen=True)
@@ -133,14 +130,10 @@ class Selection(Basis):
     def derivative(self, features: Array, direction: Array) -> Array:
         return self.transform(direction)
 
-    def symbolic(self, features: Sequence[Any]) -> list[Any]:
-        return self.carried(features)
+    def carried(self, features: Sequence[Any]) -> list[Any]:
+        return [features[position] for position in self.positions]
 
-    def column_names(self, features: Sequence[str]) -> list[str]:
-        return self.carried(features)
-
-    def carried(self, marks: Sequence[Any]) -> list[Any]:
-        return [marks[position] for position in self.positions]
+    symbolic = column_names = carried
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,9 +156,7 @@ class Imputation(Basis):
         return np.hstack([filled, np.isnan(self.flagged.transform(features))])
 
     def derivative(self, features: Array, direction: Array) -> Array:
-        change = np.where(
-            np.isnan(self.kept.transform(features)), 0, self.kept.transform(direction)
-        )
+        change = self.kept.transform(np.where(np.isnan(features), 0, direction))
         return np.hstack([change, np.zeros((len(features), len(self.flagged.positions)))])
 
     def symbolic(self, features: Sequence[Any]) -> list[Any]:
@@ -175,8 +166,8 @@ class Imputation(Basis):
         flags = [f"missing({name})" for name in self.flagged.carried(features)]
         return self.kept.carried(features) + flags
 
-    def carried(self, marks: Sequence[Any]) -> list[Any]:
-        return self.kept.carried(marks) + [None] * len(self.flagged.positions)
+    def carried(self, features: Sequence[Any]) -> list[Any]:
+        return self.kept.carried(features) + [None] * len(self.flagged.positions)
 
 
 @dataclass(frozen=True)
@@ -194,16 +185,16 @@ class Chain(Basis):
     def gap_codes(self) -> tuple[float, ...]:
         return self.steps[0].gap_codes if self.steps else ()
 
-    def _widths(self, inputs: int) -> tuple[int, int]:
-        gives = inputs
+    def _in_turn(self, method: str, value: T) -> T:
         for step in self.steps:
-            gives = step.column_count(gives)
-        return inputs, gives
+            value = getattr(step, method)(value)
+        return value
+
+    def _widths(self, inputs: int) -> tuple[int, int]:
+        return inputs, self._in_turn("column_count", inputs)
 
     def transform(self, features: Array) -> Array:
-        for step in self.steps:
-            features = step.transform(features)
-        return features
+        return self._in_turn("transform", features)
 
     def derivative(self, features: Array, direction: Array) -> Array:
         for count, step in enumerate(self.steps, start=1):
@@ -213,19 +204,13 @@ class Chain(Basis):
         return direction
 
     def symbolic(self, features: Sequence[Any]) -> list[Any]:
-        for step in self.steps:
-            features = step.symbolic(features)
-        return list(features)
+        return self._in_turn("symbolic", list(features))
 
     def column_names(self, features: Sequence[str]) -> list[str]:
-        for step in self.steps:
-            features = step.column_names(features)
-        return list(features)
+        return self._in_turn("column_names", list(features))
 
-    def carried(self, marks: Sequence[Any]) -> list[Any]:
-        for step in self.steps:
-            marks = step.carried(marks)
-        return list(marks)
+    def carried(self, features: Sequence[Any]) -> list[Any]:
+        return self._in_turn("carried", list(features))
 
     @property
     def notes(self) -> list[str]:
@@ -261,8 +246,8 @@ class SideBySide(Basis):
             names.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
         return names
 
-    def carried(self, marks: Sequence[Any]) -> list[Any]:
-        return [mark for part in self.parts for mark in part.carried(marks)]
+    def carried(self, features: Sequence[Any]) -> list[Any]:
+        return [mark for part in self.parts for mark in part.carried(features)]
 
     @property
     def notes(self) -> list[str]:

@@ -88,8 +88,7 @@ class CategoryValues(Basis):
     def symbolic(self, features: Sequence[Any]) -> list[Any]:
         return list(features)  # a symbol stands for the number itself
 
-    def column_names(self, features: Sequence[str]) -> list[str]:
-        return list(features)
+    column_names = symbolic
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,9 +126,8 @@ class Encoding(Basis):
     def _indicator(self, feature: Any, place: int) -> Any:
         if self.labels is not None and feature.is_Symbol:
             return sympy.Symbol(f"{feature.name}[{self.labels[place]}]")
-        return sympy.Piecewise(
-            (1, sympy.Eq(feature - sympy_number(self.keys[place]), 0)), (0, True)
-        )
+        is_equal = sympy.Eq(feature - sympy_number(self.keys[place]), 0)
+        return sympy.Piecewise((1, is_equal), (0, True))
 
     def column_names(self, features: Sequence[str]) -> list[str]:
         return [f"{features[0]}[{title}]" for title in self.titles]

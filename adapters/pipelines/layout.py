@@ -122,9 +122,7 @@ class Sample:
 def _series(column: Column, values: Array) -> Any:
     if isinstance(column.dtype, pandas.CategoricalDtype):  # a new category becomes a gap
         codes = column.dtype.categories.get_indexer(values)
-        return pandas.Series(
-            pandas.Categorical.from_codes(codes, dtype=column.dtype), name=column.name
-        )
+        values = pandas.Categorical.from_codes(codes, dtype=column.dtype)
     return pandas.Series(values, dtype=column.dtype, name=column.name, copy=True)
 
 

@@ -78,9 +78,8 @@ class NumericalStep(Basis):
             if column.labels is not None or column.dtype is not None:
                 continue  # a category cannot move
             slope = NumericalSlope(OnRows(self.call, width), feature)
-            moving = np.flatnonzero(
-                defined & (direction[:, feature] != 0) & ~np.isnan(features[:, feature])
-            )
+            is_present = defined & ~np.isnan(features[:, feature])
+            moving = np.flatnonzero(is_present & (direction[:, feature] != 0))
             for block in blocks(len(moving), BLOCK_ELEMENTS // max(width, 1)):
                 rows = moving[block]
                 slopes = as_matrix(slope.compute(list(features[rows].T)))
@@ -89,10 +88,8 @@ class NumericalStep(Basis):
 
     def symbolic(self, features: Sequence[Any]) -> list[Any]:
         # Two steps of one class differ, so their functions must not share a name.
-        return [
-            sympy.Function(name, real=True, step=id(self))(*features)
-            for name in self.column_names([])
-        ]
+        names = self.column_names([])
+        return [sympy.Function(name, real=True, step=id(self))(*features) for name in names]
 
     def column_names(self, features: Sequence[str]) -> list[str]:
         return [f"{self.title}_{index}" for index in range(len(self.gives.columns))]

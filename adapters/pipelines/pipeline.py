@@ -119,9 +119,7 @@ def _peel(estimator: Any) -> tuple[Any, list[Any], list[Any], list[str]]:
     steps: list[Any] = []
     target_steps: list[Any] = []
     notes: list[str] = []
-    while True:
-        if overrides_predict(estimator):
-            return estimator, steps, target_steps, notes
+    while not overrides_predict(estimator):
         if isinstance(estimator, FrozenEstimator):
             estimator = estimator.estimator
         elif behaves_as(estimator, Pipeline, "predict"):
@@ -142,7 +140,8 @@ def _peel(estimator: Any) -> tuple[Any, list[Any], list[Any], list[str]]:
             notes.append(SEARCH_NOTE)
             estimator = _fitted(estimator, "best_estimator_")
         else:
-            return estimator, steps, target_steps, notes
+            break
+    return estimator, steps, target_steps, notes
 
 
 def is_search(estimator: Any) -> bool:

@@ -61,7 +61,7 @@ class StepReader:
 
     def read(self, step: Any, sample: Sample) -> tuple[Basis, Sample]:
         """The step as a basis, and the training rows after it."""
-        if step is None or (isinstance(step, str) and step == "passthrough"):
+        if step in (None, "passthrough"):
             return RawFeatures(), sample
         if isinstance(step, FrozenEstimator):
             return self.read(step.estimator, sample)
@@ -72,16 +72,13 @@ class StepReader:
         formula = self._combination(step, sample)
         if formula is None:
             formula = formula_of(step, sample)
-            self.guards_domain |= isinstance(formula, Imputation) and bool(
-                np.isnan(formula.fill).any()
-            )
+            if isinstance(formula, Imputation) and np.isnan(formula.fill).any():
+                self.guards_domain = True
             if not isinstance(formula, RawFeatures | Selection | Imputation):
                 self.use(sample)
         if formula is not None:
             after = Sample.of(output, formula.carried(sample.columns))
-            if _reproduces(
-                formula, NumericalStep(step, sample.layout, after.layout), sample, after
-            ):
+            if _reproduces(formula, step, sample, after):
                 return formula, after
         self.use(sample)
         after = Sample.of(output)
@@ -114,11 +111,8 @@ class StepReader:
             else:
                 self.notes.append(SELECTION_NOTE)
         solver = step.svd_solver if isinstance(step, PCA) else None
-        is_randomised = solver == "randomized" or (
-            solver == "auto" and max(sample.matrix.shape) > 500
-        )
-        if is_randomised or isinstance(step, NMF | KernelPCA):
-            self.is_inexact = True
+        is_large = solver == "auto" and max(sample.matrix.shape) > 500  # and so randomised
+        self.is_inexact |= is_large or solver == "randomized" or isinstance(step, NMF | KernelPCA)
         self.encodes_targets |= isinstance(step, TargetEncoder)
         if isinstance(step, TargetEncoder) and not self.held_out:
             warn(
@@ -144,11 +138,11 @@ class StepReader:
         parts = []
         if behaves_as(step, FeatureUnion):
             for name, inner in step.transformer_list:
-                if not _is_dropped(inner):
+                if inner != "drop":
                     parts.append(self._weighted(inner, sample, step.transformer_weights, name))
         elif behaves_as(step, ColumnTransformer):
             for name, inner, columns in step.transformers_:
-                places = [] if _is_dropped(inner) else _places(columns, step, sample)
+                places = [] if inner == "drop" else _places(columns, step, sample)
                 if places:
                     chosen = sample.select(places, flat=np.isscalar(columns))
                     part = self._weighted(inner, chosen, step.transformer_weights, name)
@@ -184,7 +178,7 @@ def read_link(step: Any, targets: Array) -> Link:
 
 
 def _link_formula(step: Any, sample: Sample) -> Link | None:
-    if step is None or (isinstance(step, str) and step == "passthrough"):
+    if step in (None, "passthrough"):
         return Link()
     if behaves_as(step, Pipeline, "inverse_transform"):
         links = [_link_formula(inner, sample) for _, inner in step.steps]
@@ -230,15 +224,15 @@ def agree(found: Array, expected: Array, tolerance: float = 1e-10) -> bool:
     return bool((abs(found - expected) <= limit).all())
 
 
-def _reproduces(formula: Basis, step: NumericalStep, sample: Sample, after: Sample) -> bool:
+def _reproduces(formula: Basis, step: Any, sample: Sample, after: Sample) -> bool:
     if not agree(formula.transform(sample.matrix), after.matrix):
         return False
-    if isinstance(step.transformer, (*ENCODERS, Pipeline, FeatureUnion, ColumnTransformer)):
+    if isinstance(step, (*ENCODERS, Pipeline, FeatureUnion, ColumnTransformer)):
         return True  # the parts of these have been tried
     # An option that clips or extrapolates shows only outside the training range.
     movable = [column.labels is None and column.dtype is None for column in sample.columns]
     outside = np.where(movable, _beyond(sample.matrix), sample.matrix[:1])
-    expected = step.transform(outside)
+    expected = NumericalStep(step, sample.layout, after.layout).transform(outside)
     accepted = ~np.isnan(expected).all(axis=1)
     return agree(
         np.vstack([after.matrix[:50], formula.transform(outside[accepted])]),
@@ -262,10 +256,6 @@ def _require_row_by_row(step: NumericalStep, rows: Array, expected: Array) -> No
             "next, so the model is no function of its features. Make the step learn what it needs "
             "in fit, or apply it to the data beforehand."
         )
-
-
-def _is_dropped(step: Any) -> bool:
-    return isinstance(step, str) and step == "drop"
 
 
 def _places(columns: Any, step: Any, sample: Sample) -> list[int]:

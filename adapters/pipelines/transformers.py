@@ -51,10 +51,8 @@ def behaves_as(step: Any, kind: type, method: str = "transform") -> bool:
 
 def formula_of(step: Any, sample: Sample) -> Basis | None:
     """The step as a basis, if its formula is known. `sample` is what it is given."""
-    for kind, read in FORMULAS.items():
-        if behaves_as(step, kind):
-            return read(step, sample)
-    return None
+    readers = (read for kind, read in FORMULAS.items() if behaves_as(step, kind))
+    return next((read(step, sample) for read in readers), None)
 
 
 def function_name(function: Any) -> str | None:
@@ -69,25 +67,13 @@ def _floats(values: Any) -> Array | None:
     return None if values is None else np.array(values, dtype=np.float64)
 
 
-def _centred_and_divided(
-    sample: Sample, centre: Any, scale: Any, limits: tuple[float, float] | None = None
-) -> Rescaling:
-    if sample.layout.container == "sparse" and scale is not None:
-        return Rescaling(factor=_floats(1 / scale), limits=limits)  # as scikit-learn rounds there
-    return Rescaling(_floats(centre), _floats(scale), limits=limits)
-
-
-def _standard_scaler(step: Any, sample: Sample) -> Basis:
-    return _centred_and_divided(sample, step.mean_ if step.with_mean else None, step.scale_)
-
-
-def _robust_scaler(step: Any, sample: Sample) -> Basis:
-    return _centred_and_divided(sample, step.center_, step.scale_)
-
-
-def _max_abs_scaler(step: Any, sample: Sample) -> Basis:
+def _scaler(step: Any, sample: Sample) -> Basis:
+    """A standard, robust or max-abs one."""
+    centre = step.mean_ if getattr(step, "with_mean", False) else getattr(step, "center_", None)
     limits = (-1.0, 1.0) if getattr(step, "clip", False) else None
-    return _centred_and_divided(sample, None, step.scale_, limits)
+    if sample.layout.container == "sparse" and step.scale_ is not None:
+        return Rescaling(factor=_floats(1 / step.scale_), limits=limits)  # it rounds so there
+    return Rescaling(_floats(centre), _floats(step.scale_), limits=limits)
 
 
 def _min_max_scaler(step: Any, sample: Sample) -> Basis:
@@ -102,20 +88,13 @@ def _polynomial_features(step: Any, sample: Sample) -> Basis:
 
 
 def _spline_transformer(step: Any, sample: Sample) -> Basis:
-    kept = slice(None) if step.include_bias else slice(-1)
-    return _feature_by_feature(
-        [
-            Splines(
-                np.array(curve.t, dtype=np.float64),
-                np.array(curve.c[:, kept], dtype=np.float64),
-                int(curve.k),
-                step.extrapolation,
-                _spline_tails(curve, step.extrapolation, kept),
-                zero_if_missing=getattr(step, "handle_missing", "error") == "zeros",
-            )
-            for curve in step.bsplines_
-        ]
-    )
+    kept, parts = slice(None) if step.include_bias else slice(-1), []
+    zero_if_missing = getattr(step, "handle_missing", "error") == "zeros"
+    for curve in step.bsplines_:
+        shape = curve.t.astype(float), curve.c[:, kept].astype(float), int(curve.k)
+        tails = _spline_tails(curve, step.extrapolation, kept)
+        parts.append(Splines(*shape, step.extrapolation, tails, zero_if_missing))
+    return _feature_by_feature(parts)
 
 
 def _spline_tails(curve: Any, extrapolation: str, kept: slice) -> Array | None:
@@ -131,19 +110,15 @@ def _spline_tails(curve: Any, extrapolation: str, kept: slice) -> Array | None:
     return tails[..., kept]
 
 
-def _pca(step: Any, sample: Sample) -> Basis:
-    axes = np.array(step.components_, dtype=np.float64).T
-    spread = np.ones(axes.shape[1])
-    if step.whiten:
+def _projection(step: Any, sample: Sample) -> Basis:
+    axes = step.components_.T
+    shift, spread = np.zeros(axes.shape[1]), np.ones(axes.shape[1])
+    if hasattr(step, "mean_"):
+        shift += (step.mean_[None] @ axes)[0]
+    if getattr(step, "whiten", False):
         deviations = np.sqrt(step.explained_variance_)
         spread *= np.maximum(deviations, np.finfo(deviations.dtype).eps)
-    shift = (step.mean_[None] @ step.components_.T)[0]
-    return Projection(axes, shift.astype(np.float64), spread)
-
-
-def _truncated_svd(step: Any, sample: Sample) -> Basis:
-    axes = np.array(step.components_, dtype=np.float64).T
-    return Projection(axes, np.zeros(axes.shape[1]), np.ones(axes.shape[1]))
+    return Projection(axes.astype(float), shift, spread)
 
 
 def _function_transformer(step: Any, sample: Sample) -> Basis | None:
@@ -224,17 +199,17 @@ def _feature_by_feature(parts: Sequence[Basis]) -> Basis:
 
 
 FORMULAS: dict[type, Callable[[Any, Sample], Basis | None]] = {
-    preprocessing.StandardScaler: _standard_scaler,
-    preprocessing.RobustScaler: _robust_scaler,
-    preprocessing.MaxAbsScaler: _max_abs_scaler,
+    preprocessing.StandardScaler: _scaler,
+    preprocessing.RobustScaler: _scaler,
+    preprocessing.MaxAbsScaler: _scaler,
     preprocessing.MinMaxScaler: _min_max_scaler,
     preprocessing.PolynomialFeatures: _polynomial_features,
     preprocessing.SplineTransformer: _spline_transformer,
     preprocessing.FunctionTransformer: _function_transformer,
     preprocessing.OneHotEncoder: _one_hot_encoder,
     preprocessing.OrdinalEncoder: _ordinal_encoder,
-    decomposition.PCA: _pca,
-    decomposition.TruncatedSVD: _truncated_svd,
+    decomposition.PCA: _projection,
+    decomposition.TruncatedSVD: _projection,
     feature_selection.SelectorMixin: _selector,
     impute.SimpleImputer: _simple_imputer,
     FourierFeatures: lambda step, sample: step.basis_,

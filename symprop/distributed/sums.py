@@ -28,7 +28,7 @@ from symprop.distributed.tallies import (
     require_same_errors,
 )
 from symprop.errors import SympropError
-from symprop.joint.summed_fields import SummedField
+from symprop.joint.field import SummedField
 from symprop.methods.populations import pooling_key
 from symprop.methods.variables import entries_of
 from symprop.nodes.base import Evidence

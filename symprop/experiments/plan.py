@@ -19,8 +19,8 @@ from symprop.errors import DomainWarning, SympropError, collected_warnings, warn
 from symprop.experiments.greedy import choose
 from symprop.experiments.linearised import linearise
 from symprop.experiments.measurements import measurements
+from symprop.joint.field import SummedField
 from symprop.joint.same_rows import with_separate_fits
-from symprop.joint.summed_fields import SummedField
 from symprop.methods.base import TOTAL, Propagation, root_mean_square
 from symprop.methods.linear import FirstOrder
 from symprop.model import Model

@@ -129,30 +129,6 @@ class FitsOnSameRows:
             mixing[np.ix_(~kept, kept)], mixing[np.ix_(~kept, ~kept)] = explained, rest
         return mixing
 
-    def correlates_in_full(self, intact: tuple[bool, ...]) -> bool:
-        """Whether the fits' errors within any row correlate just as their residuals do."""
-        kept = [part for part in self.field(intact).parts if part.latent is not None]
-        return len(kept) < 2 or (
-            len({frozenset(part.columns) for part in kept}) == 1 and self._share_a_design(intact)
-        )
-
-    def _share_a_design(self, intact: tuple[bool, ...]) -> bool:
-        kept = [a for a, is_kept in enumerate(intact) if is_kept]
-        if not all(self.members[a].is_least_squares for a in kept):
-            return False
-        parts, root = self.field(intact).parts, self.residual_root
-        first = parts[kept[0]].latent
-        for a in kept[1:]:
-            latent = parts[a].latent
-            assert first is not None and latent is not None
-            if latent.shape != first.shape:
-                return False
-            expected = np.linalg.norm(root[self.outputs[kept[0]]] @ root[self.outputs[a]].T)
-            found = np.linalg.svd(first @ latent.T, compute_uv=False)
-            if not (expected > 1e-6 and np.allclose(found, expected, rtol=1e-10, atol=0)):
-                return False
-        return True
-
 
 def rank_of(lineage: JoinableRows) -> bytes:
     """An order of members that repeats from run to run, as identities do not."""
@@ -170,11 +146,8 @@ def fits_on_same_rows(lineages: tuple[JoinableRows, ...]) -> list[FitsOnSameRows
                 graph.add_edge(a, b, overlap=found)
     related_sets = []
     for group in map(sorted, nx.connected_components(graph)):
-        overlaps = {
-            (group.index(min(a, b)), group.index(max(a, b))): found
-            for a, b, found in graph.edges(group, data="overlap")
-        }
-        related_sets.append(
-            FitsOnSameRows([ordered[a] for a in group], dict(sorted(overlaps.items())))
-        )
+        edges = graph.edges(group, data="overlap")
+        pairs = {(group.index(min(a, b)), group.index(max(a, b))): found for a, b, found in edges}
+        members = [ordered[a] for a in group]
+        related_sets.append(FitsOnSameRows(members, dict(sorted(pairs.items()))))
     return related_sets

@@ -16,7 +16,8 @@ import numpy as np
 
 from symprop.arrays import Array, blocks
 from symprop.core.noise import Field
-from symprop.linalg import spans, whitening
+from symprop.core.source import Source
+from symprop.linalg import spans, triangular, whitening
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +85,7 @@ class JointField(Field):
     def _own_factors(self, columns: Sequence[Array]) -> list[tuple[Array, Array]]:
         """Outputs and their row factor: for the intact fields together, and each mixed one."""
         size, outputs = len(columns[0]) if columns else 1, np.arange(self.output_count)
-        factors = [
-            (outputs[part.outputs], part.field.row_factor(part.own(columns))) for part in self.mixed
-        ]
+        factors = [(outputs[p.outputs], p.field.row_factor(p.own(columns))) for p in self.mixed]
         if self.intact:
             together = np.concatenate([outputs[part.outputs] for part in self.intact])
             factor = np.zeros((size, len(together), len(together)))
@@ -94,8 +93,8 @@ class JointField(Field):
                 some = [column[rows] for column in columns]
                 own = [(p.field.loadings(p.own(some)), p.latent) for p in self.intact]
                 joint = np.concatenate([_finite(one) @ latent for one, latent in own], axis=1)
-                triangle: Any = np.linalg.qr(joint.transpose(0, 2, 1), mode="r")
-                factor[rows, :, : triangle.shape[1]] = triangle.transpose(0, 2, 1)
+                triangle = triangular(joint.mT)
+                factor[rows, :, : triangle.shape[1]] = triangle.mT
                 known = np.concatenate([np.isfinite(one).all(axis=2) for one, _ in own], axis=1)
                 factor[rows][~known] = np.inf
             factors.append((together, factor))
@@ -172,6 +171,22 @@ class PartAlone(Field):
 
     def row_factor(self, columns: Sequence[Array]) -> Array:
         return self.field.row_factor(columns)
+
+
+@dataclass(frozen=True, eq=False)
+class SummedField(Field):
+    """A weighted sum of a field's errors, on its own variables, once the rows are gone."""
+
+    vector: Array
+    # The fits behind the field: several if it is a joint one.
+    fits: tuple[Source, ...]
+    output_count = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rank", len(self.vector))
+
+    def loadings(self, columns: Sequence[Array]) -> Array:
+        return self.vector[None, None]
 
 
 def _finite(vectors: Array) -> Array:

@@ -121,10 +121,8 @@ def _united(source: Source, rivals: Mapping[Population, list[Draw]]) -> dict[Ter
     table_of = {}
     for population in rivals if len(rivals) > 1 else ():
         table = _Table.of(population)
-        parts = tuple(part.source for part in population.parts)
-        table_of[population] = distinct.setdefault(
-            (population.shape, parts, table.contents()), table
-        )
+        key = population.shape, tuple(part.source for part in population.parts), table.contents()
+        table_of[population] = distinct.setdefault(key, table)
     tables = [table for table in distinct.values() if table.copies.size]
     if len(tables) < 2:  # the methods know a whole table by its fingerprint
         return {}
@@ -162,17 +160,14 @@ class _Numbering:
         for table in sorted(tables, key=lambda t: (t.label_hashes is None, -len(t.features))):
             kind = table.label_hashes is not None, frozenset(table.features)
             batches.setdefault(kind, []).append(table)
-        self._by_label([table for table in tables if table.label_hashes is not None])
+        if labelled := [table for table in tables if table.label_hashes is not None]:
+            hashes = np.concatenate([table.label_hashes for table in labelled])
+            self._assign(labelled, np.unique(hashes, return_inverse=True)[1])
         done: list[list[_Table]] = []
         for (is_labelled, _), batch in batches.items():
             if not is_labelled:
                 self._by_features(batch, done)
             done.append(batch)
-
-    def _by_label(self, tables: Sequence[_Table]) -> None:
-        if tables:
-            hashes = np.concatenate([table.label_hashes for table in tables])
-            self._assign(tables, np.unique(hashes, return_inverse=True)[1])
 
     def _by_features(self, batch: Sequence[_Table], earlier: Sequence[Sequence[_Table]]) -> None:
         import pandas
@@ -202,9 +197,7 @@ class _Numbering:
             for side in (left[left.key.isin(right.key)], right[right.key.isin(left.key)])
         )
         pairs = left.merge(right, on=["key", "repeat"])
-        self.is_ambiguous |= bool(
-            left.repeat.any() or right.repeat.any() or pairs.known.duplicated().any()
-        )
+        self.is_ambiguous |= any(map(np.any, (left.repeat, right.repeat, pairs.known.duplicated())))
         return pairs.drop_duplicates("known")
 
     def _assign(self, tables: Sequence[_Table], numbers: Array) -> None:

@@ -70,7 +70,6 @@ class _Places:
                 intact[member] = True
         self.field = self.related.field(tuple(intact))
         self.source = merger.source(merger.fits, intact)
-        self.in_full = self.related.correlates_in_full(tuple(intact))
         used = [set(part.columns) for part in self.field.parts if part.columns]
         self.common = set.intersection(*used) if used else set()
         self.width = len(self.related.typical_features) if used else 0
@@ -164,7 +163,8 @@ class _Places:
 
     def _row_factor(self, features: Sequence[Term]) -> list[Term] | None:
         """From the fits' own deviations, which came cheaply with their predictions."""
-        if not self.in_full or len(self.field.parts) != self.field.output_count:
+        # Two intact fields correlate through their designs, and not just as their residuals do.
+        if len(self.field.intact) > 1 or len(self.field.parts) != self.field.output_count:
             return None
         entries = []
         for member, part in enumerate(self.field.parts):

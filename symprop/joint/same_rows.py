@@ -9,15 +9,14 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import combinations, islice
 from typing import TYPE_CHECKING, Any
 
-from symprop.core.noise import FieldError, Noise, error_terms
+from symprop.core.noise import FieldError, Noise, error_terms, sources_of
 from symprop.core.rewriting import Rewritten
 from symprop.core.source import Source
 from symprop.core.terms import Term, upstream
-from symprop.errors import FitWarning, warn
-from symprop.joint.training_rows import JoinableRows, overlap, strongest_correlation
+from symprop.joint.missed import warn_of_unjoined, warn_of_unmeasured
+from symprop.joint.training_rows import JoinableRows
 
 if TYPE_CHECKING:
     from symprop.joint.correlations import FitsOnSameRows
@@ -25,15 +24,11 @@ if TYPE_CHECKING:
 # How to make an error anew, given the counterparts of the terms upstream of it.
 Recipes = dict[Term, Callable[[Rewritten], Term]]
 
-_FALSE_ALARMS = 1e-3
-_MOST_PAIRS = 500
-
 
 def with_joint_errors(terms: dict[Any, Term]) -> dict[Any, Term]:
     """The same terms, if no two fits in them share their rows."""
-    errors = error_terms(terms.values())
-    found = [source for source in dict.fromkeys(e.source for e in errors) if source.role == "fit"]
-    found = [source for source in found if source.parts or source.lineage]
+    sources = sources_of(terms.values())
+    found = [own for own in sources if own.role == "fit" and (own.parts or own.lineage)]
     if len(found) < 2:
         return terms
     from symprop.joint import places, specimens
@@ -42,8 +37,8 @@ def with_joint_errors(terms: dict[Any, Term]) -> dict[Any, Term]:
     fits = dict.fromkeys(part for source in found for part in _in_label_order(source))
     by_lineage = {fit.lineage: fit for fit in fits if isinstance(fit.lineage, JoinableRows)}
     related_sets = fits_on_same_rows(tuple(by_lineage))
-    _warn_of_unmeasured(by_lineage, related_sets)
-    _warn_of_unjoined(list(fits))
+    warn_of_unmeasured(by_lineage, [related.members for related in related_sets])
+    warn_of_unjoined(list(fits))
     for related in related_sets:
         members = [by_lineage[member] for member in related.members]
         if sum(not {*members}.isdisjoint(source.parts or (source,)) for source in found) < 2:
@@ -53,8 +48,7 @@ def with_joint_errors(terms: dict[Any, Term]) -> dict[Any, Term]:
         terms = _rewritten(terms, places.separate(own) | specimens.separate(own))
         own = _errors_of(members, terms.values())
         # Labels name the models in the order in which the user's model has them.
-        shown = [fit.identity for fit in fits]
-        merger = Merger(related, members, shown)
+        merger = Merger(related, members, list(fits))
         recipes = places.join(merger, [e for e in own if isinstance(e, FieldError)])
         recipes |= specimens.join(merger, [e for e in own if isinstance(e, Noise)])
         terms = _rewritten(terms, recipes)
@@ -71,7 +65,9 @@ def with_separate_fits(term: Term) -> Term:
 class Merger:
     """Fits on the same rows, with the "fit" source of each."""
 
-    def __init__(self, related: FitsOnSameRows, fits: Sequence[Source], shown: list[str]) -> None:
+    def __init__(
+        self, related: FitsOnSameRows, fits: Sequence[Source], shown: list[Source]
+    ) -> None:
         self.related, self.fits, self._shown = related, tuple(fits), shown
         self._members = {fit.identity: member for member, fit in enumerate(fits)}
 
@@ -81,9 +77,7 @@ class Merger:
 
     def source(self, parts: Sequence[Source], variant: object = "") -> Source:
         """The joint source of these. Its identity follows from theirs."""
-        named = sorted(
-            parts, key=lambda part: self._shown.index(self.fits[self.member(part)].identity)
-        )
+        named = sorted(parts, key=lambda part: self._shown.index(self.fits[self.member(part)]))
         titles = dict.fromkeys(part.title or ", ".join(part.subjects) for part in named)
         rates = [part.learning_rate for part in parts if part.learning_rate is not None]
         is_estimated = any(part.variance_estimate for part in parts)
@@ -103,7 +97,7 @@ class Merger:
 
 
 def _in_label_order(source: Source) -> list[Source]:
-    """The fits behind a source, in the order of its label. Its `parts` have the cohort's order."""
+    """The fits behind a source, in the order of its label. Its `parts` have another order."""
     return sorted(
         source.parts or (source,),
         key=lambda part: [name not in part.subjects for name in source.subjects],
@@ -127,51 +121,9 @@ def _errors_of(fits: Sequence[Source], terms: Iterable[Term]) -> list[Noise | Fi
 
 def _rewritten(terms: Mapping[str, Term], recipes: Recipes) -> dict[str, Term]:
     new = Rewritten()
-    for term in (
-        upstream(terms.values(), lambda t: t.args if t.uncertain else ()) if recipes else ()
-    ):
+    for term in upstream(terms.values(), lambda t: t.args if t.uncertain and recipes else ()):
         if term in recipes:
             new[term] = recipes[term](new)
         elif any(new[arg] is not arg for arg in term.args):
             new[term] = term.rebuilt(tuple(new[arg] for arg in term.args))
     return {name: new[term] for name, term in terms.items()}
-
-
-def _warn_of_unmeasured(
-    fits: Mapping[JoinableRows, Source], related_sets: Sequence[FitsOnSameRows]
-) -> None:
-    together = {member: related for related in related_sets for member in related.members}
-    for a, b in combinations(fits, 2):
-        if together.get(a, a) is not together.get(b, b) and a.trained_on == b.trained_on:
-            warn(
-                FitWarning,
-                f"{fits[a].label!r} and {fits[b].label!r} come from the same training rows, but "
-                "their errors were measured on different rows, so they are taken as independent. "
-                "Give both the same holdout, or give cv instead of holdout.",
-            )
-            return
-
-
-def _warn_of_unjoined(fits: Sequence[Source]) -> None:
-    """A formula's fit joins no other. Equal inputs alone may be two runs on one grid."""
-    from scipy import special
-
-    joinable = {fit for fit in fits if isinstance(fit.lineage, JoinableRows)}
-    apart = (pair for pair in combinations(fits, 2) if not joinable.issuperset(pair))
-    pairs = list(islice(apart, _MOST_PAIRS))
-    for a, b in pairs:
-        assert a.lineage and b.lineage
-        if not (common := overlap(a.lineage, b.lineage)):
-            continue
-        size = strongest_correlation(a.lineage, b.lineage, common.rows)
-        dof = len(common.rows[0]) - max(len(a.members), len(b.members)) - 1
-        # The chance of such a correlation between independent residuals, by Student's t.
-        if dof > 0 and special.betainc(dof / 2, 0.5, 1 - size**2) < _FALSE_ALARMS / len(pairs):
-            warn(
-                FitWarning,
-                f"{a.label!r} and {b.label!r} come from the same rows, and their residuals "
-                f"correlate by {size:.2f} in size, but their errors are taken as independent. Fit "
-                "the quantity that you need directly, or adapt both by from_sklearn with cv, "
-                "with a NonlinearRegressor for a formula.",
-            )
-            return

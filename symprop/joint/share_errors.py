@@ -5,10 +5,9 @@ from typing import TypeVar
 
 from symprop.core.noise import Draw, Noise, error_terms
 from symprop.core.terms import Term
-from symprop.joint.borrowed_scatter import warn_of_borrowed_scatter
 from symprop.joint.matching import draws_in, matched, unmatched
+from symprop.joint.missed import warn_of_borrowed_scatter, warn_of_lost_joint_errors
 from symprop.joint.same_rows import with_joint_errors
-from symprop.joint.summed_fields import warn_of_lost_joint_errors
 
 K = TypeVar("K")
 

@@ -46,24 +46,18 @@ def join(merger: Merger, noises: Sequence[Noise]) -> Recipes:
     offsets = dict(zip(parts, spans([len(part.laws) for part in parts]), strict=True))
     joint: dict[Population, Population] = {}
     for group in _specimens(merger, list(dict.fromkeys(n.draw.population for n in noises))):
-        own = sorted(
-            {one.source: one for one in group}.values(), key=lambda p: merger.member(p.source)
-        )
+        by_member = {merger.member(one.source): one for one in group}
+        members, own = zip(*sorted(by_member.items()), strict=True)
         # The members' numbers tell apart specimens of different fits that have equal features.
-        anchors = [a for one in own for a in (*one.anchors, Constant(merger.member(one.source)))]
+        anchors = [a for member in members for a in (*by_member[member].anchors, Constant(member))]
         repeats = all(one.warn_of_repeats for one in own)
         merged = Population(source, own[0].shape, tuple(anchors), own[0].labels, repeats)
-        merged.parts = tuple(own)
-        merged.part_columns = tuple(related.columns[merger.member(one.source)] for one in own)
+        merged.parts, merged.part_columns = own, tuple(related.columns[at] for at in members)
         merged.constants = {name: x for one in own for name, x in one.constants.items()}
         joint.update(dict.fromkeys(group, merged))
     draws = _Draws()
-    return {
-        noise: partial(
-            draws.noise, noise, joint[noise.draw.population], offsets[noise.source].start
-        )
-        for noise in noises
-    }
+    first = {source: span.start for source, span in offsets.items()}
+    return {n: partial(draws.noise, n, joint[n.draw.population], first[n.source]) for n in noises}
 
 
 def separate(errors: Sequence[Noise | FieldError]) -> Recipes:
@@ -132,10 +126,8 @@ def _specimens(merger: Merger, populations: Sequence[Population]) -> list[list[P
             groups.append([population])
     for first, second in combinations(groups, 2):
         for a, b in ((a, b) for a in first for b in second):
-            lacking = all(one.source != b.source for one in first) or all(
-                one.source != a.source for one in second
-            )
-            if lacking and a.source != b.source and not can_be_matched(a, b):
+            in_both = {one.source for one in first} & {one.source for one in second}
+            if a.source != b.source and {a.source, b.source} - in_both and not can_be_matched(a, b):
                 warn(
                     FitWarning,
                     f"{a.source.label!r} and {b.source.label!r} are correlated within a specimen, "

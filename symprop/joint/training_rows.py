@@ -83,11 +83,8 @@ def _twin_columns(a: Array, b: Array) -> list[tuple[int, int]]:
     places: dict[int, list[int]] = {}
     for other, column in enumerate(b.T):
         places.setdefault(hash(column.tobytes()), []).append(other)
-    return [
-        (own, other)
-        for own, column in enumerate(a.T)
-        for other in places.get(hash(column.tobytes()), [])
-    ]
+    twins = [places.get(hash(column.tobytes()), []) for column in a.T]
+    return [(own, other) for own, others in enumerate(twins) for other in others]
 
 
 def _varies(column: Array) -> bool:
@@ -132,9 +129,8 @@ def _by_residuals(a: TrainingRows, b: TrainingRows) -> tuple[Array, Array] | Non
 
 def strongest_correlation(a: TrainingRows, b: TrainingRows, rows: tuple[Array, Array]) -> float:
     """Its size, between any residuals of the one and of the other."""
-    own, other = (
-        unit_columns(np.nan_to_num(one.residuals[rows[side]])) for side, one in enumerate((a, b))
-    )
+    own = unit_columns(np.nan_to_num(a.residuals[rows[0]]))
+    other = unit_columns(np.nan_to_num(b.residuals[rows[1]]))
     return float(min(abs(own.T @ other).max(), 1 - 1e-12))
 
 
@@ -156,10 +152,8 @@ def _common(a: Array, b: Array) -> tuple[Array, Array] | None:
     own, other = single(a), single(b)
     _, in_own, in_other = np.intersect1d(a[own], b[other], True, return_indices=True)
     smaller = min(len(a), len(b))
-    enough = len(in_own) >= max(
-        min(smaller / 2, _ENOUGH_COMMON_ROWS), min(smaller, _FEWEST_COMMON_ROWS)
-    )
-    return (own[in_own], other[in_other]) if enough else None
+    fewest = max(min(smaller / 2, _ENOUGH_COMMON_ROWS), min(smaller, _FEWEST_COMMON_ROWS))
+    return (own[in_own], other[in_other]) if len(in_own) >= fewest else None
 
 
 def label_hashes(index: Any) -> Array | None:
