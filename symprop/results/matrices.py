@@ -38,7 +38,7 @@ class OfMatrix(JacobianRoutine):
     accuracy = 1e-13
 
     def __init__(self, size: int) -> None:
-        self.size, self.cost = size, 100 + size**3
+        self.size, self.cost = size, 3000 + size**3  # LAPACK has a cost for each matrix
 
     @abstractmethod
     def results(self, matrix: Array, right: Array, position: Array) -> Iterator[Array]:
