@@ -103,8 +103,9 @@ def prepare(term: Term) -> Prepared | None:
     Its structure lists each part: (None,) for a constant, (None, draw, member) for a noise, and
     otherwise an operation with the places of its arguments.
     """
-    if known := getattr(term, "prepared", None):
-        return known  # type: ignore[no-any-return]
+    known: Prepared | None = getattr(term, "prepared", None)
+    if known:
+        return known
     terms: list[Any] = [term]
     places, draws, structure = {term: 0}, dict[Draw, int](), list[Hashable]()
     for part in terms:
@@ -134,4 +135,7 @@ def prepare(term: Term) -> Prepared | None:
         return None
     template = _template(tuple(structure), tuple(sources.values()))
     constants = [terms[place] for place in template.constants.values()]
-    return Prepared(template, constants, [terms[place] for place in template.noises.values()])
+    found = Prepared(template, constants, [terms[place] for place in template.noises.values()])
+    if isinstance(term, Apply):
+        term.prepared = found
+    return found

@@ -155,7 +155,7 @@ class Apply(Term):
 
     __slots__ = ("nominal", "operation", "prepared")
     nominal: Array  # unset, unless `scalar_value` has found it
-    prepared: Any  # unset, unless it was bound by replay
+    prepared: Any  # likewise, for `prepare`
 
     def __init__(self, operation: Operation, args: tuple[Term, ...], node: str = "") -> None:
         Term.__init__(self, args, node)

@@ -14,7 +14,8 @@ _DEFAULT = Adaptive()
 def choose_method(
     name: str | None, engine: str, check: bool, samples: int | None, seed: int
 ) -> Method:
-    if (name, engine, check, samples, seed) == (None, "auto", True, None, 0) and type(seed) is int:
+    are_numbers = samples is None and type(seed) is int  # or else they need checking
+    if are_numbers and (name, engine, check, seed) == (None, "auto", True, 0):
         return _DEFAULT
     if name is not None:
         require_choice("method", name, METHODS)

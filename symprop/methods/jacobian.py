@@ -127,19 +127,6 @@ def _sparse_block(noises: list[Noise], slopes: list[Term], shape: Shape, engine:
     return Block(np.ones(size), np.arange(size), width, sparse.csr_array(layout, (size, width)))
 
 
-def interleaved(first: Jacobian, second: Jacobian) -> Jacobian:
-    """Two Jacobians of equally many elements as one, whose elements alternate between them."""
-    both: Jacobian = {}
-    for side, own in enumerate((first, second)):
-        for error, parts in own.items():
-            for part in parts:
-                weights = np.zeros(2 * len(part.weights))
-                weights[side::2] = part.weights
-                block = Block(weights, part.rows.repeat(2), part.width, part.matrix)
-                both.setdefault(error, []).append(block)
-    return both
-
-
 def _jacobian_of_sum(total: RowSum, engine: str) -> Jacobian:
     if total.jacobian is None:
         summand = total.args[0]

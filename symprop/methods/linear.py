@@ -134,10 +134,8 @@ class FirstOrder(Propagation):
 
     def new_std(self, kind: str) -> Array:
         variances = [self._moments.variances[own] for own in KINDS if kind in (TOTAL, own)]
-        if (
-            not self.term.shape
-            and _SMALLEST_VARIANCE < (whole := sum(map(float, variances))) < math.inf
-        ):
+        whole = 0 if self.term.shape else sum(map(float, variances))
+        if _SMALLEST_VARIANCE < whole < math.inf:
             return np.asarray(math.sqrt(whole))
         std = np.empty(self.term.shape)
 
@@ -246,10 +244,10 @@ class FirstOrder(Propagation):
         """Whether the check's first stage, by replay, leaves nothing to look for."""
         if not self.may_depart(limits.shapes):
             return True
-        prepared, shape = self._prepared, self.term.shape
-        return bool(
-            prepared and verdict.clears(prepared, shape, self.rows_to_probe(limits.shapes), limits)
-        )
+        if not self._prepared:
+            return False
+        rows = self.rows_to_probe(limits.shapes)
+        return verdict.clears(self._prepared, self.term.shape, rows, limits)
 
     @cached_property
     def is_sound(self) -> bool:  # type: ignore[override]
@@ -277,9 +275,8 @@ class FirstOrder(Propagation):
         """Whether "auto" may stay with first order."""
         # Draws would leave a bent valley, so its errors are no reason to simulate.
         if self.is_bent and not self._lopsided:
-            return FirstOrder(
-                held(self.term, lambda source: source.is_bent), self.engine
-            ).suffices()
+            unbent = held(self.term, lambda source: source.is_bent)
+            return FirstOrder(unbent, self.engine).suffices()
         return self._failure(verdict.AUTOMATIC) is None
 
     def doubt_of_shape(self, kind: str) -> Doubt | None:

@@ -256,11 +256,11 @@ class Declares(ABC):
 _PLAIN = (float, int, str, np.number, type(None))
 
 
-class Defines(ABC):
+class Defines:
     """Something that a model accepts as a node, such as an estimate."""
 
-    @abstractmethod
-    def _as_node(self) -> Node: ...
+    def _as_node(self) -> Node:
+        raise NotImplementedError  # an ABC would slow every step of arithmetic
 
     def _gather(self, values: Any) -> Defines:
         """Return a list or column that holds this one, as one of its kind."""

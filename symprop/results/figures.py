@@ -21,6 +21,8 @@ from symprop.arrays import (
 )
 from symprop.core.evaluation import scalar_value
 from symprop.core.formula.formula import ATOM
+from symprop.core.noise import Draw
+from symprop.core.prepared import prepare
 from symprop.core.rewriting import substitute
 from symprop.core.source import ALEATORIC, EPISTEMIC, KINDS
 from symprop.core.terms import ShapeMismatch, Term, broadcast_rows, pickling_order
@@ -97,7 +99,12 @@ class Figures(Defines):
         return term
 
     def _settled(self, term: Term) -> Term:
-        return with_shared_errors({self.name: term})[self.name] if self._is_deferred else term
+        # A prepared term meets each source once, so only fitted models can have errors in common.
+        found = prepare(term) if self._is_deferred else None
+        is_plain = found and all(type(e.draw) is Draw and not e.source.role for e in found.noises)
+        if is_plain or not self._is_deferred:
+            return term
+        return with_shared_errors({self.name: term})[self.name]
 
     def _with_replaced(self, replacements: dict[Term, Term]) -> Term:
         return self._settled(self._after_steps(substitute([self._root], replacements)[self._root]))

@@ -13,13 +13,12 @@ from symprop.core.source import ALEATORIC, EPISTEMIC
 from symprop.core.tape import Tape
 from symprop.core.terms import Constant, Term
 from symprop.errors import SympropError, collected_warnings, listing
-from symprop.inputs.readings import Readings
 from symprop.methods.linear import FirstOrder
-from symprop.nodes.base import Node, NodeColumn
+from symprop.nodes.base import NodeColumn
 from symprop.nodes.complex_input import ComplexNode
 from symprop.nodes.data import Data
 from symprop.nodes.formula import FormulaNode
-from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
+from symprop.nodes.values import EstimateNode
 
 if TYPE_CHECKING:
     from symprop.model import Model
@@ -65,7 +64,9 @@ def lambdified(model: Model, output: str) -> Lambdified:
 
 def _compiled(model: Model, first_order: Callable[[tuple[Any, ...], str], FirstOrder]) -> Any:
     """Return the numba function of single numbers, or None unless the output is formulas alone."""
-    if not all(map(_binds_blindly, model._nodes.values())) or choose_engine("numba", 1) != "numba":
+    nodes = (node for node in model._nodes.values() if not node.binds_blindly)
+    is_blind = all(isinstance(node, FormulaNode | EstimateNode | ComplexNode) for node in nodes)
+    if not is_blind or choose_engine("numba", 1) != "numba":
         return None
     arguments: list[Term] = [Constant(math.nan, name) for name in model.inputs]
     found = first_order(tuple(NodeColumn(EstimateNode(term)) for term in arguments), "numpy")
@@ -76,10 +77,3 @@ def _compiled(model: Model, first_order: Callable[[tuple[Any, ...], str], FirstO
     from symprop.compiler.scalar import scalar_function
 
     return scalar_function(tape, arguments, leaf_values(tape, "numpy"))
-
-
-def _binds_blindly(node: Node) -> bool:
-    """Whether its term is the same for all values of its arguments."""
-    if isinstance(node, InputNode):  # readings count their missing values
-        return not (isinstance(node.distribution, Readings) and node.arguments)
-    return isinstance(node, FormulaNode | ConstantNode | EstimateNode | ComplexNode)

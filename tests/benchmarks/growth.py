@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symprop import Model, Normal, uncertain
+from symprop import Model, Normal, fit, uncertain
 from symprop.adapters import from_sklearn
 from tests.benchmarks import estimators, formulas, scalars
 from tests.benchmarks.timing import duration, peak_bytes, print_header, print_row, seconds
@@ -25,6 +25,28 @@ def _arithmetic(count, step=lambda x, c: 0.999 * x + c):
         return x.std
 
     return work
+
+
+def _reading_values(count):
+    return _arithmetic(count, lambda x, c: 0.999 * x + c + 0 * x.value)
+
+
+def _running_sum(count):
+    return lambda: uncertain(np.ones(count), 0.1).cumsum().std
+
+
+def _second_order(count):
+    equations = "dA/dt = -k*A**n; A(0) = 1; solve t in (0, 50): A = level"
+    model = Model(equations, k=Normal(0.3, 0.01), n=Normal(1.2, 0.02))
+    data = {"level": np.linspace(0.2, 0.6, count)}
+    return lambda: model.propagate(data, outputs="t", method="quadratic")["t"].std
+
+
+def _errors_in_x(count):
+    x, (of_x, of_y) = np.linspace(0, 4, count), np.random.default_rng(0).normal(size=(2, count))
+    data = {"x": Normal(x + 0.05 * of_x, 0.05), "y": np.exp(0.4 * x) + 0.1 * of_y}
+    curve = fit("y = b*exp(a*x)", data, {"a": 1, "b": 1}, sigma=0.1, check=False)
+    return lambda: curve.propagate({"x": np.linspace(0.5, 3.5, 10)}, method="montecarlo")["y"].std
 
 
 def _models(count):
@@ -62,6 +84,10 @@ JOBS = {
     "Rows of Arrhenius": (_rows, formulas.ROWS // 10),
     "Nodes: a chain's budget": (_nodes, 2000),
     "Steps of arithmetic on an estimate, then its uncertainty": (_arithmetic, 1000),
+    "The same, with its value read at each step": (_reading_values, 300),
+    "Rows of a running sum": (_running_sum, 10_000),
+    "Rows of a solve through a rate, at second order": (_second_order, 5),
+    "Observations with errors in x: Monte Carlo of 10 new rows": (_errors_in_x, 50),
     "Models that carry an estimate on, then its uncertainty": (_models, 300),
     "Sources: a budget over 10,000 rows": (_sources, 100),
     "Sources: the same, each in its own exponential": (_exponentials, 100),

@@ -89,3 +89,10 @@ def test_linear_sums_of_normal_errors_are_drawn_as_few_variables():
     assert y.std == pytest.approx(y.value * np.expm1(variance) ** 0.5, rel=2e-3)
     assert y.aleatoric_var / y.var == pytest.approx(0.05**2 / variance, rel=0.05)
     assert y._propagation._run.effort.is_even
+
+
+def test_a_long_running_sum_has_the_variance_of_its_rows():
+    stds, steps = np.linspace(1, 2, 700), np.arange(1, 701)
+    running = (uncertain(np.ones(700), stds) + uncertain(0, 0.1)).cumsum()
+    assert running.value == pytest.approx(steps)
+    assert running.var == pytest.approx(np.cumsum(stds**2) + (0.1 * steps) ** 2)

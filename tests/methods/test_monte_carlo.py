@@ -395,3 +395,16 @@ def test_both_engines_draw_the_same_scores(count):
     keys, samples = subkeys(np.ones(1, np.uint64), np.arange(6).reshape(2, 3)), slice(5, 5 + count)
     found, expected = (normal_scores(keys, samples, engine) for engine in ("numba", "numpy"))
     np.testing.assert_allclose(found, expected, rtol=1e-14)
+
+
+def test_a_chance_through_a_costly_routine_takes_fewer_draws(monkeypatch):
+    sizes = []
+
+    def same(x):
+        sizes.append(np.size(x))
+        return x
+
+    monkeypatch.setattr("symprop.nodes.function._UserRoutine.cost", 20_000)
+    result = Model(y=Function(same, "a"), a=Normal(0, 1), b=Normal(0, 1)).propagate(check=False)
+    assert result.probability("y > 0 and a + b > 0") == pytest.approx(3 / 8, abs=0.003)
+    assert sum(sizes) < 5000

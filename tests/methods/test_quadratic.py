@@ -335,3 +335,15 @@ def test_many_sources_are_cheap_unless_they_interact():
 def test_a_large_covariance_is_refused():
     with pytest.raises(SympropError, match=r"too large for method='quadratic'.*montecarlo"):
         quadratic("y = x**2", x=Normal(np.zeros(5000), 1))["y"].cov()
+
+
+def test_a_mild_bend_in_a_routine_gets_no_close_look():
+    sizes = []
+
+    def growth(x):
+        sizes.append(np.size(x))
+        return np.exp(x)
+
+    y = Model(y=Function(growth, "x"), x=Normal(0, 0.05)).propagate(method="quadratic")["y"]
+    assert y.value == pytest.approx(1 + 0.05**2 / 2)
+    assert max(sizes) <= 128

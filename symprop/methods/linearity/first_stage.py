@@ -44,8 +44,8 @@ def is_clear(actual: Array, tangent: Array, std_limit: float, end_limit: float) 
     strays, squares = actual - tangent, tangent * tangent
     variance = np.dot(squares, _MEAN)
     std = np.sqrt(variance)[..., None] if variance.ndim else variance**0.5
-    allowed = np.maximum(squares / (std + 1e-300), std * _LEEWAY)
-    is_near = abs(strays) * (_END**2 / _OF_END / end_limit) <= allowed
+    share = _OF_END * end_limit / _END**2
+    is_near = abs(strays) <= np.maximum(squares * (share / (std + 1e-300)), share * std * _LEEWAY)
     is_as_steep = abs(np.dot(strays * tangent, _MEAN)) <= _OF_STD * min(std_limit, 1) * variance
     return np.count_nonzero(is_near) == is_near.size and all(is_as_steep.flat)
 

@@ -21,10 +21,6 @@ from symprop.methods.linearity.probe import Probe, shaped_noises
 from symprop.methods.screening import is_abrupt, rounding_error
 from symprop.methods.variables import sums_in
 
-_RUNGS = 16  # of a ladder down the scores, to find where rows stop failing
-_CLOSE_WORK = 100_000  # rows × operations in routines
-_POINTS_AT_ONCE = 65_536
-
 
 class Limits(NamedTuple):
     """How far first order may be off."""
@@ -46,6 +42,9 @@ ROWS_AT_ONCE, _DECIDING_DRAWS = 16, 64
 _MILD_ROWS = 4  # of the rows that stray only a little, this many get a closer look
 _MOST_WORK = 500_000_000  # elementary operations in routines
 _ALIKE = 0.03  # of the tangent's reach
+_RUNGS = 16  # of a ladder down the scores, to find where rows stop failing
+_CLOSE_WORK = 100_000  # rows × operations in routines
+_POINTS_AT_ONCE = 65_536
 
 
 class Departure(NamedTuple):
@@ -94,10 +93,8 @@ def _weighted_figures(values: Array, weights: Array, tail: float) -> tuple[Array
     own = weights[order] if weights.ndim == 1 else weights[rows, order]
     levels, tails = own.cumsum(axis=1) - 0.5 * own, np.array([tail, 1 - tail])
     upper = np.transpose([(levels < at).sum(axis=1) for at in tails]).clip(1, own.shape[1] - 1)
-    (low, high), (start, stop) = (
-        values[rows, order[rows, [upper - 1, upper]]],
-        levels[rows, [upper - 1, upper]],
-    )
+    either = np.array([upper - 1, upper])
+    (low, high), (start, stop) = values[rows, order[rows, either]], levels[rows, either]
     ends = low + (high - low) * ((tails - start) / (stop - start)).clip(0, 1)
     scale = np.ptp(values[rows, order[:, [0, -1]]], axis=1) + 1e-300
     deviations /= scale[:, None]
@@ -217,8 +214,8 @@ def beyond_rounding(probe: Probe, found: Departure) -> Array:
     return np.asarray(moves | (found.invalid_share > INVALID_LIMIT))
 
 
-def _routines(term: Term) -> list[Call]:
-    return [part for part in upstream([term]) if isinstance(part, Call) and part.uncertain]
+def _cost_of_routines(term: Term) -> float:
+    return sum(p.routine.cost for p in upstream([term]) if isinstance(p, Call) and p.uncertain)
 
 
 def _severity(term: Term, rows: Array, limits: Limits, points: int) -> Array:
@@ -233,7 +230,7 @@ def _severity(term: Term, rows: Array, limits: Limits, points: int) -> Array:
 def _fails(term: Term, rows: Array, limits: Limits) -> Array:
     """A glance settles the rows that fail by far, and of very many or costly rows, all."""
     severity = _severity(term, rows, limits, 2 * _GLANCE_POINTS)
-    cost = sum(part.routine.cost for part in _routines(term))
+    cost = _cost_of_routines(term)
     if (unclear := ~(severity > 1.5)).sum() > min(4 * MOST_ROWS, _CLOSE_WORK / (cost + 1)):
         return severity > 0.9
     severity[unclear] = _severity(term, rows[unclear], limits, _POINTS)
@@ -244,7 +241,7 @@ def failing_rows(term: Term, scores: Callable[[], Sequence[Term]], limits: Limit
     """Whether each flat row is beyond the limits. `scores` gives the screening's terms."""
     size = math.prod(term.shape)
     # No score knows where a routine bends.
-    if size <= MOST_ROWS or _routines(term) or not (ranked := scores()):
+    if size <= MOST_ROWS or _cost_of_routines(term) or not (ranked := scores()):
         return _fails(term, np.arange(size), limits)
     fails, unclear = np.zeros((2, size), dtype=bool)
     ladder = np.r_[np.geomspace(_RUNGS, size, _RUNGS), np.linspace(1, size, _RUNGS)]

@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symprop.arrays import Array, blocks
+from symprop.arrays import Array
 from symprop.core.source import Source
 from symprop.methods.monte_carlo.sampler import Scheme
 from symprop.methods.monte_carlo.sweeps import Sweeps
-
-_CACHED_DRAWS = 16_384
 
 
 class Indices(NamedTuple):
@@ -36,17 +34,15 @@ def sobol_indices(sweeps: Sweeps, groups: Sequence[frozenset[Source]], std: Arra
     is_scaled = bool((scale != 1).any())
 
     def products(draws: list[Array], rows: slice) -> Array:
-        sums = np.empty((len(pairs), 2, len(draws[0])))
+        by_scheme, sums = dict(zip(schemes, draws, strict=True)), list[Array]()
         with np.errstate(all="ignore"):
-            for some in blocks(len(draws[0]), _CACHED_DRAWS // draws[0].shape[1]):
-                by_scheme = {s: own[some] for s, own in zip(schemes, draws, strict=True)}
-                for place, (alone, others) in enumerate(pairs):
-                    one = by_scheme[alone] - by_scheme[ends[0]]
-                    two = by_scheme[ends[1]] - by_scheme[others]
-                    if is_scaled:
-                        one, two = one / scale[rows][some], two / scale[rows][some]
-                    sums[place, :, some] = _sums_of_pair(one, two)
-        return sums.reshape(2 * len(pairs), len(draws[0]))
+            for alone, others in pairs:
+                one = by_scheme[alone] - by_scheme[ends[0]]
+                two = by_scheme[ends[1]] - by_scheme[others]
+                if is_scaled:
+                    one, two = one / scale[rows], two / scale[rows]
+                sums += _sums_of_pair(one, two)
+        return np.reshape(sums, (2 * len(pairs), len(draws[0])))
 
     sums = sweeps.summed(schemes, products, 2 * len(groups))
     own, shared = sums[0::2].clip(min=0), sums[1::2]
