@@ -23,7 +23,7 @@ def kernels(a: Array, b: Array, scales: Array) -> list[Array]:
 
 def _in_pairs(kernels: Array, covariances: Array) -> Array:
     """The sum of the Kronecker products of each kernel, along the last axis, with its matrix."""
-    blocks = np.tensordot(kernels, covariances, 1).transpose(0, 2, 1, 3)
+    blocks = kernels[:, None] @ covariances.swapaxes(0, 1)
     return blocks.reshape(len(kernels) * covariances.shape[1], -1)
 
 

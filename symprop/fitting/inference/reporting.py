@@ -53,12 +53,15 @@ def spreads_of(solution: Solution, deviations: Array) -> tuple[SpreadRow, ...]:
     for index, effect in enumerate(errors.effects):
         if not isinstance(effect, RandomEffect) or effect.level is None:
             continue
-        loadings = errors.likelihood.errors_by_effects(lambda at, i=index: at[i].stds ** 2)  # type: ignore[misc]
-        dof = effect.dof(errors.base.rows)
+        if solution.learned:
+            error = solution.learned.errors_of_spread
+        else:
+            loadings = errors.likelihood.errors_by_effects(lambda at, i=index: at[i].stds ** 2)  # type: ignore[misc]
+            error = np.linalg.norm(loadings, axis=1)
         # A variance between groups is a mean square, less a part that is known far better.
+        dof, squares = effect.dof(errors.base.rows), effect.stds**2
         squares = np.maximum(
-            effect.stds**2 + effect.hidden_by(errors.covariance),
-            np.linalg.norm(loadings, axis=1) * (dof / 2) ** 0.5,
+            squares + effect.hidden_by(errors.covariance), error * (dof / 2) ** 0.5
         )
         for name, std, square in zip(effect.names, effect.stds, squares, strict=True):
             rows.append(SpreadRow.of(effect.label, name, std, square, dof))

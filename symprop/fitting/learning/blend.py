@@ -9,14 +9,14 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack
+from scipy.linalg import cho_solve, lapack, solve_triangular
 from scipy.optimize import minimize
 
 from symprop.arrays import Array
 from symprop.errors import SympropError
-from symprop.fitted.process import Process
+from symprop.fitted.process import Process, kernels
 from symprop.lazy import cached_property
-from symprop.linalg import Segments
+from symprop.linalg import Segments, inverse_factor
 from symprop.progress import track
 
 _FOLDS = 5
@@ -65,6 +65,26 @@ class HeldOut:
             means[own] -= weights @ self.pull[rows]
             covariances[own] += weights @ gains.mT
         return means, covariances
+
+    def errors_of_spread(self, is_free: Array, spare_rows: float) -> Array:
+        """Return the standard error of each variance in `spread`, by the average information.
+
+        It allows for the sizes of the process and of the noise, which could take its place.
+        """
+        process, width = self.process, len(self.spread)
+        pulls = self.specimens.sum(process.loadings * self.pull[:, None])
+        _, linear, smooth = kernels(process.points, process.points, process.scales)
+        changes = [self.pull * process.noise**2]
+        for sums, mask in (pulls, is_free), (linear @ pulls, True), (smooth @ pulls, True):
+            sums = sums[process.owners]
+            for a, b in np.argwhere(np.tri(width, dtype=bool) & mask):
+                change = process.loadings[:, a] * sums[:, b]
+                changes.append(change + (a != b) * process.loadings[:, b] * sums[:, a])
+        whitened = solve_triangular(process.root, np.transpose(changes), lower=True)
+        of_noise = spare_rows**0.5 * np.eye(1, len(changes))
+        factor = inverse_factor(np.vstack([whitened, of_noise]) / 2**0.5, 1e-8)[0]
+        is_variance = np.eye(width, dtype=bool)[is_free]
+        return np.asarray(np.linalg.norm(factor[1 : 1 + len(is_variance)][is_variance], axis=1))
 
     def learning_rate(self) -> float:
         """Return the power of the specimens' number by which the means' variance has fallen."""

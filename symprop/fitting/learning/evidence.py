@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from scipy.optimize import minimize
 
 from symprop.arrays import Array
@@ -95,20 +95,22 @@ class Evidence:
         owners, points = Segments.of(whole.owners[rows]), whole.points[specimens]
         process = replace(whole, points=points, owners=owners.codes, loadings=whole.loadings[rows])
         between = kernels(points, points, process.scales)
-        root, failed = lapack.dpotrf(process.covariance(between), lower=1)
+        root, failed = lapack.dpotrf(process.covariance(between).T, lower=1, overwrite_a=1)
         if failed:
             return 1e30, 0 * process.factors, 0 * process.scales, 0.0
-        inverse = lapack.dpotri(root, lower=1)[0]
-        inverse += np.tril(inverse, -1).T
-        pull = inverse @ self.targets[rows]
-        # The slopes by the covariance of any two specimens' parameters.
-        split, shape = process.by_specimen, (len(points), len(self.unit)) * 2
-        change = inverse - np.outer(pull, pull)
-        by_pair = np.reshape(split.T @ (split.T @ change).T, shape).transpose(0, 2, 1, 3).copy()
-        by_covariances = np.tensordot([*between, np.eye(len(points))], by_pair)
-        by_factors, smooth = 2 * by_covariances @ process.factors, process.factors[2]
-        scaled, weights = points * process.scales, np.tensordot(by_pair, smooth @ smooth.T)
+        pull = lapack.dpotrs(root, self.targets[rows], lower=1)[0]
+        deviance = 2 * np.log(root.diagonal()).sum() + self.targets[rows] @ pull
+        # The slopes by the observations' covariance are this triangle plus its transpose.
+        change = blas.dsyr(-1, pull, 1, a=lapack.dpotri(root, 1, 1)[0], overwrite_a=1).T
+        change[np.diag_indices(len(pull))] /= 2
+        split, shape = process.by_specimen.T, (len(points), len(self.unit)) * 2
+        by_pair = np.reshape(split @ (split @ change).T, shape)
+        every = np.stack([*between, np.eye(len(points))], axis=1)
+        by_covariances = (every[:, None] @ by_pair).sum(axis=0).swapaxes(0, 1)
+        by_factors = 2 * (by_covariances + by_covariances.mT) @ process.factors
+        scaled, smooth = points * process.scales, process.factors[2]
+        weights = (by_pair @ (smooth @ smooth.T)[:, :, None]).sum(axis=1)[:, :, 0]
+        weights = weights + weights.T
         weights *= 6 * np.exp(-(3**0.5) * distances(scaled, scaled))
         by_lengths = weights.sum(axis=1) @ scaled**2 - np.vecdot(scaled.T, scaled.T @ weights)
-        deviance = 2 * np.log(root.diagonal()).sum() + self.targets[rows] @ pull
-        return deviance, by_factors, by_lengths, 2 * process.noise**2 * np.trace(change)
+        return deviance, by_factors, by_lengths, 4 * process.noise**2 * np.trace(change)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import cho_solve
 
+from symprop.arrays import Array
 from symprop.fitted.coordinates import Coordinates
 from symprop.fitted.learned import LearnedMeans, design_of
 from symprop.fitted.neighbours import Neighbours
@@ -41,6 +42,8 @@ class Learned:
     support: Support
     # The residuals' covariance, with the spreads that the features leave.
     errors: LinearisedFit
+    # The standard errors of those spreads' squares.
+    errors_of_spread: Array
     learning_rate: float
     note: str
 
@@ -137,6 +140,10 @@ def learn(fit: PenalisedFit, state: State, errors: LinearisedFit, features: Feat
             features.names, Ranges.of(X, categories), Neighbours.among(X, families, categories)
         ),
         replace(errors, residuals=residuals, effects=tuple(map(refitted, errors.effects))),
+        scale**2
+        * held.errors_of_spread(
+            effect.is_free, max(evidence.spare_rows, 0) + 1e6 * evidence.has_stated_noise
+        ),
         held.learning_rate(),
         f"{note}. The table has their means over all specimens, and the spreads are what is left.",
     )
