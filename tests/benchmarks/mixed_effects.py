@@ -112,13 +112,17 @@ def simulations():
             )
 
 
-def wide_priors(repeats=10):
+def wide_priors(repeats=20):
     """The exact probability of 90% intervals after `given`, on a grid, for data from the prior."""
     stress, decay = "exp(a)*tanh(exp(b - a)*x)", "exp(a - exp(b)*x)"
     cases = {
+        "stress, narrow prior": (stress, (0, 0), (0.15, 0.15), [1.0], 0.05, 3.0),
+        "stress, one point": (stress, (0, 0), (0.5, 0.5), [1.0], 0.05, 3.0),
         "stress, precise point": (stress, (0, 0), (0.5, 0.5), [1.0], 0.01, 3.0),
         "stress, target beside it": (stress, (0, 0), (0.5, 0.5), [1.0], 0.01, 1.1),
         "stress, two points": (stress, (0, 0), (0.5, 0.5), [0.4, 1.5], 0.05, 3.0),
+        "decay, narrow prior": (decay, (0, 0), (0.3, 0.3), [1.0], 0.03, 2.0),
+        "decay, one point": (decay, (0, 0), (0.3, 1), [1.0], 0.03, 2.0),
         "decay, late point": (decay, (0, 0), (0.3, 1), [3.0], 0.03, 0.7),
         "peak": ("exp(a - (x - b)**2/2)", (0, 0), (0.2, 1.5), [0.5], 0.05, -0.7),
         "sine": ("exp(a)*sin(b*x)", (0, 2), (0.2, 0.7), [1.0, 2.2], 0.1, 3.0),
@@ -140,6 +144,18 @@ def wide_priors(repeats=10):
             is_held = (low < grid[:, -1]) & (grid[:, -1] < high)
             held.append(np.average(is_held, weights=np.exp((squares.min() - squares) / 2)))
         print(f"{title}: {np.mean(held):.0%}, and at least {min(held):.0%}")
+
+
+def bias():
+    """Curves that end long before their plateau, so that their height and rate trade places."""
+    rng, who = np.random.default_rng(0), np.arange(500).repeat(5)
+    A, lk = rng.normal([40, -1], [4, 0.3], (500, 2))[who].T
+    for end in 10, 2:
+        x = np.tile(np.linspace(end / 5, end, 5), 500)
+        data = {"x": x, "y": rng.normal(A * (1 - np.exp(-np.exp(lk) * x)), 1), "who": who}
+        law, start = "y = A*(1 - exp(-exp(lk)*x))", {"A": 30, "lk": 0}
+        found = fit(law, data, start, groups="who", random=["A", "lk"])
+        print(f"x up to {end}, for 40 ± 4 and -1 ± 0.3:", found.parameters, found.spread, sep="\n")
 
 
 def real_sets():
@@ -215,6 +231,7 @@ if __name__ == "__main__":
         "few_specimens",
         "simulations",
         "wide_priors",
+        "bias",
         "real",
         "speed",
     ]:

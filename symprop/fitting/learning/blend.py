@@ -110,35 +110,39 @@ def blended(estimator: Any, design: Any, held: HeldOut, centre: Array, families:
     weights = np.einsum("nii->ni", np.linalg.solve(damping, information))
     weights = np.maximum(weights / weights.mean(axis=0), 0.1)
 
-    def trained(rows: Array) -> list[Any]:
-        pairs = zip((held.fitted + centre)[rows].T, weights[rows].T, strict=True)
+    def trained(labels: Array, rows: Array) -> list[Any]:
+        pairs = zip((labels + centre)[rows].T, weights[rows].T, strict=True)
         return [_trained(estimator, design[rows], y, own / own.mean()) for y, own in pairs]
 
-    families = Segments.of(
-        families if len(np.unique(families)) >= _FOLDS else np.arange(count)
-    ).codes
-    folds = np.random.default_rng(0).permutation(families.max() + 1)[families] % _FOLDS
-    means, covariances = held.without(folds)
-    gaps = -centre - means
-    for fold in track(np.unique(folds), "Training the estimator", _FOLDS):
-        own = folds == fold
-        gaps[own] += np.column_stack([learner.predict(design[own]) for learner in trained(~own)])
-
-    def deviance(point: Array) -> float:
+    def updated(point: Array) -> tuple[Array, float]:
+        """The parameters given their rows, and the deviance, at a share and a log gain."""
         mean, covariance = means + point[0] * gaps, np.exp(point[1]) * covariances
         left = scores - np.vecdot(information, mean[:, None])
         damping = np.eye(width) + covariance @ information
         step = np.linalg.solve(damping, covariance @ left[:, :, None])[:, :, 0]
         misfit = -np.vecdot(mean, scores + left) - np.vecdot(left, step)
-        return float(np.mean(misfit + np.linalg.slogdet(damping)[1]))
+        return mean + step, float(np.mean(misfit + np.linalg.slogdet(damping)[1]))
 
-    alone, both = (minimize(deviance, [0, 0], bounds=[(0, most), (-2, 2)]).x for most in (0, 1))
+    def best(most: float) -> Any:
+        return minimize(lambda point: updated(point)[1], [0, 0], bounds=[(0, most), (-2, 2)]).x
+
+    families = families if len(np.unique(families)) >= _FOLDS else np.arange(count)
+    families = Segments.of(families).codes
+    folds = np.random.default_rng(0).permutation(families.max() + 1)[families] % _FOLDS
+    means, covariances = held.without(folds)
+    gaps = -centre - means
+    for fold in track(np.unique(folds), "Training the estimator", _FOLDS):
+        own = folds == fold
+        learners = trained(held.fitted, ~own)
+        gaps[own] += np.column_stack([learner.predict(design[own]) for learner in learners])
+    alone, both = best(0), best(1)
     if both[0] < 0.01:
         return Blend()
-    sample = Sample.of(design)
+    # The process has smoothed the first labels across any step, so these are the blend's own.
+    sample, labels = Sample.of(design), updated(both)[0]
     learners = [
         read_function(learner, sample.layout, sample.matrix, sample.matrix[:0], 1)
-        for learner in trained(np.ones(count, dtype=bool))
+        for learner in trained(labels, np.ones(count, dtype=bool))
     ]
     return Blend(tuple(learners), float(both[0]), float(np.exp(both[1] - alone[1])))
 
