@@ -159,17 +159,26 @@ class _LeastShift(JacobianRoutine):
 
     def most_probable(self, errors: Array) -> tuple[Array, Array]:
         """Return λ and the misses' slopes for every block."""
-        weights, slopes = self._solved(np.arange(len(errors)), errors, np.zeros_like(errors))
-        cost = np.vecdot(weights, _times(self.covariances, weights))
+        every, starts = np.arange(len(errors)), np.zeros_like(errors)
+        weights, slopes, cost = self._solved(every, errors, starts)
         # Where a law is flat, as exp(x) far below a measurement, its noise takes all the blame.
-        if (far := np.flatnonzero(cost > 9 + 2 * slopes.shape[1])).size:
-            scale = np.where(self._is_additive, 1e-3, 1)
-            exact = replace(self, covariances=self.covariances * np.outer(scale, scale))
-            start = exact._solved(far, errors[far], 0 * errors[far])[0] * ~self._is_additive
-            other, there = self._solved(far, errors[far], start)
-            gains = np.vecdot(other, _times(self.covariances[far], other)) < cost[far] - 1
-            gains &= np.isfinite(there).all(axis=(1, 2))
-            weights[far[gains]], slopes[far[gains]] = other[gains], there[gains]
+        if not (cost > 9 + 2 * slopes.shape[1]).any():
+            return weights, slopes
+        scale = np.where(self._is_additive, 1e-3, 1)
+        exact = replace(self, covariances=self.covariances * np.outer(scale, scale))
+        other = exact._solved(every, errors, starts)[0] * ~self._is_additive
+        return self._better(every, errors, weights, other)
+
+    def _better(
+        self, block: Array, errors: Array, start: Array, other: Array
+    ) -> tuple[Array, Array]:
+        """λ and the slopes from `start`, unless the `other` one leads to a smaller shift."""
+        weights, slopes, cost = self._solved(block, errors, start)
+        if self._is_additive.all():
+            return weights, slopes
+        second, there, lower = self._solved(block, errors, other)
+        gains = lower < cost - 1e-3
+        weights[gains], slopes[gains] = second[gains], there[gains]
         return weights, slopes
 
     @cached_property
@@ -179,8 +188,8 @@ class _LeastShift(JacobianRoutine):
         gain = slopes.mT @ _inverse(slopes @ self.covariances @ slopes.mT) @ slopes
         return _times(self.covariances, weights), gain
 
-    def _solved(self, block: Array, errors: Array, start: Array) -> tuple[Array, Array]:
-        """Return λ, and the misses' slopes there, by Gauss–Newton steps from λ = `start`."""
+    def _solved(self, block: Array, errors: Array, start: Array) -> tuple[Array, Array, Array]:
+        """Return λ, the misses' slopes and the shift's squared length, by Gauss–Newton steps."""
         weights, misses, slopes = self._restored(block, errors, start)
         active = np.flatnonzero(np.isfinite(misses + slopes.sum(axis=2)).all(axis=1))
         prices = np.zeros_like(misses)  # they fall slowly, or steps would go in circles
@@ -207,7 +216,11 @@ class _LeastShift(JacobianRoutine):
             is_moving[todo] = False
             if not (active := active[is_moving]).size:
                 break
-        return weights, slopes
+        prior = self.covariances[block]
+        # A miss that is left counts as if it were a hundred times as large.
+        left = 1e4 * misses**2 / np.vecdot(slopes @ prior, slopes).clip(1e-300)
+        cost = np.vecdot(weights, _times(prior, weights)) + left.sum(axis=1)
+        return weights, slopes, np.nan_to_num(cost, nan=np.inf)
 
     def jacobian(self, columns: Sequence[Array], by: Sequence[int]) -> Sequence[Array]:
         found = np.zeros((1 + len(by), len(self.wanted), len(columns[0])))
@@ -215,7 +228,10 @@ class _LeastShift(JacobianRoutine):
             block, errors = columns[0][rows].astype(int), as_matrix([c[rows] for c in columns[1:]])
             with np.errstate(all="ignore"):
                 centre, gain = (own[block] for own in self._start)
-                weights, slopes = self._solved(block, errors, _times(gain, centre - errors))
+                # From where it lies itself, a draw may reach another mode.
+                weights, slopes = self._better(
+                    block, errors, _times(gain, centre - errors), 0 * errors
+                )
                 found[0, :, rows] = weights[:, self.wanted].T
                 if by:
                     inverse = _inverse(np.nan_to_num(slopes @ self.covariances[block] @ slopes.mT))

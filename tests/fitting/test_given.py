@@ -154,3 +154,13 @@ def test_a_rectangular_input_keeps_to_its_range(reading, std):
 def test_a_total_that_no_bounded_parts_can_give_is_refused():
     with pytest.raises(SympropError, match="impossible"):
         Model("y = a + b", a=Uniform(0, 1), b=Uniform(0, 2)).given({"y": 3.5})
+
+
+def test_draws_reach_both_sides_of_a_peak():
+    """A point halfway up does not say on which side of it the peak lies."""
+    model = Model("y = exp(-(x - b)**2/2)", b=Normal(0, 1.5))
+    b = model.given({"x": 0.5, "y": Normal(0.5, 0.05)}).propagate(outputs="b", samples=1000)["b"]
+    grid = np.linspace(-6, 6, 4001)
+    weights = np.exp(-(grid**2) / 4.5 - (np.exp(-((0.5 - grid) ** 2) / 2) - 0.5) ** 2 / 0.005)
+    low, high = b.interval(0.9)
+    assert np.average((low < grid) & (grid < high), weights=weights) == pytest.approx(0.9, abs=0.05)
