@@ -57,7 +57,8 @@ class Binding:
         self.terms: dict[str, Term] = {}
         # For each node that cannot be computed, an input that it lacks.
         self.lacking: dict[str, str] = {}
-        self._supplied = [name for name in inputs if name in data.names]
+        self._offered = set(data.names)  # a fingerprint has thousands
+        self._supplied = dict.fromkeys(name for name in inputs if name in self._offered)
         # The data's plain columns as they came, and all its columns as the nodes take them.
         self.numbers: dict[str, Term] = {}
         self._columns: dict[str, Term] = {}
@@ -201,7 +202,7 @@ class Binding:
         self._require_present(name)
         if name in self.composites:
             raise not_real(self._current, name, self.composites[name].kind)
-        if name not in self.terms and name not in self.data.names:
+        if name not in self.terms and name not in self._offered:
             raise _Lacking(name)  # it is no input, as only an integral over it is wanted
         term = self.terms[name] if name in self.terms else self._column(name)
         return self.conversion(self._current, name)(term) if self._plan else term
