@@ -63,6 +63,7 @@ class Probe:
         self._replay = Replay([term], self.entries, "numpy", forgiving=True)
         self._variables, self.dimensions = _numbered_variables(self.entries)
         sums = [entry for entry in self.entries if isinstance(entry, RowSum)]
+        self._totals = dict(zip(sums, evaluate(sums, "numpy") if sums else (), strict=True))
         self.bends = {
             entry: _bend_of(entry, std if entry is original else None, shapes) for entry in sums
         }
@@ -103,7 +104,8 @@ class Probe:
         """What the entries are, given their errors."""
         values = dict(errors)
         for entry, bend in self.bends.items():
-            values[entry] = entry.value + bend.spread * errors[entry] + bend.at(errors[entry])
+            error = errors[entry]
+            values[entry] = self._totals[entry] + bend.spread * error + bend.at(error)
         return values
 
     def changes(self, errors: Mapping[Term, Array], points: int) -> tuple[Array, Array]:
