@@ -119,10 +119,11 @@ def _sparse_block(noises: list[Noise], slopes: list[Term], shape: Shape, engine:
     size, width = math.prod(shape), noises[0].draw.population.size
     rows, copies, weights = [], [], []
     for some in blocks(len(noises), max(_ELEMENTS_AT_ONCE // (16 * size + 1), 1)):
-        for noise, value in zip(noises[some], evaluate(slopes[some], engine, shape), strict=True):
-            rows.append(np.flatnonzero(value != 0))
-            copies.append(np.full(len(rows[-1]), noise.draw.copies))
-            weights.append(value.reshape(-1)[rows[-1]])
+        values = np.reshape(evaluate(slopes[some], engine, shape), (len(noises[some]), size))
+        noise, row = np.nonzero(values)
+        rows.append(row)
+        copies.append(np.array([own.draw.copies for own in noises[some]])[noise])
+        weights.append(values[noise, row])
     layout = np.concatenate(weights), (np.concatenate(rows), np.concatenate(copies))
     return Block(np.ones(size), np.arange(size), width, sparse.csr_array(layout, (size, width)))
 

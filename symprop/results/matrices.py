@@ -15,8 +15,11 @@ from typing import Any
 import numpy as np
 
 from symprop.arrays import Array, require_memory
+from symprop.core.formula.functions import CHOOSE
+from symprop.core.noise import Draw, Noise
+from symprop.core.rewriting import Rewritten
 from symprop.core.routines import Call, JacobianRoutine
-from symprop.core.terms import Constant, Term, flat_positions, upstream
+from symprop.core.terms import Apply, Constant, RowPicker, Term, flat_positions, upstream
 from symprop.errors import SympropError
 from symprop.linalg import inverted
 from symprop.results.arithmetic import NoSuchArithmetic, derived
@@ -163,7 +166,24 @@ def _applied(
 
 
 def _entries(estimate: Estimate, places: Array) -> list[Term]:
-    return [Selection(np.asarray(rows))(estimate._operand) for rows in places]
+    """The term of each of the `places`. A plain formula is walked once, and not for each."""
+    whole = estimate._operand
+    parts = upstream([whole])
+    if not all(map(_is_plain, parts)):
+        return [Selection(np.asarray(rows))(whole) for rows in places]
+    entries, with_rows = [], [part for part in parts if part.shape]
+    for rows in places:
+        pick, new = RowPicker(whole.shape, rows), Rewritten()
+        for part in with_rows:
+            new[part] = part.at_rows(tuple([new[arg] for arg in part.args]), pick)
+        entries.append(new[whole])
+    return entries
+
+
+def _is_plain(term: Term) -> bool:
+    if isinstance(term, Apply):
+        return term.operation is not CHOOSE
+    return isinstance(term, Constant | Draw) or (isinstance(term, Noise) and bool(term.shape))
 
 
 def _require_shallow(matrix: Estimate, entries: Sequence[Term]) -> None:
