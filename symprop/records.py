@@ -148,27 +148,19 @@ class Text(Kind):
         return stored
 
 
-class Flag(Kind):
-    notation = "flag"
-
-    def write(self, value: Any, writer: Writer) -> Any:
-        return bool(value)
-
-    def read(self, stored: Any, reader: Reader) -> Any:
-        self.expect(type(stored) is bool, stored)
-        return stored
-
-
 @dataclass
-class Integer(Kind):
+class Whole(Kind):
+    """A flag or an integer."""
+
     notation: str
-    least: int
+    cls: type[int]
+    least: int = 0
 
     def write(self, value: Any, writer: Writer) -> Any:
-        return int(value)
+        return self.cls(value)
 
     def read(self, stored: Any, reader: Reader) -> Any:
-        self.expect(type(stored) is int and self.least <= stored < 2**63, stored)
+        self.expect(type(stored) is self.cls and self.least <= stored < 2**63, stored)
         return stored
 
 
@@ -323,8 +315,8 @@ class MapOf(Kind):
         return pairs
 
 
-TEXT, FLAG, FORMULA = Text(), Flag(), FormulaText()
-INTEGER, COUNT = Integer("integer", -(2**63)), Integer("count", 0)
+TEXT, FLAG, FORMULA = Text(), Whole("flag", bool), FormulaText()
+INTEGER, COUNT = Whole("integer", int, -(2**63)), Whole("count", int)
 NUMBER = Number("number", lambda number: True)
 FINITE = Number("finite", math.isfinite)
 POSITIVE = Number("positive", lambda number: number > 0)

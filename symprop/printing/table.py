@@ -35,8 +35,8 @@ class Table:
     sections: list[list[list[str]]]
     notes: list[str] = field(default_factory=list)
 
-    def text(self, width: int | None = None, plain: bool | None = None) -> str:
-        """By default it fits the terminal, and is ASCII where the terminal is not Unicode."""
+    def text(self, width: int | None = None) -> str:
+        """By default it fits the terminal. It is ASCII where the terminal is not Unicode."""
         from rich import box
         from rich.console import Console
         from rich.table import Table as Grid
@@ -44,7 +44,7 @@ class Table:
 
         width = width or shutil.get_terminal_size((110, 24)).columns
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        plain = not encoding.lower().startswith("utf") if plain is None else plain
+        plain = not encoding.lower().startswith("utf")
 
         def shown(text: str) -> str:
             text = printable(text)

@@ -33,6 +33,8 @@ from symprop.units.temperature import converted
 from symprop.units.unit import NO_UNIT, TEMPERATURE, Conversion, Unit, split_quantity
 
 _LONGEST_NAME = 60
+# Where pandas expects an array as the result of an operation on a frame.
+_TAKES_RESULTS = "pandas.core.internals.blocks", "pandas.core.ops.missing"
 # Ufuncs that are one operation with a fixed last argument.
 _WITH_CONSTANT = {
     np.square: (functions.POWER, 2.0),
@@ -100,7 +102,7 @@ class Arithmetic(Figures):
         # NumPy tells a list's items nothing of the call, so `np.mean([a, b])` shows only in the
         # caller's frame. That gives an estimate again, and pandas keeps a scalar as it is.
         caller = sys._getframe(1)
-        is_harmless = caller.f_code.co_name in ("_wrapreduction", "_mean") or _is_pandas(caller)
+        is_harmless = caller.f_code.co_name in ("_wrapreduction", "_mean") or is_pandas(caller)
         if not (dtype == np.dtype(object) or (is_harmless and not self.shape)):
             raise NoSuchArithmetic(
                 f"{self.name!r} is an estimate, and an array would lose its uncertainty. Gather "
@@ -176,8 +178,13 @@ class Arithmetic(Figures):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if name == "to_numpy" and _is_pandas(sys._getframe(1)):
+            if name == "to_numpy" and is_pandas(sys._getframe(1)):
                 return self._as_column
+            if name == "dtype" and self.shape and is_pandas(sys._getframe(1), _TAKES_RESULTS):
+                raise NoSuchArithmetic(
+                    "This method of a frame does not take an estimate. Use the operator, as in "
+                    "frame / x for frame.div(x)."
+                )
             # On the objects of pd.Series([a, b]), np.sin calls each one's method of that name.
             if isinstance(ufunc := vars(np).get(name), np.ufunc) and not self.shape:
                 return partial(ufunc, self)
@@ -243,8 +250,8 @@ class Arithmetic(Figures):
         return frame.apply(applied)
 
 
-def _is_pandas(caller: FrameType) -> bool:
-    return str(caller.f_globals.get("__name__")).startswith("pandas.")
+def is_pandas(caller: FrameType, modules: tuple[str, ...] = ("pandas.",)) -> bool:
+    return str(caller.f_globals.get("__name__")).startswith(modules)
 
 
 def _is_column(value: Any) -> bool:
@@ -298,9 +305,8 @@ class _Argument(NamedTuple):
 
     @property
     def in_si(self) -> Term:
-        term: Term = (
-            Conversion(self.unit.scale, self.unit.offset)(self.term) if self.unit else self.term
-        )
+        unit = self.unit
+        term: Term = Conversion(unit.scale, unit.offset)(self.term) if unit else self.term
         return term
 
     @property

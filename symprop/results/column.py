@@ -26,7 +26,7 @@ from symprop.arrays import Array
 from symprop.errors import SympropError
 from symprop.lazy import cached_property
 from symprop.nodes.base import gathered
-from symprop.results.arithmetic import NoSuchArithmetic, _is_pandas
+from symprop.results.arithmetic import NoSuchArithmetic, is_pandas
 from symprop.results.complex_estimate import ComplexEstimate
 from symprop.results.estimate import Estimate
 from symprop.results.gathering import arranged, as_estimate, at_rows, nominal
@@ -40,6 +40,8 @@ _AS_NUMBERS = "Take x = uncertain(column), which NumPy takes, or its x.value, x.
 _RANKING, _WINDOWS, _JSON = "pandas.core.methods.selectn", "pandas.core.window", "pandas.io.json"
 _REFUSED = {
     "pandas.plotting": "be plotted",
+    "matplotlib": "be plotted",
+    "pandas.core.reshape.merge.merge_asof": "be the key of merge_asof",
     "pandas.core.groupby.groupby.quantile": "give quantiles",
 }
 
@@ -113,11 +115,8 @@ def _beside_pandas(inherited: Callable[..., Any]) -> Callable[..., Any]:
         if any(isinstance(value, (EstimateArray, *_PANDAS)) for value in args):
             return NotImplemented
         found = inherited(self, *args, **options)
-        return (
-            _Columns(map(_as_column, found))
-            if found.ndim == 2 and _is_pandas(sys._getframe(1))
-            else found
-        )
+        is_frame = found.ndim == 2 and is_pandas(sys._getframe(1))
+        return _Columns(map(_as_column, found)) if is_frame else found
 
     return method
 
@@ -154,6 +153,8 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
 
 
 def _elementwise(function: Callable[..., Any], values: Sequence[Any]) -> EstimateArray:
+    if any(name.startswith(_WINDOWS) for name in _callers()):  # for their covariance
+        _NoWindows().__array_ufunc__()
     gaps = [own.isna() for own in values if isinstance(own, EstimateArray)]
     found = function(*(np.nan if own is pandas.NA else gathered(own) for own in values))
     return _as_column(found, np.logical_or.reduce(np.broadcast_arrays(*gaps)))
@@ -190,8 +191,11 @@ class EstimateArray(ExtensionArray):  # type: ignore[misc]
         if isinstance(scalars, Estimate):
             return _as_column(scalars)
         items = list(scalars)
-        numbers = [np.nan if isinstance(item, Estimate) else item for item in items]
+        # The plain numbers make one estimate. A gap in it would bring a warning when they print.
+        gaps = [isinstance(item, Estimate) or pandas.isna(item) is True for item in items]
+        numbers = [0.0 if is_gap else item for item, is_gap in zip(items, gaps, strict=True)]
         column = _as_column(as_estimate(numbers))
+        column._parents[gaps] = None
         for row, item in enumerate(items):
             if isinstance(item, Cell):
                 column._parents[row], column._rows[row] = item._place
@@ -402,7 +406,7 @@ class EstimateArray(ExtensionArray):  # type: ignore[misc]
 
 def _callers() -> dict[str, FrameType]:
     """The functions of pandas and NumPy that are running, from the innermost outwards."""
-    found, libraries = {}, ("pandas.", "numpy.", __name__)
+    found, libraries = {}, ("pandas.", "numpy.", "matplotlib.", __name__)
     for frame, _ in traceback.walk_stack(sys._getframe(2)):
         if not (module := frame.f_globals.get("__name__", "")).startswith(libraries):
             break
@@ -413,8 +417,10 @@ def _callers() -> dict[str, FrameType]:
 def _is_for_numpy(callers: dict[str, FrameType]) -> bool:
     """Of a call such as np.diff(column), pandas sees only the request for an array."""
     methods = [name for name in callers if re.match(r"pandas(?!.*(arraylike|ufunc))", name)]
-    if not methods or any("array_equ" in name for name in callers):  # which would just say False
+    if any("array_equ" in name for name in callers):  # which would just say False
         return False
+    if not methods:
+        return any(name.startswith("numpy.") for name in callers)
     return methods[-1].endswith(".__array__") and callers[methods[-1]].f_locals["dtype"] is None
 
 

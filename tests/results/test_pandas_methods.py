@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from symprop import Estimate, SympropError, uncertain
 
@@ -145,6 +146,8 @@ def test_every_operator_with_a_cell_a_sum_or_a_column(kind, name):
     for other in (lambda x: column(x)[1], lambda x: column(x).sum(), lambda x: x, lambda x: 2):
         compare(lambda x, other=other: function(x, other(x)), kind)
         compare(lambda x, other=other: function(other(x), x), kind)
+        compare(lambda x, other=other: getattr(x, name)(other(x)), kind)
+        compare(lambda x, other=other: getattr(x, f"r{name}")(other(x)), kind)
 
 
 @pytest.mark.parametrize("kind", ["Series", "DataFrame"])
@@ -171,3 +174,24 @@ def test_a_frame_of_numbers_times_a_cell_shares_that_cell():
     np.testing.assert_allclose(uncertain(product["b"] - product["a"]).std, [2e-4, 3e-4])
     ratio = product / uncertain(4, 1e-4) / cell
     np.testing.assert_allclose(uncertain(ratio).std, frame / 16 * 1e-4)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x.rolling(2).mean(),
+        lambda x: x.rolling(2).corr(x),
+        lambda x: Figure().subplots().plot(VALUES, x),
+        lambda x: pd.merge_asof(*[x.sort_values().to_frame()] * 2, on="x"),
+        np.diff,
+        lambda x: np.diff(x.array),
+    ],
+)
+def test_what_takes_the_cells_as_an_array_is_told_the_way(call):
+    with pytest.raises(SympropError, match=r"uncertain\(column\)"):
+        call(of_estimates())
+
+
+def test_numbers_among_estimates_print_without_a_warning():
+    means = OBJECTS["DataFrame"](of_estimates()).mean()
+    assert str(means["t"]) == "3.5(0)"
