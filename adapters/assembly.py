@@ -32,8 +32,7 @@ from symprop.errors import SympropError
 from symprop.fitted.fit import Fit
 from symprop.fitted.model import FittedModel, Naming
 from symprop.fitted.neighbours import Neighbours
-from symprop.fitted.ranges import Ranges
-from symprop.fitted.support import Support
+from symprop.fitted.support import Ranges, Support
 from symprop.joint.training_rows import label_hashes
 
 

@@ -19,8 +19,7 @@ from symprop.errors import SympropError, collected_warnings
 from symprop.fitted.fit import Fit
 from symprop.fitted.model import FittedModel, Naming, models_in
 from symprop.fitted.neighbours import Neighbours
-from symprop.fitted.ranges import Ranges
-from symprop.fitted.support import Support
+from symprop.fitted.support import Ranges, Support
 from symprop.fitting.inference.formula_mean import FormulaMean
 from symprop.nodes.base import Node
 from symprop.nodes.binding import Binding

@@ -8,10 +8,9 @@ from symprop.adapters.linear.predictor import LinearPredictor
 from symprop.adapters.predictor import Predictor, Training
 from symprop.arrays import Array
 from symprop.fitting.effects.base import with_effects
-from symprop.fitting.effects.covariance import ResidualCovariance, StatedErrors
+from symprop.fitting.effects.covariance import ObservedRows, ResidualCovariance, StatedErrors
 from symprop.fitting.effects.remedies import Remedies
 from symprop.fitting.effects.reml import LinearisedFit
-from symprop.fitting.effects.rows import ObservedRows
 from symprop.fitting.effects.sandwich import error_parts
 from symprop.fitting.effects.scales import ResidualScale
 from symprop.linalg import matrix_power

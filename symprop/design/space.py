@@ -13,8 +13,8 @@ import numpy as np
 from symprop.arrays import Array, is_from
 from symprop.core.formula.parser import parse_condition
 from symprop.errors import SympropError, collected_warnings, listing, suggestion
+from symprop.fitted.fit import novel_rows
 from symprop.fitted.model import models_in
-from symprop.fitted.novelty import novel_rows
 from symprop.model import Model
 from symprop.nodes.data import Data
 from symprop.results.result import Result

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,16 +20,8 @@ from symprop.methods.loadings import FieldLoadings, Loadings
 from symprop.methods.variables import variables_of
 
 
-class Linearised(NamedTuple):
-    """The arguments of `greedy.choose`."""
-
-    targets: Array
-    measured: Array
-    noise: Array
-
-
-def linearise(target: Term, outputs: Sequence[Term], count: int, engine: str) -> Linearised:
-    """For `count` candidates. Each of the `outputs` has a row for each of them."""
+def linearise(target: Term, outputs: Sequence[Term], count: int, engine: str) -> tuple[Array, ...]:
+    """Return the arrays of `choose`. Each of the `outputs` has `count` rows, the candidates."""
     slopes = [derivatives(output) for output in outputs]
     shared = [{e: s for e, s in own.items() if not _is_noise(e)} for own in slopes]
     sources = {error.source for own in shared for error in jacobian(own, (count,), engine)}
@@ -40,7 +31,7 @@ def linearise(target: Term, outputs: Sequence[Term], count: int, engine: str) ->
         parts = list(joint_loadings(tangents, engine, sources))
         vectors = _as_array(parts, size + count * len(outputs), size)
     measured = vectors[size:].reshape(len(outputs), count, -1).transpose(1, 0, 2)
-    return Linearised(vectors[:size], measured, _noise_covariance(slopes, count, engine))
+    return vectors[:size], measured, _noise_covariance(slopes, count, engine)
 
 
 def _is_noise(entry: Entry) -> bool:

@@ -112,9 +112,7 @@ def _roots_between(function: Callable[[Array], Array], a: Array, b: Array) -> Ar
     def of_rows(x: Array, rows: Array) -> Array:
         whole = np.array(b, dtype=float)
         whole.flat[rows] = x
-        return np.asarray(np.broadcast_to(function(whole), b.shape).flat[rows.ravel()]).reshape(
-            x.shape
-        )
+        return np.reshape(np.broadcast_to(function(whole), b.shape).flat[rows.ravel()], x.shape)
 
     ends = np.minimum(a, b).ravel(), np.maximum(a, b).ravel()
     tolerances = {"xrtol": 1e-12, "xatol": 1e-13 * float(np.nanmax(ends[1] - ends[0], initial=0))}

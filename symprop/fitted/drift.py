@@ -36,11 +36,8 @@ class Drift:
         """Return the scatter's standard variable, given one that is each row's own."""
         if self.column is None or not binding.offers(self.column):
             return independent
-        drifting, share = (
-            replace(source, identity=f"{source.identity} drift"),
-            self.independent_share,
-        )
-        if share:
+        drifting = replace(source, identity=f"{source.identity} drift")
+        if share := self.independent_share:
             drifting = replace(drifting, title=f"{source.label.removesuffix(' scatter')} drift")
         process = binding.once(drifting, lambda: OrnsteinUhlenbeck(self.length))
         times = Constant(self._times(self.column, binding), self.column)

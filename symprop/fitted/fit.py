@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -15,8 +15,8 @@ from symprop.errors import SympropError, collected_warnings
 from symprop.fitted.cross_validation import Refit, cross_validate
 from symprop.fitted.detection import detection_limits
 from symprop.fitted.inverse import InverseNode, inverse
-from symprop.fitted.model import FittedNode
-from symprop.fitted.novelty import novel_rows
+from symprop.fitted.learned import LearnedNode
+from symprop.fitted.model import FittedNode, models_in
 from symprop.fitted.observations import Observations
 from symprop.fitted.scatter_size import ScatterSetting
 from symprop.fitted.specimen import SpecimenNode
@@ -24,6 +24,7 @@ from symprop.fitted.summary import SpreadRow, Summary
 from symprop.methods.adaptive import Adaptive
 from symprop.model import Model
 from symprop.nodes.base import Node
+from symprop.nodes.binding import Binding
 from symprop.nodes.data import Data, with_column_names
 from symprop.results.coverage import Coverage
 from symprop.results.estimate import Estimate
@@ -388,3 +389,17 @@ class Fit(Model):
         fresh = {name: now for name, now in mapping.items() if name not in self._renamings.values()}
         renamed._renamings = fresh | earlier
         return renamed
+
+
+def novel_rows(nodes: Mapping[str, Node], binding: Binding) -> Iterator[tuple[str, Array]]:
+    """Yield each model's name with its flags. A model whose parameters are learned comes twice."""
+    for model in models_in(nodes.values()):
+        binding.require(model.outputs[:1])
+        with binding.reading_for(model.outputs[0]):
+            flags = model.novel(binding)
+        yield model.mean.name, flags
+    for name, node in nodes.items():
+        if isinstance(node, LearnedNode) and not node.output:
+            with binding.reading_for(name):
+                flags = node.support.novel_at(node.feature_terms(binding))
+            yield node.source.subjects[0], flags

@@ -53,25 +53,18 @@ def given(model: Model, data: Any, groups: Any) -> dict[str, Node]:
         columns |= {str(name): column for name, column in labels.columns.items()}
     inputs = [name for name in table.names if name in model._undefined]
     columns |= {name: table[name] for name in inputs if table.is_text(name)}
-    texts = {
-        name: np.ravel(own)
-        for name, own in columns.items()
-        if np.asarray(own).dtype.kind not in "iuf"
-    }
+    numbers, texts = {name: _as_node(table, name) for name in inputs if not table.is_text(name)}, {}
+    for name, column in columns.items():
+        if np.asarray(column).dtype.kind in "iuf":
+            numbers.setdefault(name, ConstantNode(np.array(column, float)))
+        elif name not in numbers:
+            cells = pandas.Index(np.ravel(column))
+            texts[name] = tuple("" if pandas.isna(cell) else str(cell) for cell in cells)
     nodes = {name: node for name, node in model._nodes.items() if not isinstance(node, Evidence)}
-    numbers: dict[str, Node] = {
-        name: ConstantNode(np.array(own, float))
-        for name, own in columns.items()
-        if name not in texts
-    }
-    numbers |= {name: _as_node(table, name) for name in inputs if name not in texts}
     measurements = Measurements(
         Model()._with_nodes(nodes, model._declared),
         numbers,
-        {
-            n: tuple("" if pandas.isna(v) else str(v) for v in pandas.Index(own))
-            for n, own in texts.items()
-        },
+        texts,
         {name: _as_node(table, name) for name in names},
         tuple(map(str, labels.columns)) if labels else (),
         _training_rows(model, table, names),
@@ -115,22 +108,16 @@ def _training_rows(model: Model, table: Data, names: Sequence[str]) -> dict[str,
         rows = model._details.observations() if isinstance(model, Fit) else None
     except NotApplicable:
         rows = None
-    found = {}
-    for name in [name for name in names if rows and name in rows.responses]:
-        assert rows
-        nodes = {
-            own: _as_node(table, own)
-            for own in rows.columns
-            if own in table.names
-            and (own == name or own not in rows.responses)
-            and not table.is_text(own)
-        }
-        values = np.broadcast_arrays(*(evaluate([_term(n, node)])[0] for n, node in nodes.items()))
+    if rows is None:
+        return {}
+    found, numerical = {}, [n for n in rows.columns if n in table.names and not table.is_text(n)]
+    for name in [name for name in names if name in rows.responses]:
+        columns = [own for own in numerical if own == name or own not in rows.responses]
+        values = np.broadcast_arrays(*evaluate([_term(n, _as_node(table, n)) for n in columns]))
         used = rows.row[rows.response == rows.responses.index(name)]
-        seen = row_hashes(as_matrix([rows.columns[own][used] for own in nodes]))
-        found[name] = np.flatnonzero(
-            np.isin(row_hashes(as_matrix([v.ravel() for v in values])), seen)
-        )
+        seen = row_hashes(as_matrix([rows.columns[own][used] for own in columns]))
+        measured = row_hashes(as_matrix([column.ravel() for column in values]))
+        found[name] = np.flatnonzero(np.isin(measured, seen))
     return found
 
 
@@ -189,12 +176,9 @@ class Measurements(Evidence):
             reading, fitted = _term(f"measured {name}", node), binding.nodes[name]
             if node.unit:
                 reading = node.unit.to(binding.units.get(name, NO_UNIT), repr(name))(reading)
-            replaced = (
-                fitted.model.scatter.source
-                if isinstance(fitted, FittedNode) and reading.uncertain
-                else None
-            )
-            new: dict[Term, Term] = {}
+            new, replaced = dict[Term, Term](), None
+            if isinstance(fitted, FittedNode) and reading.uncertain:
+                replaced = fitted.model.scatter.source
             for error in error_terms([binding.terms[name]]):
                 if isinstance(error, Noise) and _is_of_row(old := error.draw.population):
                     rows = Population(old.source, old.shape or (1,), (mark,), old.labels)
@@ -298,7 +282,8 @@ class _Posterior:
         if (found := self._conditioning) is None:
             return
         is_met = abs(found.misses) <= 1e-3 * found.stds
-        worst = int(np.where(is_met, abs(found.surprises) * ~self._is_known, np.inf).argmax())
+        surprises = abs(found.surprises) * ~self._is_known
+        worst = int(np.where(is_met, surprises, np.inf).argmax())
         own, name, row = self._rows[worst]
         what = f"The measurement of {name!r} in {row_name(row)}"
         fix = "Check its value, unit and inputs, or state its error, as in Normal(value, std)."
@@ -307,14 +292,10 @@ class _Posterior:
                 f"{what} is impossible: no values of the model's uncertain quantities give it, "
                 f"beside any others. {fix}"
             )
-        if (
-            own is newest
-            and abs(found.surprises[worst]) > _IMPLAUSIBLE
-            and not self._is_known[worst]
-        ):
+        if own is newest and surprises[worst] > _IMPLAUSIBLE:
             warn(
                 FitWarning,
-                f"{what} is all but impossible: it lies {abs(found.surprises[worst]):.1f} standard "
+                f"{what} is all but impossible: it lies {surprises[worst]:.1f} standard "
                 f"deviations from what the model expects, and pulls the results with it. {fix}",
             )
 

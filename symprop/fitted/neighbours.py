@@ -59,10 +59,8 @@ class Neighbours:
         # In the order of their hashes, the first rows are a random sample.
         keys = row_hashes(X[some]) if len(some) > _KEPT_ROWS else equal_rows(X[some])
         kept = some[np.unique(keys, return_index=True)[1][:_KEPT_ROWS]]
-        coordinates, had_gaps = (
-            Coordinates.of(X[some], categories, ignored),
-            np.asarray(np.isnan(X).any(axis=0)),
-        )
+        coordinates = Coordinates.of(X[some], categories, ignored)
+        had_gaps = np.asarray(np.isnan(X).any(axis=0))
         return cls(coordinates, X[kept], kept if groups is None else groups[kept], had_gaps)
 
     @cached_property
@@ -102,9 +100,8 @@ class Neighbours:
         """Return a flag for each of rows × features."""
         flags = np.asarray((np.isnan(features) & ~self.had_gaps).any(axis=1))
         if spread := self._spread:
-            flags |= self._distances(features, spread) > spread.distances[self._rank - 1] * (
-                1 + 1e-9
-            )
+            limit = spread.distances[self._rank - 1] * (1 + 1e-9)
+            flags |= self._distances(features, spread) > limit
         return flags
 
     def excess(self, columns: Sequence[Array], has_gaps: Array) -> str:

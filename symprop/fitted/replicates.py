@@ -45,9 +45,8 @@ def replicates(X: Array) -> Array | None:
     if len(radii) < _LEAST_EXCESS * len(rows):
         return None
     # On a grid of a few levels rows repeat even with the columns shuffled, and so will new rows.
-    if len(radii) - len(_twin_radii(rng.permuted(scaled, axis=0), rows)) < _LEAST_EXCESS * len(
-        rows
-    ):
+    by_chance = _twin_radii(rng.permuted(scaled, axis=0), rows)
+    if len(radii) - len(by_chance) < _LEAST_EXCESS * len(rows):
         return None
     tree, codes, count = KDTree(scaled), np.full(len(X), -1), 0
     for row in range(len(X)):

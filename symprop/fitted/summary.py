@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from symprop.arrays import Array, Numbers
 from symprop.printing.rounding import figure, figure_beside
@@ -31,7 +31,8 @@ class SummaryRow:
         cls, names: Iterable[str], values: Array, stds: Array, dof: Numbers, level: float
     ) -> list[SummaryRow]:
         """`dof` is one number, or one for each name."""
-        factors = [coverage_factor(own, level) for own in np.broadcast_to(dof, len(values))]
+        dof = np.broadcast_to(dof, len(values))
+        factors = np.where(dof, -special.stdtrit(dof, (1 - level) / 2), np.inf).tolist()
         return [
             cls(name, value, std, value - k * std, value + k * std)
             for name, value, std, k in zip(
@@ -53,18 +54,10 @@ class SpreadRow:
     @classmethod
     def of(cls, level: str, name: str, std: float, mean_square: float, dof: float) -> SpreadRow:
         """For a variance whose error is that of a mean square with these degrees of freedom."""
-        from scipy import special  # slow to import
-
         with np.errstate(all="ignore"):
             limits = std**2 + mean_square * (dof / special.chdtri(dof, [0.025, 0.975]) - 1)
         low, high = np.sqrt(np.fmax(limits[0], 0)), np.sqrt(np.fmin(limits[1], np.inf))
         return cls(level, name, float(std), float(low), float(high))
-
-
-def coverage_factor(dof: float, level: float) -> float:
-    from scipy import special
-
-    return float(-special.stdtrit(dof, (1 - level) / 2)) if dof else math.inf
 
 
 def by_output(outputs: Sequence[str], figures: Mapping[str, Array]) -> dict[str, float]:

@@ -184,7 +184,7 @@ class Planning(Arithmetic):
         3  8      0.034
         0  0      0.029
         """
-        from symprop.experiments import next_experiments
+        from symprop.experiments.plan import next_experiments
 
         models = dict.fromkeys([self._model, *self._fits.values()])
         return next_experiments(self.name, self._propagation, filter(None, models), candidates, n)

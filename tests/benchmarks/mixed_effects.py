@@ -70,10 +70,10 @@ def few_specimens(repeats=100):
         print(f"{count} specimens: means and a new specimen", np.round(100 * np.mean(held, 0), 1))
 
 
-def curves(rng, count, sizes, has_steps=False):
+def curves(rng, count, sizes, steps=0):
     """Specimens with five features. `truth` is the curve at their true means."""
     d = rng.uniform(-1, 1, (count, 5))
-    bend = (lambda v: np.sign(v) / 1.5) if has_steps else (lambda v: np.sin(2 * v))
+    bend = (lambda v: steps * np.sign(v) / 1.5) if steps else (lambda v: np.sin(2 * v))
     means = [10 + 3 * d[:, 0], 40 + 10 * bend(d[:, 1]) + 5 * d[:, 2] ** 2, -1 + bend(d[:, 3]) / 2]
     own = np.transpose(means) + rng.normal(0, [1.5, 3, 0.15], (count, 3))
     who = np.arange(count).repeat(rng.choice(sizes, count))
@@ -88,26 +88,31 @@ def simulations():
     """Interval scores on new specimens, over those of knowing the true means and spreads."""
     options = {"groups": "who", "features": list("pqrst")}
     sparse = [1, 1, 1, 1, 2, 2, 2, 3, 3, 8]
-    for title, sizes, has_steps in ("dense", [8], 0), ("sparse", sparse, 0), ("steps", sparse, 1):
+    cases = {
+        "dense": ([8], 0),
+        "sparse": (sparse, 0),
+        "steps": (sparse, 1),
+        "high steps": (sparse, 2),
+    }
+    for title, (sizes, steps) in cases.items():
         rng = np.random.default_rng(0)
-        (seen, _), (new, means) = (
-            curves(rng, n, s, has_steps) for n, s in [(300, sizes), (1500, [1])]
-        )
+        (seen, _), (new, means) = (curves(rng, n, s, steps) for n, s in [(300, sizes), (1500, [1])])
         spreads = zip(means.items(), [1.5, 3, 0.15], strict=True)
         truth = Model(f"{KINETICS} + e", {n: Normal(m, s) for (n, m), s in spreads}, e=Normal(0, 2))
         truth = truth.propagate({"x": new.x.to_numpy()}, check=False)["y"]
         best = scores(*judged(truth, new.y))
-        for estimator in [None, HistGradientBoostingRegressor()][: 1 + has_steps]:
+        for estimator in [None, HistGradientBoostingRegressor()][: 1 + bool(steps)]:
             started = time.process_time()
             law = fit(KINETICS, seen, {"c": 5, "A": 30, "lk": 0}, **options, estimator=estimator)
             seconds = time.process_time() - started
             found = law.propagate(new, check=False)["y"]
             own = scores(*judged(found, new.y))
             spread = np.sqrt((found.aleatoric_var.mean() - law.sigma**2) / (truth.var.mean() - 4))
-            ratios = law.spread["std"].to_numpy() / [1.5, 3, 0.15, 2]
+            ratios = law.spread["std"].to_numpy() / (stds := [1.5, 3, 0.15, 2])
+            held = int(sum((law.spread.low < stds) & (law.spread.high > stds)))
             print(
                 f"{title}{', booster' * bool(estimator)}: score {own[2] / best[2]:.2f}, coverage "
-                f"{own[1]:.1f}%, spreads over the truth {ratios.round(2)} and of the curves "
+                f"{own[1]:.1f}%, spreads over the truth {ratios.round(2)}, limits that hold it {held}, and of the curves "
                 f"{spread:.2f}, {seconds:.1f} s"
             )
 

@@ -8,11 +8,11 @@ from pytest import approx
 from symprop.fitted.drift import OrnsteinUhlenbeck
 from symprop.fitting.effects.covariance import (
     GroupBlocks,
+    ObservedRows,
     ResidualCovariance,
     SerialCorrelation,
     StatedErrors,
 )
-from symprop.fitting.effects.rows import ObservedRows
 from symprop.fitting.effects.whitening import Whitening
 from symprop.linalg import Segments
 

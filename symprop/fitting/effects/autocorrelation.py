@@ -12,8 +12,7 @@ from symprop.errors import SympropError
 from symprop.fitted.drift import Drift
 from symprop.fitted.scatter import Scatter
 from symprop.fitting.effects.base import Coordinate, Effect, NewRowContext
-from symprop.fitting.effects.covariance import ResidualCovariance, SerialCorrelation
-from symprop.fitting.effects.rows import ObservedRows
+from symprop.fitting.effects.covariance import ObservedRows, ResidualCovariance, SerialCorrelation
 
 _LEAST_CORRELATION, _LEAST_SHARE, _FEWEST_STEPS = 1e-6, 1e-6, 4
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from symprop.core.source import Source
 from symprop.fitted.scatter import Scatter
-from symprop.fitting.effects.covariance import ResidualCovariance
-from symprop.fitting.effects.rows import ObservedRows
+from symprop.fitting.effects.covariance import ObservedRows, ResidualCovariance
 
 
 class Coordinate(NamedTuple):

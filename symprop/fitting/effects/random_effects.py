@@ -22,8 +22,7 @@ from symprop.errors import SympropError
 from symprop.fitted.scatter import GroupScatter, Scatter
 from symprop.fitted.summary import by_output
 from symprop.fitting.effects.base import Coordinate, Effect, NewRowContext
-from symprop.fitting.effects.covariance import GroupBlocks, ResidualCovariance
-from symprop.fitting.effects.rows import ObservedRows
+from symprop.fitting.effects.covariance import GroupBlocks, ObservedRows, ResidualCovariance
 from symprop.fitting.effects.scales import rounding_errors
 from symprop.linalg import Segments, column_lengths, inverse_factor, least_misfit
 

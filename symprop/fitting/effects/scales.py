@@ -13,8 +13,7 @@ from symprop.core.source import ALEATORIC
 from symprop.fitted.scatter import Scatter
 from symprop.fitted.size_curves import SizeAlongCurve
 from symprop.fitting.effects.base import Coordinate, Effect, NewRowContext
-from symprop.fitting.effects.covariance import ResidualCovariance
-from symprop.fitting.effects.rows import ObservedRows
+from symprop.fitting.effects.covariance import ObservedRows, ResidualCovariance
 
 # Prior standard deviations, which keep a few rows from giving a wild variance function.
 _POWER_PRIOR, _OFFSET_PRIOR = 0.5, 1.5

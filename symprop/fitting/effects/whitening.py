@@ -6,7 +6,7 @@ WᵀW = V⁻¹, is a chain of square stages, each of which removes one kind of e
 1. priors, on which the errors that they share with the data are conditioned;
 2. each row's own errors and those that decay along a series, by a banded Cholesky factor;
 3. the random effects of each level of groups, from the innermost out, by one block for each group;
-4. the errors that any rows share, and crossed groups, by a correction of low rank.
+4. the errors that any rows share, crossed groups and sums over rows, by corrections of low rank.
 
 Each takes time and memory linear in the rows. Matrices have a row for each observation.
 """
@@ -21,8 +21,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from symprop.arrays import Array, require_memory
 from symprop.errors import SympropError, row_name
-from symprop.fitting.effects.covariance import ResidualCovariance, StatedErrors
-from symprop.fitting.effects.rows import Sequenced
+from symprop.fitting.effects.covariance import ResidualCovariance, Sequenced, StatedErrors
 from symprop.linalg import Segments
 
 _MOST_CROSSED = 2e8  # rows × columns², the cost of each whitening
@@ -105,28 +104,22 @@ class Whitening:
 
 
 class _Stage(ABC):
+    log_determinant: float  # of the covariance that it removes
+
     @abstractmethod
     def __call__(self, matrix: Array) -> Array: ...
 
     def transposed(self, matrix: Array) -> Array:
         return self(matrix)
 
-    @property
-    @abstractmethod
-    def log_determinant(self) -> float:
-        """Of the covariance that the stage removes."""
-
 
 class _Scaling(_Stage):
     def __init__(self, root: Array) -> None:
-        self._root = root[:, None]
+        with np.errstate(all="ignore"):
+            self._root, self.log_determinant = root[:, None], float(-2 * np.log(root).sum())
 
     def __call__(self, matrix: Array) -> Array:
         return np.asarray(matrix * self._root)
-
-    @property
-    def log_determinant(self) -> float:
-        return float(-2 * np.log(self._root).sum())
 
 
 class _Banded(_Stage):
@@ -140,6 +133,7 @@ class _Banded(_Stage):
         self._order, self._previous = sequence.order, sequence.previous
         self._back = np.empty_like(self._order)
         self._back[self._order] = np.arange(len(self._order))
+        self.log_determinant = float(2 * np.log(factor[0]).sum())
 
     def __call__(self, matrix: Array) -> Array:
         ordered = matrix.take(self._order, axis=0)  # several times as fast as indexing
@@ -156,10 +150,6 @@ class _Banded(_Stage):
         if len(self._factor) == 1 or not matrix.size:
             return np.asarray(matrix / self._factor[0, :, None])
         return np.asarray(lapack.dtbtrs(self._factor, matrix, uplo="L", trans=transposition)[0])
-
-    @property
-    def log_determinant(self) -> float:
-        return float(2 * np.log(self._factor[0]).sum())
 
 
 def _within_rows(covariance: ResidualCovariance) -> _Stage:
@@ -222,16 +212,12 @@ class _LowRank(_Stage):
 
     def __init__(self, columns: Any, squares: Array, sign: int = 1) -> None:
         # A combination of rows without any error, as the sum of centred ones, is all but held.
-        self._squares = np.maximum(sign * squares, _LEAST_VARIANCE - 1)
-        root = np.sqrt(1 + self._squares)[:, None]
+        squares = np.maximum(sign * squares, _LEAST_VARIANCE - 1)
+        root, self.log_determinant = np.sqrt(1 + squares)[:, None], float(np.log1p(squares).sum())
         self._columns, self._rows, self._shrinkage = columns, columns.T, sign / (root * (1 + root))
 
     def __call__(self, matrix: Array) -> Array:
         return np.asarray(matrix - self._columns @ (self._shrinkage * (self._rows @ matrix)))
-
-    @property
-    def log_determinant(self) -> float:
-        return float(np.log1p(self._squares).sum())
 
 
 def _of_low_rank(loadings: Array, sign: int = 1) -> _Stage:
@@ -263,16 +249,13 @@ class _Dense(_Stage):
     def __init__(self, covariance: Array, row: Array) -> None:
         self._factor, failed = lapack.dpotrf(covariance, lower=1)
         _require_regular(self._factor.diagonal(), covariance.diagonal(), failed, row)
+        self.log_determinant = float(2 * np.log(self._factor.diagonal()).sum())
 
     def __call__(self, matrix: Array) -> Array:
         return np.asarray(solve_triangular(self._factor, matrix, lower=True, check_finite=False))
 
     def transposed(self, matrix: Array) -> Array:
         return np.asarray(solve_triangular(self._factor.T, matrix, check_finite=False))
-
-    @property
-    def log_determinant(self) -> float:
-        return float(2 * np.log(self._factor.diagonal()).sum())
 
 
 def _of_shared(loadings: Array, row: Array) -> _Stage:

@@ -4,10 +4,9 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.fitting.effects.base import with_effects
-from symprop.fitting.effects.covariance import ResidualCovariance, StatedErrors
+from symprop.fitting.effects.covariance import ObservedRows, ResidualCovariance, StatedErrors
 from symprop.fitting.effects.remedies import Remedies
 from symprop.fitting.effects.reml import LinearisedFit
-from symprop.fitting.effects.rows import ObservedRows
 from symprop.fitting.effects.scales import ResidualScale
 from symprop.fitting.groups.rows import GroupRows
 from symprop.linalg import Segments, length, matrix_power

@@ -15,12 +15,11 @@ from symprop.core.source import ALEATORIC, Source, new_identity
 from symprop.fitted.learned import LearnedNode
 from symprop.fitted.model import FittedModel
 from symprop.fitted.neighbours import FEWEST_ROWS, Neighbours
-from symprop.fitted.ranges import Ranges
 from symprop.fitted.scatter import GroupScatter, Scatter
 from symprop.fitted.scatter_size import ScatterSize
 from symprop.fitted.size_curves import SizeAlongCurve, WeightFormula
 from symprop.fitted.specimen import SpecimenNode
-from symprop.fitted.support import Support
+from symprop.fitted.support import Ranges, Support
 from symprop.fitting.effects.base import NewRowContext
 from symprop.fitting.effects.random_effects import random_parameters
 from symprop.fitting.effects.sandwich import scatter_of_new_rows
@@ -87,21 +86,17 @@ def _scatter(solution: Solution, response: int) -> Scatter:
     errors, fitted = solution.remedies.fit, solution.source
     rows, covariance = errors.base.rows, solution.covariance
     name, own = rows.responses[response], rows.response == response
-    note = ""
+    note, has_vanished = "", errors.covariance.std**2 < 1e-9 * errors.base.stated.own_variance
     if covariance.outliers or np.any(errors.base.outlying):
         note = f"The scatter of {name!r} is that of ordinary rows, without outliers."
-    elif (
-        errors.base.std[own].any()
-        and (errors.covariance.std**2 < 1e-9 * errors.base.stated.own_variance)[own].any()
-    ):
+    elif errors.base.std[own].any() and has_vanished[own].any():
         note = f"The stated errors explain all the scatter of {name!r}, and may hide some."
     is_unknown = math.isinf(covariance.deviation) and bool(errors.effects)
     source = Source(
         new_identity(),
         (name,),
         ALEATORIC,
-        title=fitted.title
-        and (f"{fitted.title} {name}" if len(rows.responses) > 1 else fitted.title),
+        title=f"{fitted.title} {name}" if fitted.title and rows.responses[1:] else fitted.title,
         role="scatter",
         undetermined=np.eye(1) if is_unknown else None,
         note=note,

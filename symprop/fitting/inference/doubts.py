@@ -29,16 +29,12 @@ def free_step(minimum: Minimum, jacobian: Array) -> Array:
     return np.asarray(abs(np.linalg.lstsq(jacobian / scale, residuals)[0]) / scale)
 
 
-def _is_held_back(minimum: Minimum, covariance: Covariance) -> Array:
-    if not minimum.at_bound.any():
-        return minimum.at_bound
-    return np.asarray(free_step(minimum, minimum.jacobian) > _HELD_BACK * covariance.std)
-
-
 def doubts_about(problem: Problem, minimum: Minimum, covariance: Covariance) -> list[str]:
     parameters, doubts = problem.parameters, list(minimum.doubts)
     unused = problem.curve.unused
     idle = ~minimum.jacobian.any(axis=0) & ~unused
+    if (held_back := minimum.at_bound).any():
+        held_back = held_back & (free_step(minimum, minimum.jacobian) > _HELD_BACK * covariance.std)
     for mask, doubt in [
         (
             unused,
@@ -56,7 +52,7 @@ def doubts_about(problem: Problem, minimum: Minimum, covariance: Covariance) -> 
             "them, and their own errors cannot be estimated. Fix or merge some of them.",
         ),
         (
-            minimum.at_bound & _is_held_back(minimum, covariance),
+            held_back,
             "The fit ended at the bound of {}, and the data pulls far beyond it. Check the bound "
             "and the law.",
         ),

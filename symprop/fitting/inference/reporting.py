@@ -19,7 +19,6 @@ from symprop.fitting.problem.losses import OUTLIER_BEYOND
 from symprop.linalg import Segments, length
 
 DEVIATION, DOF = "residual standard deviation", "degrees of freedom"
-REDUCED_CHI_SQUARE, CHANCE_OF_CHI_SQUARE = "reduced chi-square", "p-value of chi-square"
 AT_BOUND = "The fit ended at a bound of {}, where its intervals and draws stop."
 
 
@@ -77,15 +76,15 @@ def figures_of(solution: Solution, deviations: Array) -> dict[str, float]:
     fit, minimum, covariance = solution.fit, solution.minimum, solution.covariance
     rows, errors = solution.observations, solution.errors
     figures = {"rows": len(np.unique(rows.row)), DOF: covariance.dof}
-    figures[DEVIATION] = (
-        length(deviations) / math.sqrt(len(deviations))
-        if np.isfinite(deviations).all()
-        else math.inf
-    )
+    pooled = length(deviations) if np.isfinite(deviations).all() else math.inf
+    figures[DEVIATION] = pooled / math.sqrt(len(deviations))
     if fit.takes_turns or fit.weighting.is_absolute:
         figures |= by_output(rows.responses, {DEVIATION: deviations})
         if not solution.state.effects:
-            figures |= chi_square_figures(minimum.misfit, covariance.dof)
+            figures["chi-square"] = squares = minimum.misfit * minimum.misfit
+            if covariance.dof > 0:
+                figures["reduced chi-square"] = squares / covariance.dof
+                figures["p-value of chi-square"] = float(special.chdtrc(covariance.dof, squares))
     for effect in errors.effects:
         figures |= effect.figures(errors.base.rows)
     if not (minimum.loss or fit.curve.parameters.penalised or fit.stated.priors):
@@ -98,14 +97,6 @@ def figures_of(solution: Solution, deviations: Array) -> dict[str, float]:
     if fit.weighting.missing_count:
         figures["rows with missing values"] = fit.weighting.missing_count
     return figures | rows.figures()
-
-
-def chi_square_figures(misfit: float, dof: float) -> dict[str, float]:
-    figures = {"chi-square": misfit * misfit}
-    if dof > 0:
-        figures[REDUCED_CHI_SQUARE] = misfit * misfit / dof
-        figures[CHANCE_OF_CHI_SQUARE] = float(special.chdtrc(dof, misfit * misfit))
-    return figures
 
 
 def _information_criteria(solution: Solution) -> dict[str, float]:

@@ -66,7 +66,7 @@ class HeldOut:
             covariances[own] += weights @ gains.mT
         return means, covariances
 
-    def errors_of_spread(self, is_free: Array, spare_rows: float) -> Array:
+    def errors_of_spread(self, is_free: Array, noise_dof: float) -> Array:
         """Return the standard error of each variance in `spread`, by the average information.
 
         It allows for the sizes of the process and of the noise, which could take its place.
@@ -81,7 +81,7 @@ class HeldOut:
                 change = process.loadings[:, a] * sums[:, b]
                 changes.append(change + (a != b) * process.loadings[:, b] * sums[:, a])
         whitened = solve_triangular(process.root, np.transpose(changes), lower=True)
-        of_noise = spare_rows**0.5 * np.eye(1, len(changes))
+        of_noise = noise_dof**0.5 * np.eye(1, len(changes))
         factor = inverse_factor(np.vstack([whitened, of_noise]) / 2**0.5, 1e-8)[0]
         is_variance = np.eye(width, dtype=bool)[is_free]
         return np.asarray(np.linalg.norm(factor[1 : 1 + len(is_variance)][is_variance], axis=1))

@@ -16,9 +16,9 @@ from symprop.fitted.coordinates import Coordinates
 from symprop.fitted.learned import LearnedMeans, design_of
 from symprop.fitted.neighbours import Neighbours
 from symprop.fitted.process import Process
-from symprop.fitted.ranges import Ranges
-from symprop.fitted.support import Support
+from symprop.fitted.support import Ranges, Support
 from symprop.fitting.effects.base import Effect
+from symprop.fitting.effects.covariance import StatedErrors
 from symprop.fitting.effects.random_effects import random_parameters
 from symprop.fitting.effects.reml import LinearisedFit
 from symprop.fitting.effects.scales import ResidualScale
@@ -62,12 +62,8 @@ def learn(fit: PenalisedFit, state: State, errors: LinearisedFit, features: Feat
     coordinates = Coordinates.of(X, categories)
     others = tuple(e for e in errors.effects if e is not effect)
     within = replace(errors, effects=others).covariance
-    within = replace(
-        within,
-        stated=replace(
-            within.stated, shared=within.stated.shared[:, :0], priors=np.zeros((0, 0)), sums=None
-        ),
-    )
+    own_errors = StatedErrors(within.stated.own, within.stated.shared[:, :0], np.zeros((0, 0)))
+    within = replace(within, stated=own_errors)
     whitening, count = Whitening.of(within), len(within.std)
     # The spread may be singular, which no unit can be.
     spread = (
@@ -76,10 +72,8 @@ def learn(fit: PenalisedFit, state: State, errors: LinearisedFit, features: Feat
     process: Process | None = None
     for steps in track(_ROUNDS, "Learning from the features", len(_ROUNDS)):
         linearised = state.linearised()
-        slopes, misses = (
-            whitening(linearised.slopes[:count]),
-            whitening(-linearised.residuals[:count]),
-        )
+        slopes = whitening(linearised.slopes[:count])
+        misses = whitening(-linearised.residuals[:count])
         unit = np.linalg.cholesky(spread)
         basis = specimens.orthonormal(slopes[:, places] @ unit)
         owners, kept = np.nonzero(specimens.sum(basis**2) > 0.5)
@@ -132,6 +126,7 @@ def learn(fit: PenalisedFit, state: State, errors: LinearisedFit, features: Feat
     note = "The means of the random parameters are a Gaussian process of the features"
     if features.estimator is not None:
         note += f", blended with {blend.share:.0%} of {type(features.estimator).__name__}"
+    noise_dof = 1e6 if evidence.has_stated_noise else max(evidence.spare_rows, 0)
     return Learned(
         effect.names,
         {every[place]: float(state.x[place]) for place in constants},
@@ -140,10 +135,7 @@ def learn(fit: PenalisedFit, state: State, errors: LinearisedFit, features: Feat
             features.names, Ranges.of(X, categories), Neighbours.among(X, families, categories)
         ),
         replace(errors, residuals=residuals, effects=tuple(map(refitted, errors.effects))),
-        scale**2
-        * held.errors_of_spread(
-            effect.is_free, max(evidence.spare_rows, 0) + 1e6 * evidence.has_stated_noise
-        ),
+        scale**2 * held.errors_of_spread(effect.is_free, noise_dof),
         held.learning_rate(),
         f"{note}. The table has their means over all specimens, and the spreads are what is left.",
     )

@@ -45,7 +45,7 @@ class Weighting:
     def for_each_response(
         cls, curve: Curve, sigma: Any, weights: Any, unlabelled: Mapping[str, Array]
     ) -> list[Weighting]:
-        """`unlabelled` has the rows that lack a label or a time, by the option's name."""
+        """`unlabelled` has the rows that lack a time or a label, by the option's name."""
         names = curve.equation.responses
         each = by_response(sigma, "sigma", names), by_response(weights, "weights", names)
         return [
@@ -105,10 +105,8 @@ class Weighting:
         responses = curve.responses_of(fitted)
         if self.formula is None:
             left = curve.equation.lefts[response]
-            ratio = curve.flat(
-                responses[left.response]
-                / Constant(curve.column(left.response).reshape(curve.shape))
-            )
+            with np.errstate(all="ignore"):
+                ratio = curve.flat(responses[left.response]) / curve.column(left.response)
             # Under a logarithm, a relative error is the same at the curve as at the measurement.
             is_scaled = np.isfinite(ratio) & (ratio != 0) & (not left.inverses)
             return replace(self, stated_scale=np.where(is_scaled, abs(ratio), 1))
@@ -128,11 +126,8 @@ class Weighting:
         others = {*equation.responses} - {left.response}
         if self.formula is None or not {*self.formula.names} <= known - others:
             return None
-        return (
-            Formula((*self.formula.steps, -2.0, functions.POWER))
-            if self.is_absolute
-            else self.formula
-        )
+        power = (-2.0, functions.POWER) if self.is_absolute else ()
+        return Formula((*self.formula.steps, *power))
 
     @classmethod
     def joined(cls, each: Sequence[Weighting]) -> Weighting:

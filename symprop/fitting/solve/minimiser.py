@@ -18,7 +18,7 @@ EPS = float(np.finfo(float).eps)
 _EVALUATIONS, _COSTLY_EVALUATIONS = 5_000, 250
 # Of the sum of squares, in each round. The first leaves the last digits to `polished`.
 _TOLERANCES = 1e-9, 1e-15, 1e-15, 1e-15
-_WHOLE_STEPS, _POLISHING_STEPS = 12, 40
+_PLAIN_STEPS, _POLISHING_STEPS = 12, 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Newton(NamedTuple):
 def minimise(objective: Objective, start: Array) -> tuple[Newton, bool]:
     """The best point found, and whether the search ended by itself, and not by its limit."""
     best, ended = newton(objective, start), True
-    if not objective.is_costly and (quick := _by_whole_steps(objective, best)):
+    if not objective.is_costly and (quick := _by_plain_steps(objective, best)):
         return quick, ended
     # Each round scales the problem afresh, which frees a search that began far away.
     for tolerance in _TOLERANCES:
@@ -73,15 +73,18 @@ def minimise(objective: Objective, start: Array) -> tuple[Newton, bool]:
     return best, ended
 
 
-def _by_whole_steps(objective: Objective, best: Newton) -> Newton | None:
-    """The minimum, if each Gauss–Newton step gains much of what it promises. Most fits are such."""
-    for _ in range(_WHOLE_STEPS):
+def _by_plain_steps(objective: Objective, best: Newton) -> Newton | None:
+    """The minimum, if each Gauss–Newton step, or its half, gains much of what it promises."""
+    for _ in range(_PLAIN_STEPS):
         if best.is_within(1e-3):
             best = polished(objective, best)
             return best if best.is_within(1e-6) else None
-        trial = newton(objective, best.target)
-        if not math.hypot(trial.misfit, best.reach * 0.7) < best.misfit:
-            break
+        for share in 1, 0.5:
+            trial = newton(objective, best.x + share * (best.target - best.x))
+            if math.hypot(trial.misfit, best.reach * share**0.5 * 0.7) < best.misfit:
+                break
+        else:
+            return None
         best = trial
     return None
 

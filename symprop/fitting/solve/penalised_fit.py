@@ -20,14 +20,13 @@ from symprop.errors import SympropError, listing, row_name
 from symprop.fitted.drift import Drift, is_dated, time_unit
 from symprop.fitting.effects.autocorrelation import Autocorrelation
 from symprop.fitting.effects.base import Effect, with_effects
-from symprop.fitting.effects.covariance import ResidualCovariance, StatedErrors
+from symprop.fitting.effects.covariance import ObservedRows, ResidualCovariance, StatedErrors
 from symprop.fitting.effects.random_effects import (
     RandomEffect,
     random_parameters,
     require_enough_groups,
 )
 from symprop.fitting.effects.reml import LinearisedFit
-from symprop.fitting.effects.rows import ObservedRows
 from symprop.fitting.effects.scales import ResidualScale, rounding_errors
 from symprop.fitting.effects.whitening import Whitening
 from symprop.fitting.problem.curve import Curve
