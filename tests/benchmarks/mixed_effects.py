@@ -112,8 +112,8 @@ def simulations():
             held = int(sum((law.spread.low < stds) & (law.spread.high > stds)))
             print(
                 f"{title}{', booster' * bool(estimator)}: score {own[2] / best[2]:.2f}, coverage "
-                f"{own[1]:.1f}%, spreads over the truth {ratios.round(2)}, limits that hold it {held}, and of the curves "
-                f"{spread:.2f}, {seconds:.1f} s"
+                f"{own[1]:.1f}%, spreads over the truth {ratios.round(2)} and of the curves "
+                f"{spread:.2f}, {held} of 4 within their limits, {seconds:.1f} s"
             )
 
 
