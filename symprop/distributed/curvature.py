@@ -8,7 +8,7 @@ import numpy as np
 
 from symprop.arrays import Array, blocks
 from symprop.core.evaluation import evaluate
-from symprop.core.noise import Noise, error_terms
+from symprop.core.noise import FieldError, Noise, error_terms
 from symprop.core.rewriting import substitute
 from symprop.core.terms import Constant, RowSum, Term, zeros
 from symprop.methods.linearity.points import stratified_scores
@@ -21,14 +21,25 @@ CURVED_ROWS = 1024
 _SHIFT_POINTS, _VARIANCE_POINTS = 256, 2048
 
 
-def shift_of(term: Term, rows: Array) -> float:
-    """The sum, over these rows, of how far each one's mean lies from its value."""
-    shift = 0.0
-    for some in blocks(len(rows), 2048):
+def shift_of(term: Term, rows: Array, seed: int = 0) -> float:
+    """The sum, over these rows, of how far each one's mean lies from its value.
+
+    Each row has draws of its own. The error of shared points would grow faster than the sum's.
+    """
+    generator, shift = np.random.default_rng(seed), 0.0
+    for some in blocks(len(rows), 1024):
         probe = Probe(term, rows[some])
-        actual, tangent = probe.changes_at(stratified_scores(probe.dimensions, _SHIFT_POINTS))
+        scores = generator.standard_normal((probe.dimensions, probe.count, _SHIFT_POINTS))
+        actual, tangent = probe.changes(probe.errors(scores), _SHIFT_POINTS)
         shift += np.nanmean(actual - tangent, axis=1).sum()
     return shift
+
+
+def stays_linear(entry: Term) -> bool:
+    """Whether it is a fit's error that a sum holds in other variables than its rows do."""
+    if not isinstance(entry, FieldError):
+        return False
+    return bool(entry.source.parts) or entry.place.field.fixed_basis() is not entry.place.field
 
 
 def with_own_variance(total: Term, sample: Term, rows: int, weight: float) -> Term:
@@ -49,7 +60,7 @@ def with_own_variance(total: Term, sample: Term, rows: int, weight: float) -> Te
         pooled = [e for e in error_terms([total]) if e.source == source and e.shape]
         if linear > 1e-6 * true:
             total = substitute([total], {noise: noise * (true / linear) for noise in pooled})[total]
-        else:  # it has no slope to scale
+        elif pooled:  # it has no slope to scale
             total += RowSum(pooled[-1], np.arange(1), true * weight * math.sqrt(rows), total.node)
     return total
 
@@ -61,13 +72,18 @@ def shared_curvature(sample: Term, weight: float) -> Term:
     """
     count, entries = sample.shape[0], entries_of([sample])
     own = [entry for entry in entries if isinstance(entry, Noise) and entry.shape]
-    nominal: dict[Term, Term] = {entry: zeros(entry.shape) for entry in entries if entry.shape}
+    nominal: dict[Term, Term] = {
+        entry: zeros(entry.shape) for entry in (*own, *filter(stays_linear, entries))
+    }
     spread = noise_errors(own, lambda width: stratified_scores(width, count), as_normal=False)
-    bent = substitute([sample], nominal | dict(zip(own, map(Constant, spread), strict=True)))[
-        sample
-    ]
+    fixed = nominal | dict(zip(own, map(Constant, spread), strict=True))
+    bent = substitute([sample], fixed)[sample]
     if not bent.uncertain:
         return Constant(0.0)
-    mean = evaluate([bent])[0].mean() + shift_of(bent, np.arange(count)) / count
-    departure = bent - tangent_of(substitute([sample], nominal)[sample]) - float(mean)
-    return RowSum(departure, np.arange(count), weight / count, sample.node)
+    values = evaluate([bent])[0]
+    rows = np.flatnonzero(np.isfinite(values))  # an error may lead out of the domain
+    mean = values[rows].mean() + shift_of(bent, rows) / len(rows)
+    # As two sums, since the check follows a sum's bend only along that sum's own slope.
+    parts = bent - float(mean), tangent_of(substitute([sample], nominal)[sample])
+    curved, tangent = (RowSum(part, rows, weight / len(rows), sample.node) for part in parts)
+    return curved - tangent

@@ -15,10 +15,15 @@ from dask.base import tokenize
 
 from symprop.arrays import is_from
 from symprop.core.chain_rule import derivatives
-from symprop.core.noise import FieldError
 from symprop.core.terms import RowSum, Term, zeros
 from symprop.distributed.budgets import Average
-from symprop.distributed.curvature import CURVED_ROWS, shared_curvature, shift_of, with_own_variance
+from symprop.distributed.curvature import (
+    CURVED_ROWS,
+    shared_curvature,
+    shift_of,
+    stays_linear,
+    with_own_variance,
+)
 from symprop.distributed.job import Partitions
 from symprop.distributed.sums import Ledger
 from symprop.distributed.tallies import Summand
@@ -279,25 +284,17 @@ class LazyEstimate(Defines):
                 parts = Partitions.of(self._partitions.frame, job, self._partitions.template)
                 question = partial(_shift, self._summand, self._unit)
                 shift = parts.with_columns(self._columns).reduced(question, operator.add) or 0.0
-                repeated = term_in(
-                    pandas.concat([sample] * 2 * math.ceil(CURVED_ROWS / 2 / len(sample)))
-                )
+                repeats = 2 * math.ceil(CURVED_ROWS / 2 / len(sample))  # in mirrored pairs
                 term = with_own_variance(term, some, rows, weight) + shift * weight
-                term += shared_curvature(repeated, weight * rows)
-                # A fitted model's own error stays at first order.
-                found = failure.departure
-                left = found._replace(end_shift=found.end_shift - abs(found.mean_shift))
-                has_fit = any(isinstance(entry, FieldError) for entry in entries_of([some]))
-                failure = (
-                    failure._replace(departure=left) if has_fit and left.severity() > 1 else None
-                )
+                term += shared_curvature(term_in(pandas.concat([sample] * repeats)), weight * rows)
+                failure = failure if any(map(stays_linear, entries_of([some]))) else None
             doubt = failure and doubt_of_curvature(mean, failure)
         if doubt:
             warn(
                 NonlinearityWarning,
-                f"{summed.name!r} {doubt.finding} A sum over a Dask frame is of first order by a "
-                "named method, and in a trained model's own error. Omit method=, or propagate the "
-                "rows or a sample of them in memory.",
+                f"{summed.name!r} {doubt.finding} A sum over a Dask frame stays of first order by "
+                "a named method, and in some trained models' own errors. Omit method=, or "
+                "propagate the rows or a sample of them in memory.",
                 names=(summed.name,),
             )
         return term
@@ -334,7 +331,8 @@ def _converted(estimate: Estimate, unit: str | None) -> Estimate:
 def _shift(summand: Summand, unit: str | None, result: Result, rows: Any) -> float:
     """The sum of how far each row's mean lies from its value."""
     term = _converted(result[summand.node], unit)._term + zeros((len(rows),))
-    return shift_of(term, np.arange(len(rows))[summand.kept(rows)])
+    seed = int(pandas.util.hash_pandas_object(rows).to_numpy().sum())
+    return shift_of(term, np.arange(len(rows))[summand.kept(rows)], seed)
 
 
 def _average(
