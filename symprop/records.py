@@ -10,6 +10,7 @@ one name must agree.
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import math
 import numbers
 from abc import ABC, abstractmethod
@@ -23,6 +24,9 @@ import numpy as np
 from symprop.arrays import MAX_DENSE_ELEMENTS, Array
 from symprop.core.formula.formula import Formula
 from symprop.core.formula.parser import parse_formula
+from symprop.core.noise import Draw
+from symprop.core.routines import Call
+from symprop.core.terms import Term
 from symprop.errors import SympropError
 
 Size = int | str | None
@@ -256,6 +260,8 @@ class Ref(Kind):
             self.expect(isinstance(entry.value, self.target), entry.record.name)
         else:
             self.expect(self.target in (entry.record.name, entry.record.family), entry.record.name)
+        if self.target is Term:
+            require(not isinstance(entry.value, Draw | Call), "a term has no value")
         for size in self.shared:
             reader.agree(size, entry.sizes[size])
         return entry.value
@@ -338,28 +344,31 @@ def store(
     derived: tuple[str, ...] = (),
     **stated: Kind | str,
 ) -> None:
-    """Register the `Record` of a class. A dataclass stores all its fields but the `derived`.
+    """Register the `Record` of a class.
 
-    The annotations give their kinds, so state only what those cannot say. Sizes such as
+    It has a dataclass's fields, or else the arguments of `build` or of the class, but none that
+    is `derived`. Their annotations give their kinds, so state only what those cannot. Sizes such as
     "rows, *, 2" are the shape of an array of floats, the length of a tuple or a dict, or the sizes
     that another record shares with this one. A `Kind` takes the place of the annotation.
     """
-    hints = _annotations(cls) if dataclasses.is_dataclass(cls) else {}
+    hints = _annotations(cls if dataclasses.is_dataclass(cls) else build or cls.__init__)  # type: ignore[misc]
     attributes = attributes or {}
     names = [key for key in hints | stated if key not in (*derived, *attributes.values())]
     fields = {key: _kind(hints.get(key, Any), stated.get(key, "")) for key in names}
     register(Record(name, family or name, cls, fields, attributes, build, extract, check, derived))
 
 
-def _annotations(cls: Any) -> dict[str, Any]:
+def _annotations(maker: Any) -> dict[str, Any]:
+    parameters = inspect.signature(maker).parameters.values()
+    names = [own.name for own in parameters if own.kind != own.VAR_KEYWORD and own.name != "self"]
     unknown: dict[str, Any] = {}
     while True:
         try:
-            hints = get_type_hints(cls, localns=unknown)
+            hints = get_type_hints(getattr(maker, "func", maker), localns=unknown)
         except NameError as error:  # a class that is imported for the type checker alone
             unknown[str(error.name)] = Any
         else:
-            return {own.name: hints[own.name] for own in dataclasses.fields(cls) if own.init}
+            return {name: hints.get(name, Any) for name in names}
 
 
 def _kind(hint: Any, stated: Kind | str = "") -> Kind:
@@ -373,7 +382,7 @@ def _kind(hint: Any, stated: Kind | str = "") -> Kind:
     sizes: list[Any] = [int(w) if w.isdigit() else None if w == "*" else w for w in words]
     if hint == Array and sizes:
         return floats(*sizes)
-    if origin is tuple:
+    if origin in (tuple, Sequence):
         return ListOf(_kind(args[0]), *sizes)
     if origin in (dict, Mapping):
         return MapOf(_kind(args[0]), _kind(args[1]), *sizes)

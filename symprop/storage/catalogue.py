@@ -8,6 +8,7 @@ from symprop.records import REGISTRY, Record
 # may need a training library, since files open without one.
 _MODULES = (
     "storage.model_records",
+    "storage.estimate_records",
     "storage.fit_records",
     "nodes.complex_input",
     "nodes.rate",

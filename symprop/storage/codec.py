@@ -15,20 +15,22 @@ import numpy as np
 
 from symprop.arrays import Array
 from symprop.core.formula.parser import UnknownFunction
-from symprop.core.noise import FieldError
+from symprop.core.noise import Field, FieldError
+from symprop.core.routines import Routine
 from symprop.core.terms import Term, upstream
 from symprop.errors import SympropError, collected_warnings
 from symprop.extras import MissingExtra
 from symprop.fitted.fit import Fit
 from symprop.joint.matching import MatchedDraw
 from symprop.model import Model
+from symprop.nodes.function import Function
 from symprop.records import Invalid, Record, Size, TooNew, Unstorable, require
 from symprop.storage import input_records
 from symprop.storage.catalogue import find_record
-from symprop.storage.refusals import refusal
 
 # For records within others of their family, such as a pipeline's steps, which run by recursion.
 MAX_DEPTH, MAX_PARTS = 50, 1_000_000
+_PICKLE = "A model also pickles, but a pickle runs code and needs the same library versions."
 
 
 def encode(model: Model) -> tuple[list[dict[str, Any]], list[Array]]:
@@ -52,6 +54,23 @@ def _blaming(subject: str) -> Iterator[None]:
         ) from None
     except RecursionError:
         raise SympropError(f"{subject} nests too deeply to be saved. Flatten it.") from None
+
+
+def _refusal(value: Any) -> Unstorable:
+    if isinstance(value, Function):
+        return Unstorable(
+            "a Python function, and a model file holds no code",
+            f"Write it as a formula, or save the rest and add it after loading. {_PICKLE}",
+        )
+    if isinstance(value, Term | Field | Routine):
+        return input_records.unstorable_estimate()
+    # A class that wraps another library's object says what it is, and what to do instead.
+    if found := getattr(value, "unstorable", None):
+        return Unstorable(f"{found[0]}, and a model file holds no code", f"{found[1]} {_PICKLE}")
+    return Unstorable(
+        f"a {type(value).__name__}, which the file format does not know",
+        f"Use one of symprop's own classes. {_PICKLE}",
+    )
 
 
 class Writer:
@@ -80,7 +99,7 @@ class Writer:
             self._written[id(value)] = self.number_of(value.original), value
             return
         if record is None:
-            raise refusal(value)
+            raise _refusal(value)
         extracted = record.extract(value) if record.extract else {}
         stored = {"type": record.name}
         for name, kind in record.fields.items():

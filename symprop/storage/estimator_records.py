@@ -172,8 +172,6 @@ store(
     ParameterField,
     "coefficient",
     errors=Ref("linear errors"),
-    output=COUNT,
-    place=COUNT,
     attributes={"errors": "field"},
     check=_check_coefficient,
 )

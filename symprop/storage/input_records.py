@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,6 @@ from symprop.records import (
     NOT_NEGATIVE,
     POSITIVE,
     TEXT,
-    TEXTS,
     ArrayOf,
     Kind,
     ListOf,
@@ -40,7 +39,6 @@ from symprop.records import (
     store,
 )
 from symprop.storage.labels import INDEX
-from symprop.storage.refusals import unstorable_estimate
 from symprop.units.unit import BASE_UNITS, Dimensions, Unit, parse_unit
 
 KIND = Text("epistemic", "aleatoric")
@@ -153,6 +151,15 @@ def _check_source(source: Source) -> None:
         require(np.allclose(lengths, 1), "its factor is not that of a correlation matrix")
 
 
+def unstorable_estimate() -> Unstorable:
+    return Unstorable(
+        "an estimate that came from a Function, from a Dask frame, from an estimator's "
+        "predictions or from the joint parameters of several estimators",
+        "Build the model from the model that gave that estimate, and not from its result. For one "
+        "number whose correlations do not matter, use Normal(estimate.value, estimate.std).",
+    )
+
+
 def _plain_source(source: Source) -> dict[str, Any]:
     if source.parts:
         raise unstorable_estimate()
@@ -209,7 +216,7 @@ def _sets_fields(sets: Readings) -> dict[str, Any]:
     }
 
 
-def _sets(values: Any, columns: Any, index: Any, identity: str, **settings: Any) -> Input:
+def _sets(values: Any, columns: Sequence[str], index: Any, identity: str, **settings: Any) -> Input:
     require(not columns or values.shape == (0,), "it has both values and columns")
     made = Readings(columns or values, **settings)
     return _restored(made, identity, None if columns else (index, index))
@@ -236,7 +243,6 @@ store(
     "readings",
     "distribution",
     values=NUMBERS,
-    columns=TEXTS,
     index=INDEX,
     pooled=Maybe(ListOf(NOT_NEGATIVE, 2)),
     **_SETTINGS,

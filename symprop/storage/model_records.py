@@ -16,7 +16,6 @@ from symprop.nodes.declared_units import Declared
 from symprop.nodes.formula import FormulaNode
 from symprop.nodes.values import ConstantNode, EstimateNode, InputNode
 from symprop.records import TEXT, MapOf, Ref, require, require_below, require_small, store
-from symprop.storage.estimate_records import TERM
 from symprop.storage.input_records import NUMBERS
 from symprop.storage.labels import INDEX
 
@@ -60,7 +59,7 @@ store(ConstantNode, "constant node", "node", value=NUMBERS, index=INDEX)
 store(FormulaNode, "formula node", "node")
 store(InputNode, "input node", "node", check=_check_input)
 store(UndeterminedNode, "undetermined node", "node", check=_check_input)
-store(EstimateNode, "estimate node", "node", term=TERM, index=INDEX, derived=("generation", "fits"))
+store(EstimateNode, "estimate node", "node", index=INDEX, derived=("generation", "fits"))
 store(LeftSide, "left side")
 store(
     ScatterSetting,

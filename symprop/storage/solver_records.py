@@ -10,19 +10,7 @@ import numpy as np
 
 from symprop.core.routines import Call, Output, Routine
 from symprop.core.terms import Apply, Constant, Term, upstream
-from symprop.records import (
-    COUNT,
-    FLAG,
-    TEXT,
-    ListOf,
-    Maybe,
-    Ref,
-    Text,
-    floats,
-    require,
-    require_below,
-    store,
-)
+from symprop.records import COUNT, ListOf, Maybe, Ref, Text, floats, require, require_below, store
 from symprop.results.matrices import LARGEST_MATRIX, Determinant, Eigenvalue, OfMatrix, Solution
 from symprop.solvers.body import MOST_COST, Body, Solver
 from symprop.solvers.integrals import Integral
@@ -30,9 +18,8 @@ from symprop.solvers.landmarks import BEND, JUMP, KNOT, Landmark, Line, lines_of
 from symprop.solvers.lookup import Ends, Locate, Lookup, SplineSlopes, Stair
 from symprop.solvers.roots import MOST_UNKNOWNS, BracketedRoot, NewtonRoot, Root
 from symprop.solvers.trajectories import MOST_STATES, Trajectories, can_follow
-from symprop.storage.estimate_records import TERM
 
-_TERMS, _COLUMN = ListOf(TERM), floats(None)
+_COLUMN, _WHICH = floats(None), Text("", "smallest", "largest")
 _MISCOUNTED = "its parts are miscounted"
 
 
@@ -78,89 +65,65 @@ def _check_trajectories(solver: Trajectories) -> None:
     require(all(map(can_follow, upstream(body.terms))), "a rate cannot be compiled")
 
 
-def _call(routine: Routine, args: Sequence[Term], node: str) -> Call:
+def _call(routine: Routine, arguments: Sequence[Term], node: str) -> Call:
     if isinstance(routine, Lookup):
-        entries = len(args) - 1 if routine.exact is None else len(routine.exact)
-        require(entries > 1 and (routine.exact is None or len(args) == 1), _MISCOUNTED)
+        entries = len(arguments) - 1 if routine.exact is None else len(routine.exact)
+        require(entries > 1 and (routine.exact is None or len(arguments) == 1), _MISCOUNTED)
     elif isinstance(routine, OfMatrix):
-        size, position = routine.size, args[0]
+        size, position = routine.size, arguments[0]
         require(0 < size <= LARGEST_MATRIX, _MISCOUNTED)
-        require(len(args) == 1 + size * (size + isinstance(routine, Solution)), _MISCOUNTED)
+        require(len(arguments) == 1 + size * (size + isinstance(routine, Solution)), _MISCOUNTED)
         is_within = isinstance(position, Constant) and np.isin(position.value, range(size)).all()
         require(is_within, "its position is outside the matrix")
     elif isinstance(routine, Trajectories):
-        require(len(args) == 1 + max(routine.layout), _MISCOUNTED)
+        require(len(arguments) == 1 + max(routine.layout), _MISCOUNTED)
     elif isinstance(routine, Solver):
         bounds = routine.output_count if isinstance(routine, Root) else 0
         bounds += isinstance(routine, BracketedRoot)
-        require(len(args) == bounds + len(routine.body.parameters), _MISCOUNTED)
+        require(len(arguments) == bounds + len(routine.body.parameters), _MISCOUNTED)
     else:
-        require(len(args) == 2 * routine.output_count >= 8, _MISCOUNTED)
-    return Call(routine, args, node)
+        require(len(arguments) == 2 * routine.output_count >= 8, _MISCOUNTED)
+    return Call(routine, arguments, node)
 
 
-def _solver(cls: type, name: str, **fields: Any) -> None:
-    check = _check_trajectories if cls is Trajectories else _check_solver
-    store(cls, name, "routine", body=Ref("body"), **fields, check=check)
+def _check_output(term: Output) -> None:
+    require_below(term.index, term.call.routine.output_count, "its index")
 
 
-def _lookup(cls: type, name: str, **fields: Any) -> None:
-    fields = {"column": Maybe(_COLUMN), "table": TEXT, **fields}
-    store(cls, name, "routine", **fields, extract=lambda lookup: {"column": lookup.exact})
+def _column(lookup: Lookup) -> dict[str, Any]:
+    return {"column": lookup.exact}
 
 
-store(Solution, "matrix solution", "routine", size=COUNT)
-store(Determinant, "matrix determinant", "routine", size=COUNT)
-store(Eigenvalue, "matrix eigenvalue", "routine", size=COUNT)
-store(
-    Call,
-    "call",
-    "term",
-    routine=Ref("routine"),
-    arguments=_TERMS,
-    node=TEXT,
-    attributes={"arguments": "args"},
-    build=_call,
-)
-store(
-    Output,
-    "output term",
-    "term",
-    call=Ref("call"),
-    index=COUNT,
-    check=lambda term: require_below(term.index, term.call.routine.output_count, "its index"),
-)
+store(Solution, "matrix solution", "routine")
+store(Determinant, "matrix determinant", "routine")
+store(Eigenvalue, "matrix eigenvalue", "routine")
+store(Call, "call", "term", build=_call, extract=lambda call: {"arguments": call.args})
+store(Output, "output term", "term", check=_check_output)
 store(
     Body,
     "body",
-    terms=_TERMS,
-    variables=_TERMS,
-    parameters=_TERMS,
-    lines=ListOf(ListOf(TERM, 2), "marks"),
+    terms=ListOf(Ref(Term)),
+    variables=ListOf(Ref(Term)),
+    parameters=ListOf(Ref(Term)),
+    lines=ListOf(ListOf(Ref(Term), 2), "marks"),
     kinds=ListOf(Text(KNOT, BEND, JUMP), "marks"),
     levels=ListOf(Maybe(_COLUMN), "marks"),
     build=_body,
     extract=_marks,
     check=_check_body,
 )
-_solver(Integral, "integral", may_hide=FLAG)
-_solver(NewtonRoot, "root near", equations=TEXT)
-_solver(BracketedRoot, "root within", equations=TEXT, which=Text("", "smallest", "largest"))
-_solver(
+store(Integral, "integral", "routine", check=_check_solver)
+store(NewtonRoot, "root near", "routine", check=_check_solver)
+store(BracketedRoot, "root within", "routine", which=_WHICH, check=_check_solver)
+store(
     Trajectories,
     "trajectories",
-    layout=ListOf(COUNT),
+    "routine",
     switches=ListOf(_COLUMN),
     doses=ListOf(ListOf(COUNT, 2)),
-    equations=TEXT,
+    check=_check_trajectories,
 )
-_lookup(Locate, "table interval", outline=Maybe(_COLUMN))
-_lookup(Stair, "table step")
-_lookup(Ends, "table ends")
-store(
-    SplineSlopes,
-    "spline slopes",
-    "routine",
-    count=COUNT,
-    extract=lambda routine: {"count": routine.output_count},
-)
+store(Locate, "table interval", "routine", column=Maybe(_COLUMN), outline="*", extract=_column)
+store(Stair, "table step", "routine", column=Maybe(_COLUMN), extract=_column, derived=("outline",))
+store(Ends, "table ends", "routine", column=Maybe(_COLUMN), extract=_column)
+store(SplineSlopes, "spline slopes", "routine", extract=lambda own: {"count": own.output_count})

@@ -108,6 +108,13 @@ def _size(file: Upgrader, predictor: int | None = None, **fields: Any) -> int:
     return file.new("scatter size", unit_weight=1.0, **fields)
 
 
+def _scatter(file: Upgrader, source: int, size: int, group: int | None, drift: int | None) -> int:
+    groups = [] if group is None else [group]
+    own_share = float(group is not None or drift is not None)
+    parts = {"source": source, "size": size, "groups": groups, "drift": drift}
+    return file.new("scatter", **parts, own_share=own_share, first_member=0)
+
+
 def _support(file: Upgrader, features: Any, ranges: int | None) -> int | None:
     if ranges is None:
         return None
@@ -133,15 +140,7 @@ def _equation(old: Stored, file: Upgrader) -> Stored:
         constant=file.array(np.full((1, 1), old["deviation"] or 0, dtype=float)),
         weights=weight and file.new("weight formula", formula=weight, elsewhere=None),
     )
-    scatter = file.new(
-        "scatter",
-        source=old["scatter"],
-        size=size,
-        own_share=float(groups is not None or drift is not None),
-        groups=[] if groups is None else [groups],
-        drift=drift,
-        first_member=0,
-    )
+    scatter = _scatter(file, old["scatter"], size, groups, drift)
     return {
         "type": "fitted model",
         "mean": file.new("formula mean", right=old["right"], left=old["left"]),
@@ -174,15 +173,7 @@ def _estimator(old: Stored, file: Upgrader) -> Stored:
             is_not_negative=False,
             **{k: old[k] for k in ("predictor", "fit", "link", "categories")},
         ),
-        "scatter": file.new(
-            "scatter",
-            source=old["scatter"],
-            size=size,
-            own_share=0,
-            groups=[],
-            drift=None,
-            first_member=0,
-        ),
+        "scatter": _scatter(file, old["scatter"], size, None, None),
         "support": _support(file, old["features"], old["ranges"]),
         **{key: old[key] for key in ("features", "outputs", "naming")},
     }

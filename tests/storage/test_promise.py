@@ -1,7 +1,6 @@
 """Files of every version open for good, and the format does not drift."""
 
 import dataclasses
-import inspect
 import json
 import re
 import subprocess
@@ -60,15 +59,6 @@ def test_the_manual_lists_every_operation():
 
 def test_every_function_of_a_formula_has_a_name_in_the_format():
     assert all(operation.stored for operation in functions.FUNCTIONS.values()), RULE
-
-
-@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
-def test_no_argument_of_a_class_is_left_out_of_its_record(record):
-    covered = {record.attributes.get(name, name) for name in record.fields} | {*record.derived}
-    taken = inspect.signature(record.build or record.cls).parameters.values()
-    missed = {own.name for own in taken if own.kind != own.VAR_KEYWORD} - covered
-    # Of the routines of a table, only its interval is given an outline.
-    assert not missed - {"indexes", "outline"}, f"The record would lose {missed}. {RULE}"
 
 
 def test_no_setting_of_a_distribution_is_left_out_of_its_record():
