@@ -102,7 +102,7 @@ def _training_leaves(forest: Any, trees: Trees, design: Array) -> Array:
     design = trees.readable(design)
     bagged = hasattr(forest, "estimators_features_")
     nodes = [
-        estimator.apply(design.take(columns, axis=1) if bagged else design, check_input=False)
+        estimator.tree_.apply(design.take(columns, axis=1) if bagged else design)
         for estimator, columns in zip(forest.estimators_, columns_of_trees(forest), strict=True)
     ]
     return np.ascontiguousarray(trees.leaf_of_node[np.array(nodes) + trees.roots[:, None]].T)

@@ -83,7 +83,8 @@ def adapt(last_step: Any, basis: Basis, training: Training) -> Forest | None:
     moments[bootstrap.out_of_bag.counts < 2] = np.nan
     importances = np.zeros((len(bootstrap.trees), design.shape[1]))
     for tree, columns in enumerate(columns_of_trees(last_step)):
-        np.add.at(importances[tree], columns, last_step.estimators_[tree].feature_importances_)
+        own = last_step.estimators_[tree].tree_.compute_feature_importances()
+        np.add.at(importances[tree], columns, own)
     scatter, bias_share = calibration.aleatoric(tally)[usable].mean(axis=0), None
     if variance == "calibrated":
         labels = training.labels.typical.diagonal() if training.labels else 0

@@ -213,11 +213,13 @@ def columns_of_trees(forest: Any) -> list[Array]:
 
 def _table(trees: Sequence[_Tree], width: int, rounds_features: bool) -> Trees:
     sizes = [len(tree.feature) for tree in trees]
-    roots = np.cumsum([0, *sizes[:-1]])
+    roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
     feature, threshold, children, gap_goes_second, values = (
         np.concatenate([tree[part] for tree in trees]) for part in range(5)
     )
-    is_leaf, own = children[:, :1] < 0, np.arange(len(children))[:, None]
+    leaves, children = np.flatnonzero(children[:, 0] < 0), children.astype(np.int32)
+    children += np.repeat(roots, sizes)[:, None]
+    children[leaves] = leaves[:, None]
     keys = [
         key + int(root) * CATEGORY_LIMIT
         for tree, root in zip(trees, roots, strict=True)
@@ -225,12 +227,12 @@ def _table(trees: Sequence[_Tree], width: int, rounds_features: bool) -> Trees:
     ]
     return Trees(
         width,
-        roots.astype(np.int32),
+        roots,
         feature.astype(np.int32),
-        threshold.astype(float),
-        np.where(is_leaf, own, children + np.repeat(roots, sizes)[:, None]).astype(np.int32),
+        threshold.astype(float, copy=False),
+        children,
         gap_goes_second,
         np.array(sorted(keys), dtype=np.int64),
-        values[is_leaf[:, 0]].astype(float),
+        values[leaves].astype(float, copy=False),
         rounds_features,
     )

@@ -1,12 +1,14 @@
 """Finding out in which features an estimator takes a gap, or a category that it never saw."""
 
 import contextlib
+import copy
 import warnings
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
 from symprop.adapters.pipelines.categories import UNSEEN
 from symprop.adapters.pipelines.layout import Sample
@@ -60,6 +62,9 @@ def _may_take_unusual_rows(step: Any) -> bool:
 def _predicted(estimator: Any, sample: Sample) -> Array:
     """Which rows get a finite prediction. One row may spoil a batch, so batches are halved."""
     taken, batches = np.zeros(len(sample.matrix), dtype=bool), [np.arange(len(sample.matrix))]
+    if type(estimator) in (RandomForestRegressor, ExtraTreesRegressor):  # one tree tells as much
+        estimator = copy.copy(estimator)
+        estimator.estimators_, estimator.n_estimators = estimator.estimators_[:1], 1
     for rows in batches:
         if not len(rows):
             continue

@@ -31,7 +31,7 @@ FEWEST_ROWS, FEWEST_SPECIMENS = 20, 5
 _CLOSE, _MOST_PROCESSES = 0.7, 8
 # Held-out errors may differ from the stated ones by this factor in variance, or by chance.
 _TOLERATED_RATIO, _STANDARD_ERRORS = 2, 2.5
-_BIAS_ERRORS = 3
+_BIAS_ERRORS, _PROBED_ROWS = 3, 600
 # The noise alone takes fewer rows than a prediction does.
 _NOISE_ROWS, _NOISE_TUNING_ROWS = 600, 250
 
@@ -112,12 +112,13 @@ class _Processes:
 
         if self.rows.has_groups:
             return True
-        points, targets = self.rows.points[:2000].clip(-1e30, 1e30), self.rows.targets[:2000]
+        some = slice(None, None, (len(left_out) - 1) // _PROBED_ROWS + 1)
+        points, targets = self.rows.points[some].clip(-1e30, 1e30), self.rows.targets[some]
         units, tested = rms(left_out) + 1e-300, np.arange(len(points)) % 4 == 0
         tree = DecisionTreeRegressor(max_leaf_nodes=32, min_samples_leaf=3, random_state=0)
         tree.fit(points[~tested], targets[~tested] / units)
         missed = targets[tested] - tree.predict(points[tested]).reshape(-1, len(units)) * units
-        return bool((rms(missed) < rms(left_out[:2000][tested])).any())
+        return bool((rms(missed) < rms(left_out[some][tested])).any())
 
 
 def noise_variances(training: Training, usable: Array) -> Array:

@@ -139,7 +139,8 @@ def _covariance(kernel: Kernel, points: Array) -> tuple[Array, Array, Array]:
     if kernel is _MATERN:
         distance = distances(points, points)
         decay = np.exp(-distance)
-        return (1 + distance) * decay, decay, decay
+        distance += 1
+        return np.multiply(distance, decay, out=distance), decay, decay
     common = points @ points.T + 1
     either = common.diagonal()[:, None] + common.diagonal() - common
     return common / either, (either + common) / either**2, 2 * common / either**2
@@ -177,8 +178,9 @@ def _most_probable(
         slope -= solved @ np.linalg.solve(amplitude, solved.T * (power / size))
         by_within = within * slope.diagonal() @ noise - 1
         by_between = between * slope[same].sum() - 1 if same else 0
-        by_axis = np.sum(scaled * (slope * by_product @ scaled), axis=0)
-        by_axis -= np.vecdot(slope, by_square) @ scaled**2
+        by_axis = -np.vecdot(slope, by_square) @ scaled**2
+        slope *= by_product
+        by_axis += np.sum(scaled * (slope @ scaled), axis=0)
         by_scale = np.bincount(axes, 2 * by_axis, features) + offsets / _SCALE_PRIOR
         return value / size, np.append(by_scale, [by_within, by_between]) / size
 

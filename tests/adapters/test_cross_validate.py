@@ -103,3 +103,14 @@ def test_refusals():
     chance = from_sklearn(LogisticRegression().fit(X, passed), X, passed).propagate(X, check=False)
     with pytest.raises(SympropError, match="is a probability"):
         chance["y"].coverage(passed)
+
+
+@pytest.mark.slow
+def test_learned_means_are_tested_on_new_specimens_whatever_is_given():
+    rng, labels = np.random.default_rng(0), np.arange(30).repeat(4)
+    rows = pd.DataFrame({"id": labels, "u": rng.uniform(size=30)[labels], "t": [0, 1, 2, 3] * 30})
+    rows["y"] = 3 * rows.u + rng.normal(0, 0.3, 30)[labels] + rows.t + rng.normal(0, 0.1, 120)
+    law = fit("y = A + B*t", rows, {"A": 1, "B": 1}, groups="id", features=["u"], random=["A"])
+    found = law.cross_validate(3)
+    assert found.rmse == pytest.approx(np.hypot(0.3, 0.1), rel=0.3)
+    assert law.given(rows[:2].assign(id=99)).cross_validate(3).rmse == pytest.approx(found.rmse)
