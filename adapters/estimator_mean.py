@@ -101,6 +101,9 @@ class EstimatorMean(Mean):
     def inverse_link(self, terms: Sequence[Term], binding: Binding) -> Sequence[Term]:
         return [*map(not_negative, terms)] if self.is_not_negative else self.link.inverse(terms)
 
+    def for_refit(self) -> EstimatorMean:
+        return replace(self, predictor=self.predictor.for_refit())
+
     def renamed(self, mapping: Mapping[str, str]) -> EstimatorMean:
         return replace(self, fit=self.fit.renamed(mapping))
 

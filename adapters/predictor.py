@@ -145,6 +145,10 @@ class Predictor(ABC):
         """
         return self
 
+    def for_refit(self) -> Predictor:
+        """See `Mean.for_refit`."""
+        return self
+
     def symbolic(self, output: int, features: Sequence[Any]) -> Any:
         """The sympy formula of one output, or None if there is none."""
         return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -161,6 +161,10 @@ class Forest(Predictor):
         scores = np.linalg.lstsq(lower, self.residuals[self.usable].T)[0]
         return tuple(EmpiricalLaw(np.sort(row)) if row.any() else NORMAL for row in scores)
 
+    def for_refit(self) -> Forest:
+        """A forest cannot tell its bias from noise."""
+        return replace(self, bias_share=None)
+
     def takes(self) -> tuple[Basis, int]:
         return self.basis, self.trees.feature_count
 
@@ -216,9 +220,8 @@ class Forest(Predictor):
 
 
 class ForestError(Field):
-    """Loadings on each training row's scatter, through the leaf weights, and on each tree.
+    """Loadings on each training row's scatter, on each tree, and on the attenuation.
 
-    The trees' deviations sum to zero, which leaves the sum of their variables to the attenuation.
     With `training_votes`, its one feature is the number of a training row, seen out of bag.
     """
 
@@ -226,7 +229,8 @@ class ForestError(Field):
         self.basis, self.trees, self.leaves = forest.basis, forest.trees, forest.leaves
         self.calibration, self.training_votes = forest.calibration, training_votes
         self.output_count = forest.output_count
-        self.rank = len(self.leaves.member_scatter) * self.output_count + len(self.trees)
+        self.rank = len(self.leaves.member_scatter) * self.output_count + len(self.trees) + 1
+        self.bias_variables = (self.rank - 1,)
 
     def loadings(self, columns: Sequence[Array]) -> Array:
         each = sparse.eye_array(len(columns[0]) * self.output_count)
@@ -235,7 +239,7 @@ class ForestError(Field):
     def project(self, columns: Sequence[Array], weights: Any) -> Array:
         trees, leaves, count, weights = self.trees, self.leaves, self.output_count, weights.tocsc()
         on_members = np.zeros((weights.shape[0], len(leaves.member_scatter), count))
-        on_trees = np.zeros((weights.shape[0], len(trees)))
+        on_trees, on_bias = np.zeros((len(on_members), len(trees))), np.zeros(len(on_members))
         for rows in row_blocks(len(columns[0]), len(trees)):
             if self.training_votes is None:
                 design = self.basis.transform(as_matrix([column[rows] for column in columns]))
@@ -243,15 +247,15 @@ class ForestError(Field):
             else:
                 votes = self.training_votes[columns[0][rows].astype(int)]
             shares, (mean, deviations) = votes.shares(len(trees.values)), votes.spread(trees.values)
-            bias = self.calibration.attenuation(mean) / np.sqrt(len(trees))
             for output in range(count):
                 part = weights[:, rows.start * count + output : rows.stop * count : count].tocsr()
                 members = (part @ shares @ leaves.matrix).tocoo()
                 scatter = leaves.member_scatter[members.col, output]
                 on_members[members.row, members.col] += members.data[:, None] * scatter
                 on_trees += part @ deviations[:, output] * np.sqrt(self.calibration.tree_share)
-                on_trees += part @ bias[:, [output]]
-        return np.hstack([on_members.reshape(len(on_trees), self.rank - len(trees)), on_trees])
+                on_bias += part @ self.calibration.attenuation(mean)[:, output]
+        on_members = on_members.reshape(len(on_trees), self.rank - len(trees) - 1)
+        return np.column_stack([on_members, on_trees, on_bias])
 
 
 class _Walk(Stepped):

@@ -81,6 +81,10 @@ class Mean(ABC):
     def check(self, features: Sequence[str], outputs: Sequence[str]) -> None:  # noqa: B027
         """Raise `Invalid` unless it suits these. It may come from a damaged file."""
 
+    def for_refit(self) -> Mean:
+        """Return it with the errors by which a refit would weigh a further training row."""
+        return self
+
     def describe(self) -> str | None:
         """Return its definition for printing, or None to show it as a call on its features."""
         return None

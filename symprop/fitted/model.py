@@ -151,7 +151,8 @@ class FittedNode(Node):
         # A new label has an error of its own again, like those that y_cov described.
         scatter = replace(model.scatter, size=replace(model.scatter.size, shrinkage=None))
         setting = ScatterSetting() if setting.is_bare else replace(setting, per_row=None)
-        return FittedNode(replace(model, scatter=scatter), self.output, setting)
+        model = replace(model, mean=model.mean.for_refit(), scatter=scatter)
+        return FittedNode(model, self.output, setting)
 
     def renamed(self, mapping: Mapping[str, str]) -> Node:
         return FittedNode(self.model.renamed(mapping), self.output, self.setting.renamed(mapping))
