@@ -50,18 +50,13 @@ class Replay:
     def run(self, values: Mapping[Term, Array], careful: bool = True) -> list[Array]:
         """Return the terms' values, for `values` of the given terms that broadcast together."""
         known = {**self._nominal, **values}
-        if not self._stages:
-            leaves = {leaf: known[leaf] for leaf in self._tape.leaves}
-            return run(self._tape, leaves, self.engine, careful)
         computed: dict[Call, list[Array]] = {}
 
         def outputs_of(tape: Tape) -> list[Array]:
-            leaves = {
-                leaf: computed[leaf.call][leaf.index]
-                if isinstance(leaf, Output) and leaf not in known
-                else known[leaf]
-                for leaf in tape.leaves
-            }
+            for leaf in tape.leaves if computed else ():
+                if isinstance(leaf, Output) and leaf not in known:
+                    known[leaf] = computed[leaf.call][leaf.index]
+            leaves = {leaf: known[leaf] for leaf in tape.leaves}
             return run(tape, leaves, self.engine, careful)
 
         compute = _forgiven if self.forgiving else Call.compute

@@ -99,24 +99,24 @@ class Tape:
                 held += 1 - len(varying.intersection(spent))
         return most
 
-    def run(self, leaves: Mapping[Term, Any]) -> Values:
-        """Every term's value, in plain floating point. The caller sets NumPy's error state."""
-        values = dict(leaves)
-        for step in self.steps:
-            values[step] = step.operation.numpy(*map(values.__getitem__, step.args))
-        return values
+    def run(self, leaves: Mapping[Term, Any], sparingly: bool = False) -> Values:
+        """Every term's value, in plain floating point. The caller sets NumPy's error state.
 
-    def run_plainly(self, leaves: Mapping[Term, Array], sparingly: bool = False) -> list[Array]:
-        """Return the outputs as `run` finds them. `sparingly` drops values after their last use."""
-        self._runs += 1
-        if self._runs > _RUNS_BEFORE_WRITING:
-            return self._written(*map(leaves.__getitem__, self.leaves))
+        `sparingly` drops each value after its last use, to save memory.
+        """
         values = dict(leaves)
         for step, spent in zip(self.steps, self.spent if sparingly else repeat(()), strict=False):
             values[step] = step.operation.numpy(*map(values.__getitem__, step.args))
             for term in spent:
                 del values[term]
-        return [values[output] for output in self.outputs]
+        return values
+
+    def run_plainly(self, leaves: Mapping[Term, Array], sparingly: bool = False) -> list[Array]:
+        """Return the outputs as `run` finds them."""
+        self._runs += 1
+        if self._runs > _RUNS_BEFORE_WRITING:
+            return self._written(*map(leaves.__getitem__, self.leaves))
+        return list(map(self.run(leaves, sparingly).__getitem__, self.outputs))
 
     @cached_property
     def _written(self) -> Callable[..., list[Array]]:
@@ -140,14 +140,14 @@ class Tape:
     def run_checked(self, leaves: Mapping[Term, Array]) -> list[Array]:
         """Return the outputs, right even where a step overflows, underflows or meets a pole.
 
-        Plain floating point goes first. If it reports a fault, the suspect rows take the careful
-        path: `run_carefully` computes them again.
+        It is for leaves on which plain floating point has met a fault. The suspect rows take the
+        careful path: `run_carefully` computes them again.
         """
         troubles: set[str] = set()
         with recording(troubles):
             values = self.run(leaves)
         outputs = [values[output] for output in self.outputs]
-        if not troubles:
+        if not troubles:  # another part of the block had the fault
             return outputs
         with np.errstate(all="ignore"):
             shape = np.broadcast_shapes(*{np.shape(value) for value in leaves.values()})

@@ -224,6 +224,10 @@ class Valueless(Node):
     @abstractmethod
     def bind_value(self, name: str, binding: Binding) -> Composite: ...
 
+    def same_as(self, other: Node) -> bool:
+        pairs = zip(self.parts, other.parts, strict=False)
+        return type(other) is type(self) and all(a.same_as(b) for a, b in pairs)
+
 
 class Evidence(Node):
     """Measurements, which revise every term once the model is bound. It has no value itself."""

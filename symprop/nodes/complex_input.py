@@ -124,10 +124,6 @@ class ComplexNode(Valueless):
         real, imag = map(sympy.Symbol, part_names(name))
         return real + sympy.I * imag
 
-    def same_as(self, other: Node) -> bool:
-        is_pair = isinstance(other, ComplexNode)
-        return is_pair and all(a.same_as(b) for a, b in zip(self.parts, other.parts, strict=True))
-
     def __repr__(self) -> str:
         return f"Complex({self.real!r}, {self.imag!r})"
 

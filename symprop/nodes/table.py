@@ -174,12 +174,7 @@ class TableNode(Valueless):
         return TableNode(name, x, y, self.method)
 
     def same_as(self, other: Node) -> bool:
-        return (
-            isinstance(other, TableNode)
-            and other.method == self.method
-            and self.x.same_as(other.x)
-            and self.y.same_as(other.y)
-        )
+        return super().same_as(other) and vars(other)["method"] == self.method
 
     def __repr__(self) -> str:
         return f"<{self.method} table of {len(self._nominal(self.x)):,} points>"

@@ -157,7 +157,7 @@ def test_a_mild_bend_in_a_routine_takes_few_evaluations():
 def test_reading_the_value_at_each_step_computes_that_step_alone(monkeypatch):
     steps, run = [], Tape.run
     monkeypatch.setattr(
-        Tape, "run", lambda tape, leaves: steps.append(len(tape.steps)) or run(tape, leaves)
+        Tape, "run", lambda tape, *rest: steps.append(len(tape.steps)) or run(tape, *rest)
     )
     x, c = uncertain(1, 0.01), uncertain(0.2, 0.001)
     for step in range(1, 101):
