@@ -5,10 +5,11 @@ import numbers
 from contextlib import suppress
 from typing import Any
 
+from symprop.core.formula import functions
 from symprop.core.formula.formula import ATOM, SUM
 from symprop.core.noise import Draw, Noise, Population
 from symprop.core.source import Source, new_identity
-from symprop.core.terms import Constant
+from symprop.core.terms import Apply, Constant
 from symprop.errors import SympropError, suggestion
 from symprop.inputs.base import Input
 from symprop.inputs.distributions import Normal
@@ -111,7 +112,8 @@ def _of_numbers(value: float, std: float) -> Estimate:
     label = measurement(float(value), float(std))
     centre, deviation = Constant(value, label), Constant(std, label)
     draw = Draw(Population(Source(new_identity(), (label,)), (), (centre, deviation)))
-    term = centre + deviation * Noise(draw, 0, centre, deviation)
+    term = Apply(functions.ADD, (centre, deviation * Noise(draw, 0, centre, deviation)), label)
+    term.nominal = centre.value + 0.0
     binding = SUM if " " in label else ATOM
     return Estimate(label, term, {label: term}, _METHOD, _is_deferred=True, _binding=binding)
 
