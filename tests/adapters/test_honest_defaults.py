@@ -108,6 +108,8 @@ def test_a_forests_bias_is_epistemic():
     found = at(adapted(forest, X, truth(X) + rng.normal(size=300)), new)
     assert 0.85 <= share_held(found, truth(new), "epistemic") <= 0.98
     assert found.aleatoric_var.mean() ** 0.5 == pytest.approx(1, rel=0.25)
+    highest = np.argsort(found.value)[-60:]  # which it draws towards the mean
+    assert share_held(found[highest].mean(), truth(new)[highest].mean(), "epistemic")
 
 
 def test_the_bias_of_a_default_penalty_reaches_the_error():

@@ -28,7 +28,7 @@ def intervals(X, y, new, seed):
     predicted, found = forest.predict(new), {}
     data = {f"x{place}": column for place, column in enumerate(new.T)}
     for variance in ("calibrated", "marginal", "trees"):
-        estimate = from_sklearn(forest, X, y, variance=variance).propagate(data)["y"]
+        estimate = from_sklearn(forest, X, y, variance=variance, groups=False).propagate(data)["y"]
         found[variance] = np.array([estimate.interval(level) for level in LEVELS])
     found["OOB quantiles"] = predicted + np.quantile(y - forest.oob_prediction_, ENDS)[..., None]
     # Meinshausen's settings: leaves of five rows, all of them kept.
