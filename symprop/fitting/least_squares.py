@@ -163,9 +163,7 @@ def fit(
     specimens = described.level if described else None
     dependence = Dependence.of(curve, cov, groups, autocorrelation, prior, random, reml, specimens)
     weightings = Weighting.for_each_response(curve, sigma, weights, dependence.gaps)
-    solution = Solution(curve, weightings, dependence, robust, name, scatter, check)
-    if described:
-        solution.learn_means(described)
+    solution = Solution(curve, weightings, dependence, robust, name, scatter, check, (), described)
     fitted = as_fit(solution, complex_responses)
     fitted._refit = FormulaRefit(arguments, fitted)
     for diagnostic in solution.diagnostics:

@@ -152,15 +152,12 @@ def wide_priors(repeats=20):
 
 
 def bias():
-    """Curves that end long before their plateau, so that their height and rate trade places."""
-    rng, who = np.random.default_rng(0), np.arange(500).repeat(5)
-    A, lk = rng.normal([40, -1], [4, 0.3], (500, 2))[who].T
-    for end in 10, 2:
-        x = np.tile(np.linspace(end / 5, end, 5), 500)
-        data = {"x": x, "y": rng.normal(A * (1 - np.exp(-np.exp(lk) * x)), 1), "who": who}
-        law, start = "y = A*(1 - exp(-exp(lk)*x))", {"A": 30, "lk": 0}
-        found = fit(law, data, start, groups="who", random=["A", "lk"])
-        print(f"x up to {end}, for 40 ± 4 and -1 ± 0.3:", found.parameters, found.spread, sep="\n")
+    """Constant means, for rates that differ by a factor of 1.5, from 8 points or mostly 1 to 3."""
+    for sizes in [8], [1, 1, 1, 1, 2, 2, 2, 3, 3, 8]:
+        table, start = curves(np.random.default_rng(0), 1000, sizes)[0], {"c": 5, "A": 30, "lk": 0}
+        found = fit(KINETICS, table, start, groups="who", random=list(start))
+        print("For 10, 41.7 and -1, with spreads of 2.29, 8.41 and 0.41:")
+        print(found.parameters, found.spread.round(2), sep="\n")
 
 
 def real_sets():

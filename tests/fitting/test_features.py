@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from sklearn.tree import DecisionTreeRegressor
 
-from symprop import ExtrapolationWarning, Normal, SympropError, fit, load
+from symprop import ExtrapolationWarning, FitWarning, Normal, SympropError, fit, load
+from tests.benchmarks.mixed_effects import KINETICS, curves
 
 LAW, START = "y = a + b*x", {"a": 1, "b": 1}
 
@@ -144,3 +145,17 @@ def test_bad_options_are_refused(options, message):
 def test_too_many_specimens_are_refused_at_once():
     with pytest.raises(SympropError, match="up to 5,000 specimens"):
         fit(LAW, specimens(0, 2501), START, groups="who", features=["size"])
+
+
+@pytest.mark.slow
+def test_means_are_learned_where_constant_ones_do_not_settle():
+    rng = np.random.default_rng(0)
+    (seen, _), (new, _) = (
+        curves(rng, 300, [1, 1, 1, 1, 2, 2, 2, 3, 3, 8], 2),
+        curves(rng, 1500, [1], 2),
+    )
+    with pytest.warns(FitWarning, match="too widely for constant means"):
+        law = fit(KINETICS, seen, {"c": 5, "A": 30, "lk": 0}, groups="who", features=list("pqrst"))
+    assert (
+        0.86 < new["y"].between(*law.propagate(new, check=False)["y"].interval(0.9)).mean() < 0.94
+    )

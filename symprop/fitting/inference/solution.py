@@ -50,12 +50,13 @@ class Solution:
         scatter: str | None = None,
         check: bool = False,
         unfitted_groups: tuple[Level, ...] = (),
+        features: Features | None = None,
     ) -> None:
         curve = curve.within(within_priors(curve.parameters, dependence.priors))
         dependence = _without_flat_priors(curve, weightings, dependence, loss)
         # The doubts are those about the minimum itself, which keep it from being checked.
         self.fit, self.state, self.minimum, self.doubts = _solved(
-            curve, weightings, dependence, loss
+            curve, weightings, dependence, loss, bool(features)
         )
         fit, state, minimum = self.fit, self.state, self.minimum
         is_absolute = fit.takes_turns or fit.weighting.is_absolute
@@ -104,17 +105,18 @@ class Solution:
             skews = self.skews.values
             ratios = self.influence.covariance.std / np.where(skews, covariance.std, np.inf)
             self.skews = self.skews._replace(values=skews * np.nan_to_num(ratios))
-        self.learned: Learned | None = None
+        self.learned = features and self._learned(features)
 
-    def learn_means(self, features: Features) -> None:
+    def _learned(self, features: Features) -> Learned:
         """Let the means of the random parameters follow these."""
-        self.learned = learn(self.fit, self.state, self.remedies.fit, features)
-        self.errors = self.remedies.fit = self.learned.errors
-        self.remedies.notes.append(self.learned.note)
+        learned = learn(self.fit, self.state, self.remedies.fit, features)
+        self.errors = self.remedies.fit = learned.errors
+        self.remedies.notes.append(learned.note)
         if len(parts := self.influence.parts) > 1:  # the groups' line is now that of those means
             whole = replace(parts[0][0], factor=np.hstack([part.factor for part, _ in parts]))
             source = replace(parts[0][1], dof=min(source.dof for _, source in parts))
             self.influence = replace(self.influence, parts=[(whole, source)])
+        return learned
 
     def _unchecked(self, columns: dict[str, Array], scatter: str | None) -> Remedies:
         fit, state, minimum, covariance = self.fit, self.state, self.minimum, self.covariance
@@ -224,12 +226,16 @@ def _without_flat_priors(
 
 
 def _solved(
-    curve: Curve, weightings: list[Weighting], dependence: Dependence, loss: Loss | None
+    curve: Curve,
+    weightings: list[Weighting],
+    dependence: Dependence,
+    loss: Loss | None,
+    is_start: bool,
 ) -> tuple[PenalisedFit, State, Minimum, list[str]]:
     turns: list[tuple[PenalisedFit, State, Minimum]] = []
 
     def solve(each: Sequence[Weighting]) -> Array:
-        fit = PenalisedFit(curve, each, dependence, loss)
+        fit = PenalisedFit(curve, each, dependence, loss, is_start)
         turns[1:] = [(fit, *fit.solve(turns[-1][1].x if turns else None))]
         fitted = np.full(len(curve.observed), np.nan)
         fitted[fit.weighting.usable] = fit.fitted(turns[-1][1])

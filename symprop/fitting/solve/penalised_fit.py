@@ -43,6 +43,7 @@ _MOST_TURNS, _MOST_CLEANINGS = 200, 20
 # The last turn's change, in standard errors. Estimated variances and routines have fewer digits.
 _SETTLED, _SETTLED_ROUGHLY, _USABLE = 1e-9, 1e-5, 1e-2
 _SETTLED_IN_GROUPS = 1e-3
+_PATIENCE = 25  # turns without a smaller change, after which random parameters go in circles
 # A spread this many times a parameter's size, and its first guess, has run away.
 _RUNAWAY = 1e3
 
@@ -87,7 +88,10 @@ class PenalisedFit:
         each: Sequence[Weighting],
         dependence: Dependence,
         loss: Loss | None = None,
+        is_start: bool = False,
     ) -> None:
+        """With `is_start`, means will be learned from it, so its turns need not settle."""
+        self._is_start = is_start
         self.curve, self.weightings, self.dependence, self.loss = curve, each, dependence, loss
         self.weighting = Weighting.joined(each)
         self.stated = StatedQuantities.of(curve, each, dependence.priors)
@@ -135,6 +139,12 @@ class PenalisedFit:
                         other = self._from(rival.x, rival.residuals, rough, std, scales)
                         state = other if other.log_likelihood > state.log_likelihood + 1 else state
         minimum = state.problem.minimum_from(state.x, self._whitened_loss(state))
+        if state.change > _USABLE and self._is_start:
+            doubt = (
+                "The specimens differ too widely for constant means, so the summary's values are "
+                "rough, and the residuals were not checked. Predictions use the learned means."
+            )
+            minimum = replace(minimum, doubts=(*minimum.doubts, doubt))
         if state.change > _USABLE and not minimum.doubts:
             cause = (
                 "its weights and its inputs' true values keep changing. The inputs' errors may be "
@@ -339,6 +349,7 @@ class PenalisedFit:
         if state.departures is not None:
             tolerance = _SETTLED_IN_GROUPS
         first, last_move, pace, curvature = state, np.zeros(len(self.rows.row)), 1.0, None
+        calmest = np.inf, 0, replace(state, change=np.inf)
         for turn in track(range(_MOST_TURNS), "Fitting"):
             if estimates:
                 effects, curvature = state.linearised().likelihood.best(curvature)
@@ -368,8 +379,11 @@ class PenalisedFit:
                 replace(state, x=x, shifts=shifts, own_shifts=own_shifts, change=change)
             )
             if change < (tolerance if turn < _MOST_TURNS // 4 else 1e-3):
+                return state
+            calmest = (change, turn, state) if change < calmest[0] else calmest
+            if state.departures is not None and turn > calmest[1] + _PATIENCE:
                 break
-        return state
+        return calmest[2]
 
     def _parameters(self, state: State, held: int | None, tolerance: float) -> tuple[Array, float]:
         """The minimum under this state's weights, and its distance in standard errors."""
