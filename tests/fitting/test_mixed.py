@@ -149,6 +149,22 @@ def test_a_sound_nonlinear_law_is_quiet(seed):
     fit("y = c*exp(-exp(k)*t)", decays(seed), {"c": 90, "k": -2}, groups="who", random=["c", "k"])
 
 
+@pytest.mark.slow
+def test_laplaces_step_mends_the_intercept_and_rate_of_many_sparse_curves():
+    """Without it both are over 5 standard errors off. It overshoots for the height."""
+    rng, who = np.random.default_rng(0), np.arange(1500).repeat(2)
+    own, x = rng.normal([10, 40, -1], [2, 8, 0.4], (1500, 3)), rng.uniform(0.2, 10, 3000)
+    c, A, k = own[who].T
+    data = {"x": x, "y": rng.normal(c + A * (1 - np.exp(-np.exp(k) * x)), 2), "who": who}
+    start = {"c": 5, "A": 30, "k": 0}
+    fitted = fit(
+        "y = c + A*(1 - exp(-exp(k)*x))", data, start, groups="who", random=[*start], check=False
+    )
+    for row, mean in zip(fitted.summary().rows[::2], own.mean(axis=0)[::2], strict=True):
+        assert row.value == pytest.approx(mean, abs=3 * row.std)
+    assert "Laplace" in str(fitted.summary())
+
+
 def test_a_wrong_law_is_noticed():
     with pytest.warns(FitWarning, match="follow a pattern"):
         fit("y = c - exp(k)*t", decays(0), {"c": 90, "k": 1}, groups="who", random=["c", "k"])

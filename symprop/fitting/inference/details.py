@@ -198,7 +198,10 @@ class FormulaDetails(FitDetails):
         if value + std / 8 == value:  # an exact fit
             return float(value + score * std)
         with np.errstate(all="ignore"):
-            return self._limits(index, math.copysign(std, score))(round(abs(score), 10))
+            limit = self._limits(index, math.copysign(std, score))(round(abs(score), 10))
+        if (state := self._refit[1]).departures is not None:  # the means may have moved since
+            limit = np.clip(limit + value - state.x[index], *self.bounds[:, index])
+        return float(limit)
 
     @cached_property
     def _limits(self) -> Callable[[int, float], Callable[[float], float]]:

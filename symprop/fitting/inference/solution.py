@@ -248,7 +248,7 @@ def _solved(
             "near zero: give them a floor, as in weights='1/(y**2 + 0.01)'."
         )
     fit, state, minimum = turns[-1]
-    return fit, state, replace(minimum, notes=turns[0][2].notes), doubts
+    return fit, *fit.with_less_bias(state, replace(minimum, notes=turns[0][2].notes)), doubts
 
 
 def columns_of(curve: Curve) -> dict[str, Array]:

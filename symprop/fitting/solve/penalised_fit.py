@@ -177,6 +177,41 @@ class PenalisedFit:
             state = self._settled(cleaner)
         return state
 
+    def with_less_bias(self, state: State, minimum: Minimum) -> tuple[State, Minimum]:
+        """Move the means by one step of Laplace's approximation, if that matters.
+
+        The turns take each group's slopes as given, though they change with the means. The bias
+        from that is a small share of a spread, but many standard errors if the groups are many.
+        The step removes about half of it.
+        """
+        is_plain = not (minimum.doubts or minimum.at_bound.any() or self.curve.parameters.penalised)
+        if state.departures is None or self.curve.is_linear or not is_plain:
+            return state, minimum
+        factor = inverse_factor(minimum.jacobian, state.problem.rank_tolerance)[0]
+        rest = state.departures - self._most_probable_departures(state, state.x)
+
+        def at(x: Array) -> State:
+            departures = rest + self._most_probable_departures(state, x)
+            return self._linearised(replace(state, x=x, departures=departures))
+
+        def determinant(step: Array) -> float:
+            return at(state.x + step).problem.whitening.log_determinant
+
+        with contextlib.suppress(SympropError), np.errstate(all="ignore"):
+            # In standard errors. Below half of one, the figures stay those of nlme.
+            shift = np.array([determinant(-h) - determinant(h) for h in factor.T / 100]) * 25
+            if (share := min(2 * length(shift) - 1, 1)) > 0:
+                parameters = self.curve.parameters
+                moved = at((state.x + share * factor @ shift).clip(parameters.low, parameters.high))
+                note = (
+                    "The law bends within the spread between groups. The means allow for that by "
+                    f"Laplace's approximation, which moves them by {share * length(shift):.1f} "
+                    "standard errors."
+                )
+                if np.isfinite(moved.problem.residuals(moved.x)).all():
+                    return moved, replace(minimum, x=moved.x, notes=(*minimum.notes, note))
+        return state, minimum
+
     def _scatter(self) -> tuple[Array, Array]:
         """Each observation's scatter at a scale of 1, and each response's unknown scale, from 1."""
         is_stated = [self._is_stated(response) for response in range(len(self.weightings))]
