@@ -74,12 +74,12 @@ def minimise(objective: Objective, start: Array) -> tuple[Newton, bool]:
 
 
 def _by_plain_steps(objective: Objective, best: Newton) -> Newton | None:
-    """The minimum, if each Gauss–Newton step, or its half, gains much of what it promises."""
+    """The minimum, if each Gauss–Newton step, or a part of it, gains much of what it promises."""
     for _ in range(_PLAIN_STEPS):
         if best.is_within(1e-3):
             best = polished(objective, best)
             return best if best.is_within(1e-6) else None
-        for share in 1, 0.5:
+        for share in 1, 0.5, 0.25:
             trial = newton(objective, best.x + share * (best.target - best.x))
             if math.hypot(trial.misfit, best.reach * share**0.5 * 0.7) < best.misfit:
                 break
