@@ -224,16 +224,21 @@ class FirstOrder(Propagation):
 
     def failing_rows(self, limits: verdict.Limits) -> Array:
         """All flat rows in which first order is beyond the limits."""
-        failure = self.curvature if limits == verdict.WARNING else self._failure(limits)
-        if failure is None or failure.row is None:
-            return np.arange(int(failure is not None))
+        known = None
+        if self._prepared and self.term.shape and limits == verdict.WARNING and not self.is_sound:
+            known = verdict.failing_by_far(self.term, self.rows_to_probe())
+        if known is None:
+            failure = self.curvature if limits == verdict.WARNING else self._failure(limits)
+            if failure is None or failure.row is None:
+                return np.arange(int(failure is not None))
+            known = failure.row
 
         def scores() -> list[Term]:
             of_shapes = self._shares_of_shapes()[:1] if limits.shapes else []
             return [*self.scores(), *of_shapes]
 
         fails = verdict.failing_rows(self.term, scores, limits)
-        fails[failure.row] = True
+        fails[known] = True
         return self._with_variance(np.flatnonzero(fails))
 
     def rows_without_a_slope(self) -> Array:

@@ -227,6 +227,14 @@ def _severity(term: Term, rows: Array, limits: Limits, points: int) -> Array:
     return severity
 
 
+def failing_by_far(term: Term, rows: Array | None) -> Array | None:
+    """Where most of these rows fail, a glance at a few shows it, and spares the close look."""
+    assert rows is not None
+    few = rows[:: len(rows) // _MILD_ROWS + 1]
+    found = few[_severity(term, few, WARNING, 2 * _GLANCE_POINTS) > 2]
+    return found if found.size else None
+
+
 def _fails(term: Term, rows: Array, limits: Limits) -> Array:
     """A glance settles the rows that fail by far, and of very many or costly rows, all."""
     severity = _severity(term, rows, limits, 2 * _GLANCE_POINTS)
