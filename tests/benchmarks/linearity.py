@@ -107,7 +107,11 @@ def trial(seed, draws):
     with warnings.catch_warnings(action="ignore"):  # of the inputs' shapes, and of lost draws
         default = Model(*equations, **inputs).propagate(outputs=[name])[name]
         both = [claimed.interval(), default.interval()]
-    ends, default_ends = abs(np.quantile(truth, [0.025, 0.975]) - both).max(axis=1) / std
+    ends = abs(np.quantile(truth, [0.025, 0.975]) - both[0]).max() / std
+    # A quantile beside a step may jump, so the reference's own three standard errors count.
+    noise = 3 * np.sqrt(0.025 * 0.975 / truth.size)
+    low, high = (np.quantile(truth, np.add([0.025, 0.975], s).clip(0, 1)) for s in (-noise, noise))
+    default_ends = abs(np.clip(both[1], low, high) - both[1]).max() / std
     automatic = choose_method("auto", "auto", True, None, 0).propagate(claimed._term)
     warned = any(issubclass(one.category, NonlinearityWarning) for one in caught)
     errors = abs(claimed.std - std) / std, ends
