@@ -33,7 +33,7 @@ _CLOSE, _MOST_PROCESSES = 0.7, 8
 _TOLERATED_RATIO, _STANDARD_ERRORS = 2, 2.5
 _BIAS_ERRORS, _PROBED_ROWS = 3, 600
 # The noise alone takes fewer rows than a prediction does.
-_NOISE_ROWS, _NOISE_TUNING_ROWS = 600, 250
+_NOISE_ROWS, _NOISE_TUNING_ROWS = 600, 160
 
 
 class _Solved(NamedTuple):
