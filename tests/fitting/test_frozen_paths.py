@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.ensemble import RandomForestRegressor
 
-from tests.fitting.frozen_paths import PATHS, figures_of
+from symprop.adapters import from_sklearn
+from tests.fitting.frozen_paths import PATHS, X, Y, figures_of
 
 RELEASED = json.loads(Path(__file__).with_name("frozen_paths.json").read_text())
 # Their bias has moved from the aleatoric to the epistemic variance.
@@ -20,9 +22,12 @@ def test_a_sound_job_keeps_its_released_figures(path):
 
 
 @pytest.mark.parametrize("path", FORESTS)
-def test_a_forest_keeps_its_values_and_its_total_variance(path):
-    found, released = np.array(figures_of(path)), np.array(RELEASED[path])
-    np.testing.assert_allclose(found[1:9], released[1:9], rtol=1e-4)
-    if path == "forest":
-        totals = [figures[9:12] + figures[12:15] for figures in (found, released)]
-        np.testing.assert_allclose(*totals, rtol=1e-4)
+def test_a_forest_keeps_its_values(path):
+    np.testing.assert_allclose(figures_of(path)[1:9], RELEASED[path][1:9], rtol=1e-4)
+
+
+def test_a_forest_keeps_its_total_variance_over_its_training_rows():
+    """A single row's moves, since the pull towards the mean now counts where it acts."""
+    forest = RandomForestRegressor(30, random_state=0).fit(X, Y)
+    total = from_sklearn(forest, X, Y).out_of_bag()["y"].var.mean()
+    assert total == pytest.approx(0.021465, rel=2e-3)  # that of release 0.2
