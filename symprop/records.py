@@ -327,7 +327,6 @@ NUMBER = Number("number", lambda number: True)
 FINITE = Number("finite", math.isfinite)
 POSITIVE = Number("positive", lambda number: number > 0)
 NOT_NEGATIVE = Number("nonnegative", lambda number: number >= 0)
-TEXTS = ListOf(TEXT)
 _PLAIN = {str: TEXT, bool: FLAG, int: COUNT, float: FINITE, Formula: FORMULA}
 
 

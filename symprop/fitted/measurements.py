@@ -307,7 +307,7 @@ class _Posterior:
         shifts = self._conditioning.shifts(specimens.get(error, (error,))[0] for error in errors)
         of_errors = on_scores(shifts.values(), to_score=True)
         new = {
-            error: through_law(error, through_law(error, error, True) + of_errors[shift])
+            error: through_law(error, through_law(error, error, to_score=True) + of_errors[shift])
             for error, shift in shifts.items()
         }
         for error, (measured, is_measured) in specimens.items():

@@ -12,6 +12,7 @@ from symprop.core.noise import Noise, error_terms
 from symprop.core.rewriting import Rewritten, substitute
 from symprop.core.routines import Call, Routine
 from symprop.core.terms import Term
+from symprop.lazy import cached_property
 from symprop.methods.linearity.probe import has_own_shape
 
 _SCORES, _STEP = np.linspace(-6, 6, 4801), 1e-4
@@ -35,8 +36,12 @@ class _Quantile(Routine):
 class _Score(_Quantile):
     """The inverse, from a table."""
 
+    @cached_property
+    def _quantiles(self) -> Array:
+        return self.law.from_score(_SCORES, *self.shape)
+
     def compute(self, columns: Sequence[Array]) -> Sequence[Array]:
-        return [np.interp(columns[0], self.law.from_score(_SCORES, *self.shape), _SCORES)]
+        return [np.interp(columns[0], self._quantiles, _SCORES)]
 
     def slope(self, call: Call, argument: int) -> Sequence[Term | None]:
         return [

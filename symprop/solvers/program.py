@@ -107,7 +107,7 @@ def _call(routine: Routine, args: list[Lanes]) -> list[Lanes]:
     _write(residual, [body.terms[0], routine.by_unknown[0][0] or ZERO], body.inputs)
     bounds = args[: len(args) - len(body.parameters)]
     parameters, width = args[len(bounds) :], abs(bounds[-1] - bounds[0])
-    points = [bounds[0]]
+    points = [bounds[0]]  # a bound cuts no cell, and keeps the array from being empty
     for line, kind, levels in body.marks:
         if levels is not None and len(levels) <= _MOST_LEVELS:
             offset, slope = _computed(
